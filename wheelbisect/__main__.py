@@ -1,0 +1,3 @@
+from wheelbisect.cli.app import main
+
+main()

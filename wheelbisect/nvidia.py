@@ -1,0 +1,24 @@
+"""The NVIDIA libraries that have an axis of their own, and the names of their wheels."""
+
+import re
+
+TITLES = {"cudnn": "cuDNN", "cublas": "cuBLAS", "nccl": "NCCL"}
+CUDA_MAJORS = (12, 13)
+
+_PACKAGE = re.compile(rf"nvidia-({'|'.join(TITLES)})(?:-cu(\d+))?")
+
+
+def package_name(library: str, cuda: int) -> str:
+    if library == "cublas" and cuda >= 13:
+        return "nvidia-cublas"
+    return f"nvidia-{library}-cu{cuda}"
+
+
+def library_of(package: str) -> str | None:
+    match = _PACKAGE.fullmatch(package)
+    return match[1] if match else None
+
+
+def cuda_of(package: str) -> int | None:
+    match = _PACKAGE.fullmatch(package)
+    return int(match[2] or 13) if match else None
