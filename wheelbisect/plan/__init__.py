@@ -1,0 +1,1 @@
+"""From options to a plan: which releases, which Python and torch, which wheels."""

@@ -1,0 +1,79 @@
+"""From a range to the releases that it holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from wheelbisect import nvidia
+from wheelbisect.errors import BadInputError
+from wheelbisect.plan.index import Index
+from wheelbisect.plan.ranges import Range, newest_of_each_minor
+from wheelbisect.plan.settings import Settings
+from wheelbisect.plan.wheels import Wheel
+
+
+@dataclass(frozen=True)
+class Axis:
+    package: str
+    versions: tuple[Version, ...]
+    baseline: Version | None
+
+
+def package_of(key: str, cuda: int | None) -> str:
+    return nvidia.package_name(key, cuda) if key in nvidia.TITLES and cuda else key
+
+
+def select_axis(
+    key: str, package: str, releases: Mapping[Version, Wheel], settings: Settings
+) -> Axis:
+    """The axis may come out empty, or without its baseline: another Python or CUDA may do."""
+    versions = _select(settings.ranges[key], releases)
+    if settings.per_minor:
+        versions = newest_of_each_minor(versions)
+    baseline = None
+    if key in settings.baselines:
+        matches = _select(settings.baselines[key], releases)
+        baseline = next(iter([v for v in matches if v in versions] or matches), None)
+    if versions and baseline and baseline not in versions:
+        versions = sorted([*versions, baseline])
+    return Axis(package, tuple(versions), baseline)
+
+
+def any_python_releases(index: Index, package: str) -> dict[Version, Wheel]:
+    """A release counts as yanked only if all its wheels are."""
+    wheels = sorted(index.wheels(package), key=lambda wheel: (wheel.version, not wheel.yanked))
+    return {wheel.version: wheel for wheel in wheels}
+
+
+def published(index: Index, package: str) -> list[Version]:
+    """Every final release with a wheel for this platform: any of them could hold a change."""
+    finals = {Version(w.version.public) for w in index.wheels(package)}
+    return sorted(version for version in finals if not version.is_prerelease)
+
+
+def no_release_error(index: Index, package: str, wanted: Range) -> BadInputError:
+    releases = any_python_releases(index, package)
+    if not releases:
+        return BadInputError(
+            f"no index has a wheel of {package} for this platform",
+            "Check the name, and --index-url or --find-links. Source distributions are not used.",
+        )
+    ordinary = [v for v, w in releases.items() if not v.is_prerelease and not w.yanked]
+    shown = ordinary or list(releases)
+    tip = f"Releases for this platform run from {shown[0]} to {shown[-1]}."
+    if hidden := [str(version) for version in releases if wanted.holds(version)]:
+        tip += f" Yanked and pre-releases come only when named exactly: {', '.join(hidden)}."
+    return BadInputError(f"no {package} release is in {wanted.text}", tip)
+
+
+def _select(wanted: Range, releases: Mapping[Version, Wheel]) -> list[Version]:
+    held = [
+        version
+        for version, wheel in releases.items()
+        if wanted.holds(version)
+        and (wanted.names(version) or not (wheel.yanked or version.is_prerelease))
+    ]
+    # Builds such as 2.6.0 and 2.6.0+cpu are one release: keep the plain one, unless named.
+    plain = {version.public: version for version in sorted(held, key=lambda v: (not v.local, v))}
+    return sorted({*plain.values(), *(v for v in held if str(v) in wanted.named)})

@@ -1,0 +1,112 @@
+"""Matrix files: the command-line options, written in TOML."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+
+from wheelbisect import bundled
+from wheelbisect.errors import BadInputError, suggest
+
+# Every option as a list of the words that the command line would give for it.
+Options = Mapping[str, list[str]]
+
+_RANGES = ("cudnn", "cublas", "nccl", "torch")
+_KEYED = ("pkg", "param", "baseline")
+_REPEATABLE = (*_KEYED, "workload", "skip", "with", "extra-index-url", "find-links")
+_SWITCHES = ("no-index", "check", "resume")
+_SINGLE = (
+    *("cuda", "per", "python", "device", "threshold", "timeout", "budget", "index-url"),
+    *("installer", "cache-dir", "format", "json", "markdown"),
+)
+KEYS = (*_RANGES, *_REPEATABLE, *_SWITCHES, *_SINGLE)
+_LARGEST_FILE = 1024 * 1024
+
+
+def load_matrix(name: str) -> Options:
+    """The options of a preset, or of the file at `name`."""
+    path = _locate(name.strip())
+    options: dict[str, list[str]] = {}
+    for written, value in _parse(path).items():
+        key = written.strip().lower().replace("_", "-")
+        if key not in KEYS:
+            raise BadInputError(f"{path.name} has the unknown key {written!r}", suggest(key, KEYS))
+        if key in options:
+            raise BadInputError(f"{path.name} sets {key} twice", "Keep one of the two lines.")
+        words = _words(key, value, path)
+        options[key] = [_anchor(key, word, path.parent) for word in words]
+    return options
+
+
+def override(matrix: Options, flags: Options) -> Options:
+    """Flags win. Where an option is NAME=VALUE, they win name by name."""
+    merged = {**matrix, **flags}
+    for key in _KEYED:
+        if key in matrix and all("=" in word for word in flags.get(key, [])):
+            given = {_name(word) for word in flags.get(key, [])}
+            kept = [word for word in matrix[key] if _name(word) not in given]
+            merged[key] = [*kept, *flags.get(key, [])]
+    return merged
+
+
+def _name(word: str) -> str:
+    return word.partition("=")[0].strip().lower().replace("_", "-")
+
+
+def _locate(name: str) -> Path:
+    presets = bundled.presets()
+    if preset := presets.get(name.lower().replace("_", "-")):
+        return preset
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path.absolute()
+    if path.suffix.lower() == ".toml" or "/" in name:
+        raise BadInputError(f"there is no matrix file {name}", "Check the path.")
+    raise BadInputError(f"there is no preset {name!r}", suggest(name, presets))
+
+
+def _parse(path: Path) -> dict[str, object]:
+    if path.stat().st_size > _LARGEST_FILE:
+        raise BadInputError(f"{path.name} is over 1 MiB, the limit for a matrix file")
+    try:
+        # A float keeps its spelling: as a number, `cudnn = 9.10` would be read as 9.1.
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=str)
+    except (OSError, UnicodeDecodeError) as error:
+        raise BadInputError(f"cannot read {path.name}: {error}", "Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInputError(
+            f"{path.name} is not valid TOML: {error}",
+            'Text goes in straight quotes: cudnn = "9.1..9.7".',
+        ) from None
+
+
+def _words(key: str, value: object, path: Path) -> list[str]:
+    def word(item: object) -> str:
+        if isinstance(item, list) and key in (*_RANGES, "pkg"):
+            return ",".join(map(word, item))
+        if isinstance(item, str | int) and (key == "param" or not isinstance(item, bool)):
+            return str(item)
+        raise BadInputError(
+            f"{path.name}: {key} cannot be {item!r}", "Write it as for the flag, in quotes."
+        )
+
+    if key in _SWITCHES:
+        if not isinstance(value, bool):
+            raise BadInputError(f"{path.name}: {key} must be true or false, without quotes")
+        return ["true"] if value else []
+    if key in _KEYED and isinstance(value, dict):
+        return [f"{name}={word(item)}" for name, item in value.items()]
+    if key in _REPEATABLE and isinstance(value, list):
+        return [word(item) for item in value]
+    return [word(value)]
+
+
+def _anchor(key: str, word: str, folder: Path) -> str:
+    """A path that a matrix file reads from is relative to that file."""
+    word = word.strip() if key != "param" else word
+    is_path = (
+        (key in ("workload", "skip") and ".py" in word.lower())
+        or (key in ("find-links", "index-url", "extra-index-url") and "://" not in word)
+        or (key == "python" and "/" in word)
+        or key == "cache-dir"
+    )
+    return str(folder / Path(word).expanduser()) if is_path else word

@@ -1,0 +1,155 @@
+"""Options, checked and typed. Nothing here touches the network or installs anything."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import InvalidName, canonicalize_name
+from platformdirs import user_cache_path
+
+from wheelbisect import nvidia
+from wheelbisect.errors import BadInputError, suggest
+from wheelbisect.plan.cases import Case, select_cases
+from wheelbisect.plan.matrix import Options
+from wheelbisect.plan.quantities import parse_duration, parse_threshold
+from wheelbisect.plan.ranges import Range, parse_range
+from wheelbisect.plan.workloads import Workload, parse_requirement
+from wheelbisect.redact import remember_if_secret
+
+
+@dataclass(frozen=True)
+class Settings:
+    # Keyed by package, or by `cudnn`, `cublas` or `nccl`, whose package depends on the CUDA major.
+    ranges: dict[str, Range]
+    baselines: dict[str, Range]
+    cuda: int | None
+    per_minor: bool
+    cases: tuple[Case, ...]
+    extra_requirements: tuple[Requirement, ...]
+    python: str | None
+    gpu: int | None  # None on the CPU
+    threshold: float
+    timeout: float
+    budget: float | None
+    installer: str
+    cache_dir: Path
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return list(dict.fromkeys(case.workload for case in self.cases))
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        needed = [item for workload in self.workloads for item in workload.requirements]
+        return list(dict.fromkeys([*needed, *self.extra_requirements]))
+
+
+def read_settings(options: Options) -> Settings:
+    ranges, cuda = _ranges(options)
+    budget = one(options, "budget")
+    cache_dir = one(options, "cache-dir") or user_cache_path("wheelbisect")
+    return Settings(
+        ranges=ranges,
+        baselines=_baselines(options.get("baseline", []), list(ranges)),
+        cuda=cuda,
+        per_minor=choice(options, "per", ("release", "minor")) == "minor",
+        cases=select_cases(options.get("workload", []), options.get("skip", []), _params(options)),
+        extra_requirements=tuple(parse_requirement(w, "--with") for w in options.get("with", [])),
+        python=one(options, "python"),
+        gpu=_gpu(one(options, "device") or "cuda"),
+        threshold=parse_threshold(one(options, "threshold") or "5%"),
+        timeout=parse_duration(one(options, "timeout") or "300", "timeout"),
+        budget=parse_duration(budget, "budget") if budget else None,
+        installer=choice(options, "installer", ("uv", "virtualenv")),
+        cache_dir=Path(cache_dir).expanduser().resolve(),
+    )
+
+
+def one(options: Options, key: str) -> str | None:
+    if not options.get(key):
+        return None
+    if not (word := options[key][-1].strip()):
+        raise BadInputError(f"--{key} is empty", "Give it a value, or leave it out.")
+    return word
+
+
+def choice(options: Options, key: str, allowed: Sequence[str]) -> str:
+    """One of `allowed`; the first is the default."""
+    word = (one(options, key) or allowed[0]).lower()
+    if word not in allowed:
+        raise BadInputError(f"--{key} cannot be {word!r}", suggest(word, allowed))
+    return word
+
+
+def _ranges(options: Options) -> tuple[dict[str, Range], int | None]:
+    written = [(k, ",".join(options[k])) for k in (*nvidia.TITLES, "torch") if k in options]
+    written += [_split_pkg(word) for word in options.get("pkg", [])]
+    if not written:
+        raise BadInputError(
+            "there is nothing to vary",
+            "Give an axis, such as --cudnn 9.1..9.7 or --pkg numpy=2.2..2.3, or a --matrix.",
+        )
+    ranges: dict[str, Range] = {}
+    for name, text in written:
+        if _axis_key(name) in ranges:
+            raise BadInputError(f"{name} is an axis twice", "Join its ranges with a comma.")
+        ranges[_axis_key(name)] = parse_range(text)
+    majors = {major for name, _ in written if (major := nvidia.cuda_of(name))}
+    if "cuda" in options:
+        majors.add(int(choice(options, "cuda", [str(major) for major in nvidia.CUDA_MAJORS])))
+    if len(majors) > 1:
+        raise BadInputError("the options name two CUDA majors", "One run uses one CUDA major.")
+    return ranges, next(iter(majors), None)
+
+
+def _split_pkg(word: str) -> tuple[str, str]:
+    match = re.fullmatch(r"\s*([\w.-]+)\s*(?:=(?!=[^=])|(?=[<>=!~]))(.*)", word)
+    try:
+        if match:
+            return canonicalize_name(match[1], validate=True), match[2]
+    except InvalidName:
+        pass
+    raise BadInputError(f"--pkg {word!r} is not NAME=RANGE", "For example: --pkg numpy=2.2..2.3")
+
+
+def _axis_key(name: str) -> str:
+    package = canonicalize_name(name.strip())
+    return nvidia.library_of(package) or package
+
+
+def _baselines(words: Sequence[str], axes: Sequence[str]) -> dict[str, Range]:
+    baselines: dict[str, Range] = {}
+    for word in words:
+        name, _, version = word.replace("==", "=").rpartition("=")
+        if not name and len(axes) > 1:
+            raise BadInputError(
+                f"--baseline {word} does not say which axis it is for",
+                f"Write NAME=VERSION, such as {axes[0]}={version}.",
+            )
+        axis = _axis_key(name) if name else axes[0]
+        if axis not in axes:
+            raise BadInputError(f"--baseline names {name}, which is no axis", suggest(axis, axes))
+        if axis in baselines or ".." in version or "," in version:
+            raise BadInputError(f"{axis} has more than one baseline", "Give one version for it.")
+        baselines[axis] = parse_range(version)
+    return baselines
+
+
+def _params(options: Options) -> dict[str, str]:
+    params = {}
+    for word in options.get("param", []):
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise BadInputError(f"--param {word!r} is not NAME=VALUE", "For example: size=512")
+        remember_if_secret(name.strip(), value)
+        params[name.strip().replace("-", "_")] = value
+    return params
+
+
+def _gpu(device: str) -> int | None:
+    match = re.fullmatch(r"cpu|cuda(?:\s*:\s*(\d+))?", device.lower())
+    if not match:
+        raise BadInputError(f"there is no device {device!r}", "Choose cuda, cuda:N or cpu.")
+    return None if match[0] == "cpu" else int(match[1] or 0)

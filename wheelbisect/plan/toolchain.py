@@ -1,0 +1,192 @@
+"""Chooses the CUDA major, the Python and the torch for a set of ranges, and says why."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from math import prod
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelbisect import nvidia
+from wheelbisect.envs.uv import Uv
+from wheelbisect.errors import BadInputError, CannotRunError
+from wheelbisect.measure.gpu import Gpu
+from wheelbisect.plan import pythons
+from wheelbisect.plan.axes import (
+    Axis,
+    any_python_releases,
+    no_release_error,
+    package_of,
+    select_axis,
+)
+from wheelbisect.plan.index import Index
+from wheelbisect.plan.pythons import Python
+from wheelbisect.plan.settings import Settings
+from wheelbisect.plan.torch_choice import TorchChoice, TorchChooser, explain_torch
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    cuda: int | None
+    python: Python
+    axes: tuple[Axis, ...]
+    torch: TorchChoice | None
+    reasons: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Option:
+    cuda: int | None
+    python: Version
+    axes: tuple[Axis, ...]
+    torch: TorchChoice | None
+    obstacle: str | None
+
+    @property
+    def cells(self) -> int:
+        return prod(len(axis.versions) for axis in self.axes)
+
+    @property
+    def merit(self) -> tuple[bool, int, float]:
+        return not self.obstacle, self.cells, self.torch.share if self.torch else 1
+
+
+class ToolchainChooser:
+    def __init__(
+        self, settings: Settings, index: Index, uv: Uv, torch: TorchChooser, gpu: Gpu | None
+    ) -> None:
+        self._settings, self._index, self._uv = settings, index, uv
+        self._torch, self._gpu = torch, gpu
+
+    def choose(self, needs_torch: bool, installs: Callable[[Python, Version], bool]) -> Toolchain:
+        """`installs` tells whether the other requirements can stand beside a torch release."""
+        majors = self._cuda_majors()
+        given = self._settings.python
+        python = pythons.requested_python(self._uv, given) if given else pythons.running_python()
+
+        def best_for(version: Version) -> _Option:
+            options = [self._option(cuda, version, needs_torch, lambda _: True) for cuda in majors]
+            return max(options, key=lambda o: (o.merit, o.torch and o.torch.build.version))
+
+        best = best_for(python.version)
+        why = "as asked" if given else "the one that runs wheelbisect"
+        if not given and best.merit < (True, max(map(self._most_cells, majors)), 1):
+            others = [best_for(version) for version in self._other_pythons(python.version)]
+            for option in sorted(others, key=lambda o: o.merit, reverse=True):
+                if option.merit <= best.merit:
+                    break
+                if found := pythons.find_python(self._uv, str(option.python)):
+                    why = f"it can install more of this plan than Python {python.version}"
+                    best, python = option, found
+        best = self._option(best.cuda, python.version, needs_torch, lambda v: installs(python, v))
+        if best.obstacle:
+            error = CannotRunError if self._gpu and best.cells else BadInputError
+            raise error(best.obstacle, "Change the range, --python, --cuda or the index settings.")
+        reasons = [f"Python {python.version}: {why}.", *self._explain(best, majors)]
+        build = best.torch.build if best.torch else None
+        cuda = best.cuda or (build.cuda[0] if build and build.cuda else None)
+        return Toolchain(cuda, python, best.axes, best.torch, tuple(reasons))
+
+    def _cuda_majors(self) -> list[int | None]:
+        """The majors for which every range holds a release, and which the driver supports."""
+        settings = self._settings
+        majors: list[int | None] = [settings.cuda]
+        if not settings.cuda and any(key in nvidia.TITLES for key in settings.ranges):
+            majors = list(nvidia.CUDA_MAJORS)
+        self._index.prefetch({package_of(key, c) for key in settings.ranges for c in majors})
+        usable = [cuda for cuda in majors if not self._missing(cuda)]
+        if not usable:
+            # Speak of the major that the user most likely meant.
+            cuda = min(majors, key=lambda c: (len(self._missing(c)), -self._known_packages(c)))
+            raise self._missing(cuda)[0]
+        gpu = self._gpu
+        supported = [cuda for cuda in usable if not (gpu and cuda) or cuda <= gpu.cuda_major]
+        if gpu and not supported:
+            raise CannotRunError(
+                f"these releases need CUDA {usable[0]}, and driver {gpu.driver} supports"
+                f" CUDA {gpu.cuda_major} at most",
+                "Update the NVIDIA driver, or choose releases for an older CUDA.",
+            )
+        return supported
+
+    def _known_packages(self, cuda: int | None) -> int:
+        return sum(bool(self._index.wheels(package_of(k, cuda))) for k in self._settings.ranges)
+
+    def _missing(self, cuda: int | None) -> list[BadInputError]:
+        settings, errors = self._settings, []
+        for key, axis in zip(settings.ranges, self._axes(cuda, None), strict=True):
+            if not axis.versions:
+                errors.append(no_release_error(self._index, axis.package, settings.ranges[key]))
+            elif key in settings.baselines and not axis.baseline:
+                errors.append(no_release_error(self._index, axis.package, settings.baselines[key]))
+        return errors
+
+    def _axes(self, cuda: int | None, python: Version | None) -> tuple[Axis, ...]:
+        axes = []
+        for key in self._settings.ranges:
+            package = package_of(key, cuda)
+            releases = (
+                self._index.releases(package, python)
+                if python
+                else any_python_releases(self._index, package)
+            )
+            axes.append(select_axis(key, package, releases, self._settings))
+        return tuple(axes)
+
+    def _most_cells(self, cuda: int | None) -> int:
+        return prod(len(axis.versions) for axis in self._axes(cuda, None))
+
+    def _option(
+        self,
+        cuda: int | None,
+        python: Version,
+        needs_torch: bool,
+        installs: Callable[[Version], bool],
+    ) -> _Option:
+        axes = self._axes(cuda, python)
+        option = _Option(cuda, python, axes, None, next(self._obstacles(axes, python), None))
+        if option.obstacle or not needs_torch:
+            return option
+        torch = self._torch.choose(axes, cuda, python, installs)
+        if isinstance(torch, str):
+            return replace(option, obstacle=torch)
+        return replace(option, torch=torch)
+
+    def _obstacles(self, axes: tuple[Axis, ...], python: Version) -> Iterator[str]:
+        for key, axis in zip(self._settings.ranges, axes, strict=True):
+            if not axis.versions or (key in self._settings.baselines and not axis.baseline):
+                yield f"the {axis.package} releases asked for have no wheel for Python {python}"
+        for workload in self._settings.workloads:
+            if not workload.requires_python.contains(python, prereleases=True):
+                yield f"{workload.name} requires Python {workload.requires_python}, not {python}"
+
+    def _other_pythons(self, running: Version) -> list[Version]:
+        """Nearest first, so that a tie goes to the least surprising one."""
+        required = [canonicalize_name(item.name) for item in self._settings.requirements]
+        keys = [key for key in self._settings.ranges if key not in nvidia.TITLES]
+        tags = {
+            t.interpreter for p in keys + required for w in self._index.wheels(p) for t in w.tags
+        }
+        built_for = [int(tag[3:]) for tag in tags if tag.startswith("cp3") and tag[3:].isdigit()]
+        minors = range(pythons.OLDEST.minor, max([running.minor + 2, *built_for]) + 1)
+        nearest = sorted(set(minors) - {running.minor}, key=lambda m: (abs(m - running.minor), -m))
+        return [Version(f"3.{minor}") for minor in nearest]
+
+    def _explain(self, option: _Option, majors: list[int | None]) -> Iterator[str]:
+        if left_out := self._most_cells(option.cuda) - option.cells:
+            yield f"{left_out} cells are left out: they have no wheel for this Python."
+        if option.cuda:
+            if self._settings.cuda:
+                why = "as asked"
+            elif len(majors) == 1:
+                why = "the only major that has these releases"
+                why += " and that the driver supports" if self._gpu else ""
+            elif any(self._most_cells(cuda) < option.cells for cuda in majors):
+                why = "it has the most releases in the range"
+            elif option.torch:
+                why = "it has the torch that fits the range best"
+            else:
+                why = "both majors have these releases, and this one runs on more drivers"
+            yield f"CUDA {option.cuda}: {why}."
+        if option.torch:
+            yield explain_torch(option.torch, option.axes, self._gpu)

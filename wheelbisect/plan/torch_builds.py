@@ -1,0 +1,135 @@
+"""What a torch release was built for, read from its metadata, and what it can run with."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelbisect import nvidia
+from wheelbisect.measure.gpu import Gpu
+from wheelbisect.plan.archives import UnreadableWheelError, read_requirements
+from wheelbisect.plan.index import Index
+from wheelbisect.plan.wheels import Minor, Wheel
+
+# Metadata does not say which cuDNN a build was compiled against. It is the pinned one, but for
+# these (torch, pinned cuDNN) pairs. For an unknown release the pin is a safe upper bound.
+_OLDER_CUDNN_HEADERS = {((2, 8), (9, 10)): (9, 8), ((2, 9), (9, 10)): (9, 8)}
+
+# (CUDA, cuDNN, cuBLAS) of the default builds, for an index that sends wheels only whole.
+_DEFAULT_BUILDS = {
+    (2, minor): pins
+    for minors, pins in {
+        (2, 3): ("12.1", "8.9.2.26", "12.1.3.1"),
+        (4,): ("12.1", "9.1.0.70", "12.1.3.1"),
+        (5, 6): ("12.4", "9.1.0.70", "12.4.5.8"),
+        (7,): ("12.6", "9.5.1.17", "12.6.4.1"),
+        (8, 9, 10): ("12.8", "9.10.2.21", "12.8.4.1"),
+        (11,): ("13.0", "9.19.0.56", "13.1.0.3"),
+        (12, 13): ("13.0", "9.20.0.48", "13.1.1.3"),
+        (14,): ("13.0", "9.24.0.43", "13.1.1.3"),
+        (15,): ("13.2", "9.26.0.51", "13.4.1.3"),
+        (16,): ("13.2", "9.28.1.4", "13.4.3.11"),
+    }.items()
+    for minor in minors
+}
+
+
+@dataclass(frozen=True)
+class TorchBuild:
+    version: Version
+    cuda: Minor | None  # None for a build that requires no NVIDIA wheel
+    pins: dict[str, Version]  # by library: cudnn, cublas, nccl
+
+    def built_against(self, library: str) -> Minor | None:
+        if library not in self.pins:
+            return None
+        pinned = _minor(self.pins[library])
+        return _OLDER_CUDNN_HEADERS.get((_minor(self.version), pinned), pinned)
+
+    def is_too_old(self, library: str, version: Version) -> bool:
+        """Older than the headers: torch refuses such a cuDNN, and may miss symbols in the rest."""
+        return _minor(version) < (self.built_against(library) or (0, 0))
+
+    def refuses(self, package: str, version: Version, gpu: Gpu | None) -> str | None:
+        """Why this NVIDIA wheel cannot run under this torch, even with its check skipped."""
+        library = nvidia.library_of(package)
+        if not library or not self.cuda:
+            return None
+        title, built = nvidia.TITLES[library], self.built_against(library)
+        if nvidia.cuda_of(package) != self.cuda[0]:
+            return f"torch {self.version} is a CUDA {self.cuda[0]} build and never loads {package}"
+        if built and version.major != built[0]:
+            return f"torch {self.version} needs {title} {built[0]}"
+        dropped_card = library == "cudnn" and _minor(version) >= (9, 11)
+        if dropped_card and gpu and gpu.sm < 75:
+            return f"cuDNN 9.11 and later need sm_75 or newer, and this GPU is sm_{gpu.sm}"
+        return None
+
+    def cannot_use(self, gpu: Gpu) -> str | None:
+        """Why this build cannot run on the GPU."""
+        name = f"torch {self.version}"
+        if not self.cuda:
+            return f"{name} is a CPU build"
+        if self.cuda[0] > gpu.cuda_major:
+            return f"{name} needs CUDA {self.cuda[0]}, and driver {gpu.driver} is too old for it"
+        lowest_sm = 75 if self.cuda >= (13, 0) else 70 if self.cuda >= (12, 8) else 50
+        if gpu.sm < lowest_sm:
+            return f"{name} needs sm_{lowest_sm} or newer, and this GPU is sm_{gpu.sm}"
+        if self.cuda < (12, 8) and gpu.sm >= 100:
+            return f"{name} has no kernels past sm_90, and this GPU is sm_{gpu.sm}"
+        return None
+
+
+class TorchBuilds:
+    def __init__(self, index: Index) -> None:
+        self._index = index
+        self._builds: dict[Version, TorchBuild | None] = {}
+
+    def read(self, wheel: Wheel) -> TorchBuild | None:
+        """None where nothing can be learnt short of a large download."""
+        if wheel.version not in self._builds:
+            try:
+                self._builds[wheel.version] = _from_pins(wheel.version, self._pins(wheel, [""]))
+            except UnreadableWheelError:
+                self._builds[wheel.version] = _default_build(wheel.version)
+        return self._builds[wheel.version]
+
+    def _pins(self, wheel: Wheel, extras: Iterable[str]) -> dict[str, Version]:
+        pins: dict[str, Version] = {}
+        for requirement in read_requirements(self._index.client, wheel):
+            marker, pinned = requirement.marker, _pinned(requirement)
+            if pinned and (not marker or any(marker.evaluate({"extra": e}) for e in extras)):
+                name = canonicalize_name(requirement.name)
+                pins[name] = pinned
+                if name == "cuda-toolkit":  # the metapackage through which cuBLAS is pinned
+                    for toolkit in self._index.wheels(name):
+                        if toolkit.version == pinned:
+                            pins |= self._pins(toolkit, ["", *requirement.extras])
+        return pins
+
+
+def _pinned(requirement: Requirement) -> Version | None:
+    bounds = [s.version for s in requirement.specifier if s.operator in ("==", ">=", "~=")]
+    return Version(bounds[0].removesuffix(".*")) if bounds else None
+
+
+def _from_pins(version: Version, pins: dict[str, Version]) -> TorchBuild:
+    libraries = {library: v for name, v in pins.items() if (library := nvidia.library_of(name))}
+    runtimes = [v for n, v in pins.items() if re.match("cuda-toolkit|nvidia-cuda-runtime", n)]
+    major = next(filter(None, map(nvidia.cuda_of, pins)), None)
+    cuda = _minor(runtimes[0]) if runtimes else (major, 0) if major else None
+    return TorchBuild(version, cuda, libraries)
+
+
+def _default_build(version: Version) -> TorchBuild | None:
+    if version.local or _minor(version) not in _DEFAULT_BUILDS:
+        return None
+    cuda, cudnn, cublas = map(Version, _DEFAULT_BUILDS[_minor(version)])
+    return TorchBuild(version, _minor(cuda), {"cudnn": cudnn, "cublas": cublas})
+
+
+def _minor(version: Version) -> Minor:
+    return version.major, version.minor

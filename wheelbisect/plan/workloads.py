@@ -1,0 +1,125 @@
+"""Reads a workload file without running it: its `bench_*` functions and its PEP 723 metadata."""
+
+import ast
+import hashlib
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib.util import decode_source
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from wheelbisect.errors import BadInputError
+from wheelbisect.redact import remember_url
+
+PREFIX = "bench_"
+_METADATA_START = re.compile(r"^#\s*///\s*script\s*$", re.MULTILINE | re.IGNORECASE)
+_METADATA_END = re.compile(r"^#\s*///\s*$", re.MULTILINE)
+_CONVERTIBLE = {kind.__name__: kind for kind in (bool, int, float)}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    kind: type
+    required: bool
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    path: Path
+    digest: str
+    requirements: tuple[Requirement, ...]
+    requires_python: SpecifierSet
+    # The parameters of each case, by the case's name.
+    functions: dict[str, dict[str, Parameter]] = field(compare=False)
+
+
+class _Metadata(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
+    dependencies: list[str] = []
+    requires_python: str = ""
+    tool: dict[str, object] = {}
+
+
+def read_workload(name: str, path: Path) -> Workload:
+    try:
+        source = decode_source(path.read_bytes())
+        tree = ast.parse(source, path.name)
+    except (OSError, ValueError, SyntaxError) as error:
+        raise BadInputError(
+            f"cannot read the workload {path.name}: {error}", "It must be valid Python, in UTF-8."
+        ) from None
+    functions = {
+        node.name.removeprefix(PREFIX): _parameters(node.args)
+        for node in _module_functions(tree)
+        if node.name.startswith(PREFIX)
+    }
+    if not functions:
+        raise BadInputError(
+            f"the workload {path.name} defines no bench_* function",
+            "Add `def bench_NAME():`, which sets up one case and returns the callable to time.",
+        )
+    try:
+        metadata = msgspec.convert(tomllib.loads(_metadata_text(source)), _Metadata)
+        requires_python = SpecifierSet(metadata.requires_python)
+    except (ValueError, msgspec.ValidationError, InvalidSpecifier) as error:
+        raise BadInputError(
+            f"the script metadata of {path.name} is broken: {error}",
+            'Between `# /// script` and `# ///`, write: # dependencies = ["numpy"]',
+        ) from None
+    requirements = tuple(parse_requirement(text, path.name) for text in metadata.dependencies)
+    digest = hashlib.sha256(source.encode()).hexdigest()
+    return Workload(name, path, digest, requirements, requires_python, functions)
+
+
+def parse_requirement(text: str, origin: str) -> Requirement:
+    try:
+        requirement = Requirement(text.strip())
+    except InvalidRequirement:
+        raise BadInputError(
+            f"{origin}: {text!r} is not a requirement", "Write it as for pip, such as 'scipy<1.15'."
+        ) from None
+    remember_url(requirement.url or "")
+    return requirement
+
+
+def _module_functions(node: ast.AST) -> Iterator[ast.FunctionDef]:
+    """Module-level functions, also those under an `if` or a `try`."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef):
+            yield child
+        elif not isinstance(child, ast.ClassDef | ast.AsyncFunctionDef | ast.expr):
+            yield from _module_functions(child)
+
+
+def _parameters(arguments: ast.arguments) -> dict[str, Parameter]:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    padding = [None] * (len(positional) - len(arguments.defaults))
+    defaults = [*padding, *arguments.defaults, *arguments.kw_defaults]
+    return {
+        argument.arg: Parameter(_kind(argument, default), required=default is None)
+        for argument, default in zip([*positional, *arguments.kwonlyargs], defaults, strict=True)
+    }
+
+
+def _kind(argument: ast.arg, default: ast.expr | None) -> type:
+    """The type that a `--param` value is given: the annotation's, or else the default's."""
+    if isinstance(argument.annotation, ast.Name):
+        return _CONVERTIBLE.get(argument.annotation.id, str)
+    nodes = ast.walk(default) if isinstance(default, ast.BinOp | ast.UnaryOp) else [default]
+    found = {type(node.value) for node in nodes if isinstance(node, ast.Constant)}
+    return next((kind for kind in (str, float, int, bool) if kind in found), str)
+
+
+def _metadata_text(source: str) -> str:
+    start = _METADATA_START.search(source)
+    if not start:
+        return ""
+    end = _METADATA_END.search(source, start.end())
+    if not end:
+        raise ValueError("it has no closing line")
+    return "\n".join(line[1:] for line in source[start.end() : end.start()].splitlines())
