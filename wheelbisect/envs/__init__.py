@@ -1,0 +1,1 @@
+"""One cached virtual environment for each set of wheels."""

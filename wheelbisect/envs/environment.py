@@ -1,0 +1,62 @@
+"""A built virtual environment, and the files of its wheels."""
+
+import csv
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from wheelbisect import nvidia
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: Path
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin/python"
+
+    @cached_property
+    def site_packages(self) -> Path:
+        return next(self.folder.glob("lib/python3*/site-packages"))
+
+    @cached_property
+    def records(self) -> dict[str, Path]:
+        """Each installed package's RECORD file."""
+        return {
+            canonicalize_name(record.parent.name.partition("-")[0]): record
+            for record in self.site_packages.glob("*.dist-info/RECORD")
+        }
+
+    @cached_property
+    def libraries(self) -> dict[str, list[Path]]:
+        """The shared objects of each cuDNN, cuBLAS or NCCL wheel."""
+        return {
+            package: [self.site_packages / name for name in self.files(package) if ".so" in name]
+            for package in self.records
+            if nvidia.library_of(package)
+        }
+
+    def files(self, package: str) -> list[str]:
+        """What the package installed, relative to site-packages."""
+        with self.records[package].open(newline="", encoding="utf-8") as record:
+            return [row[0] for row in csv.reader(record) if row and not row[0].endswith(".pyc")]
+
+    def top_level_modules(self, package: str) -> list[str]:
+        roots = {name.partition("/")[0].partition(".")[0] for name in self.files(package)}
+        return sorted(root for root in roots if root.isidentifier())
+
+    def fingerprint(self, package: str) -> str:
+        """Changes when one of the package's files is edited, replaced or removed."""
+        digest = hashlib.sha256()
+        for name in self.files(package):
+            try:
+                status = os.lstat(f"{self.site_packages}/{name}")
+            except OSError:
+                continue
+            digest.update(f"{name} {status.st_size} {status.st_mtime_ns}\n".encode())
+        return digest.hexdigest()

@@ -1,0 +1,62 @@
+"""Runs uv with exactly the run's sources and the tool's own cache."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from wheelbisect.plan.sources import Sources
+from wheelbisect.redact import redact
+
+# uv's other variables could change what is installed, or where.
+_KEPT = re.compile(r"UV_(HTTP_|PYTHON_(DOWNLOADS|INSTALL)|CONCURRENT_|NATIVE_TLS|SYSTEM_CERTS)")
+_LONGEST_SUMMARY = 600
+
+
+@dataclass(frozen=True)
+class Uv:
+    sources: Sources
+    cache_dir: Path
+
+    def command(self, *arguments: str) -> list[str]:
+        offline = ["--no-index"] if arguments[0] == "pip" and not self.sources.indexes else []
+        return [find_uv_bin(), *arguments, *offline, "--no-config", "--color", "never"]
+
+    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            self.command(*arguments),
+            env=self.variables(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+
+    def variables(self) -> dict[str, str]:
+        """Settings go in variables: any user can read a command line, credentials and all."""
+        sources = self.sources
+        settings = {
+            # On the environments' file system, so that they can be hardlinks into it.
+            "UV_CACHE_DIR": str(self.cache_dir / "uv"),
+            "UV_DEFAULT_INDEX": "".join(sources.indexes[-1:]),
+            "UV_INDEX": " ".join(sources.indexes[:-1]),
+            "UV_FIND_LINKS": ",".join(sources.find_links),
+            "UV_INDEX_STRATEGY": "first-index" if sources.first_index_only else "unsafe-best-match",
+            "UV_INSECURE_HOST": " ".join(sources.trusted_hosts),
+            "UV_KEYRING_PROVIDER": "subprocess" if sources.keyring_provider == "subprocess" else "",
+            "SSL_CERT_FILE": sources.cert,
+            "SSL_CLIENT_CERT": sources.client_cert,
+            "ALL_PROXY": sources.proxy,
+        }
+        inherited = {k: v for k, v in os.environ.items() if k[:3] != "UV_" or _KEPT.match(k)}
+        return inherited | {name: value for name, value in settings.items() if value}
+
+
+def summarise(output: str) -> str:
+    """An installer's error as one line."""
+    text = re.split(r"(?im)^\s*(?:error:|\N{MULTIPLICATION SIGN})", redact(output), maxsplit=1)[-1]
+    line = " ".join(re.sub(r"[\u2500-\u257f\u25b6]+|\bcause:", " ", text).split())
+    return line if len(line) <= _LONGEST_SUMMARY else line[:_LONGEST_SUMMARY] + " ..."

@@ -1,0 +1,1 @@
+"""Starts workers, takes samples and checks what they loaded."""

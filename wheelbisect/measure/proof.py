@@ -1,0 +1,72 @@
+"""Checks that a sample ran the environment's own libraries, and whether it used them at all."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelbisect import nvidia
+from wheelbisect.envs.environment import Environment
+from wheelbisect.envs.loader import BUNDLED_SHIM
+from wheelbisect.measure.process import Event
+from wheelbisect.search.model import Loaded
+
+# NCCL's network and tuner plugins, such as libnccl-net.so, belong to the machine.
+_FILES = {
+    "cudnn": re.compile(r"libcudnn([_-]\w+)?\.so"),
+    "cublas": re.compile(r"libcublas(Lt)?(-\w+)?\.so"),
+    "nccl": re.compile(r"libnccl(-[0-9a-f]{8})?\.so"),
+}
+# The shim and the graph library are mapped by an import or a version call. These need real work.
+_CUDNN_ENGINES = re.compile(r"libcudnn_(engines|ops|cnn|adv|heuristic)")
+
+
+@dataclass
+class Proof:
+    loaded: dict[str, Loaded] = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)
+    problem: str = ""
+
+
+def check_proof(
+    events: Iterable[Event], environment: Environment, versions: Mapping[str, Version]
+) -> Proof:
+    mapped: set[Path] = set()
+    reported: dict[Path, str] = {}
+    problems = []
+    for event in events:
+        mapped.update(map(Path, event.files))
+        reported.update({Path(file): version for file, version in event.versions.items()})
+        problems += [
+            f"{module} was imported instead of the environment's copy"
+            for module in event.modules
+            if not Path(module).is_relative_to(environment.folder.resolve())
+        ]
+    proof = Proof()
+    own_files = {file.resolve() for files in environment.libraries.values() for file in files}
+    for package, files in environment.libraries.items():
+        library = nvidia.library_of(package) or ""
+        kin = sorted(file for file in mapped if _FILES[library].match(file.name))
+        problems += [
+            f"{file} was loaded, which is not part of {package} {versions[package]}"
+            for file in kin
+            if file not in own_files and not _is_bundled_shim(file, environment)
+        ]
+        if own := [file for file in files if file.resolve() in kin]:
+            said = next(filter(None, (reported.get(file.resolve()) for file in own)), None)
+            if said and Version(said).release != (*versions[package].release, 0, 0)[:3]:
+                problems.append(f"{own[0]} reports version {said}, not {versions[package]}")
+            names = sorted(str(file.relative_to(environment.site_packages)) for file in own)
+            proof.loaded[package] = Loaded(said, names)
+            if any(_CUDNN_ENGINES.match(file.name) for file in own):
+                proof.used.add(package)
+    proof.problem = problems[0] if problems else ""
+    return proof
+
+
+def _is_bundled_shim(file: Path, environment: Environment) -> bool:
+    """Such a shim holds no kernels, and the sub-libraries that it opens are checked."""
+    inside = file.is_relative_to(environment.folder.resolve())
+    return inside and bool(BUNDLED_SHIM.fullmatch(file.name))

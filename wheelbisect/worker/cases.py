@@ -1,0 +1,100 @@
+"""Runs the requested cases in order, and reports each step as one line of JSON."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import json
+import os
+import re
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest import SkipTest
+
+from . import libraries, memory, timing
+
+_PR_SET_PDEATHSIG = 1
+_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ALLOC_FAILED|RESOURCE_EXHAUSTED", re.I)
+
+
+def serve(request_file: Path, descriptor: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive the tool
+    os.set_inheritable(descriptor, False)
+    request = json.loads(request_file.read_text())
+    with os.fdopen(descriptor, "w", buffering=1) as events:
+        Worker(request, events).run()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(0)  # a workload's threads or exit handlers must not hold up the next sample
+
+
+class Worker:
+    def __init__(self, request: dict[str, Any], events: Any) -> None:
+        self._request, self._events = request, events
+        self._modules: dict[str, ModuleType] = {}
+
+    def run(self) -> None:
+        """Stops at the first failure, after which CUDA's state cannot be trusted."""
+        for case in self._request["cases"]:
+            try:
+                outcome = {"status": "ok", "values": self._run_case(case)}
+            except SkipTest as reason:
+                outcome = {"status": "skipped", "detail": str(reason)}
+            except BaseException as error:
+                traceback.print_exc()
+                detail = f"{type(error).__name__}: {error}"
+                status = "out-of-memory" if _OUT_OF_MEMORY.search(detail) else "crashed"
+                outcome = {"status": status, "detail": detail[:2000]}
+            self._prove()
+            self._emit("done", case=case["name"], **outcome)
+            if outcome["status"] not in ("ok", "skipped"):
+                return
+
+    def _run_case(self, case: dict[str, Any]) -> dict[str, float]:
+        if case["path"] not in self._modules:
+            self._emit("load", case=case["name"])
+            self._modules[case["path"]] = _load(Path(case["path"]))
+            self._prove()
+        self._emit("start", case=case["name"])
+        set_up = getattr(self._modules[case["path"]], case["function"], None)
+        if set_up is None:
+            raise SkipTest(f"{case['function']} is not defined in this environment")
+        gc.collect()
+        meter = memory.PeakMemory()
+        call = set_up(**case["arguments"])
+        if not callable(call):
+            raise TypeError(f"{case['function']} must return the callable to time")
+        first = timing.time_calls(call, 1)
+        if not self._request["timed"]:
+            return {}
+        values = {"first": first, "memory": meter.peak()}
+        return {**values, "steady": timing.steady_seconds(call)}
+
+    def _prove(self) -> None:
+        files = libraries.mapped_files()
+        modules = libraries.module_files(self._request["modules"])
+        # The files go first, since asking a mismatched library for its version can abort.
+        self._emit("proof", files=files, modules=modules)
+        versions = libraries.reported_versions(files)
+        self._emit("proof", files=libraries.mapped_files(), versions=versions)
+
+    def _emit(self, event: str, **fields: object) -> None:
+        print(json.dumps({"event": event, **fields}), file=self._events)
+
+
+def _load(path: Path) -> ModuleType:
+    module = ModuleType(f"_workload_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    sys.path.append(str(path.parent))  # for its helper modules, behind the venv's packages
+    sys.argv[:] = [str(path)]
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), module.__dict__)
+    # Imports leave millions of objects, which would slow each later collection.
+    gc.freeze()
+    return module

@@ -1,0 +1,48 @@
+"""Evidence of what this process really loaded."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+_MAPPED = re.compile(rb"^\S+ \S+ \S+ \S+ \S+\s+(/.*/lib(?:cudnn|cublas|nccl)[^/\n]*)$", re.M)
+_ANSWERS_VERSION = re.compile(r"lib(cudnn|cublasLt|nccl)\.so[.\d]*")
+
+
+def mapped_files() -> list[str]:
+    maps = Path("/proc/self/maps").read_bytes()
+    return sorted({os.fsdecode(path) for path in _MAPPED.findall(maps)})
+
+
+def module_files(names: Iterable[str]) -> list[str]:
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in names)
+    return [str(Path(file).resolve()) for file in files if file]
+
+
+def reported_versions(files: Iterable[str]) -> dict[str, str]:
+    """What each main library among the mapped files says that it is."""
+    return {file: version for file in files if (version := _ask_version(file))}
+
+
+@cache
+def _ask_version(file: str) -> str | None:
+    match = _ANSWERS_VERSION.fullmatch(Path(file).name)
+    if not match:
+        return None
+    try:
+        library = ctypes.CDLL(file, mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+        if match[1] == "nccl":
+            answer = ctypes.c_int()
+            library.ncclGetVersion(ctypes.byref(answer))
+            code = answer.value
+        else:
+            code = getattr(library, f"{match[1]}GetVersion")()
+    except (OSError, AttributeError):
+        return None
+    major, rest = divmod(code, 10_000 if code >= 10_000 else 1000)  # cuDNN 8 has four digits
+    return f"{major}.{rest // 100}.{rest % 100}"
