@@ -1,0 +1,1 @@
+"""Statistics and search. Sees no process and no path, only a `Sampler`."""

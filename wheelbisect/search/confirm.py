@@ -1,0 +1,63 @@
+"""The only way to a timing or memory finding: a test on fresh samples.
+
+Whatever led to a candidate, its fresh samples are independent of it. So the rate of false
+findings is bounded here alone, over all looks and all candidates.
+"""
+
+import numpy as np
+
+from wheelbisect.search.columns import each
+from wheelbisect.search.inquiry import Inquiry
+from wheelbisect.search.model import Cell, Line, Step, label
+from wheelbisect.search.stats import Floats, Mask
+
+# Spent over candidates with weights 1/k^2, whose sum is under 1.65: less than 1% in all.
+_FALSE_FINDING_RATE = 0.006
+_ROUNDS_BEFORE_GIVING_UP = 9
+
+
+def confirm(
+    inquiry: Inquiry, line: Line, before: Cell, after: Cell, columns: Mask, direction: Floats
+) -> list[Step]:
+    """Adds a step for each column that fresh samples show to change in the expected direction."""
+    layout = inquiry.columns
+    tail = _FALSE_FINDING_RATE / (len(inquiry.looks) * columns.sum() * (1 + inquiry.refuted) ** 2)
+    # Earlier cases warm shared state, so start-up is confirmed with each case alone.
+    startup = columns & layout.startup
+    groups = [columns & ~startup, *(startup & layout.of_case(c) for c in layout.cases_in(startup))]
+    steps = []
+    for group in filter(np.any, groups):
+        cases = ", ".join(layout.cases_in(group))
+        inquiry.progress.say(f"Confirming {label(before)} -> {dict(after)[line.package]}: {cases}")
+        steps += _test(inquiry, line, before, after, group, direction, float(tail))
+    inquiry.refuted += len(steps) < columns.sum()
+    return steps
+
+
+def _test(
+    inquiry: Inquiry,
+    line: Line,
+    before: Cell,
+    after: Cell,
+    columns: Mask,
+    direction: Floats,
+    tail: float,
+) -> list[Step]:
+    first_block, taken, steps = inquiry.evidence.blocks, 0, []
+    for rounds in inquiry.looks:
+        inquiry.sample([before, after], columns, rounds - taken)
+        taken = rounds
+        fresh = inquiry.evidence.compare_fresh(before, after, first_block)
+        expected = fresh.mean * direction
+        confirmed = columns & fresh.certain(tail) & (expected > 0)
+        for column in each(confirmed):
+            case, metric = inquiry.columns.names[column]
+            change, margin = float(fresh.mean[column]), float(fresh.margin[column])
+            steps.append(Step(line, before, after, case, metric, change > 0, change, margin))
+            inquiry.steps.append(steps[-1])
+        slack = fresh.margin if rounds < _ROUNDS_BEFORE_GIVING_UP else fresh.margin / 4
+        columns = columns & ~confirmed & (expected + slack >= fresh.threshold)
+        columns &= inquiry.evidence[before].may_run & inquiry.evidence[after].may_run
+        if not columns.any():
+            break
+    return steps

@@ -1,0 +1,150 @@
+"""Every sample taken so far, and the comparisons that follow from them."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from wheelbisect.search import stats
+from wheelbisect.search.columns import MEBIBYTE, Columns
+from wheelbisect.search.model import FAILURES, CaseResult, Cell, Loaded, Sample
+from wheelbisect.search.stats import Comparison, Differences, Estimate, Floats, Mask, Noise
+
+_ENOUGH_ALONE = 3
+
+
+class Record:
+    """What is known of one cell."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self.void: Sample | None = None  # the sample that showed that the cell cannot be used
+        self.samples = 0
+        self.rows: dict[int, Floats] = {}  # log figures, by block
+        self.passed: set[str] = set()
+        self.failures: Counter[str] = Counter()
+        self.problems: dict[str, CaseResult] = {}  # the latest failure or skip of each case
+        self.may_run: Mask = ~columns.none()
+        self.measured: Mask = columns.none()
+        self.used: set[str] = set()
+        self.loaded: dict[str, Loaded] = {}
+        self._levels: Floats | None = None
+
+    @property
+    def dead(self) -> bool:
+        return not self.may_run.any()
+
+    def fails(self, case: str) -> bool:
+        """A case that has passed even once is flaky, not failing."""
+        return not self.void and self.failures[case] > 0 and case not in self.passed
+
+    def levels(self) -> Floats:
+        """The log of each column's median."""
+        if self._levels is None:
+            rows = np.array(list(self.rows.values())).reshape(-1, len(self.measured))
+            self._levels = stats.column_medians(rows)
+        return self._levels
+
+    def add(self, block: int, sample: Sample) -> None:
+        self._levels = None
+        if sample.status != "ok":
+            self.void = sample
+            self.rows, self.passed, self.used, self.loaded = {}, set(), set(), {}
+            self.may_run, self.measured = self._columns.none(), self._columns.none()
+            return
+        self.samples += 1
+        self.used.update(sample.used)
+        for package, loaded in sample.loaded.items():
+            earlier = self.loaded.get(package, loaded)
+            files = sorted({*earlier.files, *loaded.files})
+            self.loaded[package] = Loaded(loaded.version or earlier.version, files)
+        row, index = [math.nan] * len(self.measured), self._columns.index
+        for case, result in sample.cases.items():
+            if result.status == "ok":
+                self.passed.add(case)
+            else:
+                self.problems[case] = result
+                self.failures[case] += result.status in FAILURES
+            for metric, figure in result.figures.items():
+                row[index[case, metric]] = max(figure, MEBIBYTE) if metric == "memory" else figure
+        for case in self.problems:
+            self.may_run[self._columns.of_case(case)] = case in self.passed
+        self.rows[block] = np.log(row)
+        self.measured |= self.rows[block] == self.rows[block]
+
+
+class Evidence:
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.records: dict[Cell, Record] = {}
+        self.blocks = 0
+        self._untried = Record(columns)
+        self._single_case_blocks: set[int] = set()
+        self._neighbours: dict[tuple[Cell, Cell], None] = {}
+        self._differences: dict[tuple[Cell, Cell, int], tuple[int, Differences]] = {}
+        self._estimates: dict[tuple[Cell, Cell, int], Estimate] = {}
+        self._comparisons: dict[tuple[Cell, Cell, Cell], Comparison] = {}
+        self._noise: Noise | None = None
+
+    def __getitem__(self, cell: Cell) -> Record:
+        return self.records.get(cell, self._untried)
+
+    def add(self, block: Sequence[Sample]) -> None:
+        for sample in block:
+            if sample.cell not in self.records:
+                self.records[sample.cell] = Record(self.columns)
+            self.records[sample.cell].add(self.blocks, sample)
+        if len({case for sample in block for case in sample.cases}) == 1:
+            self._single_case_blocks.add(self.blocks)
+        self._neighbours |= dict.fromkeys(pairwise(sorted(s.cell for s in block if s.cases)))
+        self.blocks += 1
+        self._estimates, self._comparisons, self._noise = {}, {}, None
+
+    def compare(self, before: Cell, after: Cell, hub: Cell) -> Comparison:
+        """From the blocks that held both cells, or through `hub` where that says more."""
+        key = before, after, hub
+        if key not in self._comparisons:
+            found = self._estimate(before, after, 0)
+            if hub not in (before, after):
+                legs = self._estimate(hub, before, 0), self._estimate(hub, after, 0)
+                found = stats.narrower(found, *legs)
+            self._comparisons[key] = Comparison(found, self._thresholds(before, after))
+        return self._comparisons[key]
+
+    def compare_fresh(self, before: Cell, after: Cell, first_block: int) -> Comparison:
+        found = self._estimate(before, after, first_block)
+        return Comparison(found, self._thresholds(before, after))
+
+    def noise(self) -> Noise:
+        if self._noise is None:
+            pairs = [self._differences_of(*pair, 0) for pair in self._neighbours]
+            empty = Differences(np.empty((0, len(self.columns.names))))
+            self._noise = stats.pool_noise(pairs or [empty])
+        return self._noise
+
+    def _thresholds(self, before: Cell, after: Cell) -> Floats:
+        return self.columns.thresholds(np.fmin(self[before].levels(), self[after].levels()))
+
+    def _estimate(self, before: Cell, after: Cell, first_block: int) -> Estimate:
+        key = before, after, first_block
+        if key not in self._estimates:
+            self._estimates[key] = stats.estimate(self._differences_of(*key), self.noise())
+        return self._estimates[key]
+
+    def _differences_of(self, before: Cell, after: Cell, first_block: int) -> Differences:
+        old, new = self[before].rows, self[after].rows
+        blocks = sorted(block for block in old.keys() & new.keys() if block >= first_block)
+        key = before, after, first_block
+        if key in self._differences and self._differences[key][0] == len(blocks):
+            return self._differences[key][1]
+        values = np.array([new[block] for block in blocks]) - [old[block] for block in blocks]
+        values = values.reshape(-1, len(self.columns.names))
+        # Earlier cases warm shared state, so start-up figures of a case alone outrank the others.
+        alone = np.array([block in self._single_case_blocks for block in blocks], dtype=bool)
+        if alone.any():
+            enough = (values[alone] == values[alone]).sum(axis=0) >= _ENOUGH_ALONE
+            values[np.ix_(~alone, enough & self.columns.startup)] = np.nan
+        self._differences[key] = len(blocks), Differences(values)
+        return self._differences[key][1]

@@ -1,0 +1,77 @@
+"""The state of one search: its evidence, its lines and the steps confirmed so far."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from wheelbisect.progress import Progress
+from wheelbisect.search.columns import Columns
+from wheelbisect.search.evidence import Evidence
+from wheelbisect.search.model import Cell, Line, Question, Sampler, Step
+from wheelbisect.search.stats import Comparison, Mask
+
+_MOST_ROUNDS = 64
+_MOST_ROUNDS_WITH_BUDGET = 256
+# The numbers of rounds at which the data is looked at. Few looks keep the correction small.
+_LOOKS = (3, 4, 6, 9, 13, 19, 28, 42, 64, 100, 160, 256)
+
+
+class Inquiry:
+    def __init__(self, question: Question, sampler: Sampler, progress: Progress) -> None:
+        self.question, self.sampler, self.progress = question, sampler, progress
+        self.columns = Columns(question.cases, question.threshold)
+        self.evidence = Evidence(self.columns)
+        self.most_rounds = _MOST_ROUNDS_WITH_BUDGET if question.has_budget else _MOST_ROUNDS
+        self.looks = [rounds for rounds in _LOOKS if rounds <= self.most_rounds]
+        self.baseline: Cell = tuple(
+            (package, question.baselines.get(package, versions[0]))
+            for package, versions in question.axes.items()
+        )
+        self.lines: list[Line] = []
+        self.anchors: dict[Cell, None] = {}  # the cells that run every case
+        self.steps: list[Step] = []
+        self.refuted = 0  # candidates that fresh samples did not confirm
+        self.stopped: Literal["budget", "interrupted"] | None = None
+
+    def compare(self, before: Cell, after: Cell) -> Comparison:
+        return self.evidence.compare(before, after, hub=self.baseline)
+
+    def steps_on(self, line: Line, before: Cell, after: Cell) -> Iterator[Step]:
+        first, last = line.position[before], line.position[after]
+        return (step for step in self.steps if step.line is line and step.overlaps(first, last))
+
+    def is_used(self, package: str, cells: Iterable[Cell]) -> bool:
+        return any(package in self.evidence[cell].used for cell in cells)
+
+    def sample(self, cells: Iterable[Cell], columns: Mask, rounds: int = 1) -> None:
+        """Rounds that measure these columns, running only the cases that they belong to."""
+        cells = list(dict.fromkeys(cells))
+        cold = self.columns.cases_in(columns & self.columns.cold)
+        warm = self.columns.cases_in(columns & ~self.columns.cold)
+        needs_warm = (columns & self.columns.of_metric["first"]).any() or set(warm) - set(cold)
+        for _ in range(rounds):
+            if needs_warm:
+                self.take(cells, warm, cold=False)
+            if cold:
+                self.take(cells, cold, cold=True)
+
+    def take(self, cells: Sequence[Cell], cases: Sequence[str], cold: bool) -> None:
+        """One block, without what is known not to run. A new failure is tried once more."""
+        records = {cell: self.evidence[cell] for cell in cells if not self.evidence[cell].void}
+        # Troubled cases go last, so that the others follow the same cases in every cell.
+        troubled = {case for record in records.values() for case in record.problems}
+        ordered = sorted(cases, key=troubled.__contains__)
+        requests = {
+            cell: [case for case in ordered if case in record.passed or case not in record.problems]
+            for cell, record in records.items()
+        }
+        self.ask(requests, cold)
+        retries = {
+            cell: [case for case in requested if self.evidence[cell].fails(case)]
+            for cell, requested in requests.items()
+            if self.evidence[cell].problems
+        }
+        self.ask(retries, cold=False)
+
+    def ask(self, requests: dict[Cell, list[str]], cold: bool) -> None:
+        if wanted := {cell: cases for cell, cases in requests.items() if cases}:
+            self.evidence.add(self.sampler.block(wanted, cold))

@@ -1,0 +1,91 @@
+"""Which lines of the grid are searched, and which of their cells are measured from the start."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise, product
+
+from wheelbisect.search.inquiry import Inquiry
+from wheelbisect.search.model import Cell, Line, with_version
+
+_WINDOW_SHARE = 4  # a bad window of a quarter of the range always holds an anchor
+_ENOUGH_DEAD_CELLS = 5
+
+
+def place_anchors(inquiry: Inquiry) -> None:
+    """Takes the first round, and goes around the cells that turn out not to run."""
+    question, evidence = inquiry.question, inquiry.evidence
+
+    def alive(cell: Cell) -> bool:
+        return not evidence[cell].dead
+
+    everything = _all_cells(question.axes)
+    baselines = [cell for cell in everything if question.baselines.items() <= dict(cell).items()]
+    while baseline := next(filter(alive, baselines), None):
+        inquiry.baseline = baseline
+        if question.bisect:
+            inquiry.lines = _edge_lines(question.axes, baseline, alive)
+            anchors = [c for line in inquiry.lines for c in _spread(line, baseline, alive)]
+        else:
+            inquiry.lines = _lines_through(question.axes, everything)
+            anchors = list(filter(alive, everything))
+        inquiry.anchors |= dict.fromkeys([baseline, *anchors])
+        new = [cell for cell in inquiry.anchors if cell not in evidence.records]
+        if not new or _nothing_runs(inquiry):
+            return
+        inquiry.take(new, question.cases, cold=False)
+
+
+def _nothing_runs(inquiry: Inquiry) -> bool:
+    """A workload that fails in every cell so far is broken: more builds would not help."""
+    started = [record for record in inquiry.evidence.records.values() if record.samples]
+    return len(started) >= _ENOUGH_DEAD_CELLS and all(record.dead for record in started)
+
+
+def _all_cells(axes: Mapping[str, Sequence[str]]) -> list[Cell]:
+    """Oldest first."""
+    numbered = product(*(list(enumerate(versions)) for versions in axes.values()))
+    ordered = sorted(numbered, key=lambda cell: sum(number for number, _ in cell))
+    return [tuple(zip(axes, (version for _, version in cell), strict=True)) for cell in ordered]
+
+
+def _lines_through(axes: Mapping[str, Sequence[str]], cells: Sequence[Cell]) -> list[Line]:
+    starts = dict.fromkeys(
+        (package, with_version(cell, package, versions[0]))
+        for cell in cells
+        for package, versions in axes.items()
+        if len(versions) > 1
+    )
+    return [
+        Line(package, tuple(with_version(start, package, version) for version in axes[package]))
+        for package, start in starts
+    ]
+
+
+def _edge_lines(
+    axes: Mapping[str, Sequence[str]], baseline: Cell, alive: Callable[[Cell], bool]
+) -> list[Line]:
+    """Each axis alone from the baseline, and again from the far corner, where a pair shows."""
+    corner = baseline
+    for line in _lines_through(axes, [baseline]):
+        if others := [cell for cell in line.cells if alive(cell) and cell != baseline]:
+            newer = line.position[others[-1]] > line.position[baseline]
+            far = dict(others[-1] if newer else others[0])[line.package]
+            corner = with_version(corner, line.package, far)
+    return _lines_through(axes, [baseline, corner])
+
+
+def _spread(line: Line, baseline: Cell, alive: Callable[[Cell], bool]) -> list[Cell]:
+    """Both ends, and enough cells between them that no quarter of the line lacks one."""
+    living = [position for position, cell in enumerate(line.cells) if alive(cell)]
+    if not living:
+        return []
+    widest = -(-len(line.cells) // _WINDOW_SHARE)
+    last = len(line.cells) - 1
+    gaps = -(-last // widest)
+    targets = [round(last * number / gaps) for number in range(gaps + 1)]
+    chosen = {min(living, key=lambda position: abs(position - target)) for target in targets}
+    chosen |= {line.position[baseline]} if baseline in line.position else set()
+    for low, high in pairwise(sorted(chosen)):
+        while high - low > widest and (inside := [p for p in living if low < p < high]):
+            low = max((p for p in inside if p - low <= widest), default=inside[0])
+            chosen.add(low)
+    return [line.cells[position] for position in sorted(chosen)]

@@ -1,0 +1,109 @@
+"""The values that the search and its sampler exchange."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+# One combination: (package, version) for each axis, in the axes' order.
+Cell = tuple[tuple[str, str], ...]
+Metric = Literal["steady", "first", "cold", "memory"]
+Status = Literal[
+    "ok", "uninstallable", "unsupported", "wrong-library", "crashed", "timeout", "out-of-memory"
+]
+CaseStatus = Literal["ok", "skipped", "unsupported", "crashed", "timeout", "out-of-memory"]
+
+METRICS: tuple[Metric, ...] = ("steady", "first", "cold", "memory")
+FAILURES: tuple[CaseStatus, ...] = ("crashed", "timeout", "out-of-memory")
+
+
+class CaseResult(Struct, omit_defaults=True):
+    status: CaseStatus
+    figures: dict[Metric, float] = {}  # seconds, or bytes for memory
+    detail: str = ""
+
+
+class Loaded(Struct):
+    """What a process had mapped of one NVIDIA wheel, and the version that the library gave."""
+
+    version: str | None
+    files: list[str]
+
+
+class Sample(Struct, omit_defaults=True):
+    """One process. A status other than `ok` voids the whole cell."""
+
+    cell: Cell
+    status: Status
+    cases: dict[str, CaseResult] = {}
+    detail: str = ""
+    used: list[str] = []  # the packages that did work
+    loaded: dict[str, Loaded] = {}
+
+
+class OutOfTimeError(Exception):
+    """Raised by a sampler whose budget is spent."""
+
+
+class Sampler(Protocol):
+    def block(self, requests: Mapping[Cell, Sequence[str]], cold: bool) -> list[Sample]:
+        """One sample of each cell's cases, taken in shuffled order on one device."""
+
+    def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
+        """The libraries that moved between two cells, each with its releases from old to new."""
+
+
+@dataclass(frozen=True)
+class Question:
+    axes: Mapping[str, Sequence[str]]
+    cases: Sequence[str]
+    threshold: float = 0.05
+    baselines: Mapping[str, str] = field(default_factory=dict)
+    bisect: bool = False
+    has_budget: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """Cells that differ in one package only, oldest first."""
+
+    package: str
+    cells: tuple[Cell, ...]
+    position: dict[Cell, int] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "position", {cell: i for i, cell in enumerate(self.cells)})
+
+    def between(self, before: Cell, after: Cell) -> tuple[Cell, ...]:
+        return self.cells[self.position[before] + 1 : self.position[after]]
+
+
+@dataclass(eq=False)
+class Step:
+    """A change that fresh samples confirmed."""
+
+    line: Line
+    before: Cell
+    after: Cell
+    case: str
+    metric: Metric | None  # None where the case starts or stops failing
+    worse: bool
+    change: float = 0  # the log of after / before
+    margin: float = 0  # half the width of its interval
+    cause: Literal["release", "pair", "drift"] = "release"
+    given: dict[str, str] = field(default_factory=dict)
+    # The steps of libraries that moved with this release, where they account for all of it.
+    explained_by: list["Step"] = field(default_factory=list)
+
+    def overlaps(self, first: int, last: int) -> bool:
+        """Whether the step lies, in part at least, between two positions of its line."""
+        return self.line.position[self.before] < last and self.line.position[self.after] > first
+
+
+def with_version(cell: Cell, package: str, version: str) -> Cell:
+    return tuple({**dict(cell), package: version}.items())
+
+
+def label(cell: Cell) -> str:
+    return ", ".join(f"{package} {version}" for package, version in cell)

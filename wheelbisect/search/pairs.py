@@ -1,0 +1,84 @@
+"""The pairs of cells on a line between which a change could still be hiding."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from wheelbisect.search.inquiry import Inquiry
+from wheelbisect.search.model import Cell, Line, Metric, Step
+from wheelbisect.search.stats import Comparison, Mask
+
+# A first call holds one steady call, and a cold call holds a first one.
+_CONTAINING: dict[Metric | None, tuple[Metric, ...]] = {
+    "steady": ("first", "cold"),
+    "first": ("cold",),
+}
+
+
+@dataclass(frozen=True)
+class Pair:
+    line: Line
+    low: Cell
+    high: Cell
+    columns: Mask
+    comparison: Comparison
+    neighbours: bool
+
+
+def open_pairs(inquiry: Inquiry, line: Line) -> Iterator[Pair]:
+    """For each column: neighbouring measured cells, and each cell against its stretch's first.
+
+    A stretch ends at a confirmed step. The far pairs show small steps that add up.
+    """
+    count = len(inquiry.columns.names)
+    previous, start = np.full(count, -1), np.full(count, -1)
+    for position, high in enumerate(line.cells):
+        member = members(inquiry, high)
+        if not member.any():
+            continue
+        for step in inquiry.steps:
+            if step.line is line and step.metric and step.overlaps(position - 1, position):
+                column = inquiry.columns.index[step.case, step.metric]
+                previous[column] = start[column] = -1
+        far = np.where(start == previous, -1, start)
+        for lows, neighbours in ((previous, True), (far, False)):
+            for low in sorted(set(lows[member].tolist()) - {-1}):
+                if inquiry.is_used(line.package, [line.cells[low], high]):
+                    yield _pair(
+                        inquiry, line, line.cells[low], high, member & (lows == low), neighbours
+                    )
+        start[member & (start < 0)] = position
+        previous[member] = position
+
+
+def members(inquiry: Inquiry, cell: Cell) -> Mask:
+    """The columns in which the cell takes part."""
+    record = inquiry.evidence[cell]
+    return record.may_run if cell in inquiry.anchors else record.measured
+
+
+def _pair(
+    inquiry: Inquiry, line: Line, low: Cell, high: Cell, columns: Mask, neighbours: bool
+) -> Pair:
+    comparison = inquiry.compare(low, high)
+    for step in inquiry.steps_on(line, low, high):
+        columns = columns & ~_explained(inquiry, step, low, comparison)
+    return Pair(line, low, high, columns, comparison, neighbours)
+
+
+def _explained(inquiry: Inquiry, step: Step, low: Cell, comparison: Comparison) -> Mask:
+    """Start-up columns that changed by no more seconds than the step adds to every call."""
+    explained = inquiry.columns.none()
+    for metric in _CONTAINING.get(step.metric, ()):
+        assert step.metric
+        column, own = (inquiry.columns.index[step.case, m] for m in (metric, step.metric))
+        share = np.exp(inquiry.evidence[step.before].levels()[own])
+        share /= np.exp(inquiry.evidence[low].levels()[column])
+        bounds = np.array([step.change - step.margin, step.change + step.margin])
+        least, most = np.log(np.maximum(1 + share * np.expm1(bounds), 1e-9))
+        slack = comparison.threshold[column] + comparison.margin[column]
+        explained[column] = not abs(comparison.mean[column] - (least + most) / 2) > (
+            slack + (most - least) / 2
+        )
+    return explained

@@ -1,0 +1,88 @@
+"""Follows up every difference that the evidence shows, until it is confirmed or refuted."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from wheelbisect.search.columns import each
+from wheelbisect.search.failures import find_failures
+from wheelbisect.search.inquiry import Inquiry
+from wheelbisect.search.locate import locate
+from wheelbisect.search.model import METRICS, Cell, Line
+from wheelbisect.search.pairs import Pair, open_pairs
+from wheelbisect.search.spans import confirm_span
+from wheelbisect.search.stats import Mask
+
+# The chance, at one look, of following up a difference that is not there. It costs only time.
+_FALSE_LEAD_RATE = 0.1
+_ATTEMPTS = 2
+
+
+class Pursuit:
+    def __init__(self, inquiry: Inquiry) -> None:
+        self._inquiry = inquiry
+        self._bisected: Counter[tuple[Line, Cell, Cell | None, int]] = Counter()
+        self._spanned: Counter[tuple[Line, Cell, int]] = Counter()
+
+    def run(self) -> list[Pair]:
+        """Returns the pairs that are left, without the columns that were given up."""
+        inquiry = self._inquiry
+        while True:
+            for line in inquiry.lines:
+                find_failures(inquiry, line)
+            pairs = [pair for line in inquiry.lines for pair in open_pairs(inquiry, line)]
+            tests = sum(int((pair.columns & (pair.comparison.count >= 3)).sum()) for pair in pairs)
+            tail = _FALSE_LEAD_RATE / 2 / max(tests, 1)
+            leads = [(pair, pair.columns & pair.comparison.certain(tail)) for pair in pairs]
+            leads = [(pair, columns) for pair, columns in leads if columns.any()]
+            if not self._follow_one(leads):
+                for pair, columns in leads:
+                    pair.columns[columns] = False
+                return pairs
+
+    def _follow_one(self, leads: list[tuple[Pair, Mask]]) -> bool:
+        """Steady first, since a steady step may account for the start-up differences too."""
+        for metric in METRICS:
+            wanted = self._inquiry.columns.of_metric[metric]
+            found = [(pair, columns & wanted) for pair, columns in leads]
+            near = [(pair, columns) for pair, columns in found if pair.neighbours]
+            widest = list(_widest(found))
+            if any(self._bisect(*lead) for lead in [*near, *widest]):
+                return True
+            if any(self._span(*lead) for lead in widest):
+                return True
+        return False
+
+    def _bisect(self, pair: Pair, columns: Mask) -> bool:
+        # Far pairs that start in one cell are one question, whichever end looks the most distant.
+        high = pair.high if pair.neighbours else None
+        fresh = self._inquiry.columns.none()
+        for column in each(columns):
+            key = pair.line, pair.low, high, column
+            fresh[column] = self._bisected[key] < _ATTEMPTS
+            self._bisected[key] += 1
+        locate(self._inquiry, pair.line, pair.low, pair.high, fresh)
+        return bool(fresh.any())
+
+    def _span(self, pair: Pair, columns: Mask) -> bool:
+        for column in each(columns):
+            key = pair.line, pair.low, column
+            if self._spanned[key] < _ATTEMPTS and pair.line.between(pair.low, pair.high):
+                self._spanned[key] += 1
+                confirm_span(self._inquiry, pair.line, pair.low, pair.high, column)
+                return True
+        return False
+
+
+def _widest(leads: list[tuple[Pair, Mask]]) -> Iterator[tuple[Pair, Mask]]:
+    """Each column of each line, with only the pair over which it changes the most."""
+    best: dict[tuple[Line, int], Pair] = {}
+    for pair, columns in leads:
+        for column in each(columns):
+            rival = best.setdefault((pair.line, column), pair)
+            if pair.comparison.size[column] > rival.comparison.size[column]:
+                best[pair.line, column] = pair
+    for pair, columns in leads:
+        won = columns.copy()
+        for column in each(columns):
+            won[column] = best[pair.line, column] is pair
+        yield pair, won
