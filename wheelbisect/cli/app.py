@@ -1,0 +1,77 @@
+"""The command line. Heavy modules are imported only once a command runs."""
+
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from wheelbisect import __version__
+from wheelbisect.cli.options import command
+from wheelbisect.errors import CannotRunError, WheelbisectError
+from wheelbisect.redact import redact
+
+_INTERRUPTED = 130
+_RANGES = (
+    "A range R is 9.1..9.7 (both ends inclusive, as prefixes), 9.5.., ..9.7, 9.1, a comma list of"
+    " those, or a specifier such as '>=9.1,<9.8'."
+)
+_COMMANDS = {
+    "grid": "Measure every combination.",
+    "bisect": "Find each change with few environments.",
+    "plan": "Show what would be installed. Needs no GPU and no large download.",
+}
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"wheelbisect {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the release that made your GPU job slow, and what to pin."""
+
+
+for _name, _help in _COMMANDS.items():
+    app.command(_name, help=_help, epilog=_RANGES)(command)
+
+
+def main() -> None:
+    """The one place where errors become messages and exit statuses."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="wheelbisect")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except WheelbisectError as error:
+        _fail(error)
+    except OSError as error:
+        _fail(CannotRunError(str(error), "Check that path's permissions and free space."))
+    except Exception as error:
+        print(redact(traceback.format_exc()), file=sys.stderr)
+        _fail(
+            WheelbisectError(f"internal error: {error!r}", "Please report it with the lines above.")
+        )
+
+
+def _fail(error: WheelbisectError) -> None:
+    lines = [f"error: {error}", *(f"  {line}" for line in error.tip.splitlines())]
+    print(redact("\n".join(lines)), file=sys.stderr)
+    sys.exit(error.exit_status)

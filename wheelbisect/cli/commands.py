@@ -1,0 +1,141 @@
+"""The steps of `plan`, `grid` and `bisect`."""
+
+import hashlib
+import sys
+import time
+from contextlib import closing, suppress
+
+from wheelbisect.cli.console import show_progress
+from wheelbisect.cli.outputs import Outputs
+from wheelbisect.envs.cache import EnvironmentCache
+from wheelbisect.envs.installers import Installer, UvInstaller, VirtualenvInstaller
+from wheelbisect.envs.uv import Uv
+from wheelbisect.errors import CannotRunError
+from wheelbisect.measure.gpu import Gpu, find_gpu, require_linux
+from wheelbisect.measure.sampler import ProcessSampler
+from wheelbisect.plan.index import Index
+from wheelbisect.plan.matrix import Options, load_matrix, override
+from wheelbisect.plan.plan import Plan
+from wheelbisect.plan.settings import Settings, read_settings
+from wheelbisect.plan.sources import read_sources
+from wheelbisect.progress import Progress
+from wheelbisect.redact import redact
+from wheelbisect.report import phrases
+from wheelbisect.report.conclude import conclude
+from wheelbisect.report.markdown import render_markdown
+from wheelbisect.report.preview import make_preview, preview_markdown, preview_terminal
+from wheelbisect.report.result import Preview, Result, to_json
+from wheelbisect.report.terminal import render_terminal
+from wheelbisect.runs.journal import Run
+from wheelbisect.search.model import Question
+from wheelbisect.search.search import search
+
+_CHECK_STATUS = {"clean": 0, "regression": 1, "inconclusive": 3}
+_INTERRUPTED = 130
+
+
+def run_command(name: str, flags: Options, matrix: str | None) -> int:
+    """Returns the exit status."""
+    started = time.monotonic()
+    options = override(load_matrix(matrix), flags) if matrix is not None else flags
+    settings, outputs = read_settings(options), Outputs(options)
+    sources = read_sources(options, settings.installer)
+    gpu = _gpu_for_planning(settings) if name == "plan" else _require_gpu(settings)
+    uv = Uv(sources, settings.cache_dir)
+    command = ["wheelbisect", *map(redact, sys.argv[1:])]
+    document: Preview | Result
+    with closing(Index(sources)) as index, show_progress() as progress:
+        plan = Plan(settings, index, uv, gpu)
+        installer = _installer(settings, uv, progress)
+        cache = EnvironmentCache(settings.cache_dir, installer, plan.toolchain.python)
+        if name == "plan":
+            document = make_preview(plan, cache, command)
+        else:
+            question = _question(plan, bisect=name == "bisect")
+            with closing(_open_run(plan, question, bool(options.get("resume")), progress)) as run:
+                sampler = ProcessSampler(plan, cache, run, progress, started)
+                document = conclude(plan, search(question, sampler, progress), command)
+                if not document.stopped:
+                    run.finish(to_json(document))
+    return _deliver(document, outputs, check=bool(options.get("check")))
+
+
+def _require_gpu(settings: Settings) -> Gpu | None:
+    require_linux()
+    return None if settings.gpu is None else find_gpu(settings.gpu)
+
+
+def _gpu_for_planning(settings: Settings) -> Gpu | None:
+    require_linux()
+    with suppress(CannotRunError):
+        return _require_gpu(settings)
+    return None
+
+
+def _installer(settings: Settings, uv: Uv, progress: Progress) -> Installer:
+    if settings.installer == "uv":
+        return UvInstaller(uv, progress)
+    return VirtualenvInstaller(uv.sources, settings.cache_dir, progress)
+
+
+def _question(plan: Plan, bisect: bool) -> Question:
+    return Question(
+        axes=plan.axes,
+        cases=[case.name for case in plan.settings.cases],
+        threshold=plan.settings.threshold,
+        baselines={a.package: str(a.baseline) for a in plan.toolchain.axes if a.baseline},
+        bisect=bisect,
+        has_budget=plan.settings.budget is not None,
+    )
+
+
+def _open_run(plan: Plan, question: Question, resume: bool, progress: Progress) -> Run:
+    settings, gpu = plan.settings, plan.gpu
+    # All that the samples depend on. A new budget or output file still resumes the same run.
+    identity = (
+        *(question.bisect, question.axes, question.baselines, question.threshold),
+        [(case.name, case.workload.digest, case.arguments) for case in settings.cases],
+        *(settings.timeout, settings.installer, list(map(str, settings.requirements))),
+        gpu and (gpu.name, gpu.driver),
+    )
+    key = hashlib.sha256(repr(identity).encode()).hexdigest()
+    for reason in plan.toolchain.reasons:
+        progress.say(reason)
+    if resume and (run := Run.resume(settings.cache_dir, key)):
+        progress.say(f"Resuming with {run.recorded_samples} samples from {run.folder}")
+        return run
+    if resume:
+        progress.say("This command has no interrupted run here, so it starts afresh.")
+    run = Run.start(settings.cache_dir, key)
+    progress.say(f"Samples and logs go to {run.folder}")
+    return run
+
+
+def _deliver(document: Preview | Result, outputs: Outputs, check: bool) -> int:
+    if isinstance(document, Preview):
+        outputs.write(document, preview_terminal, preview_markdown)
+        return 0
+    outputs.write(document, render_terminal, render_markdown)
+    if document.stopped == "interrupted":
+        return _INTERRUPTED
+    if not any(cell.standing == "baseline" for cell in document.cells):
+        raise _nothing_measured(document)
+    return _CHECK_STATUS[document.verdict] if check else 0
+
+
+def _nothing_measured(result: Result) -> CannotRunError:
+    tried = [cell for cell in result.cells if cell.status != "ok"]
+    if not tried:
+        return CannotRunError(
+            "the budget ran out before anything was measured",
+            "Run it again with --resume and a larger --budget.",
+        )
+    cell = next((cell for cell in tried if cell.versions == result.baseline), tried[0])
+    tip = "Mend that, or choose another range or --baseline."
+    if cell.status == "wrong-library":
+        tip = "Take that file out of LD_PRELOAD, or whatever else loads it, and run again."
+    return CannotRunError(
+        f"nothing could be compared: {phrases.versions(cell.versions)} is {cell.status}:"
+        f" {cell.detail}",
+        tip,
+    )

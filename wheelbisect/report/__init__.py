@@ -1,0 +1,1 @@
+"""From evidence to a result, and from a result to text."""

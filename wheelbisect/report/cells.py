@@ -1,0 +1,71 @@
+"""From the evidence to each cell's status and figures."""
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from wheelbisect.report.findings import ratio_interval, rounded
+from wheelbisect.report.result import Answer, CaseReport, Figure
+from wheelbisect.search.columns import each
+from wheelbisect.search.evidence import Record
+from wheelbisect.search.inquiry import Inquiry
+from wheelbisect.search.model import METRICS, Cell, Status
+from wheelbisect.search.stats import Mask
+
+
+def cell_status(record: Record) -> tuple[Status, str]:
+    """A cell is `ok` if any case ran. Otherwise it has its cases' most common problem."""
+    if record.void:
+        return record.void.status, record.void.detail
+    if record.passed:
+        return "ok", ""
+    problems = list(record.problems.values())
+    problems = [problem for problem in problems if problem.status != "skipped"] or problems
+    (status, _), *_ = Counter(problem.status for problem in problems).most_common()
+    detail = next(problem.detail for problem in problems if problem.status == status)
+    return "unsupported" if status == "skipped" else status, detail
+
+
+def confirmed_columns(inquiry: Inquiry) -> Mask:
+    """Where a difference may be called one: a step was confirmed, or one that it contains."""
+    mask = inquiry.columns.none()
+    for step in inquiry.steps:
+        if step.metric:
+            last = len(METRICS) if step.metric == "memory" else METRICS.index("memory")
+            for metric in METRICS[METRICS.index(step.metric) : last]:
+                mask[inquiry.columns.index[step.case, metric]] = True
+    return mask
+
+
+def case_reports(inquiry: Inquiry, cell: Cell, confirmed: Mask) -> dict[str, CaseReport]:
+    record = inquiry.evidence[cell]
+    if record.void:
+        return {}
+    reports = {}
+    for case in inquiry.question.cases:
+        problem = record.problems.get(case)
+        if case in record.passed:
+            detail = problem.detail if problem else ""
+            reports[case] = CaseReport("ok", detail, flaky=record.failures[case] > 0, metrics={})
+        elif problem:
+            reports[case] = CaseReport(problem.status, problem.detail, flaky=False, metrics={})
+    comparison = inquiry.compare(inquiry.baseline, cell)
+    counts = np.sum([row == row for row in record.rows.values()], axis=0)
+    for column in each(record.measured):
+        case, metric = inquiry.columns.names[column]
+        mean, margin = float(comparison.mean[column]), float(comparison.margin[column])
+        compared = cell != inquiry.baseline and comparison.count[column] > 0
+        answer: Answer = "baseline" if cell == inquiry.baseline else "unresolved"
+        if compared and comparison.same[column]:
+            answer = "same"
+        elif compared and comparison.different[column] and confirmed[column]:
+            answer = "different"
+        reports[case].metrics[metric] = Figure(
+            median=rounded(math.exp(record.levels()[column])),
+            samples=int(counts[column]),
+            answer=answer,
+            ratio=rounded(math.exp(mean)) if compared else None,
+            interval=ratio_interval(mean - margin, mean + margin) if compared else None,
+        )
+    return reports

@@ -1,0 +1,102 @@
+"""Puts a plan and its finished search together into a result."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from msgspec.structs import asdict
+from packaging.version import Version
+
+from wheelbisect import __version__
+from wheelbisect.plan.plan import Plan
+from wheelbisect.report.cells import case_reports, cell_status, confirmed_columns
+from wheelbisect.report.findings import make_findings
+from wheelbisect.report.notes import make_notes
+from wheelbisect.report.pins import make_pins
+from wheelbisect.report.result import FORMAT, CellReport, Machine, Result, Setup
+from wheelbisect.report.verdict import judge, unused_axes
+from wheelbisect.search.inquiry import Inquiry
+from wheelbisect.search.model import Cell
+from wheelbisect.search.standing import Standing, standings
+
+_STANDINGS: dict[Standing, Literal["good", "doubtful", "bad"]] = {
+    Standing.GOOD: "good",
+    Standing.DOUBTFUL: "doubtful",
+    Standing.BAD: "bad",
+}
+
+
+def describe_setup(plan: Plan, command: Sequence[str]) -> Setup:
+    return Setup(
+        format=FORMAT,
+        tool=f"wheelbisect {__version__}",
+        command=list(command),
+        axes=plan.axes,
+        fixed=plan.fixed,
+        python=str(plan.toolchain.python.version),
+        cuda=plan.toolchain.cuda,
+        cases={case.name: case.workload.name for case in plan.settings.cases},
+        reasons=list(plan.toolchain.reasons),
+    )
+
+
+def conclude(plan: Plan, inquiry: Inquiry, command: Sequence[str]) -> Result:
+    def version_in(cell: Cell, package: str) -> str:
+        return str(plan.recipe(cell).wheels[package].version)
+
+    standing = standings(inquiry)
+    verdict, reason = judge(inquiry, standing)
+    unused = unused_axes(inquiry)
+    published = {package: plan.published(package) for package in plan.axes}
+    pins: dict[str, str] = {}
+    if verdict != "inconclusive":
+        ran = [cell for cell, record in inquiry.evidence.records.items() if record.passed]
+        pins = make_pins(plan.axes, inquiry.baseline, standing, set(ran), published)
+    gpu = plan.gpu
+    result = Result(
+        **asdict(describe_setup(plan, command)),
+        mode="bisect" if inquiry.question.bisect else "grid",
+        machine=Machine(
+            gpu.name if gpu else None,
+            gpu.driver if gpu else None,
+            f"{platform.system()} {platform.machine()}",
+        ),
+        threshold=inquiry.question.threshold,
+        baseline=dict(inquiry.baseline),
+        published=published,
+        cells=_cells(plan, inquiry, standing),
+        findings=make_findings(inquiry, standing, plan.published, plan.moved, version_in),
+        verdict=verdict,
+        reason=reason,
+        pins=[pin for package, pin in pins.items() if package not in unused],
+        unused=unused,
+        stopped=inquiry.stopped,
+        notes=[],
+    )
+    for cell in result.cells:
+        result.fixed = {name: v for name, v in result.fixed.items() if name not in cell.moved}
+    result.notes = make_notes(result, inquiry, plan.torch_build(inquiry.baseline))
+    return result
+
+
+def _cells(plan: Plan, inquiry: Inquiry, standing: Mapping[Cell, Standing]) -> list[CellReport]:
+    confirmed, reports = confirmed_columns(inquiry), []
+    for cell in sorted(inquiry.evidence.records, key=lambda c: [Version(v) for _, v in c]):
+        record, recipe = inquiry.evidence[cell], plan.recipe(cell)
+        status, detail = cell_status(record)
+        judged = not record.void and status != "unsupported" and cell in standing
+        named = _STANDINGS[standing[cell]] if judged else None
+        reports.append(
+            CellReport(
+                versions=dict(cell),
+                status=status,
+                samples=0 if record.void else record.samples,
+                standing="baseline" if cell == inquiry.baseline and record.passed else named,
+                detail=detail,
+                caveat=recipe.caveat,
+                moved=plan.moved(inquiry.baseline, cell) if recipe.wheels else {},
+                loaded=record.loaded,
+                cases=case_reports(inquiry, cell, confirmed),
+            )
+        )
+    return reports

@@ -1,0 +1,101 @@
+"""From confirmed steps to the findings of the result."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from packaging.version import Version
+
+from wheelbisect.report.result import Finding, Kind, Moved
+from wheelbisect.search.inquiry import Inquiry
+from wheelbisect.search.model import METRICS, Cell, Step
+from wheelbisect.search.standing import Standing
+
+
+def make_findings(
+    inquiry: Inquiry,
+    standings: Mapping[Cell, Standing],
+    published: Callable[[str], Sequence[str]],
+    moved: Callable[[Cell, Cell], Moved],
+    version_in: Callable[[Cell, str], str],
+) -> list[Finding]:
+    """One for each boundary, case and metric, however many lines of the grid show it."""
+    findings: dict[object, Finding] = {}
+    for step in sorted(inquiry.steps, key=lambda step: inquiry.baseline not in step.line.position):
+        kind = _kind(step, standings)
+        if not kind or step.explained_by:
+            continue
+        package = step.line.package
+        before, after = (version_in(cell, package) for cell in (step.before, step.after))
+        key = package, before, after, step.case, step.metric, kind, *step.given.items()
+        bounds = step.change - step.margin, step.change + step.margin
+        findings.setdefault(
+            key,
+            Finding(
+                package=package,
+                kind=kind,
+                case=step.case,
+                metric=step.metric or "steady",
+                before=before,
+                after=after,
+                untested=_untested(inquiry, step, before, after, published(package)),
+                ratio=rounded(math.exp(step.change)) if step.metric else None,
+                interval=ratio_interval(*bounds) if step.metric else None,
+                cause=step.cause,
+                given=step.given,
+                moved=moved(step.before, step.after),
+                detail=_detail(inquiry, step),
+            ),
+        )
+    return sorted(findings.values(), key=_importance)
+
+
+def rounded(number: float) -> float:
+    return float(f"{number:.6g}")
+
+
+def ratio_interval(low: float, high: float) -> tuple[float, float] | None:
+    """From logs. None where the interval is too wide to mean anything."""
+    return (rounded(math.exp(low)), rounded(math.exp(high))) if high - low < 30 else None
+
+
+def _kind(step: Step, standings: Mapping[Cell, Standing]) -> Kind | None:
+    if step.metric is None:
+        return "fails" if step.worse else "fixed"
+    if step.metric != "memory":
+        return "slower" if step.worse else "faster"
+    if step.worse:
+        return "more-memory"
+    return "fixed" if standings.get(step.before) == Standing.BAD else None
+
+
+def _untested(
+    inquiry: Inquiry, step: Step, before: str, after: str, published: Sequence[str]
+) -> list[str]:
+    """The releases between the two that the change could equally belong to."""
+    package = step.line.package
+    inside = {dict(cell)[package]: cell for cell in step.line.between(step.before, step.after)}
+    ends = Version(Version(before).public), Version(Version(after).public)
+    releases = {*inside, *(v for v in published if ends[0] < Version(v) < ends[1])}
+    if step.cause == "drift" and step.metric:
+        column = inquiry.columns.index[step.case, step.metric]
+        releases -= {v for v, cell in inside.items() if inquiry.evidence[cell].measured[column]}
+    return sorted(releases, key=Version)
+
+
+def _detail(inquiry: Inquiry, step: Step) -> str:
+    parts = []
+    if step.metric is None:
+        problem = inquiry.evidence[step.after if step.worse else step.before].problems[step.case]
+        parts.append(f"{problem.status}: {problem.detail}")
+    for other in inquiry.steps:
+        if step in other.explained_by:
+            torch = other.line.package
+            parts.append(f"it came with {torch} {dict(other.after)[torch]}, which is not at fault")
+    return "; ".join(parts)
+
+
+def _importance(finding: Finding) -> tuple[object, ...]:
+    """Regressions first, the earliest boundary first, and the largest change first within it."""
+    size = abs(math.log(finding.ratio)) if finding.ratio else math.inf
+    better = finding.kind in ("faster", "fixed")
+    return better, finding.package, Version(finding.after), METRICS.index(finding.metric), -size

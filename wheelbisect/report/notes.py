@@ -1,0 +1,68 @@
+"""What a reader must know to weigh a result."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from packaging.requirements import Requirement
+
+from wheelbisect import nvidia
+from wheelbisect.plan.torch_builds import TorchBuild
+from wheelbisect.report.result import Result
+from wheelbisect.search.inquiry import Inquiry
+
+
+def make_notes(result: Result, inquiry: Inquiry, torch: TorchBuild | None) -> list[str]:
+    return [
+        *_stopped(result),
+        *_unused(result),
+        *_installing(result, torch),
+        *_blind_spots(inquiry),
+    ]
+
+
+def _stopped(result: Result) -> Iterator[str]:
+    if result.stopped == "budget":
+        yield "The budget ran out: this is what was known by then."
+    elif result.stopped:
+        yield "Interrupted: this is what is known so far. Add --resume to the command to go on."
+
+
+def _unused(result: Result) -> Iterator[str]:
+    if not any(cell.status == "ok" for cell in result.cells):
+        return
+    for package in result.unused:
+        title = nvidia.TITLES.get(nvidia.library_of(package) or "", package)
+        who = "The cases" if result.machine.gpu else "The CPU"
+        yield (
+            f"{who} did not use {title}: none of its kernels ran. These figures say nothing about"
+            f" {package}, and it gets no pin."
+        )
+
+
+def _installing(result: Result, torch: TorchBuild | None) -> Iterator[str]:
+    for pin in map(Requirement, result.pins):
+        own = torch.pins.get(nvidia.library_of(pin.name) or "") if torch else None
+        if torch and own and not pin.specifier.contains(own):
+            yield (
+                f"torch {torch.version} requires {pin.name} {own}, which the pin excludes. With uv,"
+                " put the pin in override-dependencies. With pip, install torch first, and then"
+                " the pin with --no-deps."
+            )
+
+
+def _blind_spots(inquiry: Inquiry) -> Iterator[str]:
+    if not inquiry.question.bisect:
+        return
+    longest = dict.fromkeys((line.package for line in inquiry.lines), 0)
+    for line in inquiry.lines:
+        anchors = [c for c in line.cells if c in inquiry.anchors and inquiry.evidence[c].passed]
+        gaps = [len(line.between(low, high)) for low, high in pairwise(anchors)]
+        longest[line.package] = max([longest[line.package], *gaps])
+    for package, length in longest.items():
+        if length:
+            yield (
+                f"A bad window of up to {length} of these {package} releases could still hide"
+                " between the probes. grid measures them all."
+            )
+    if len(longest) > 1:
+        yield "Only the grid's edges were searched: two inner versions may still be bad as a pair."

@@ -1,0 +1,128 @@
+"""The words and numbers that the terminal and Markdown reports share."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+
+from wheelbisect.report.result import Figure, Finding, Moved, Result, Setup
+from wheelbisect.search.columns import OTHER_THRESHOLD
+from wheelbisect.search.model import Metric
+
+_LEADS = {"slower": "First slow version", "more-memory": "First hungry version"}
+
+
+def amount(value: float, metric: Metric) -> str:
+    if metric == "memory":
+        return size(value)
+    scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "us")
+    return f"{value * scale:.4g} {unit}"
+
+
+def size(count: float) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+
+
+def number(ratio: float) -> str:
+    return (
+        f"{ratio:.3f}" if 0.8 < ratio < 1.25 else f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+    )
+
+
+def ratio_text(ratio: float, interval: tuple[float, float] | None) -> str:
+    bounds = f" [{number(interval[0])}, {number(interval[1])}]" if interval else ""
+    return f"{number(ratio)}x{bounds}"
+
+
+def answer(figure: Figure, metric: Metric) -> str:
+    if figure.answer != "different":
+        return figure.answer
+    worse, better = ("more", "less") if metric == "memory" else ("slower", "faster")
+    return worse if (figure.ratio or 0) > 1 else better
+
+
+def versions(cell: Mapping[str, str]) -> str:
+    return ", ".join(f"{package} {version}" for package, version in cell.items())
+
+
+def moved_text(moved: Moved) -> str:
+    return ", ".join(
+        f"{name} {old or 'none'} -> {new or 'none'}" for name, (old, new) in moved.items()
+    )
+
+
+def change(finding: Finding) -> str:
+    """Such as `4.1% slower` or `1.72x faster`."""
+    if finding.ratio is None:
+        return finding.kind
+    factor = max(finding.ratio, 1 / finding.ratio)
+    extent = f"{factor - 1:.1%}" if factor < 1.25 else f"{factor:.2f}x"
+    word = {"more-memory": "more memory", "fixed": "less memory"}.get(finding.kind, finding.kind)
+    return f"{extent} {word}"
+
+
+def culprit(finding: Finding) -> str:
+    """Names one release only where nothing else lies between the two that were measured."""
+    package, given = finding.package, finding.given and f", only with {versions(finding.given)}"
+    if finding.cause == "drift":
+        where = f"{package} drifts from {finding.before} to {finding.after}, with no single step"
+    elif finding.untested:
+        count = len(finding.untested) + 1
+        where = f"one of the {count} {package} releases {finding.untested[0]} to {finding.after}"
+    else:
+        where = f"{package} {finding.after}"
+    return where + (given or "")
+
+
+def headline(result: Result) -> list[tuple[str, str]]:
+    """The verdict, the first bad version of each package, and the pins."""
+    explanation = {
+        "regression": f"against {versions(result.baseline)}",
+        "clean": f"no steady change of {percent(result.threshold)} or more for the worse",
+        "inconclusive": result.reason,
+    }[result.verdict]
+    lines = [("Verdict", f"{result.verdict} ({explanation})")]
+    firsts: dict[tuple[str, str], Finding] = {}
+    for finding in result.findings:
+        if finding.kind not in ("faster", "fixed"):
+            firsts.setdefault((finding.package, finding.kind), finding)
+    for finding in firsts.values():
+        metric = f" {finding.metric}" if finding.ratio else ""
+        what = f"{finding.case}{metric}: {change(finding)}; last good: {finding.before}"
+        lines.append(
+            (_LEADS.get(finding.kind, "First failing version"), f"{culprit(finding)} ({what})")
+        )
+    if not firsts:
+        lines.append((_LEADS["slower"], "none found"))
+    return [*lines, *(("Pin", pin) for pin in result.pins or ["none"])]
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def method(result: Result) -> str:
+    return (
+        "Each sample is one process; versions take turns in shuffled rounds. Ratios come with 99%"
+        f" intervals. A change counts from {percent(result.threshold)} for steady, and from"
+        f" {percent(OTHER_THRESHOLD)} for first, cold and memory. Each finding was confirmed with"
+        " fresh samples."
+    )
+
+
+def machine(result: Result) -> str:
+    found = result.machine
+    device = f"{found.gpu}, driver {found.driver}" if found.gpu else "CPU only"
+    return f"{device}, {found.platform}, {result.tool}"
+
+
+def command(setup: Setup) -> str:
+    return shlex.join(setup.command)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
+
+
+def listing(names: Iterable[str], most: int = 4) -> str:
+    items = list(names)
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest

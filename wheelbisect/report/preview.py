@@ -1,0 +1,98 @@
+"""What `plan` prints: the cells, the held versions and the cost."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import asdict
+
+from wheelbisect.envs.cache import EnvironmentCache
+from wheelbisect.plan.archives import read_sizes
+from wheelbisect.plan.plan import Plan
+from wheelbisect.report import markdown, phrases, terminal
+from wheelbisect.report.conclude import describe_setup
+from wheelbisect.report.result import PlannedCell, Preview
+from wheelbisect.report.tables import Table
+
+
+def make_preview(plan: Plan, cache: EnvironmentCache, command: Sequence[str]) -> Preview:
+    recipes = {cell: plan.recipe(cell) for cell in plan.cells}
+    first = next(cell for cell, recipe in recipes.items() if recipe.wheels)
+    cells = [
+        PlannedCell(
+            versions=dict(cell),
+            status=recipe.status,
+            detail=recipe.detail,
+            caveat=recipe.caveat,
+            moved=plan.moved(first, cell) if recipe.wheels else {},
+            built=cache.is_built(recipe.wheels.values()),
+        )
+        for cell, recipe in recipes.items()
+    ]
+    installed = [wheel for recipe in recipes.values() for wheel in recipe.wheels.values()]
+    distinct = list(dict.fromkeys(installed))
+    with ThreadPoolExecutor(8) as pool:
+        found = pool.map(lambda wheel: read_sizes(plan.index.client, wheel), distinct)
+        sizes = {wheel: size for wheel, size in zip(distinct, found, strict=True) if size}
+    download = sum(size.download for size in sizes.values())
+    if plan.settings.installer == "uv":
+        disk = sum(size.unpacked for size in sizes.values())  # environments are hardlinks
+    else:
+        disk = download + sum(sizes[wheel].unpacked for wheel in installed if wheel in sizes)
+    setup = describe_setup(plan, command)
+    setup.fixed = {n: v for n, v in setup.fixed.items() if not any(n in c.moved for c in cells)}
+    return Preview(
+        **asdict(setup),
+        cells=cells,
+        download_bytes=download,
+        disk_bytes=disk,
+        unsized_wheels=[wheel.filename for wheel in distinct if wheel not in sizes],
+    )
+
+
+def preview_terminal(preview: Preview) -> str:
+    sections = [
+        terminal.bullets("Plan", _summary(preview)),
+        terminal.render_table(_cells_table(preview)),
+        terminal.bullets(
+            "Held in every cell", [", ".join(_held(preview))] if preview.fixed else []
+        ),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def preview_markdown(preview: Preview) -> str:
+    held = [f"Held in every cell: {', '.join(_held(preview))}"] if preview.fixed else []
+    table = markdown.render_table(_cells_table(preview))
+    return f"{markdown.bullets([*_summary(preview), *held])}\n\n{table}\n"
+
+
+def _held(preview: Preview) -> list[str]:
+    return [f"{package}=={version}" for package, version in preview.fixed.items()]
+
+
+def _summary(preview: Preview) -> list[str]:
+    workloads = ", ".join(dict.fromkeys(preview.cases.values()))
+    cost = (
+        f"With an empty cache: {phrases.size(preview.download_bytes)} to download,"
+        f" {phrases.size(preview.disk_bytes)} on disk."
+    )
+    if preview.unsized_wheels:
+        cost += (
+            f" Not counted, as their size is unknown: {phrases.listing(preview.unsized_wheels)}."
+        )
+    cases = phrases.counted(len(preview.cases), "case")
+    return [
+        f"{phrases.counted(len(preview.cells), 'cell')}, each running {cases} of {workloads}.",
+        *preview.reasons,
+        cost,
+    ]
+
+
+def _cells_table(preview: Preview) -> Table:
+    rows = []
+    for cell in preview.cells:
+        state = cell.status if cell.status != "ok" else "built" if cell.built else "to build"
+        moved = cell.moved and f"moves {phrases.moved_text(cell.moved)}"
+        remark = "; ".join(filter(None, [cell.detail, cell.caveat, moved or ""]))
+        rows.append([*cell.versions.values(), state, remark])
+    return Table("Cells", [*preview.axes, "state", "remark"], rows)

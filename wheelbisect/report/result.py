@@ -1,0 +1,114 @@
+"""The result of a run. Its JSON holds all that is needed to render every report again."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from wheelbisect.search.model import CaseStatus, Loaded, Metric, Status
+
+FORMAT = 1
+
+Answer = Literal["baseline", "same", "different", "unresolved"]
+Kind = Literal["slower", "faster", "more-memory", "fails", "fixed"]
+Verdict = Literal["regression", "clean", "inconclusive"]
+Moved = dict[str, tuple[str | None, str | None]]
+
+
+class Figure(Struct):
+    median: float  # seconds, or bytes for memory
+    samples: int
+    answer: Answer
+    ratio: float | None  # against the baseline
+    interval: tuple[float, float] | None
+
+
+class CaseReport(Struct):
+    status: CaseStatus
+    detail: str
+    flaky: bool
+    metrics: dict[Metric, Figure]
+
+
+class CellReport(Struct):
+    versions: dict[str, str]
+    status: Status
+    samples: int
+    standing: Literal["baseline", "good", "doubtful", "bad"] | None
+    detail: str
+    caveat: str
+    moved: Moved  # against the baseline
+    loaded: dict[str, Loaded]
+    cases: dict[str, CaseReport]
+
+
+class Finding(Struct):
+    package: str
+    kind: Kind
+    case: str
+    metric: Metric
+    before: str
+    after: str
+    untested: list[str]
+    ratio: float | None
+    interval: tuple[float, float] | None
+    cause: Literal["release", "pair", "drift"]
+    given: dict[str, str]
+    moved: Moved
+    detail: str
+
+
+class Machine(Struct):
+    gpu: str | None
+    driver: str | None
+    platform: str
+
+
+class Setup(Struct):
+    """What `plan` and a run have in common."""
+
+    format: int
+    tool: str
+    command: list[str]
+    axes: dict[str, list[str]]
+    fixed: dict[str, str]
+    python: str
+    cuda: int | None
+    cases: dict[str, str]  # each case's workload
+    reasons: list[str]
+
+
+class Result(Setup):
+    mode: Literal["grid", "bisect"]
+    machine: Machine
+    threshold: float
+    baseline: dict[str, str]
+    published: dict[str, list[str]]
+    cells: list[CellReport]
+    findings: list[Finding]
+    verdict: Verdict
+    reason: str  # why the verdict is inconclusive
+    pins: list[str]
+    unused: list[str]
+    stopped: Literal["budget", "interrupted"] | None
+    notes: list[str]
+
+
+class PlannedCell(Struct):
+    versions: dict[str, str]
+    status: Status
+    detail: str
+    caveat: str
+    moved: Moved
+    built: bool
+
+
+class Preview(Setup):
+    cells: list[PlannedCell]
+    download_bytes: int
+    disk_bytes: int
+    unsized_wheels: list[str]
+
+
+def to_json(document: Setup) -> str:
+    return msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"
