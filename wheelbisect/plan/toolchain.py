@@ -47,8 +47,10 @@ class _Option:
         return prod(len(axis.versions) for axis in self.axes)
 
     @property
-    def merit(self) -> tuple[bool, int, float]:
-        return not self.obstacle, self.cells, self.torch.share if self.torch else 1
+    def merit(self) -> tuple[bool, int, int]:
+        """The cells that torch accepts as they are count before those that it does not."""
+        fitting = round(self.cells * self.torch.share) if self.torch else self.cells
+        return not self.obstacle, fitting, self.cells
 
 
 class ToolchainChooser:
@@ -70,7 +72,8 @@ class ToolchainChooser:
 
         best = best_for(python.version)
         why = "as asked" if given else "the one that runs wheelbisect"
-        if not given and best.merit < (True, max(map(self._most_cells, majors)), 1):
+        most = self._most_cells(best.cuda)
+        if not given and best.merit < (True, most, most):
             others = [best_for(version) for version in self._other_pythons(python.version)]
             for option in sorted(others, key=lambda o: o.merit, reverse=True):
                 if option.merit <= best.merit:
