@@ -57,7 +57,7 @@ def bench_depthwise_fp16_nhwc(device: str) -> Call:
 
 
 def bench_depthwise_fp16_backward(device: str) -> Call:
-    shape = (64, 192, 56, 56)
+    shape = (192, 192, 56, 56)
     return _backward(*_layer(device, nn.Conv2d, float16, shape, None, 3, last=True))
 
 

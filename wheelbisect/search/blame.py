@@ -38,8 +38,8 @@ def _check_parallel_lines(inquiry: Inquiry, step: Step) -> None:
         shown = _shows(inquiry, step, before, after)
         if shown and step.metric:
             column = inquiry.columns.only(inquiry.columns.index[step.case, step.metric])
-            direction = np.where(column, np.sign(step.change), 0)
-            for twin in confirm(inquiry, line, before, after, column, direction):
+            lead = np.where(column, step.change, 0)
+            for twin in confirm(inquiry, line, before, after, column, lead):
                 twin.cause = "drift" if step.cause == "drift" else "release"
         elif shown:
             find_failures(inquiry, line)

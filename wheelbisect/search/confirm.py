@@ -13,13 +13,15 @@ from wheelbisect.search.stats import Floats, Mask
 
 # Spent over candidates with weights 1/k^2, whose sum is under 1.65: less than 1% in all.
 _FALSE_FINDING_RATE = 0.006
+# Three rounds can all catch one side in a slow mode far more often than a t bound allows for.
+_FIRST_LOOK_SHARE = 0.03
 _ROUNDS_BEFORE_GIVING_UP = 9
 
 
 def confirm(
-    inquiry: Inquiry, line: Line, before: Cell, after: Cell, columns: Mask, direction: Floats
+    inquiry: Inquiry, line: Line, before: Cell, after: Cell, columns: Mask, lead: Floats
 ) -> list[Step]:
-    """Adds a step for each column that fresh samples show to change in the expected direction."""
+    """Adds a step for each column that fresh samples show to change the way that `lead` does."""
     layout = inquiry.columns
     tail = _FALSE_FINDING_RATE / (len(inquiry.looks) * columns.sum() * (1 + inquiry.refuted) ** 2)
     # Earlier cases warm shared state, so start-up is confirmed with each case alone.
@@ -29,7 +31,7 @@ def confirm(
     for group in filter(np.any, groups):
         cases = ", ".join(layout.cases_in(group))
         inquiry.progress.say(f"Confirming {label(before)} -> {dict(after)[line.package]}: {cases}")
-        steps += _test(inquiry, line, before, after, group, direction, float(tail))
+        steps += _test(inquiry, line, before, after, group, lead, float(tail))
     inquiry.refuted += len(steps) < columns.sum()
     return steps
 
@@ -40,7 +42,7 @@ def _test(
     before: Cell,
     after: Cell,
     columns: Mask,
-    direction: Floats,
+    lead: Floats,
     tail: float,
 ) -> list[Step]:
     first_block, taken, steps = inquiry.evidence.blocks, 0, []
@@ -48,15 +50,20 @@ def _test(
         inquiry.sample([before, after], columns, rounds - taken)
         taken = rounds
         fresh = inquiry.evidence.compare_fresh(before, after, first_block)
-        expected = fresh.mean * direction
-        confirmed = columns & fresh.certain(tail) & (expected > 0)
+        expected = fresh.mean * np.sign(lead)
+        confirmed = (
+            columns
+            & fresh.certain(tail * (_FIRST_LOOK_SHARE if rounds <= 3 else 1))
+            & (expected > 0)
+        )
         for column in each(confirmed):
             case, metric = inquiry.columns.names[column]
             change, margin = float(fresh.mean[column]), float(fresh.margin[column])
             steps.append(Step(line, before, after, case, metric, change > 0, change, margin))
             inquiry.steps.append(steps[-1])
-        slack = fresh.margin if rounds < _ROUNDS_BEFORE_GIVING_UP else fresh.margin / 4
-        columns = columns & ~confirmed & (expected + slack >= fresh.threshold)
+        slack = fresh.margin * (0.8 if rounds < _ROUNDS_BEFORE_GIVING_UP else 0.3)
+        hopeful = expected + slack >= np.maximum(fresh.threshold, np.abs(lead) / 2)
+        columns = columns & ~confirmed & hopeful
         columns &= inquiry.evidence[before].may_run & inquiry.evidence[after].may_run
         if not columns.any():
             break

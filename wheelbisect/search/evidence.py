@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -84,7 +85,7 @@ class Evidence:
         self._single_case_blocks: set[int] = set()
         self._neighbours: dict[tuple[Cell, Cell], None] = {}
         self._differences: dict[tuple[Cell, Cell, int], tuple[int, Differences]] = {}
-        self._estimates: dict[tuple[Cell, Cell, int], Estimate] = {}
+        self._estimates: dict[tuple[Cell, Cell], Estimate] = {}
         self._comparisons: dict[tuple[Cell, Cell, Cell], Comparison] = {}
         self._noise: Noise | None = None
 
@@ -106,15 +107,17 @@ class Evidence:
         """From the blocks that held both cells, or through `hub` where that says more."""
         key = before, after, hub
         if key not in self._comparisons:
-            found = self._estimate(before, after, 0)
+            found = self._estimate(before, after)
             if hub not in (before, after):
-                legs = self._estimate(hub, before, 0), self._estimate(hub, after, 0)
+                legs = self._estimate(hub, before), self._estimate(hub, after)
                 found = stats.narrower(found, *legs)
             self._comparisons[key] = Comparison(found, self._thresholds(before, after))
         return self._comparisons[key]
 
     def compare_fresh(self, before: Cell, after: Cell, first_block: int) -> Comparison:
-        found = self._estimate(before, after, first_block)
+        """From recent blocks only. What looks like outliers may be a case's slow mode: be wary."""
+        noise = replace(self.noise(), sd=self.noise().wary_sd)
+        found = stats.estimate(self._differences_of(before, after, first_block), noise)
         return Comparison(found, self._thresholds(before, after))
 
     def noise(self) -> Noise:
@@ -127,10 +130,10 @@ class Evidence:
     def _thresholds(self, before: Cell, after: Cell) -> Floats:
         return self.columns.thresholds(np.fmin(self[before].levels(), self[after].levels()))
 
-    def _estimate(self, before: Cell, after: Cell, first_block: int) -> Estimate:
-        key = before, after, first_block
+    def _estimate(self, before: Cell, after: Cell) -> Estimate:
+        key = before, after
         if key not in self._estimates:
-            self._estimates[key] = stats.estimate(self._differences_of(*key), self.noise())
+            self._estimates[key] = stats.estimate(self._differences_of(*key, 0), self.noise())
         return self._estimates[key]
 
     def _differences_of(self, before: Cell, after: Cell, first_block: int) -> Differences:

@@ -13,8 +13,10 @@ from wheelbisect.search.spans import confirm_span
 from wheelbisect.search.stats import Mask
 
 # The chance, at one look, of following up a difference that is not there. It costs only time.
-_FALSE_LEAD_RATE = 0.1
-_ATTEMPTS = 2
+_FALSE_LEAD_RATE = 0.2
+# The rounds that each step of a bisection takes at least: a new attempt is more careful.
+_ATTEMPTS = (0, 4, 13)
+_SPAN_ATTEMPTS = 2
 
 
 class Pursuit:
@@ -55,18 +57,21 @@ class Pursuit:
     def _bisect(self, pair: Pair, columns: Mask) -> bool:
         # Far pairs that start in one cell are one question, whichever end looks the most distant.
         high = pair.high if pair.neighbours else None
-        fresh = self._inquiry.columns.none()
-        for column in each(columns):
-            key = pair.line, pair.low, high, column
-            fresh[column] = self._bisected[key] < _ATTEMPTS
-            self._bisected[key] += 1
-        locate(self._inquiry, pair.line, pair.low, pair.high, fresh)
-        return bool(fresh.any())
+        keys = {column: (pair.line, pair.low, high, column) for column in each(columns)}
+        attempt = min((self._bisected[key] for key in keys.values()), default=len(_ATTEMPTS))
+        if attempt >= len(_ATTEMPTS):
+            return False
+        due = self._inquiry.columns.none()
+        for column, key in keys.items():
+            due[column] = self._bisected[key] == attempt
+            self._bisected[key] += int(due[column])
+        locate(self._inquiry, pair.line, pair.low, pair.high, due, _ATTEMPTS[attempt])
+        return True
 
     def _span(self, pair: Pair, columns: Mask) -> bool:
         for column in each(columns):
             key = pair.line, pair.low, column
-            if self._spanned[key] < _ATTEMPTS and pair.line.between(pair.low, pair.high):
+            if self._spanned[key] < _SPAN_ATTEMPTS and pair.line.between(pair.low, pair.high):
                 self._spanned[key] += 1
                 confirm_span(self._inquiry, pair.line, pair.low, pair.high, column)
                 return True

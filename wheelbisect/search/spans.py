@@ -18,13 +18,13 @@ def confirm_span(inquiry: Inquiry, line: Line, low: Cell, high: Cell, column: in
         del cells[0]
     while len(cells) > 2 and _is_flat(inquiry, cells[-2], high, column):
         del cells[-1]
-    direction = np.sign(inquiry.compare(low, high).mean)
-    steps = confirm(inquiry, line, cells[0], cells[-1], inquiry.columns.only(column), direction)
+    lead = inquiry.compare(low, high).mean
+    steps = confirm(inquiry, line, cells[0], cells[-1], inquiry.columns.only(column), lead)
     for step in steps:
         # It is drift only if no one gap is large enough to be the whole change.
         gaps = [inquiry.compare(*pair) for pair in pairwise(cells)]
-        largest = max(gap.mean[column] * direction[column] + gap.margin[column] for gap in gaps)
-        if len(gaps) > 1 and largest < abs(step.change):
+        largest = max(gap.mean[column] * np.sign(step.change) + gap.margin[column] for gap in gaps)
+        if len(gaps) > 1 and largest < abs(step.change) - step.margin:
             step.cause = "drift"
     return steps
 

@@ -89,4 +89,7 @@ def _measured(
     if worse and comparison.different[column]:
         return Standing.BAD
     limit = max(comparison.threshold[column], min(abs(step.change) for step in steps) / 2)
-    return Standing.DOUBTFUL if comparison.mean[column] > limit else Standing.GOOD
+    if comparison.mean[column] <= limit:
+        return Standing.GOOD
+    behind = [s for s in steps if s.line is line and line.position[s.after] <= line.position[cell]]
+    return Standing.BAD if behind and all(step.worse for step in behind) else Standing.DOUBTFUL

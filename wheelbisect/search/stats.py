@@ -20,7 +20,8 @@ TAIL = 0.005  # each side of the 99% interval
 NOISE_FLOOR = 0.01 * np.sqrt(2)
 _OUTLIER_SIGMAS = 4
 # Past these shares, far values are how the case behaves, and count as its noise.
-_MOST_OUTLIERS_OVERALL = 0.2
+_MOST_OUTLIERS_OVERALL = 0.15
+_SPARE_OUTLIERS = 2  # one process is in two pairs, however few the samples
 _MOST_OUTLIERS_IN_A_PAIR = 0.25
 # Neighbouring pairs share a cell, so their residuals are not independent.
 _SHARED_CELL_DISCOUNT = 0.72
@@ -44,7 +45,8 @@ class Differences:
         self.values = values
         self.present = values == values
         self.count = self.present.sum(axis=0)
-        self.distance = np.abs(values - column_medians(values))
+        self.median = column_medians(values)
+        self.distance = np.abs(values - self.median)
 
     @cached_property
     def freedom(self) -> Floats:
@@ -56,6 +58,7 @@ class Differences:
 @dataclass(frozen=True)
 class Noise:
     sd: Floats
+    wary_sd: Floats  # with each outlier counted as if it lay at the outlier distance
     degrees: Floats
     outlier_distance: Floats
 
@@ -68,20 +71,24 @@ def pool_noise(pairs: Sequence[Differences]) -> Noise:
     scaled = np.where(distance > 0, distance, np.nan) / np.sqrt(np.maximum(freedom, 0.5))
     limit = _OUTLIER_SIGMAS * np.fmax(1.4826 * column_medians(scaled), NOISE_FLOOR)
     outliers = (distance > limit).sum(axis=0)
-    limit[outliers > _MOST_OUTLIERS_OVERALL * (freedom > 0).sum(axis=0)] = np.inf
+    limit[outliers > _SPARE_OUTLIERS + _MOST_OUTLIERS_OVERALL * (freedom > 0).sum(axis=0)] = np.inf
     kept = distance <= limit
     degrees = (freedom * kept).sum(axis=0)
     sd = np.sqrt((np.where(kept, distance, 0) ** 2).sum(axis=0) / np.maximum(degrees, 0.5))
+    clipped = np.nansum(np.minimum(distance, limit) ** 2, axis=0)
+    wary_sd = np.sqrt(clipped / np.maximum(freedom.sum(axis=0), 0.5))
     largest = np.max([pair.count for pair in pairs], axis=0) - 1
     shared = np.maximum(degrees * _SHARED_CELL_DISCOUNT, np.minimum(degrees, largest))
-    return Noise(sd, shared, limit)
+    return Noise(sd, np.maximum(sd, wary_sd), shared, limit)
 
 
 @dataclass(frozen=True)
 class Estimate:
     mean: Floats  # 0 where count is 0
+    centre: Floats  # the median where the mean still holds outliers
     count: Floats  # of blocks
     error: Floats  # the standard error, as observed
+    usual_error: Floats  # the same if this pair were no noisier than the others
     least_error: Floats  # the same at the noise floor; infinite where count is 0
     degrees: Floats
 
@@ -104,7 +111,9 @@ def estimate(pair: Differences, noise: Noise) -> Estimate:
     own = np.sqrt((np.where(kept, pair.values - mean, 0) ** 2).sum(axis=0) / divisor)
     root = np.sqrt(divisor)
     least = np.where(count > 0, NOISE_FLOOR / root, np.inf)
-    return Estimate(mean, count, np.maximum(own, noise.sd) / root, least, noise.degrees)
+    usual = noise.sd / root
+    centre = np.where(too_many, pair.median, mean)
+    return Estimate(mean, centre, count, np.maximum(own / root, usual), usual, least, noise.degrees)
 
 
 def narrower(direct: Estimate, to_before: Estimate, to_after: Estimate) -> Estimate:
@@ -113,8 +122,12 @@ def narrower(direct: Estimate, to_before: Estimate, to_after: Estimate) -> Estim
     through = least < direct.least_error
     return Estimate(
         np.where(through, to_after.mean - to_before.mean, direct.mean),
+        np.where(through, to_after.centre - to_before.centre, direct.centre),
         np.where(through, np.minimum(to_before.count, to_after.count), direct.count),
         np.where(through, np.hypot(to_before.error, to_after.error), direct.error),
+        np.where(
+            through, np.hypot(to_before.usual_error, to_after.usual_error), direct.usual_error
+        ),
         np.where(through, least, direct.least_error),
         direct.degrees,
     )
@@ -137,10 +150,17 @@ class Comparison:
         """Different, and also away from zero at a level that allows for many tests."""
         return self.different & (self.count >= 3) & (self.size > self.estimate.margin(tail))
 
+    @cached_property
+    def excess(self) -> Floats:
+        """How many standard errors the change lies past the threshold."""
+        # An outlier widens the pair's own error, which must not make a change look harmless.
+        error = np.maximum(self.estimate.usual_error, self.estimate.least_error)
+        excess: Floats = (np.abs(self.estimate.centre) - self.threshold) / error
+        return excess
+
     def suspect(self, errors: float) -> Mask:
-        """Past the threshold by so many standard errors: worth more samples."""
-        error = np.maximum(self.estimate.error, self.estimate.least_error)
-        return self.size - self.threshold > errors * error
+        """Worth more samples."""
+        return (self.excess > errors) & (self.count > 0)
 
 
 @lru_cache(maxsize=256)

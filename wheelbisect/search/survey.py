@@ -4,19 +4,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from wheelbisect.search.columns import each
 from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.model import Cell
 from wheelbisect.search.pairs import Pair, members
 from wheelbisect.search.pursuit import Pursuit
-from wheelbisect.search.stats import Comparison, Mask
+from wheelbisect.search.stats import Comparison, Floats, Mask, column_medians
 
 # Standard errors past the threshold that earn more samples, before and after a regression is found.
 _SUSPICION = 1.0
-_SUSPICION_ONCE_FOUND = 3.0
+_SUSPICION_ONCE_FOUND = 4.0
 _GRID_ROUNDS_ONCE_FOUND = 9  # the verdict is settled by then; these only narrow the table
 _JITTERY_ROUNDS = 28
+_TWIN_SHARE = 0.7
+_LEAD_SUSPICION = 2.5
+_LEAD_ROUNDS = 2
+_LEAD_TRIES = 2
 _STARTUP_ROUNDS = 3
-_GUESSED_STARTUP_SPREAD = 0.1
+_LEAST_GUESSED_SPREAD = 0.1
 
 _Need = tuple[tuple[Cell, Cell], Mask]
 
@@ -25,18 +30,34 @@ def survey(inquiry: Inquiry) -> None:
     """Goes on from the first round, which placed the anchors."""
     for cold in (True, False):
         inquiry.take(list(inquiry.anchors), inquiry.question.cases, cold)
-    pursuit = Pursuit(inquiry)
+    pursuit, cold_columns = Pursuit(inquiry), inquiry.columns.cold
     for taken, rounds in zip(inquiry.looks, [*inquiry.looks[1:], None], strict=True):
         pairs = pursuit.run()
+        for _ in range(_LEAD_TRIES):
+            if not _has_regression(inquiry) and _sample_strongest_lead(inquiry, pairs):
+                pairs = pursuit.run()
         suspects = [need for need in _suspects(inquiry, pairs) if need[1].any()]
         unsettled = [need for need in _unsettled(inquiry, pairs, taken) if need[1].any()]
         if rounds is None or not (suspects or unsettled):
             return
-        cold_columns = inquiry.columns.cold
         _sample(inquiry, suspects + unsettled, ~cold_columns, rounds - taken)
         # Cold samples are slow: unless something looks wrong, one a look is enough.
         _sample(inquiry, suspects + unsettled, cold_columns, 1)
         _sample(inquiry, suspects, cold_columns, rounds - taken - 1)
+
+
+def _sample_strongest_lead(inquiry: Inquiry, pairs: list[Pair]) -> bool:
+    """If it is real, most of the other samples are not needed."""
+    leads = [
+        (pair.comparison.excess[column], pair, column)
+        for pair in pairs
+        for column in each(pair.columns & pair.comparison.suspect(_LEAD_SUSPICION))
+        if pair.comparison.count[column] >= 2
+    ]
+    if leads:
+        _, pair, column = max(leads, key=lambda lead: lead[0])
+        inquiry.sample([pair.low, pair.high], inquiry.columns.only(column), _LEAD_ROUNDS)
+    return bool(leads)
 
 
 def _sample(inquiry: Inquiry, needs: list[_Need], among: Mask, rounds: int) -> None:
@@ -51,16 +72,34 @@ def _has_regression(inquiry: Inquiry) -> bool:
 
 
 def _suspects(inquiry: Inquiry, pairs: list[Pair]) -> Iterator[_Need]:
-    errors = _SUSPICION_ONCE_FOUND if _has_regression(inquiry) else _SUSPICION
-    noise = inquiry.evidence.noise()
-    # A figure taken once has no spread of its own yet: go by the case's steady spread.
-    steady = noise.sd[inquiry.columns.steady]
-    guess = np.maximum(np.resize(steady, len(noise.sd)), _GUESSED_STARTUP_SPREAD)
+    errors = _SUSPICION
+    if _has_regression(inquiry):
+        errors, pairs = _SUSPICION_ONCE_FOUND, [pair for pair in pairs if pair.neighbours]
+    taken_once = inquiry.evidence.noise().degrees < 1
+    guess = _guess_spread(inquiry, pairs)
+    # A gap that looks nearly as large as a confirmed step of its case may be a second one.
+    found = np.full(len(guess), np.inf)
+    for step in inquiry.steps:
+        if step.metric:
+            found[inquiry.columns.index[step.case, step.metric]] = abs(step.change)
     for pair in pairs:
         comparison = pair.comparison
         by_guess = comparison.size - comparison.threshold > errors * guess
-        suspect = np.where(noise.degrees < 1, by_guess, comparison.suspect(errors))
+        suspect = np.where(taken_once, by_guess, comparison.suspect(errors))
+        suspect |= (comparison.size > _TWIN_SHARE * found) & comparison.suspect(_SUSPICION)
         yield (pair.low, pair.high), pair.columns & suspect
+
+
+def _guess_spread(inquiry: Inquiry, pairs: list[Pair]) -> Floats:
+    """For a figure taken once: its case's steady spread, or how far neighbours usually lie."""
+    sd = inquiry.evidence.noise().sd
+    guess = np.maximum(np.resize(sd[inquiry.columns.steady], len(sd)), _LEAST_GUESSED_SPREAD)
+    seen = [
+        (p.comparison.size, p.columns & (p.comparison.count > 0)) for p in pairs if p.neighbours
+    ]
+    sizes = np.array([np.where(mask, size, np.nan) for size, mask in seen]).reshape(-1, len(sd))
+    enough = (sizes == sizes).sum(axis=0) >= 3  # so that one true step is not the median
+    return np.where(enough, np.maximum(guess, column_medians(sizes)), guess)
 
 
 def _unsettled(inquiry: Inquiry, pairs: list[Pair], taken: int) -> Iterator[_Need]:
