@@ -152,7 +152,6 @@ def simulate(world, rng, bisect=True, **options):
         standing,
         published=lambda package: world.axes.get(package) or world.moved[package],
         moved=lambda before, after: {},
-        version_in=lambda cell, package: dict(cell).get(package) or world.moved[package][0],
     )
     verdict, _ = judge(inquiry, standing)
     return Outcome(findings, verdict, len(sampler.effects), sampler.samples, inquiry)

@@ -2,6 +2,8 @@
 
 import re
 
+from packaging.utils import canonicalize_name
+
 TITLES = {"cudnn": "cuDNN", "cublas": "cuBLAS", "nccl": "NCCL"}
 CUDA_MAJORS = (12, 13)
 
@@ -17,6 +19,12 @@ def package_name(library: str, cuda: int) -> str:
 def library_of(package: str) -> str | None:
     match = _PACKAGE.fullmatch(package)
     return match[1] if match else None
+
+
+def axis_key(name: str) -> str:
+    """One spelling for an axis: `cudnn` for any cuDNN wheel, or else the package's name."""
+    package = canonicalize_name(name.strip())
+    return library_of(package) or package
 
 
 def cuda_of(package: str) -> int | None:

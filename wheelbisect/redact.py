@@ -7,7 +7,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 _MASK = "****"
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _URL_QUERY = re.compile(r"(://[^\s?]+\?)[^\s#'\")]+")
-_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|API_?KEY|ACCESS_?KEY|_KEY$", re.I)
+_SECRET_NAME = re.compile(
+    r"TOKEN(?![A-Z])|SECRET|PASSW|CREDENTIAL|API_?KEY|ACCESS_?KEY|_KEY$", re.I
+)
 _SECRET_ASSIGNMENT = re.compile(r"(\w*(?:token|secret|password|api_?key)=)[^\s'\"]+", re.I)
 # Masking a shorter value wherever it stands would garble ordinary text.
 _SHORTEST_SECRET = 6

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -20,6 +21,7 @@ _MANIFEST = "wheelbisect.json"
 class EnvironmentCache:
     def __init__(self, cache_dir: Path, installer: Installer, python: Python) -> None:
         self._root = cache_dir / "envs"
+        self._seals = cache_dir / "seals"
         self._installer = installer
         self._python = python
 
@@ -37,16 +39,18 @@ class EnvironmentCache:
         self._root.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             environment = Environment(folder)
-            if (built := _read_manifest(folder)) and environment.python.exists():
-                found = _fingerprints(environment)
-                if found == built:
-                    return environment
-                # An edit to a hardlinked file has also reached the installer's copy.
-                if damaged := [name for name in built if found.get(name) != built[name]]:
-                    self._installer.forget(damaged)
-            return self._build(folder, wheels)
+            built = _read_manifest(folder)
+            if built and environment.python.exists() and _fingerprints(environment) == built:
+                return environment
+            fingerprints = self._install(folder, wheels)
+            if damaged := self._damaged_copies(Environment(folder), fingerprints):
+                self._installer.forget(damaged)
+                fingerprints = self._install(folder, wheels)
+                self._damaged_copies(Environment(folder), fingerprints)
+            (folder / _MANIFEST).write_text(json.dumps(fingerprints))
+            return Environment(folder)
 
-    def _build(self, folder: Path, wheels: Collection[Wheel]) -> Environment:
+    def _install(self, folder: Path, wheels: Collection[Wheel]) -> dict[str, str]:
         (folder / _MANIFEST).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
         try:
@@ -54,9 +58,23 @@ class EnvironmentCache:
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        environment = Environment(folder)
-        (folder / _MANIFEST).write_text(json.dumps(_fingerprints(environment)))
-        return environment
+        return _fingerprints(Environment(folder))
+
+    def _damaged_copies(self, environment: Environment, found: dict[str, str]) -> list[str]:
+        """An edit in any environment reaches the installer's copy, through their hardlinks.
+
+        So each copy's fingerprint is kept from the first time that it is seen.
+        """
+        self._seals.mkdir(exist_ok=True)
+        damaged = []
+        for package, fingerprint in found.items():
+            if copy := environment.shared_copy(package):
+                seal = self._seals / copy
+                with suppress(FileExistsError):
+                    seal.symlink_to(fingerprint)  # a link is written whole or not at all
+                if str(seal.readlink()) != fingerprint:
+                    damaged.append(package)
+        return damaged
 
 
 def _read_manifest(folder: Path) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -51,12 +52,17 @@ class Environment:
         return sorted(root for root in roots if root.isidentifier())
 
     def fingerprint(self, package: str) -> str:
-        """Changes when one of the package's files is edited, replaced or removed."""
+        """Changes when one of the wheel's files is edited, replaced or removed."""
         digest = hashlib.sha256()
         for name in self.files(package):
-            try:
-                status = os.lstat(f"{self.site_packages}/{name}")
-            except OSError:
-                continue
-            digest.update(f"{name} {status.st_size} {status.st_mtime_ns}\n".encode())
+            # What the installer writes itself differs between environments of the same wheel.
+            if not name.startswith("..") and ".dist-info/" not in name:
+                with suppress(OSError):
+                    status = os.lstat(f"{self.site_packages}/{name}")
+                    digest.update(f"{name} {status.st_size} {status.st_mtime_ns}\n".encode())
         return digest.hexdigest()
+
+    def shared_copy(self, package: str) -> str | None:
+        """Names the unpacked copy that the package's files are hardlinks to, if they are."""
+        status = self.records[package].with_name("METADATA").stat()
+        return f"{package}-{status.st_ino}-{status.st_mtime_ns}" if status.st_nlink > 1 else None

@@ -1,10 +1,11 @@
 """Matrix files: the command-line options, written in TOML."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from wheelbisect import bundled
+from wheelbisect import bundled, nvidia
 from wheelbisect.errors import BadInputError, suggest
 
 # Every option as a list of the words that the command line would give for it.
@@ -39,17 +40,26 @@ def load_matrix(name: str) -> Options:
 
 def override(matrix: Options, flags: Options) -> Options:
     """Flags win. Where an option is NAME=VALUE, they win name by name."""
-    merged = {**matrix, **flags}
+    axes = {*(key for key in _RANGES if key in flags), *map(_name, flags.get("pkg", []))}
+    merged = {key: words for key, words in matrix.items() if key not in axes or key not in _RANGES}
+    merged |= flags
     for key in _KEYED:
-        if key in matrix and all("=" in word for word in flags.get(key, [])):
-            given = {_name(word) for word in flags.get(key, [])}
-            kept = [word for word in matrix[key] if _name(word) not in given]
-            merged[key] = [*kept, *flags.get(key, [])]
+        given = flags.get(key, [])
+        if key in matrix and (key != "baseline" or not any(map(_is_bare, given))):
+            replaced = axes if key == "pkg" else set(map(_name, given))
+            kept = [
+                w for w in matrix[key] if _name(w) not in replaced and not (given and _is_bare(w))
+            ]
+            merged[key] = [*kept, *given]
     return merged
 
 
+def _is_bare(word: str) -> bool:
+    return not re.search("[=<>]", word)
+
+
 def _name(word: str) -> str:
-    return word.partition("=")[0].strip().lower().replace("_", "-")
+    return nvidia.axis_key(re.split("[=<>!~]", word)[0])
 
 
 def _locate(name: str) -> Path:

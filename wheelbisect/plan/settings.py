@@ -93,9 +93,9 @@ def _ranges(options: Options) -> tuple[dict[str, Range], int | None]:
         )
     ranges: dict[str, Range] = {}
     for name, text in written:
-        if _axis_key(name) in ranges:
+        if nvidia.axis_key(name) in ranges:
             raise BadInputError(f"{name} is an axis twice", "Join its ranges with a comma.")
-        ranges[_axis_key(name)] = parse_range(text)
+        ranges[nvidia.axis_key(name)] = parse_range(text)
     majors = {major for name, _ in written if (major := nvidia.cuda_of(name))}
     if "cuda" in options:
         majors.add(int(choice(options, "cuda", [str(major) for major in nvidia.CUDA_MAJORS])))
@@ -114,11 +114,6 @@ def _split_pkg(word: str) -> tuple[str, str]:
     raise BadInputError(f"--pkg {word!r} is not NAME=RANGE", "For example: --pkg numpy=2.2..2.3")
 
 
-def _axis_key(name: str) -> str:
-    package = canonicalize_name(name.strip())
-    return nvidia.library_of(package) or package
-
-
 def _baselines(words: Sequence[str], axes: Sequence[str]) -> dict[str, Range]:
     baselines: dict[str, Range] = {}
     for word in words:
@@ -128,7 +123,7 @@ def _baselines(words: Sequence[str], axes: Sequence[str]) -> dict[str, Range]:
                 f"--baseline {word} does not say which axis it is for",
                 f"Write NAME=VERSION, such as {axes[0]}={version}.",
             )
-        axis = _axis_key(name) if name else axes[0]
+        axis = nvidia.axis_key(name) if name else axes[0]
         if axis not in axes:
             raise BadInputError(f"--baseline names {name}, which is no axis", suggest(axis, axes))
         if axis in baselines or ".." in version or "," in version:

@@ -41,9 +41,6 @@ def describe_setup(plan: Plan, command: Sequence[str]) -> Setup:
 
 
 def conclude(plan: Plan, inquiry: Inquiry, command: Sequence[str]) -> Result:
-    def version_in(cell: Cell, package: str) -> str:
-        return str(plan.recipe(cell).wheels[package].version)
-
     standing = standings(inquiry)
     verdict, reason = judge(inquiry, standing)
     unused = unused_axes(inquiry)
@@ -65,7 +62,7 @@ def conclude(plan: Plan, inquiry: Inquiry, command: Sequence[str]) -> Result:
         baseline=dict(inquiry.baseline),
         published=published,
         cells=_cells(plan, inquiry, standing),
-        findings=make_findings(inquiry, standing, plan.published, plan.moved, version_in),
+        findings=make_findings(inquiry, standing, plan.published, plan.moved),
         verdict=verdict,
         reason=reason,
         pins=[pin for package, pin in pins.items() if package not in unused],

@@ -16,7 +16,6 @@ def make_findings(
     standings: Mapping[Cell, Standing],
     published: Callable[[str], Sequence[str]],
     moved: Callable[[Cell, Cell], Moved],
-    version_in: Callable[[Cell, str], str],
 ) -> list[Finding]:
     """One for each boundary, case and metric, however many lines of the grid show it."""
     findings: dict[object, Finding] = {}
@@ -25,7 +24,7 @@ def make_findings(
         if not kind or step.explained_by:
             continue
         package = step.line.package
-        before, after = (version_in(cell, package) for cell in (step.before, step.after))
+        before, after = step.line.versions[step.before], step.line.versions[step.after]
         key = package, before, after, step.case, step.metric, kind, *step.given.items()
         bounds = step.change - step.margin, step.change + step.margin
         findings.setdefault(
@@ -72,8 +71,7 @@ def _untested(
     inquiry: Inquiry, step: Step, before: str, after: str, published: Sequence[str]
 ) -> list[str]:
     """The releases between the two that the change could equally belong to."""
-    package = step.line.package
-    inside = {dict(cell)[package]: cell for cell in step.line.between(step.before, step.after)}
+    inside = {step.line.versions[cell]: cell for cell in step.line.between(step.before, step.after)}
     ends = Version(Version(before).public), Version(Version(after).public)
     releases = {*inside, *(v for v in published if ends[0] < Version(v) < ends[1])}
     if step.cause == "drift" and step.metric:
@@ -89,8 +87,8 @@ def _detail(inquiry: Inquiry, step: Step) -> str:
         parts.append(f"{problem.status}: {problem.detail}")
     for other in inquiry.steps:
         if step in other.explained_by:
-            torch = other.line.package
-            parts.append(f"it came with {torch} {dict(other.after)[torch]}, which is not at fault")
+            release = f"{other.line.package} {other.line.versions[other.after]}"
+            parts.append(f"it came with {release}, which is not at fault")
     return "; ".join(parts)
 
 

@@ -55,7 +55,8 @@ def _check_parallel_lines(inquiry: Inquiry, step: Step) -> None:
 def _swap_libraries(inquiry: Inquiry, before: Cell, after: Cell, steps: Sequence[Step]) -> None:
     """Gives the old torch each new library, and the new torch each old one."""
     for package, versions in inquiry.sampler.swaps(before, after).items():
-        line = Line(package, (before, *(with_version(before, package, v) for v in versions[1:])))
+        swapped = {with_version(before, package, version): version for version in versions[1:]}
+        line = Line(package, {before: versions[0], **swapped})
         newest = line.cells[-1]
         for step in (step for step in steps if not step.explained_by):
             shown = _shows(inquiry, step, before, newest)

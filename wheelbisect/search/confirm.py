@@ -30,7 +30,7 @@ def confirm(
     steps = []
     for group in filter(np.any, groups):
         cases = ", ".join(layout.cases_in(group))
-        inquiry.progress.say(f"Confirming {label(before)} -> {dict(after)[line.package]}: {cases}")
+        inquiry.progress.say(f"Confirming {label(before)} -> {line.versions[after]}: {cases}")
         steps += _test(inquiry, line, before, after, group, lead, float(tail))
     inquiry.refuted += len(steps) < columns.sum()
     return steps

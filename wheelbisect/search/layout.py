@@ -55,7 +55,7 @@ def _lines_through(axes: Mapping[str, Sequence[str]], cells: Sequence[Cell]) -> 
         if len(versions) > 1
     )
     return [
-        Line(package, tuple(with_version(start, package, version) for version in axes[package]))
+        Line(package, {with_version(start, package, version): version for version in axes[package]})
         for package, start in starts
     ]
 
@@ -68,7 +68,7 @@ def _edge_lines(
     for line in _lines_through(axes, [baseline]):
         if others := [cell for cell in line.cells if alive(cell) and cell != baseline]:
             newer = line.position[others[-1]] > line.position[baseline]
-            far = dict(others[-1] if newer else others[0])[line.package]
+            far = line.versions[others[-1] if newer else others[0]]
             corner = with_version(corner, line.package, far)
     return _lines_through(axes, [baseline, corner])
 

@@ -13,6 +13,7 @@ from wheelbisect.search.stats import Comparison, Mask
 
 _LOOKS = (0, 2, 3, 4, 6, 9, 13, 19, 28, 42)
 _DOUBT = 2.5  # standard errors past the threshold at which a half may hold a second step
+_ROUNDS_TO_SEE_DRIFT = 4
 _GUIDE_TAIL = 0.07  # a wrong turn only costs time, since its confirmation fails
 
 
@@ -37,17 +38,17 @@ def choose_middle(
     inquiry: Inquiry, line: Line, low: Cell, high: Cell, inside: tuple[Cell, ...]
 ) -> Cell:
     """The middle of the anchors, or else of the boundaries found elsewhere, or else of all."""
-    ends = " .. ".join(dict(cell)[line.package] for cell in (low, high))
+    ends = " .. ".join(line.versions[cell] for cell in (low, high))
     left = math.ceil(math.log2(len(inside) + 1))
     inquiry.progress.say(f"Bisecting {line.package} {ends}: steps left, about {left}")
     known = {
-        dict(cell)[line.package]
+        step.line.versions[cell]
         for step in inquiry.steps
         if step.line.package == line.package
         for cell in (step.before, step.after)
     }
     anchors = [cell for cell in inside if cell in inquiry.anchors]
-    likely = anchors or [cell for cell in inside if dict(cell)[line.package] in known] or inside
+    likely = anchors or [cell for cell in inside if line.versions[cell] in known] or inside
     return likely[len(likely) // 2]
 
 
@@ -81,10 +82,17 @@ def _split(
         lower |= columns & decided & changed[0]
         upper |= columns & decided & changed[1]
         gone = (first.same & second.same) | ~whole.suspect(-1 if least_rounds else 1)
+        if rounds >= _ROUNDS_TO_SEE_DRIFT:
+            gone |= _is_small_part(first, whole) & _is_small_part(second, whole)
         columns = columns & ~decided & ~gone & inquiry.evidence[middle].may_run
         if not columns.any():
             break
     return lower, upper
+
+
+def _is_small_part(half: Comparison, whole: Comparison) -> Mask:
+    """It plainly has a share of the change, yet does not plainly pass the threshold."""
+    return (half.mean * np.sign(whole.mean) > half.margin) & ~half.different
 
 
 def _changed(half: Comparison, other: Comparison, whole: Comparison) -> Mask:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -69,11 +70,15 @@ class Line:
     """Cells that differ in one package only, oldest first."""
 
     package: str
-    cells: tuple[Cell, ...]
-    position: dict[Cell, int] = field(init=False, repr=False)
+    versions: dict[Cell, str]
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "position", {cell: i for i, cell in enumerate(self.cells)})
+    @cached_property
+    def cells(self) -> tuple[Cell, ...]:
+        return tuple(self.versions)
+
+    @cached_property
+    def position(self) -> dict[Cell, int]:
+        return {cell: number for number, cell in enumerate(self.versions)}
 
     def between(self, before: Cell, after: Cell) -> tuple[Cell, ...]:
         return self.cells[self.position[before] + 1 : self.position[after]]

@@ -22,6 +22,7 @@ _OUTLIER_SIGMAS = 4
 # Past these shares, far values are how the case behaves, and count as its noise.
 _MOST_OUTLIERS_OVERALL = 0.15
 _SPARE_OUTLIERS = 2  # one process is in two pairs, however few the samples
+_FEWEST_TO_TELL_OUTLIERS = 6
 _MOST_OUTLIERS_IN_A_PAIR = 0.25
 # Neighbouring pairs share a cell, so their residuals are not independent.
 _SHARED_CELL_DISCOUNT = 0.72
@@ -71,7 +72,9 @@ def pool_noise(pairs: Sequence[Differences]) -> Noise:
     scaled = np.where(distance > 0, distance, np.nan) / np.sqrt(np.maximum(freedom, 0.5))
     limit = _OUTLIER_SIGMAS * np.fmax(1.4826 * column_medians(scaled), NOISE_FLOOR)
     outliers = (distance > limit).sum(axis=0)
-    limit[outliers > _SPARE_OUTLIERS + _MOST_OUTLIERS_OVERALL * (freedom > 0).sum(axis=0)] = np.inf
+    total = (freedom > 0).sum(axis=0)
+    limit[outliers > _SPARE_OUTLIERS + _MOST_OUTLIERS_OVERALL * total] = np.inf
+    limit[total < _FEWEST_TO_TELL_OUTLIERS] = np.inf
     kept = distance <= limit
     degrees = (freedom * kept).sum(axis=0)
     sd = np.sqrt((np.where(kept, distance, 0) ** 2).sum(axis=0) / np.maximum(degrees, 0.5))

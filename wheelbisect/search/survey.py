@@ -1,12 +1,13 @@
 """Adaptive sampling: rounds go only to the cells and cases whose answer is still open."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from wheelbisect.search.columns import each
 from wheelbisect.search.inquiry import Inquiry
-from wheelbisect.search.model import Cell
+from wheelbisect.search.model import Cell, Line
 from wheelbisect.search.pairs import Pair, members
 from wheelbisect.search.pursuit import Pursuit
 from wheelbisect.search.stats import Comparison, Floats, Mask, column_medians
@@ -17,6 +18,7 @@ _SUSPICION_ONCE_FOUND = 4.0
 _GRID_ROUNDS_ONCE_FOUND = 9  # the verdict is settled by then; these only narrow the table
 _JITTERY_ROUNDS = 28
 _TWIN_SHARE = 0.7
+_ROUNDS_TO_SEE_A_TWIN = 6
 _LEAD_SUSPICION = 2.5
 _LEAD_ROUNDS = 2
 _LEAD_TRIES = 2
@@ -68,7 +70,15 @@ def _sample(inquiry: Inquiry, needs: list[_Need], among: Mask, rounds: int) -> N
 
 
 def _has_regression(inquiry: Inquiry) -> bool:
-    return any(step.worse for step in inquiry.steps)
+    """Whether the worse side of some step is also worse than the baseline."""
+    for step in inquiry.steps:
+        if not step.metric:
+            return True
+        column = inquiry.columns.index[step.case, step.metric]
+        against = inquiry.compare(inquiry.baseline, step.after if step.worse else step.before)
+        if against.mean[column] > against.threshold[column]:
+            return True
+    return False
 
 
 def _suspects(inquiry: Inquiry, pairs: list[Pair]) -> Iterator[_Need]:
@@ -77,17 +87,28 @@ def _suspects(inquiry: Inquiry, pairs: list[Pair]) -> Iterator[_Need]:
         errors, pairs = _SUSPICION_ONCE_FOUND, [pair for pair in pairs if pair.neighbours]
     taken_once = inquiry.evidence.noise().degrees < 1
     guess = _guess_spread(inquiry, pairs)
-    # A gap that looks nearly as large as a confirmed step of its case may be a second one.
-    found = np.full(len(guess), np.inf)
-    for step in inquiry.steps:
-        if step.metric:
-            found[inquiry.columns.index[step.case, step.metric]] = abs(step.change)
+    unaccounted = {line: _unaccounted(inquiry, line) for line in inquiry.lines}
     for pair in pairs:
         comparison = pair.comparison
         by_guess = comparison.size - comparison.threshold > errors * guess
         suspect = np.where(taken_once, by_guess, comparison.suspect(errors))
-        suspect |= (comparison.size > _TWIN_SHARE * found) & comparison.suspect(_SUSPICION)
+        thin = comparison.count < _ROUNDS_TO_SEE_A_TWIN
+        suspect |= unaccounted[pair.line] & thin & ~comparison.same
         yield (pair.low, pair.high), pair.columns & suspect
+
+
+def _unaccounted(inquiry: Inquiry, line: Line) -> Mask:
+    """Columns whose steps do not add up to the change between the ends: one was missed."""
+    changes = defaultdict(list)
+    for step in inquiry.steps:
+        if step.line is line and step.metric:
+            changes[inquiry.columns.index[step.case, step.metric]].append(step.change)
+    found = inquiry.columns.none()
+    for column, steps in changes.items():
+        cells = [cell for cell in line.cells if members(inquiry, cell)[column]]
+        whole = inquiry.compare(cells[0], cells[-1]).estimate.centre[column] if cells else 0
+        found[column] = abs(whole - sum(steps)) > _TWIN_SHARE * min(map(abs, steps))
+    return found
 
 
 def _guess_spread(inquiry: Inquiry, pairs: list[Pair]) -> Floats:

@@ -53,14 +53,17 @@ def _synchronise() -> None:
         cuda.synchronize()
 
 
-def _consume(value: Any) -> None:
+def _consume(value: Any, parents: tuple[int, ...] = ()) -> None:
     """Runs every iterator in the value: a lazy result has not done its work yet."""
-    if isinstance(value, Iterator):
-        for item in value:
-            _consume(item)
-    elif isinstance(value, _CONTAINERS):
-        items = value.values() if isinstance(value, dict) else value
+    if isinstance(value, _CONTAINERS) and id(value) not in parents:
+        items: Any = value.values() if isinstance(value, dict) else value
         # Looking at types alone keeps a long list of numbers cheap.
-        if any(issubclass(kind, (Iterator, *_CONTAINERS)) for kind in set(map(type, items))):
-            for item in items:
-                _consume(item)
+        if not any(issubclass(kind, (Iterator, *_CONTAINERS)) for kind in set(map(type, items))):
+            return
+    elif isinstance(value, Iterator):
+        items = value
+    else:
+        return
+    parents = (*parents, id(value))
+    for item in items:
+        _consume(item, parents)
