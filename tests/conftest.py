@@ -1,0 +1,25 @@
+import os
+
+import pytest
+
+from tests.support.tool import Tool
+
+
+@pytest.fixture(autouse=True)
+def hermetic(request, monkeypatch, tmp_path):
+    """No test reads this machine's index settings or reaches its network, unless marked."""
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    if request.node.get_closest_marker("real_index"):
+        return
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "UV_")) and name != "UV_PYTHON_DOWNLOADS":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture
+def tool(tmp_path):
+    return Tool(tmp_path)

@@ -1,0 +1,61 @@
+"""A package index on loopback, over a folder of wheels."""
+
+import base64
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@contextmanager
+def serve_index(folder, yanked=(), credentials=None, ranges=True, wheel_status=200):
+    """Yields the index's URL. It serves neither metadata files nor JSON."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            expected = credentials and f"Basic {base64.b64encode(credentials.encode()).decode()}"
+            name = self.path.strip("/").split("/")[-1]
+            if expected and self.headers["Authorization"] != expected:
+                self.reply(401, b"", {"WWW-Authenticate": 'Basic realm="index"'})
+            elif name.endswith(".whl"):
+                self.send_wheel((folder / name).read_bytes())
+            else:
+                wheels = sorted(folder.glob(f"{name.replace('-', '_')}-*.whl"))
+                page = "".join(self.anchor(wheel.name) for wheel in wheels)
+                self.reply(200 if wheels else 404, page.encode(), {"Content-Type": "text/html"})
+
+        do_HEAD = do_GET
+
+        def anchor(self, name):
+            mark = ' data-yanked=""' if name.split("-")[1] in yanked else ""
+            return f'<a href="/files/{name}"{mark}>{name}</a>'
+
+        def send_wheel(self, content):
+            wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+            if wanted and ranges:
+                start, end = int(wanted[1]), min(int(wanted[2]), len(content) - 1)
+                where = {"Content-Range": f"bytes {start}-{end}/{len(content)}"}
+                self.reply(206, content[start : end + 1], where)
+            else:
+                self.reply(wheel_status, content, {"Accept-Ranges": "bytes"} if ranges else {})
+
+        def reply(self, status, body, headers):
+            self.send_response(status)
+            for name, value in {**headers, "Content-Length": str(len(body))}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=[0.05])
+        thread.start()
+        try:
+            login = f"{credentials}@" if credentials else ""
+            yield f"http://{login}127.0.0.1:{server.server_port}/simple"
+        finally:
+            server.shutdown()
+            thread.join()

@@ -1,0 +1,28 @@
+import pytest
+
+from wheelbisect.redact import redact, remember_url
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("see https://me:p@ss@host/simple.", "see https://****@host/simple."),
+        ("https://host/a.whl?signature=abc next", "https://host/a.whl?**** next"),
+        ("api_key=abc size=3", "api_key=**** size=3"),
+        ("mail me@host about https://host/a@b", "mail me@host about https://host/a@b"),
+    ],
+)
+def test_redact(text, expected):
+    assert redact(text) == expected
+
+
+def test_known_password_is_masked_outside_its_url():
+    remember_url("https://me:open%20sesame@host/simple")
+    assert redact("denied for open sesame") == "denied for ****"
+
+
+def test_settings_that_merely_sound_secret_are_left_alone(monkeypatch):
+    monkeypatch.setenv("MAX_TOKENS", "200000")
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "disabled")
+    monkeypatch.setenv("HF_TOKEN", "hf_abcdef")
+    assert redact("max_tokens=200000 disabled hf_abcdef") == "max_tokens=200000 disabled ****"
