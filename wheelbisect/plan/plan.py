@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from math import prod
 
@@ -95,15 +96,15 @@ class Plan:
 
     def _choose_toolchain(self, uv: Uv) -> Toolchain:
         def installs(python: Python, torch: Version) -> bool:
-            # Whether torch's own cuDNN is on the index does not matter where an axis replaces it.
-            return not self._others_need_torch() or bool(self._try(python, {"torch": torch}))
+            return not self._others_need_torch or bool(self._try(python, {"torch": torch}))
 
         torch = TorchChooser(self.settings, self.index, self._builds, self.gpu)
         chooser = ToolchainChooser(self.settings, self.index, uv, torch, self.gpu)
         required = {canonicalize_name(item.name) for item in self.settings.requirements}
-        needs_torch = "torch" in required or self._others_need_torch()
+        needs_torch = "torch" in required or self._others_need_torch
         return chooser.choose(needs_torch and "torch" not in self.settings.ranges, installs)
 
+    @cached_property
     def _others_need_torch(self) -> bool:
         """Whether a requirement such as torchvision brings torch with it."""
         required = {canonicalize_name(item.name) for item in self.settings.requirements}

@@ -2,15 +2,14 @@
 
 import math
 from collections import Counter
-
-import numpy as np
+from statistics import median
 
 from wheelbisect.report.findings import ratio_interval, rounded
 from wheelbisect.report.result import Answer, CaseReport, Figure
 from wheelbisect.search.columns import each
 from wheelbisect.search.evidence import Record
 from wheelbisect.search.inquiry import Inquiry
-from wheelbisect.search.model import METRICS, Cell, Status
+from wheelbisect.search.model import METRICS, Cell, Metric, Status
 from wheelbisect.search.stats import Mask
 
 
@@ -51,7 +50,6 @@ def case_reports(inquiry: Inquiry, cell: Cell, confirmed: Mask) -> dict[str, Cas
         elif problem:
             reports[case] = CaseReport(problem.status, problem.detail, flaky=False, metrics={})
     comparison = inquiry.compare(inquiry.baseline, cell)
-    counts = np.sum([row == row for row in record.rows.values()], axis=0)
     for column in each(record.measured):
         case, metric = inquiry.columns.names[column]
         mean, margin = float(comparison.mean[column]), float(comparison.margin[column])
@@ -61,11 +59,19 @@ def case_reports(inquiry: Inquiry, cell: Cell, confirmed: Mask) -> dict[str, Cas
             answer = "same"
         elif compared and comparison.different[column] and confirmed[column]:
             answer = "different"
+        logs = _like_for_like(record, column, metric)
         reports[case].metrics[metric] = Figure(
-            median=rounded(math.exp(record.levels()[column])),
-            samples=int(counts[column]),
+            median=rounded(math.exp(median(logs))),
+            samples=len(logs),
             answer=answer,
             ratio=rounded(math.exp(mean)) if compared else None,
             interval=ratio_interval(mean - margin, mean + margin) if compared else None,
         )
     return reports
+
+
+def _like_for_like(record: Record, column: int, metric: Metric) -> list[float]:
+    """As cases drop out, the rest inherit their start-up costs: show the fullest samples."""
+    logs = {b: row[column] for b, row in record.rows.items() if not math.isnan(row[column])}
+    most = 0 if metric == "steady" else max(record.case_counts[block] for block in logs)
+    return [log for block, log in logs.items() if record.case_counts[block] >= most]

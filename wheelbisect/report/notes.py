@@ -7,13 +7,16 @@ from packaging.requirements import Requirement
 
 from wheelbisect import nvidia
 from wheelbisect.plan.torch_builds import TorchBuild
+from wheelbisect.report.phrases import listing
 from wheelbisect.report.result import Result
 from wheelbisect.search.inquiry import Inquiry
+from wheelbisect.search.pairs import open_pairs
 
 
 def make_notes(result: Result, inquiry: Inquiry, torch: TorchBuild | None) -> list[str]:
     return [
         *_stopped(result),
+        *(unconfirmed_leads(inquiry) if result.stopped else ()),
         *_unused(result),
         *_installing(result, torch),
         *_blind_spots(inquiry),
@@ -25,6 +28,19 @@ def _stopped(result: Result) -> Iterator[str]:
         yield "The budget ran out: this is what was known by then."
     elif result.stopped:
         yield "Interrupted: this is what is known so far. Add --resume to the command to go on."
+
+
+def unconfirmed_leads(inquiry: Inquiry) -> Iterator[str]:
+    """How far the search had got with each change that it had not yet confirmed."""
+    for line in inquiry.lines:
+        for pair in open_pairs(inquiry, line):
+            differing = pair.columns & pair.comparison.different
+            if pair.neighbours and differing.any():
+                yield (
+                    f"Not confirmed: {listing(inquiry.columns.cases_in(differing))} seems to change"
+                    f" between {line.package} {line.versions[pair.low]} and"
+                    f" {line.versions[pair.high]}."
+                )
 
 
 def _unused(result: Result) -> Iterator[str]:

@@ -20,7 +20,7 @@ class Table:
 def findings_table(result: Result) -> Table:
     rows = [
         [
-            f"{_short(finding.package)} {finding.before} -> {finding.after}",
+            _boundary(finding),
             finding.case,
             finding.metric if finding.ratio else "",
             phrases.change(finding),
@@ -90,8 +90,6 @@ def _about(finding: Finding) -> Iterator[str]:
         yield f"{boundary}: {finding.case} changes in small steps that add up."
     elif finding.untested:
         yield f"{boundary} is a span. Not ruled out: {phrases.listing(finding.untested, 8)}."
-    if finding.given:
-        yield f"{boundary}: {finding.case} changes only with {phrases.versions(finding.given)}."
     if finding.moved:
         yield f"{boundary} also moved {phrases.moved_text(finding.moved)}."
     if finding.detail and finding.ratio:
@@ -113,6 +111,13 @@ def _about_cell(cell: CellReport) -> Iterator[str]:
 
 def _short(package: str) -> str:
     return nvidia.library_of(package) or package
+
+
+def _boundary(finding: Finding) -> str:
+    text = f"{_short(finding.package)} {finding.before} -> {finding.after}"
+    text += " (drift)" if finding.cause == "drift" else " (span)" if finding.untested else ""
+    given = {_short(package): version for package, version in finding.given.items()}
+    return f"{text} with {phrases.versions(given)}" if given else text
 
 
 def _version_columns(result: Result, cell: CellReport) -> list[str]:

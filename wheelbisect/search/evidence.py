@@ -24,6 +24,7 @@ class Record:
         self.void: Sample | None = None  # the sample that showed that the cell cannot be used
         self.samples = 0
         self.rows: dict[int, Floats] = {}  # log figures, by block
+        self.case_counts: dict[int, int] = {}  # by block
         self.passed: set[str] = set()
         self.failures: Counter[str] = Counter()
         self.problems: dict[str, CaseResult] = {}  # the latest failure or skip of each case
@@ -72,7 +73,7 @@ class Record:
                 row[index[case, metric]] = max(figure, MEBIBYTE) if metric == "memory" else figure
         for case in self.problems:
             self.may_run[self._columns.of_case(case)] = case in self.passed
-        self.rows[block] = np.log(row)
+        self.rows[block], self.case_counts[block] = np.log(row), len(sample.cases)
         self.measured |= self.rows[block] == self.rows[block]
 
 
