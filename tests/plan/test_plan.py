@@ -143,3 +143,8 @@ def test_python_that_has_the_wheels_is_looked_for(make_plan, house, monkeypatch)
     assert asked == [f"3.{other}"]
     assert plan.axes == {"slug": ["2"]}
     assert any("left out" in reason for reason in plan.toolchain.reasons)
+
+
+def test_torch_axis_that_the_card_cannot_run(make_plan):
+    with pytest.raises(CannotRunError, match="no kernels past sm_90"):
+        make_plan(gpu(sm=120), torch="2.6..2.7")

@@ -6,7 +6,9 @@ import pytest
 
 from benchmarks import accuracy
 from benchmarks.simulation import ReplaySampler, World, position, releases, simulate
+from wheelbisect.report.verdict import judge
 from wheelbisect.search.model import OutOfTimeError
+from wheelbisect.search.standing import standings
 
 both_modes = pytest.mark.parametrize("bisect", [True, False], ids=["bisect", "grid"])
 
@@ -123,6 +125,17 @@ def test_start_up_is_confirmed_with_the_case_alone(monkeypatch):
     outcome = run([1, 1])
     assert (outcome.findings, outcome.verdict) == ([], "clean")
     assert outcome.samples > flat.samples  # it was followed up
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_foreign_library_seen_late_withdraws_the_finding(version):
+    inquiry = run([1, 3]).inquiry
+    assert inquiry.steps
+    cell = (("a", version),)
+    inquiry.sampler.effects[cell] = dict.fromkeys(inquiry.question.cases, "wrong-library")
+    inquiry.take([cell], ["case0"], cold=False)
+    assert inquiry.steps == []
+    assert judge(inquiry, standings(inquiry))[0] == "inconclusive"
 
 
 def test_unused_library_is_never_blamed():

@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from wheelbisect import nvidia
 from wheelbisect.envs.uv import Uv
-from wheelbisect.errors import BadInputError, UninstallableError
+from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.measure.gpu import Gpu
 from wheelbisect.plan.axes import published
 from wheelbisect.plan.index import Index
@@ -132,9 +132,13 @@ class Plan:
             recipe = self._make_recipe(cell, held)
             if recipe.status == "ok":
                 return cell, recipe.wheels
-            problems.append(recipe.detail)
+            problems.append(recipe)
+        if self.gpu and all(recipe.status == "unsupported" for recipe in problems):
+            raise CannotRunError(
+                f"no cell can run here: {problems[-1].detail}", "Choose other releases."
+            )
         raise BadInputError(
-            f"no cell can be installed: {problems[0]}",
+            f"no cell can be installed: {problems[0].detail}",
             "Check the ranges, the workload's dependencies and --with.",
         )
 

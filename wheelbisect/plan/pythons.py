@@ -37,7 +37,7 @@ def requested_python(uv: Uv, request: str) -> Python:
 
 
 def find_python(uv: Uv, request: str) -> Python | None:
-    """An installed interpreter, or else one that uv downloads into the cache."""
+    """An installed interpreter, or else one that uv downloads."""
     found = uv.run("python", "find", "--no-project", request)
     if found.returncode and uv.sources.indexes and "/" not in request:
         uv.run("python", "install", "--no-bin", request)

@@ -16,6 +16,8 @@ def unused_axes(inquiry: Inquiry) -> list[str]:
 
 def judge(inquiry: Inquiry, standings: Mapping[Cell, Standing]) -> tuple[Verdict, str]:
     """The verdict, and for `inconclusive` the reason."""
+    if not inquiry.evidence[inquiry.baseline].passed:
+        return "inconclusive", "the baseline could not be measured"
     if Standing.BAD in standings.values():
         return "regression", ""
     evidence, baseline = inquiry.evidence, inquiry.baseline

@@ -75,3 +75,6 @@ class Inquiry:
     def ask(self, requests: dict[Cell, list[str]], cold: bool) -> None:
         if wanted := {cell: cases for cell, cases in requests.items() if cases}:
             self.evidence.add(self.sampler.block(wanted, cold))
+            # A foreign library can turn up late, and then voids what the cell had shown.
+            void = {cell for cell in wanted if self.evidence[cell].void}
+            self.steps[:] = [step for step in self.steps if not void & {step.before, step.after}]
