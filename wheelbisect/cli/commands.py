@@ -2,21 +2,19 @@
 
 import hashlib
 import sys
-import time
-from contextlib import closing, suppress
+from contextlib import closing
 
 from wheelbisect.cli.console import show_progress
 from wheelbisect.cli.outputs import Outputs
+from wheelbisect.cli.request import Request
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import Installer, UvInstaller, VirtualenvInstaller
 from wheelbisect.envs.uv import Uv
 from wheelbisect.errors import CannotRunError
-from wheelbisect.measure.gpu import Gpu, find_gpu, require_linux
 from wheelbisect.measure.sampler import ProcessSampler
 from wheelbisect.plan.index import Index
-from wheelbisect.plan.matrix import Options, load_matrix, override
 from wheelbisect.plan.plan import Plan
-from wheelbisect.plan.settings import Settings, read_settings
+from wheelbisect.plan.settings import Settings
 from wheelbisect.plan.sources import read_sources
 from wheelbisect.progress import Progress
 from wheelbisect.redact import redact
@@ -34,18 +32,15 @@ _CHECK_STATUS = {"clean": 0, "regression": 1, "inconclusive": 3}
 _INTERRUPTED = 130
 
 
-def run_command(name: str, flags: Options, matrix: str | None) -> int:
+def run_command(name: str, request: Request) -> int:
     """Returns the exit status."""
-    started = time.monotonic()
-    options = override(load_matrix(matrix), flags) if matrix is not None else flags
-    settings, outputs = read_settings(options), Outputs(options)
+    options, settings = request.options, request.settings
     sources = read_sources(options, settings.installer)
-    gpu = _gpu_for_planning(settings) if name == "plan" else _require_gpu(settings)
     uv = Uv(sources, settings.cache_dir)
     command = ["wheelbisect", *map(redact, sys.argv[1:])]
     document: Preview | Result
     with closing(Index(sources)) as index, show_progress() as progress:
-        plan = Plan(settings, index, uv, gpu)
+        plan = Plan(settings, index, uv, request.gpu)
         installer = _installer(settings, uv, progress)
         cache = EnvironmentCache(settings.cache_dir, installer, plan.toolchain.python)
         if name == "plan":
@@ -53,23 +48,11 @@ def run_command(name: str, flags: Options, matrix: str | None) -> int:
         else:
             question = _question(plan, bisect=name == "bisect")
             with closing(_open_run(plan, question, bool(options.get("resume")), progress)) as run:
-                sampler = ProcessSampler(plan, cache, run, progress, started)
+                sampler = ProcessSampler(plan, cache, run, progress, request.started)
                 document = conclude(plan, search(question, sampler, progress), command)
                 if not document.stopped:
                     run.finish(to_json(document))
-    return _deliver(document, outputs, check=bool(options.get("check")))
-
-
-def _require_gpu(settings: Settings) -> Gpu | None:
-    require_linux()
-    return None if settings.gpu is None else find_gpu(settings.gpu)
-
-
-def _gpu_for_planning(settings: Settings) -> Gpu | None:
-    require_linux()
-    with suppress(CannotRunError):
-        return _require_gpu(settings)
-    return None
+    return _deliver(document, request.outputs, check=bool(options.get("check")))
 
 
 def _installer(settings: Settings, uv: Uv, progress: Progress) -> Installer:

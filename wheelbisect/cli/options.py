@@ -92,11 +92,15 @@ def command(
         bool, typer.Option("--resume", help="Go on with this command's interrupted run.")
     ] = False,
 ) -> None:
-    from wheelbisect.cli.commands import run_command
+    from wheelbisect.cli.request import read_request
 
     flags = {
         name.strip("_").replace("_", "-"): ["true"] if value is True else list(value)
         for name, value in context.params.items()
         if value and name != "matrix"
     }
-    raise typer.Exit(run_command(context.info_name or "", flags, matrix))
+    request = read_request(flags, matrix, needs_gpu=context.info_name != "plan")
+
+    from wheelbisect.cli.commands import run_command
+
+    raise typer.Exit(run_command(context.info_name or "", request))

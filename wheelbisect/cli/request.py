@@ -1,0 +1,33 @@
+"""Checks what was asked, and the GPU. It imports little, so that a refusal comes at once."""
+
+import time
+from dataclasses import dataclass
+
+from wheelbisect.cli.outputs import Outputs
+from wheelbisect.errors import CannotRunError
+from wheelbisect.measure.gpu import Gpu, find_gpu, require_linux
+from wheelbisect.plan.matrix import Options, load_matrix, override
+from wheelbisect.plan.settings import Settings, read_settings
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Options
+    settings: Settings
+    outputs: Outputs
+    gpu: Gpu | None
+    started: float
+
+
+def read_request(flags: Options, matrix: str | None, needs_gpu: bool) -> Request:
+    started = time.monotonic()
+    options = override(load_matrix(matrix), flags) if matrix is not None else flags
+    settings, outputs = read_settings(options), Outputs(options)
+    require_linux()
+    try:
+        gpu = None if settings.gpu is None else find_gpu(settings.gpu)
+    except CannotRunError:
+        if needs_gpu:
+            raise
+        gpu = None
+    return Request(options, settings, outputs, gpu, started)
