@@ -63,6 +63,17 @@ def test_shape(effects, expected, verdict, bisect):
     assert (named(outcome), outcome.verdict) == (expected, verdict)
 
 
+@pytest.mark.parametrize(("axes", "most"), [("a", 10), ("ab", 30)])
+def test_releases_that_all_crash_are_bisected_not_walked(axes, most):
+    def effect(versions, case):
+        return "crashed" if position(versions["a"]) >= 17 else 1
+
+    world = World({package: releases(40) for package in axes}, effect, cases=1)
+    outcome = simulate(world, random.Random(1))
+    assert named(outcome) == {("fails", "steady", 16, 17)}
+    assert outcome.environments <= most
+
+
 @both_modes
 def test_step_beside_broken_releases_is_a_span(bisect):
     (finding,) = run([1] * 4 + ["uninstallable"] * 2 + [2] * 5, bisect).findings

@@ -17,13 +17,17 @@ def place_anchors(inquiry: Inquiry) -> None:
     def alive(cell: Cell) -> bool:
         return not evidence[cell].dead
 
+    def tells(cell: Cell) -> bool:
+        """A cell that fails is an answer too: bisection finds where the failures begin."""
+        return alive(cell) or (not evidence[cell].void and evidence[cell].failures.total() > 0)
+
     everything = _all_cells(question.axes)
     baselines = [cell for cell in everything if question.baselines.items() <= dict(cell).items()]
     while baseline := next(filter(alive, baselines), None):
         inquiry.baseline = baseline
         if question.bisect:
-            inquiry.lines = _edge_lines(question.axes, baseline, alive)
-            anchors = [c for line in inquiry.lines for c in _spread(line, baseline, alive)]
+            inquiry.lines = _edge_lines(inquiry)
+            anchors = [c for line in inquiry.lines for c in _spread(line, baseline, tells)]
         else:
             inquiry.lines = _lines_through(question.axes, everything)
             anchors = list(filter(alive, everything))
@@ -60,13 +64,16 @@ def _lines_through(axes: Mapping[str, Sequence[str]], cells: Sequence[Cell]) -> 
     ]
 
 
-def _edge_lines(
-    axes: Mapping[str, Sequence[str]], baseline: Cell, alive: Callable[[Cell], bool]
-) -> list[Line]:
+def _edge_lines(inquiry: Inquiry) -> list[Line]:
     """Each axis alone from the baseline, and again from the far corner, where a pair shows."""
+    axes, baseline, evidence = inquiry.question.axes, inquiry.baseline, inquiry.evidence
     corner = baseline
     for line in _lines_through(axes, [baseline]):
-        if others := [cell for cell in line.cells if alive(cell) and cell != baseline]:
+        others = [cell for cell in line.cells if not evidence[cell].dead and cell != baseline]
+        if any(evidence[cell].dead and evidence[cell].failures.total() for cell in line.cells):
+            # The untried neighbours of a failing cell are likely to fail too.
+            others = [cell for cell in others if evidence[cell].passed] or others
+        if others:
             newer = line.position[others[-1]] > line.position[baseline]
             far = line.versions[others[-1] if newer else others[0]]
             corner = with_version(corner, line.package, far)
