@@ -11,7 +11,7 @@ import random
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from statistics import median
 
@@ -101,6 +101,7 @@ class Row:
     limits_cost: bool = False
     bisect: bool = True
     wander: float = 0
+    whole: bool = False
 
 
 QUIET, NOISY, CPU = SOURCES
@@ -120,6 +121,8 @@ ROWS = [
     Row("pair", pair, QUIET, 0.98),
     Row("nothing, drifting machine", nothing, QUIET, wander=0.01),
     *(Row("nothing, grid", nothing, source, bisect=False) for source in SOURCES),
+    Row("nothing, one whole process", nothing, CPU, whole=True),
+    Row("2x step, one whole process", one_step(2), CPU, 0.99, whole=True),
 ]
 
 
@@ -138,6 +141,8 @@ def score(row_number, count, outliers, run):
     planted = row.plant(rng, count)
     axes = {package: releases(count) for package in ("ab" if planted.second_axis else "a")}
     world = World(axes, planted.effect, row.source, outliers=outliers, wander=row.wander)
+    if row.whole:
+        world = replace(world, cases=1, whole=True)
     outcome = simulate(world, rng, bisect=row.bisect)
     named = {(f.package, position(f.before), position(f.after), f.kind) for f in outcome.findings}
     wrong = not all(_holds_a_change(finding, planted) for finding in outcome.findings)

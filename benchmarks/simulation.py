@@ -64,6 +64,8 @@ class World:
     wander: float = 0  # the machine's speed takes a random step of this size after each sample
     unused: tuple = ()
     moved: dict = field(default_factory=dict)  # what `swaps` answers
+    whole: bool = False  # each case is a whole process: a sample is warm or cold, not both
+    value: Callable | None = None  # `value(versions, case, cases)` is what the case returns
 
 
 class ReplaySampler:
@@ -83,6 +85,9 @@ class ReplaySampler:
     def swaps(self, before, after):
         return self.world.moved
 
+    def mismatch(self, reference, value):
+        return "planted" if len(set(reference)) == 1 and value not in reference else ""
+
     def sample(self, cell, cases, cold):
         if cell not in self.effects:
             self.effects[cell] = {case: self.world.effect(dict(cell), case) for case in self.series}
@@ -97,6 +102,12 @@ class ReplaySampler:
         startup = ("cold" if cold else "first") if self.primed[cell].issuperset(cases) else None
         self.primed[cell].update(cases)
         results = {case: self.result(case, effects[case], slowdown, startup) for case in cases}
+        for case, result in results.items():
+            if self.world.whole:
+                kept = {"first": "steady", "cold": "cold"}.get(startup)
+                result.figures = {m: f for m, f in result.figures.items() if m in (kept, "memory")}
+            if self.world.value and result.status == "ok":
+                result.value = str(self.world.value(dict(cell), case, cases))
         used = [package for package, _ in cell if package not in self.world.unused]
         return Sample(cell, "ok", results, used=used)
 
@@ -144,7 +155,8 @@ def position(version):
 
 def simulate(world, rng, bisect=True, **options):
     sampler = ReplaySampler(world, rng)
-    question = Question(world.axes, list(sampler.series), bisect=bisect, **options)
+    metrics = dict.fromkeys(sampler.series, ("steady", "cold", "memory")) if world.whole else {}
+    question = Question(world.axes, list(sampler.series), bisect=bisect, metrics=metrics, **options)
     inquiry = search(question, sampler, Silent())
     standing = standings(inquiry)
     findings = make_findings(

@@ -20,7 +20,7 @@ def make_findings(
     """One for each boundary, case and metric, however many lines of the grid show it."""
     findings: dict[object, Finding] = {}
     for step in sorted(inquiry.steps, key=lambda step: inquiry.baseline not in step.line.position):
-        kind = _kind(step, standings)
+        kind = _kind(inquiry, step, standings)
         if not kind or step.explained_by:
             continue
         package = step.line.package
@@ -57,9 +57,12 @@ def ratio_interval(low: float, high: float) -> tuple[float, float] | None:
     return (rounded(math.exp(low)), rounded(math.exp(high))) if high - low < 30 else None
 
 
-def _kind(step: Step, standings: Mapping[Cell, Standing]) -> Kind | None:
+def _kind(inquiry: Inquiry, step: Step, standings: Mapping[Cell, Standing]) -> Kind | None:
+    if step.metric is None and not step.worse:
+        return "fixed"
     if step.metric is None:
-        return "fails" if step.worse else "fixed"
+        problem = inquiry.evidence[step.after].problems[step.case]
+        return "wrong-result" if problem.status == "wrong-result" else "fails"
     if step.metric != "memory":
         return "slower" if step.worse else "faster"
     if step.worse:

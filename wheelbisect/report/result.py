@@ -10,7 +10,7 @@ from wheelbisect.search.model import CaseStatus, Loaded, Metric, Status
 FORMAT = 1
 
 Answer = Literal["baseline", "same", "different", "unresolved"]
-Kind = Literal["slower", "faster", "more-memory", "fails", "fixed"]
+Kind = Literal["slower", "faster", "more-memory", "wrong-result", "fails", "fixed"]
 Verdict = Literal["regression", "clean", "inconclusive"]
 Moved = dict[str, tuple[str | None, str | None]]
 

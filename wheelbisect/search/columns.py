@@ -1,6 +1,6 @@
 """The layout of the statistics' arrays: one column for each metric of each case."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -19,10 +19,13 @@ SMALLEST_CHANGE: dict[Metric, float] = {
 
 
 class Columns:
-    def __init__(self, cases: Sequence[str], threshold: float) -> None:
+    def __init__(
+        self, cases: Sequence[str], threshold: float, limited: Mapping[str, Sequence[Metric]]
+    ) -> None:
         self.cases = list(cases)
         self.names = [(case, metric) for metric in METRICS for case in cases]
         self.index = {name: column for column, name in enumerate(self.names)}
+        self.measurable: Mask = np.array([m in limited.get(c, METRICS) for c, m in self.names])
         metrics = np.repeat(METRICS, len(cases))
         self.of_metric: dict[Metric, Mask] = {metric: metrics == metric for metric in METRICS}
         self.steady, self.cold = self.of_metric["steady"], self.of_metric["cold"]

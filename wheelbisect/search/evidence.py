@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -16,6 +16,17 @@ from wheelbisect.search.stats import Comparison, Differences, Estimate, Floats, 
 _ENOUGH_ALONE = 3
 
 
+@dataclass(frozen=True)
+class Returned:
+    """A value that one case gave in one sample."""
+
+    cell: Cell
+    block: int
+    case: str
+    value: str
+    company: tuple[str, ...]  # the sample's cases, whose shared state may have shaped it
+
+
 class Record:
     """What is known of one cell."""
 
@@ -25,13 +36,17 @@ class Record:
         self.samples = 0
         self.rows: dict[int, Floats] = {}  # log figures, by block
         self.case_counts: dict[int, int] = {}  # by block
-        self.passed: set[str] = set()
+        self.passed: Counter[str] = Counter()
         self.failures: Counter[str] = Counter()
         self.problems: dict[str, CaseResult] = {}  # the latest failure or skip of each case
-        self.may_run: Mask = ~columns.none()
+        self.values: dict[str, list[str]] = {}  # by case
+        self.companies: set[tuple[str, ...]] = set()
+        self.may_run: Mask = columns.measurable.copy()
         self.measured: Mask = columns.none()
         self.used: set[str] = set()
         self.loaded: dict[str, Loaded] = {}
+        self.unimported: set[str] | None = None  # in every sample
+        self.unproven: set[str] = set()
         self._levels: Floats | None = None
 
     @property
@@ -53,11 +68,16 @@ class Record:
         self._levels = None
         if sample.status != "ok":
             self.void = sample
-            self.rows, self.passed, self.used, self.loaded = {}, set(), set(), {}
+            self.rows, self.passed, self.used, self.loaded = {}, Counter(), set(), {}
+            self.values = {}
             self.may_run, self.measured = self._columns.none(), self._columns.none()
             return
         self.samples += 1
+        self.companies.add(tuple(sample.cases))
         self.used.update(sample.used)
+        self.unproven.update(sample.unproven)
+        earlier_unimported = sample.unimported if self.unimported is None else self.unimported
+        self.unimported = {*earlier_unimported} & {*sample.unimported}
         for package, loaded in sample.loaded.items():
             earlier = self.loaded.get(package, loaded)
             files = sorted({*earlier.files, *loaded.files})
@@ -65,16 +85,32 @@ class Record:
         row, index = [math.nan] * len(self.measured), self._columns.index
         for case, result in sample.cases.items():
             if result.status == "ok":
-                self.passed.add(case)
+                self.passed[case] += 1
             else:
                 self.problems[case] = result
                 self.failures[case] += result.status in FAILURES
+            if result.value:
+                self.values.setdefault(case, []).append(result.value)
             for metric, figure in result.figures.items():
                 row[index[case, metric]] = max(figure, MEBIBYTE) if metric == "memory" else figure
-        for case in self.problems:
-            self.may_run[self._columns.of_case(case)] = case in self.passed
+        self._bar_what_never_passed()
         self.rows[block], self.case_counts[block] = np.log(row), len(sample.cases)
         self.measured |= self.rows[block] == self.rows[block]
+
+    def reject(self, block: int, case: str, detail: str) -> None:
+        """Turns a pass into a failure. The time that a wrong result took is of no interest."""
+        self.passed -= Counter([case])
+        self.failures[case] += 1
+        self.problems[case] = CaseResult("wrong-result", detail=detail)
+        self._bar_what_never_passed()
+        self.rows[block][self._columns.of_case(case)] = math.nan
+        self.measured = ~np.isnan(list(self.rows.values())).all(axis=0)
+        self._levels = None
+
+    def _bar_what_never_passed(self) -> None:
+        for case in self.problems:
+            self.may_run[self._columns.of_case(case)] = case in self.passed
+        self.may_run &= self._columns.measurable
 
 
 class Evidence:
@@ -82,6 +118,7 @@ class Evidence:
         self.columns = columns
         self.records: dict[Cell, Record] = {}
         self.blocks = 0
+        self.unchecked: list[Returned] = []  # not yet compared with the baseline's values
         self._untried = Record(columns)
         self._single_case_blocks: set[int] = set()
         self._neighbours: dict[tuple[Cell, Cell], None] = {}
@@ -98,11 +135,20 @@ class Evidence:
             if sample.cell not in self.records:
                 self.records[sample.cell] = Record(self.columns)
             self.records[sample.cell].add(self.blocks, sample)
+            self.unchecked += [
+                Returned(sample.cell, self.blocks, case, result.value, tuple(sample.cases))
+                for case, result in sample.cases.items()
+                if result.value
+            ]
         if len({case for sample in block for case in sample.cases}) == 1:
             self._single_case_blocks.add(self.blocks)
         self._neighbours |= dict.fromkeys(pairwise(sorted(s.cell for s in block if s.cases)))
         self.blocks += 1
         self._estimates, self._comparisons, self._noise = {}, {}, None
+
+    def reject(self, returned: Returned, detail: str) -> None:
+        self.records[returned.cell].reject(returned.block, returned.case, detail)
+        self._differences, self._estimates, self._comparisons, self._noise = {}, {}, {}, None
 
     def compare(self, before: Cell, after: Cell, hub: Cell) -> Comparison:
         """From the blocks that held both cells, or through `hub` where that says more."""

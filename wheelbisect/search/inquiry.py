@@ -8,6 +8,7 @@ from wheelbisect.search.columns import Columns
 from wheelbisect.search.evidence import Evidence
 from wheelbisect.search.model import Cell, Line, Question, Sampler, Step
 from wheelbisect.search.stats import Comparison, Mask
+from wheelbisect.search.values import check_values
 
 _MOST_ROUNDS = 64
 _MOST_ROUNDS_WITH_BUDGET = 256
@@ -18,7 +19,7 @@ _LOOKS = (3, 4, 6, 9, 13, 19, 28, 42, 64, 100, 160, 256)
 class Inquiry:
     def __init__(self, question: Question, sampler: Sampler, progress: Progress) -> None:
         self.question, self.sampler, self.progress = question, sampler, progress
-        self.columns = Columns(question.cases, question.threshold)
+        self.columns = Columns(question.cases, question.threshold, question.metrics)
         self.evidence = Evidence(self.columns)
         self.most_rounds = _MOST_ROUNDS_WITH_BUDGET if question.has_budget else _MOST_ROUNDS
         self.looks = [rounds for rounds in _LOOKS if rounds <= self.most_rounds]
@@ -75,6 +76,7 @@ class Inquiry:
     def ask(self, requests: dict[Cell, list[str]], cold: bool) -> None:
         if wanted := {cell: cases for cell, cases in requests.items() if cases}:
             self.evidence.add(self.sampler.block(wanted, cold))
+            check_values(self.evidence, self.sampler, self.baseline)
             # A foreign library can turn up late, and then voids what the cell had shown.
-            void = {cell for cell in wanted if self.evidence[cell].void}
+            void = {cell for cell in (*wanted, self.baseline) if self.evidence[cell].void}
             self.steps[:] = [step for step in self.steps if not void & {step.before, step.after}]

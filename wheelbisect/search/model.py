@@ -13,16 +13,19 @@ Metric = Literal["steady", "first", "cold", "memory"]
 Status = Literal[
     "ok", "uninstallable", "unsupported", "wrong-library", "crashed", "timeout", "out-of-memory"
 ]
-CaseStatus = Literal["ok", "skipped", "unsupported", "crashed", "timeout", "out-of-memory"]
+CaseStatus = Literal[
+    "ok", "skipped", "unsupported", "crashed", "timeout", "out-of-memory", "wrong-result"
+]
 
 METRICS: tuple[Metric, ...] = ("steady", "first", "cold", "memory")
-FAILURES: tuple[CaseStatus, ...] = ("crashed", "timeout", "out-of-memory")
+FAILURES: tuple[CaseStatus, ...] = ("crashed", "timeout", "out-of-memory", "wrong-result")
 
 
 class CaseResult(Struct, omit_defaults=True):
     status: CaseStatus
     figures: dict[Metric, float] = {}  # seconds, or bytes for memory
     detail: str = ""
+    value: str = ""  # the sampler's name for what the first call returned
 
 
 class Loaded(Struct):
@@ -41,6 +44,8 @@ class Sample(Struct, omit_defaults=True):
     detail: str = ""
     used: list[str] = []  # the packages that did work
     loaded: dict[str, Loaded] = {}
+    unimported: list[str] = []  # the axes that no Python process imported
+    unproven: list[str] = []  # the cases whose processes showed nothing of the environment
 
 
 class OutOfTimeError(Exception):
@@ -54,6 +59,9 @@ class Sampler(Protocol):
     def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
         """The libraries that moved between two cells, each with its releases from old to new."""
 
+    def mismatch(self, reference: Sequence[str], value: str) -> str:
+        """How a value is wrong beside the baseline's values, or empty if it is not."""
+
 
 @dataclass(frozen=True)
 class Question:
@@ -63,6 +71,8 @@ class Question:
     baselines: Mapping[str, str] = field(default_factory=dict)
     bisect: bool = False
     has_budget: bool = False
+    # The metrics of each case that does not have all four.
+    metrics: Mapping[str, Sequence[Metric]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

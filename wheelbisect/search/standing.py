@@ -38,7 +38,10 @@ def _unconfirmed(inquiry: Inquiry, cell: Cell) -> Standing:
     comparison = inquiry.compare(inquiry.baseline, cell)
     worse = (comparison.certain(_UNCONFIRMED_TAIL) & (comparison.mean > 0)).any()
     failed = any(record.failures[case] and not baseline.failures[case] for case in baseline.passed)
-    return Standing.DOUBTFUL if worse or failed else Standing.GOOD
+    unchecked = any(
+        each.cell == cell and each.case in baseline.values for each in inquiry.evidence.unchecked
+    )
+    return Standing.DOUBTFUL if worse or failed or unchecked else Standing.GOOD
 
 
 def _along(
