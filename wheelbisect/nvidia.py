@@ -21,6 +21,11 @@ def library_of(package: str) -> str | None:
     return match[1] if match else None
 
 
+def comes_with_torch(package: str) -> bool:
+    """Each torch release pins these to one version."""
+    return package.startswith("nvidia-") or package in ("triton", "cuda-toolkit", "cuda-bindings")
+
+
 def axis_key(name: str) -> str:
     """One spelling for an axis: `cudnn` for any cuDNN wheel, or else the package's name."""
     package = canonicalize_name(name.strip())

@@ -97,7 +97,8 @@ def test_cublas_counts_as_used_only_if_it_logs_work(tool, call, unused):
         files = {f"nvidia/cublas/lib/{name}": library.read_bytes()}
         write_wheel(tool.wheelhouse, "nvidia-cublas-cu12", f"12.{minor}.0.1", files)
     tool.workload.write_text(
-        f"import ctypes\ndef bench_a():\n    return ctypes.CDLL('{name}').cublasLt{call}\n"
+        f"import ctypes\ncall = ctypes.CDLL('{name}').cublasLt{call}\n"
+        "def bench_a(): return lambda: call() < 0\n"
     )
     result = tool.measure("grid", "--cublas", "12").json
     assert len(result["unused"]) == unused

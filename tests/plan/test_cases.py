@@ -67,7 +67,7 @@ def test_metadata_survives_how_it_is_saved(job, saved):
     ("source", "params", "cause"),
     [
         ("def bench_a(:", {}, "cannot read.*line 1"),
-        ("print(1)", {}, "no bench_"),
+        ("# print(1)", {}, "holds no code"),
         ("def bench_a(size): ...", {}, "needs a value for size"),
         (SOURCE, {"sise": "1"}, "no case takes"),
         (SOURCE, {"size": "big"}, "does not fit"),

@@ -2,7 +2,7 @@ import pytest
 from packaging.version import Version
 
 from wheelbisect.errors import BadInputError
-from wheelbisect.plan.quantities import parse_duration, parse_threshold
+from wheelbisect.plan.quantities import parse_duration, parse_percent
 from wheelbisect.plan.ranges import newest_of_each_minor, parse_range
 
 RELEASES = ["8.9.7.29", "9.1.0.70", "9.1.1.17", "9.5.1.17", "9.7.1.26", "9.10.2.21"]
@@ -66,7 +66,7 @@ def test_bad_duration(text):
 
 
 def test_threshold_needs_its_sign():
-    assert parse_threshold(" 2.5 % ") == 0.025
+    assert parse_percent(" 2.5 % ", "threshold") == 0.025
     for text in ("0.5", "0%", "-2%", "2,5%"):
         with pytest.raises(BadInputError, match="percentage"):
-            parse_threshold(text)
+            parse_percent(text, "threshold")

@@ -36,10 +36,10 @@ import ctypes
 cudnn = ctypes.CDLL("libcudnn.so.9")
 
 def bench_convolve():
-    return cudnn.cudnnConvolve
+    return lambda: cudnn.cudnnConvolve() > 0
 
 def bench_idle():
-    return cudnn.cudnnGetVersion
+    return lambda: cudnn.cudnnGetVersion() > 0
 """
 
 

@@ -29,12 +29,14 @@ class Outcome:
 
     @property
     def boundaries(self):
-        """Steady findings only: the start-up of a sleep is at the mercy of a busy machine."""
-        found = (f for f in self.json["findings"] if f["metric"] == "steady")
+        """No start-up findings: the start-up of a sleep is at the mercy of a busy machine."""
+        found = (f for f in self.json["findings"] if f["metric"] in ("steady", "wall"))
         return {(f["package"], f["kind"], f["before"], f["after"]) for f in found}
 
 
 class Tool:
+    checkout = CHECKOUT
+
     def __init__(self, folder):
         self.folder = folder
         self.wheelhouse = folder / "wheels"
@@ -61,9 +63,10 @@ class Tool:
 
     def arguments(self, command, *arguments):
         """For the made-up wheels, with a threshold far above a busy machine's noise."""
+        workload = () if "--" in arguments else ("--workload", self.workload)
         return (
             *(command, "--no-index", "--find-links", self.wheelhouse, "--cache-dir", self.cache),
-            *("--workload", self.workload, "--device", "cpu", "--threshold", "60%"),
+            *(*workload, "--device", "cpu", "--threshold", "60%"),
             *("--format", "json", *arguments),
         )
 

@@ -9,7 +9,7 @@ from wheelbisect import worker
 from wheelbisect.worker import timing
 
 
-@pytest.mark.parametrize("path", sorted(Path(worker.__file__).parent.glob("*.py")), ids=str)
+@pytest.mark.parametrize("path", sorted(Path(worker.__file__).parent.rglob("*.py")), ids=str)
 def test_needs_only_the_standard_library_of_python_39(path):
     nodes = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))))
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
@@ -29,7 +29,7 @@ def test_time_covers_the_gpu_work_of_these_calls_and_no_other(monkeypatch):
     cuda = SimpleNamespace(is_initialized=lambda: True, synchronize=synchronize)
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
     monkeypatch.setattr(timing, "perf_counter", lambda: gpu.clock)
-    assert timing.time_calls(launch, 1) == pytest.approx(0.001)
+    assert timing.time_calls(launch, 1).seconds == pytest.approx(0.001)
     assert timing.steady_seconds(launch) == pytest.approx(0.001)
 
 

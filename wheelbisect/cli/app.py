@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from wheelbisect import __version__
-from wheelbisect.cli.options import command
+from wheelbisect.cli import options
 from wheelbisect.errors import CannotRunError, WheelbisectError
 from wheelbisect.redact import redact
 
@@ -18,9 +18,9 @@ _RANGES = (
     " those, or a specifier such as '>=9.1,<9.8'."
 )
 _COMMANDS = {
-    "grid": "Measure every combination.",
-    "bisect": "Find each change with few environments.",
-    "plan": "Show what would be installed. Needs no GPU and no large download.",
+    "grid": ("Measure every combination.", options.FOR_RUNS),
+    "bisect": ("Find each change with few environments.", options.FOR_RUNS),
+    "plan": ("Show what would be installed. Needs no GPU and no large download.", options.FOR_RUNS),
 }
 
 app = typer.Typer(
@@ -47,8 +47,18 @@ def _root(
     """Find the release that made your GPU job slow, and what to pin."""
 
 
-for _name, _help in _COMMANDS.items():
-    app.command(_name, help=_help, epilog=_RANGES)(command)
+def _run(name: str, flags: dict[str, list[str]]) -> int:
+    from wheelbisect.cli.request import read_request
+
+    request = read_request(flags, needs_gpu=name != "plan")
+
+    from wheelbisect.cli.commands import run_command
+
+    return run_command(name, request)
+
+
+for _name, (_help, _options) in _COMMANDS.items():
+    app.command(_name, help=_help, epilog=_RANGES)(options.with_options(_options, _run))
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import Installer, UvInstaller, VirtualenvInstaller
 from wheelbisect.envs.uv import Uv
 from wheelbisect.errors import CannotRunError
+from wheelbisect.measure.background import look_further
 from wheelbisect.measure.sampler import ProcessSampler
 from wheelbisect.plan.index import Index
 from wheelbisect.plan.plan import Plan
@@ -25,7 +26,7 @@ from wheelbisect.report.preview import make_preview, preview_markdown, preview_t
 from wheelbisect.report.result import Preview, Result, to_json
 from wheelbisect.report.terminal import render_terminal
 from wheelbisect.runs.journal import Run
-from wheelbisect.search.model import Question
+from wheelbisect.search.model import Metric, Question
 from wheelbisect.search.search import search
 
 _CHECK_STATUS = {"clean": 0, "regression": 1, "inconclusive": 3}
@@ -49,7 +50,9 @@ def run_command(name: str, request: Request) -> int:
             question = _question(plan, bisect=name == "bisect")
             with closing(_open_run(plan, question, bool(options.get("resume")), progress)) as run:
                 sampler = ProcessSampler(plan, cache, run, progress, request.started)
-                document = conclude(plan, search(question, sampler, progress), command)
+                inquiry = search(question, sampler, progress)
+                background = look_further(plan, inquiry, sampler, progress)
+                document = conclude(plan, inquiry, background, command)
                 if not document.stopped:
                     run.finish(to_json(document))
     return _deliver(document, request.outputs, check=bool(options.get("check")))
@@ -62,6 +65,8 @@ def _installer(settings: Settings, uv: Uv, progress: Progress) -> Installer:
 
 
 def _question(plan: Plan, bisect: bool) -> Question:
+    whole: list[Metric] = ["steady", "memory"]
+    whole += [] if plan.settings.figure_rule else ["cold"]
     return Question(
         axes=plan.axes,
         cases=[case.name for case in plan.settings.cases],
@@ -69,6 +74,7 @@ def _question(plan: Plan, bisect: bool) -> Question:
         baselines={a.package: str(a.baseline) for a in plan.toolchain.axes if a.baseline},
         bisect=bisect,
         has_budget=plan.settings.budget is not None,
+        metrics={case.name: whole for case in plan.settings.cases if case.command},
     )
 
 
@@ -79,6 +85,7 @@ def _open_run(plan: Plan, question: Question, resume: bool, progress: Progress) 
         *(question.bisect, question.axes, question.baselines, question.threshold),
         [(case.name, case.workload.digest, case.arguments) for case in settings.cases],
         *(settings.timeout, settings.installer, list(map(str, settings.requirements))),
+        *(settings.figure_rule, settings.compares, settings.tolerance),
         gpu and (gpu.name, gpu.driver),
     )
     key = hashlib.sha256(repr(identity).encode()).hexdigest()
@@ -115,6 +122,10 @@ def _nothing_measured(result: Result) -> CannotRunError:
         )
     cell = next((cell for cell in tried if cell.versions == result.baseline), tried[0])
     tip = "Mend that, or choose another range or --baseline."
+    if "ModuleNotFoundError" in cell.detail:
+        tip = (
+            "Name the job's packages with --with or --with-requirements, or give a venv as --base."
+        )
     if cell.status == "wrong-library":
         tip = "Take that file out of LD_PRELOAD, or whatever else loads it, and run again."
     return CannotRunError(

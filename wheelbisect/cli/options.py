@@ -1,106 +1,106 @@
-"""The options that `grid`, `bisect` and `plan` share.
+"""The options that the commands share.
 
 Each is kept as the words that were typed, as in a matrix file, so that one parser reads both.
 """
 
-from typing import Annotated, Any
+import sys
+from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature
+from typing import Any
 
 import typer
 
-_Words = list[str] | None
+from wheelbisect.errors import BadInputError
+
+# Each option's metavar, which a switch lacks, and its help.
+Table = Mapping[str, tuple[str, str]]
+
+_AXES: Table = {
+    "cudnn": ("R", "cuDNN releases to compare; also `system`, or a folder."),
+    "cublas": ("R", "cuBLAS releases to compare; also `system`, or a folder."),
+    "nccl": ("R", "NCCL releases to compare."),
+    "torch": ("R", "torch releases to compare."),
+    "pkg": ("NAME=R", "Any package as an axis. Repeatable."),
+    "cuda": ("12|13", "Where the ranges do not settle it."),
+    "per": ("release|minor", "minor keeps the newest release of each minor."),
+    "baseline": ("[NAME=]VERSION", "Known good. Default: the base's, or the oldest that runs."),
+    "matrix": ("NAME|FILE", "Options from a preset or a TOML file. Flags win."),
+}
+_JOB: Table = {
+    "workload": ("NAME|FILE", "Repeatable. NAME:case picks one. Default: conv, gemm, transcribe."),
+    "command": ("[-- COMMAND]", "A job to time as a whole process."),
+    "skip": ("NAME:case", "Leave a case out. Repeatable."),
+    "param": ("NAME=VALUE", "For the cases that take it. Repeatable."),
+    "with": ("REQ", "Also install this. Repeatable."),
+    "with-requirements": ("FILE", "Also install what this file lists. Repeatable."),
+    "base": ("VENV", "Vary only the axes, on top of this venv or conda environment."),
+    "python": ("X", "The environments' Python: a version or a path."),
+    "device": ("cuda|cuda:N|cpu", "Default: cuda. Never falls back."),
+}
+_MEASURING: Table = {
+    "metric": ("REGEX", "Take a whole process's figure from its output."),
+    "higher-is-better": ("", "The --metric figure is a rate."),
+    "threshold": ("PERCENT", "The smallest steady or wall change that counts. Default: 5%."),
+    "tolerance": ("PERCENT|off", "How far a returned number may move. Default: by its dtype."),
+    "cpu-reference": ("", "Also time each case on the CPU, and flag a slower GPU."),
+    "timeout": ("SECONDS", "The limit for one sample. Default: 300."),
+    "budget": ("DURATION", "The limit for the run, such as 20m."),
+}
+_INSTALLING: Table = {
+    "index-url": ("URL", "As in pip and uv."),
+    "extra-index-url": ("URL", "As in pip. Repeatable."),
+    "find-links": ("DIR|URL", "As in pip and uv. Repeatable."),
+    "no-index": ("", "Use --find-links only."),
+    "installer": ("uv|virtualenv", "Default: uv."),
+    "cache-dir": ("DIR", "Holds environments and runs."),
+}
+_OUTPUT: Table = {
+    "format": ("table|markdown|json", "For standard output. Default: table."),
+    "json": ("FILE", "Also write the result as JSON."),
+    "markdown": ("FILE", "Also write it as Markdown."),
+    "check": ("", "Exit 1 on a regression, 3 if inconclusive."),
+    "resume": ("", "Go on with this command's interrupted run."),
+}
+FOR_RUNS: Table = {**_AXES, **_JOB, **_MEASURING, **_INSTALLING, **_OUTPUT}
 
 
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+def with_options(
+    table: Table, run: Callable[[str, dict[str, list[str]]], int]
+) -> Callable[..., None]:
+    """A typer command that hands its name and the words of its options to `run`."""
+    names = {f"option_{number}": name for number, name in enumerate(table)}
+
+    def command(context: typer.Context, **given: Any) -> None:
+        flags = {
+            names[key]: ["true"] if value is True else list(value)
+            for key, value in given.items()
+            if value
+        }
+        _require_separator(flags.get("command", []))
+        raise typer.Exit(run(context.info_name or "", flags))
+
+    parameters = [Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    parameters += [_parameter(key, name, *table[name]) for key, name in names.items()]
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
 
 
-def command(
-    context: typer.Context,
-    cudnn: Annotated[_Words, _option("--cudnn", "R", "cuDNN releases to compare.")] = None,
-    cublas: Annotated[_Words, _option("--cublas", "R", "cuBLAS releases to compare.")] = None,
-    nccl: Annotated[_Words, _option("--nccl", "R", "NCCL releases to compare.")] = None,
-    torch: Annotated[_Words, _option("--torch", "R", "torch releases to compare.")] = None,
-    pkg: Annotated[
-        _Words, _option("--pkg", "NAME=R", "Any package as an axis. Repeatable.")
-    ] = None,
-    cuda: Annotated[
-        _Words, _option("--cuda", "12|13", "Where the ranges do not settle it.")
-    ] = None,
-    per: Annotated[
-        _Words, _option("--per", "release|minor", "minor keeps the newest release of each minor.")
-    ] = None,
-    matrix: Annotated[
-        str | None,
-        _option("--matrix", "NAME|FILE", "Options from a preset or a TOML file. Flags win."),
-    ] = None,
-    workload: Annotated[
-        _Words,
-        _option(
-            "--workload",
-            "NAME|FILE",
-            "Repeatable. NAME:case picks one case. Default: conv, gemm and transcribe.",
-        ),
-    ] = None,
-    skip: Annotated[_Words, _option("--skip", "NAME:case", "Leave a case out. Repeatable.")] = None,
-    param: Annotated[
-        _Words, _option("--param", "NAME=VALUE", "For the cases that take it. Repeatable.")
-    ] = None,
-    with_: Annotated[_Words, _option("--with", "REQ", "Also install this. Repeatable.")] = None,
-    python: Annotated[
-        _Words, _option("--python", "X", "The environments' Python: a version or a path.")
-    ] = None,
-    device: Annotated[
-        _Words, _option("--device", "cuda|cuda:N|cpu", "Default: cuda. Never falls back.")
-    ] = None,
-    baseline: Annotated[
-        _Words,
-        _option(
-            "--baseline", "[NAME=]VERSION", "The known-good version. Default: the oldest that runs."
-        ),
-    ] = None,
-    threshold: Annotated[
-        _Words,
-        _option("--threshold", "PERCENT", "The smallest steady change that counts. Default: 5%."),
-    ] = None,
-    timeout: Annotated[
-        _Words, _option("--timeout", "SECONDS", "The limit for one sample. Default: 300.")
-    ] = None,
-    budget: Annotated[
-        _Words, _option("--budget", "DURATION", "The limit for the run, such as 20m.")
-    ] = None,
-    index_url: Annotated[_Words, _option("--index-url", "URL", "As in pip and uv.")] = None,
-    extra_index_url: Annotated[
-        _Words, _option("--extra-index-url", "URL", "As in pip. Repeatable.")
-    ] = None,
-    find_links: Annotated[
-        _Words, _option("--find-links", "DIR|URL", "As in pip and uv. Repeatable.")
-    ] = None,
-    no_index: Annotated[bool, typer.Option("--no-index", help="Use --find-links only.")] = False,
-    installer: Annotated[_Words, _option("--installer", "uv|virtualenv", "Default: uv.")] = None,
-    cache_dir: Annotated[
-        _Words, _option("--cache-dir", "DIR", "Holds environments and runs.")
-    ] = None,
-    format_: Annotated[
-        _Words, _option("--format", "table|markdown|json", "For standard output. Default: table.")
-    ] = None,
-    json: Annotated[_Words, _option("--json", "FILE", "Also write the result as JSON.")] = None,
-    markdown: Annotated[_Words, _option("--markdown", "FILE", "Also write it as Markdown.")] = None,
-    check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 on a regression, 3 if inconclusive.")
-    ] = False,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with this command's interrupted run.")
-    ] = False,
-) -> None:
-    from wheelbisect.cli.request import read_request
+def _parameter(key: str, name: str, metavar: str, text: str) -> Parameter:
+    if name == "command":
+        default = typer.Argument(None, metavar=metavar, help=text, show_default=False)
+    elif metavar:
+        default = typer.Option(None, f"--{name}", metavar=metavar, help=text, show_default=False)
+    else:
+        default = typer.Option(False, f"--{name}", help=text)
+    kind = list[str] | None if metavar else bool
+    return Parameter(key, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
 
-    flags = {
-        name.strip("_").replace("_", "-"): ["true"] if value is True else list(value)
-        for name, value in context.params.items()
-        if value and name != "matrix"
-    }
-    request = read_request(flags, matrix, needs_gpu=context.info_name != "plan")
 
-    from wheelbisect.cli.commands import run_command
-
-    raise typer.Exit(run_command(context.info_name or "", request))
+def _require_separator(words: list[str]) -> None:
+    """A stray word, such as half of a range typed with a space, must not be run as a program."""
+    if words and sys.argv[-len(words) - 1 :] != ["--", *words]:
+        raise BadInputError(
+            f"unexpected argument {words[0]!r}",
+            "A command goes last, after --. Versions are joined by commas, with no space.",
+        )

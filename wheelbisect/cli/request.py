@@ -7,6 +7,7 @@ from wheelbisect.cli.outputs import Outputs
 from wheelbisect.errors import CannotRunError
 from wheelbisect.measure.gpu import Gpu, find_gpu, require_linux
 from wheelbisect.plan.matrix import Options, load_matrix, override
+from wheelbisect.plan.requirement_files import expand_requirement_files
 from wheelbisect.plan.settings import Settings, read_settings
 
 
@@ -19,9 +20,10 @@ class Request:
     started: float
 
 
-def read_request(flags: Options, matrix: str | None, needs_gpu: bool) -> Request:
+def read_request(flags: Options, needs_gpu: bool) -> Request:
     started = time.monotonic()
-    options = override(load_matrix(matrix), flags) if matrix is not None else flags
+    options = override(load_matrix(flags["matrix"][-1]), flags) if "matrix" in flags else flags
+    options = expand_requirement_files(options)
     settings, outputs = read_settings(options), Outputs(options)
     require_linux()
     try:

@@ -51,6 +51,10 @@ class Environment:
         roots = {name.partition("/")[0].partition(".")[0] for name in self.files(package)}
         return sorted(root for root in roots if root.isidentifier())
 
+    def holds_module(self, name: str, file: Path) -> bool:
+        """Whether a top-level module's real file is the environment's own."""
+        return file.is_relative_to(self.folder.resolve())
+
     def fingerprint(self, package: str) -> str:
         """Changes when one of the wheel's files is edited, replaced or removed."""
         digest = hashlib.sha256()

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,9 @@ import msgspec
 from wheelbisect.search.model import CaseStatus
 
 _START = Path(__file__).parents[1] / "worker/start.py"
-_KEPT_OUTPUT = 64 * 1024
+# A framework says at the start that it falls back to the CPU; a job's figure comes at the end.
+_KEPT_START = 64 * 1024
+_KEPT_END = 4 * 1024 * 1024
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 2.0
 
@@ -27,16 +30,22 @@ class Event(msgspec.Struct):
     detail: str = ""
     values: dict[str, float] = {}
     files: list[str] = []
-    modules: list[str] = []
+    modules: dict[str, str] = {}
     versions: dict[str, str] = {}
+    prefix: str = ""  # a child's sys.prefix
+    on_gpu: bool = False
 
 
 @dataclass
 class Transcript:
     events: list[Event] = field(default_factory=list)
-    output: bytes = b""  # the end of it
+    output: bytearray = field(default_factory=bytearray)  # without the middle of a long one
     returncode: int | None = None  # None if it was stopped at the time limit
     last_step_seconds: float = 0  # how long the step in flight at the end had been running
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(self.output.decode(errors="replace").splitlines())
 
 
 def run_worker(
@@ -81,7 +90,9 @@ def _follow(process: subprocess.Popen[bytes], events: int, deadline: float) -> T
                 if not chunk:
                     selector.unregister(key.fileobj)
                 elif key.fd != events:
-                    transcript.output = (transcript.output + chunk)[-_KEPT_OUTPUT:]
+                    transcript.output += chunk
+                    if len(transcript.output) > 2 * _KEPT_END:
+                        transcript.output[_KEPT_START:-_KEPT_END] = b"\n"
                 else:
                     *lines, pending = (pending + chunk).split(b"\n")
                     new = [msgspec.json.decode(line, type=Event) for line in lines]

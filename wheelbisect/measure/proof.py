@@ -1,7 +1,7 @@
 """Checks that a sample ran the environment's own libraries, and whether it used them at all."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from wheelbisect import nvidia
 from wheelbisect.envs.environment import Environment
 from wheelbisect.envs.loader import BUNDLED_SHIM
 from wheelbisect.measure.process import Event
+from wheelbisect.plan.wheels import Wheel
 from wheelbisect.search.model import Loaded
 
 # NCCL's network and tuner plugins, such as libnccl-net.so, belong to the machine.
@@ -27,24 +28,28 @@ _CUDNN_ENGINES = re.compile(r"libcudnn_(engines|ops|cnn|adv|heuristic)")
 class Proof:
     loaded: dict[str, Loaded] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
+    unimported: list[str] = field(default_factory=list)
     problem: str = ""
 
 
 def check_proof(
-    events: Iterable[Event], environment: Environment, versions: Mapping[str, Version]
+    events: Sequence[Event],
+    environment: Environment,
+    wheels: Mapping[str, Wheel],
+    modules: Mapping[str, Sequence[str]],
 ) -> Proof:
-    mapped: set[Path] = set()
-    reported: dict[Path, str] = {}
-    problems = []
-    for event in events:
-        mapped.update(map(Path, event.files))
-        reported.update({Path(file): version for file, version in event.versions.items()})
-        problems += [
-            f"{module} was imported instead of the environment's copy"
-            for module in event.modules
-            if not Path(module).is_relative_to(environment.folder.resolve())
-        ]
-    proof = Proof()
+    """`modules` holds the top-level modules of each axis that is no NVIDIA library."""
+    mapped = {Path(file) for event in events for file in event.files}
+    reported = {Path(file): said for event in events for file, said in event.versions.items()}
+    imported = {pair for event in events for pair in event.modules.items()}
+    versions = {package: wheel.version for package, wheel in wheels.items()}
+    problems = [
+        f"{file} was imported instead of the environment's copy"
+        for name, file in sorted(imported)
+        if file and not environment.holds_module(name, Path(file))
+    ]
+    seen = {name for name, _ in imported}
+    proof = Proof(unimported=[p for p, names in modules.items() if names and not seen & {*names}])
     own_files = {file.resolve() for files in environment.libraries.values() for file in files}
     for package, files in environment.libraries.items():
         library = nvidia.library_of(package) or ""

@@ -6,13 +6,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from wheelbisect.envs.cache import EnvironmentCache
-from wheelbisect.errors import UninstallableError
+from wheelbisect.errors import CannotRunError, UninstallableError
 from wheelbisect.measure import tracing
+from wheelbisect.measure.activity import watch_activity
 from wheelbisect.measure.bench import Bench, Mode
+from wheelbisect.measure.tolerance import Tolerance
+from wheelbisect.measure.values import ValueStore
+from wheelbisect.plan.cases import Case
 from wheelbisect.plan.plan import Plan
 from wheelbisect.progress import Progress
 from wheelbisect.runs.journal import Run, Slot
-from wheelbisect.search.model import Cell, OutOfTimeError, Sample, label
+from wheelbisect.search.model import CaseResult, Cell, OutOfTimeError, Sample, label
 
 
 class ProcessSampler:
@@ -26,6 +30,8 @@ class ProcessSampler:
         self._keys: dict[Cell, str] = {}
         self._primed: dict[Cell, set[str]] = defaultdict(set)
         self._blocks = 0
+        tolerance = Tolerance(bool(plan.gpu), plan.settings.tolerance)
+        self.values = ValueStore(run.values_folder, tolerance)
 
     def block(self, requests: Mapping[Cell, Sequence[str]], cold: bool) -> list[Sample]:
         self._blocks += 1
@@ -54,6 +60,34 @@ class ProcessSampler:
     def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
         return self._plan.swaps(before, after)
 
+    def mismatch(self, reference: Sequence[str], value: str) -> str:
+        return self.values.mismatch(reference, value)
+
+    def on_cpu(self, cell: Cell, case: Case, number: int, limit: float) -> CaseResult:
+        """One case alone, in a cell that has run, with the GPU hidden."""
+        slot = Slot(number, cell, self._key(cell), (case.name,), cold=False, cpu_reference=True)
+        if not (sample := self._run.recall(slot)):
+            mode = Mode(self._run.jit_folder("cpu"), "first", cpu_reference=True, limit=limit)
+            sample = self._ready(cell).sample([case], mode)
+            self._run.record(slot, sample)
+        return sample.cases.get(case.name) or CaseResult("unsupported", detail=sample.detail)
+
+    def gpu_busy(self, cell: Cell, cases: Sequence[Case]) -> dict[str, float]:
+        """The share of each case's time in which a kernel runs, unless it is plainly high."""
+        assert self._plan.gpu
+        bench = self._ready(cell)
+        with watch_activity(self._plan.gpu) as activity:
+            periods = bench.hold(cases, self._run.jit_folder(self._key(cell)))
+        shares = {case: activity.busy_share(*period) for case, period in periods.items()}
+        return {case: round(share, 3) for case, share in shares.items() if share is not None}
+
+    def _ready(self, cell: Cell) -> Bench:
+        self._check_budget()
+        self._build([cell])
+        if isinstance(bench := self._benches[cell], Sample):
+            raise CannotRunError(f"{label(cell)} can no longer be built: {bench.detail}")
+        return bench
+
     def _key(self, cell: Cell) -> str:
         if cell not in self._keys:
             self._progress.status(f"resolving {label(cell)}")
@@ -73,7 +107,8 @@ class ProcessSampler:
             self._progress.status(f"{verb.lower()} {label(cell)}")
             try:
                 environment = self._cache.get(recipe.wheels.values())
-                self._benches[cell] = Bench(self._plan, cell, environment, self._run.folder)
+                folder = self._run.folder
+                self._benches[cell] = Bench(self._plan, cell, environment, folder, self.values)
             except UninstallableError as error:
                 self._benches[cell] = Sample(cell, "uninstallable", detail=str(error))
 
@@ -85,12 +120,9 @@ class ProcessSampler:
         if not self._primed[slot.cell].issuperset(slot.cases) or not jit_folder.exists():
             # This process fills the JIT caches, the page cache and the bytecode, so its first
             # calls are neither warm nor cleanly cold.
-            traced = bool(tracing.traceable(dict(slot.cell)))
-            mode = Mode(jit_folder, None, traced)
-        elif slot.cold:
-            mode = Mode(None, "cold", traced=False)
+            mode = Mode(jit_folder, None, "trace" if tracing.traceable(dict(slot.cell)) else "time")
         else:
-            mode = Mode(jit_folder, "first", traced=False)
+            mode = Mode(jit_folder, "cold" if slot.cold else "first")
         return bench.sample([self._cases[name] for name in slot.cases], mode)
 
     def _check_budget(self) -> None:

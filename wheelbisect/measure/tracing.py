@@ -4,14 +4,16 @@ torch maps both at import, so being mapped shows nothing. Logging is slow: a tra
 never timed.
 """
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from wheelbisect import nvidia
 
 _SIGNS_OF_WORK = {
-    "cublas": (b"matmul", b"gemm", b"gemv", b"trsm", b"getr", b"dot", b"axpy", b"nrm2", b"syrk"),
-    "nccl": (b"init complete",),
+    "cublas": re.compile(rb"matmul|gemm|gemv|trsm|getr|dot|axpy|nrm2|syrk"),
+    # A communicator of one rank only copies.
+    "nccl": re.compile(rb"nranks (?!1\b)\d+\b.*init complete"),
 }
 _READ_LIMIT = 8 * 1024 * 1024
 
@@ -39,6 +41,6 @@ def worked(packages: Iterable[str], folder: Path) -> set[str]:
         for trace in folder.glob(f"{library}*.trace"):
             with trace.open("rb") as file:
                 text = file.read(_READ_LIMIT).lower()
-            if any(sign in text for sign in _SIGNS_OF_WORK[library]):
+            if _SIGNS_OF_WORK[library].search(text):
                 found.add(package)
     return found

@@ -10,6 +10,7 @@ import msgspec
 
 from wheelbisect import bundled
 from wheelbisect.errors import BadInputError, suggest
+from wheelbisect.plan.command import read_command
 from wheelbisect.plan.workloads import PREFIX, Workload, read_workload
 
 DEFAULT_WORKLOADS = ("conv", "gemm", "transcribe")
@@ -24,13 +25,23 @@ class Case:
     arguments: dict[str, object]
     takes_device: bool
 
+    @property
+    def command(self) -> tuple[str, ...]:
+        """Empty unless the case is a whole process."""
+        return self.workload.command
+
 
 def select_cases(
-    picks: Sequence[str], skips: Sequence[str], params: Mapping[str, str]
+    picks: Sequence[str],
+    skips: Sequence[str],
+    params: Mapping[str, str],
+    command: Sequence[str] = (),
 ) -> tuple[Case, ...]:
-    chosen = list(
-        dict.fromkeys(pair for pick in picks or DEFAULT_WORKLOADS for pair in _pick(pick))
-    )
+    picks = picks if picks or command else DEFAULT_WORKLOADS
+    chosen = list(dict.fromkeys(pair for pick in picks for pair in _pick(pick)))
+    if command:
+        job = read_command(command)
+        chosen.append((job, job.name))
     skipped = {pair for skip in skips for pair in _skip(skip, chosen)}
     chosen = [pair for pair in chosen if pair not in skipped]
     if not chosen:
@@ -49,7 +60,7 @@ def select_cases(
             workload=workload,
             function=PREFIX + case,
             arguments=_arguments(workload, case, params),
-            takes_device="device" in workload.functions[case],
+            takes_device="device" in workload.cases[case],
         )
         for workload, case in chosen
     )
@@ -95,13 +106,13 @@ def _load(name: str) -> Workload:
 
 def _matching(workload: Workload, case: str) -> list[str]:
     if not case:
-        return list(workload.functions)
-    if case in workload.functions:
+        return list(workload.cases)
+    if case in workload.cases:
         return [case]
     spelled = _spelling(case.removeprefix(PREFIX))
-    if found := [name for name in workload.functions if _spelling(name) == spelled]:
+    if found := [name for name in workload.cases if _spelling(name) == spelled]:
         return found
-    raise BadInputError(f"{workload.name} has no case {case!r}", suggest(case, workload.functions))
+    raise BadInputError(f"{workload.name} has no case {case!r}", suggest(case, workload.cases))
 
 
 def _spelling(name: str) -> str:
@@ -117,7 +128,7 @@ def _check_workload_names(workloads: Sequence[Workload]) -> None:
 def _check_params_are_taken(
     params: Mapping[str, str], chosen: Sequence[tuple[Workload, str]]
 ) -> None:
-    taken = sorted({name for w, case in chosen for name in w.functions[case]} - {"device"})
+    taken = sorted({name for w, case in chosen for name in w.cases[case]} - {"device"})
     for name in params:
         if name not in taken:
             tip = suggest(name, taken) if taken else "These cases take no parameters."
@@ -126,7 +137,7 @@ def _check_params_are_taken(
 
 def _arguments(workload: Workload, case: str, params: Mapping[str, str]) -> dict[str, object]:
     arguments: dict[str, object] = {}
-    for name, parameter in workload.functions[case].items():
+    for name, parameter in workload.cases[case].items():
         if name in params:
             text = params[name] if parameter.kind is str else params[name].strip()
             try:

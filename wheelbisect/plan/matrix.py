@@ -1,6 +1,8 @@
 """Matrix files: the command-line options, written in TOML."""
 
+import os
 import re
+import shlex
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,11 +15,14 @@ Options = Mapping[str, list[str]]
 
 _RANGES = ("cudnn", "cublas", "nccl", "torch")
 _KEYED = ("pkg", "param", "baseline")
-_REPEATABLE = (*_KEYED, "workload", "skip", "with", "extra-index-url", "find-links")
-_SWITCHES = ("no-index", "check", "resume")
+_REPEATABLE = (
+    *(*_KEYED, "workload", "skip", "with", "with-requirements", "extra-index-url", "find-links"),
+    "command",
+)
+_SWITCHES = ("no-index", "check", "resume", "higher-is-better", "cpu-reference")
 _SINGLE = (
     *("cuda", "per", "python", "device", "threshold", "timeout", "budget", "index-url"),
-    *("installer", "cache-dir", "format", "json", "markdown"),
+    *("installer", "cache-dir", "format", "json", "markdown", "metric", "tolerance", "base"),
 )
 KEYS = (*_RANGES, *_REPEATABLE, *_SWITCHES, *_SINGLE)
 _LARGEST_FILE = 1024 * 1024
@@ -42,6 +47,8 @@ def override(matrix: Options, flags: Options) -> Options:
     """Flags win. Where an option is NAME=VALUE, they win name by name."""
     axes = {*(key for key in _RANGES if key in flags), *map(_name, flags.get("pkg", []))}
     merged = {key: words for key, words in matrix.items() if key not in axes or key not in _RANGES}
+    if "command" in flags or "workload" in flags:  # either one says what to run
+        merged = {key: words for key, words in merged.items() if key not in ("command", "workload")}
     merged |= flags
     for key in _KEYED:
         given = flags.get(key, [])
@@ -52,6 +59,17 @@ def override(matrix: Options, flags: Options) -> Options:
             ]
             merged[key] = [*kept, *given]
     return merged
+
+
+def read_small_text(path: Path, kind: str) -> str:
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise BadInputError(f"{path.name} is over 1 MiB, the limit for a {kind}")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise BadInputError(f"cannot read the {kind}: {error}", "Check the path.") from None
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"cannot read {path.name}: {error}", "Save it as UTF-8.") from None
 
 
 def _is_bare(word: str) -> bool:
@@ -75,13 +93,9 @@ def _locate(name: str) -> Path:
 
 
 def _parse(path: Path) -> dict[str, object]:
-    if path.stat().st_size > _LARGEST_FILE:
-        raise BadInputError(f"{path.name} is over 1 MiB, the limit for a matrix file")
     try:
         # A float keeps its spelling: as a number, `cudnn = 9.10` would be read as 9.1.
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=str)
-    except (OSError, UnicodeDecodeError) as error:
-        raise BadInputError(f"cannot read {path.name}: {error}", "Save it as UTF-8.") from None
+        return tomllib.loads(read_small_text(path, "matrix file"), parse_float=str)
     except tomllib.TOMLDecodeError as error:
         raise BadInputError(
             f"{path.name} is not valid TOML: {error}",
@@ -107,16 +121,24 @@ def _words(key: str, value: object, path: Path) -> list[str]:
         return [f"{name}={word(item)}" for name, item in value.items()]
     if key in _REPEATABLE and isinstance(value, list):
         return [word(item) for item in value]
+    if key == "command":
+        try:
+            return shlex.split(word(value))
+        except ValueError as error:
+            raise BadInputError(f"{path.name}: command: {error}", "Write it as a list.") from None
     return [word(value)]
 
 
 def _anchor(key: str, word: str, folder: Path) -> str:
     """A path that a matrix file reads from is relative to that file."""
-    word = word.strip() if key != "param" else word
+    if key == "command":
+        is_file = re.search("[./]", word) and os.path.isfile(folder / word)  # noqa: PTH113
+        return str(folder / word) if is_file else word
+    word = word.strip() if key not in ("param", "metric") else word
     is_path = (
         (key in ("workload", "skip") and ".py" in word.lower())
         or (key in ("find-links", "index-url", "extra-index-url") and "://" not in word)
         or (key == "python" and "/" in word)
-        or key == "cache-dir"
+        or key in ("cache-dir", "with-requirements", "base")
     )
     return str(folder / Path(word).expanduser()) if is_path else word

@@ -10,12 +10,12 @@ _SECONDS = {"h": 3600, "m": 60, "s": 1}
 _LONGEST_SECONDS = 14 * 24 * 3600
 
 
-def parse_threshold(text: str) -> float:
+def parse_percent(text: str, option: str) -> float:
     """`5%` as 0.05. The sign is required, since a bare 0.5 could mean a half or half a percent."""
     match = re.fullmatch(rf"{_NUMBER}\s*%", text.strip())
     if not match or float(match[1]) == 0:
         raise BadInputError(
-            f"the threshold {text!r} is not a percentage above zero",
+            f"the {option} {text!r} is not a percentage above zero",
             "Write it with its sign, such as 5% or 0.5%.",
         )
     return float(match[1]) / 100

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from unearth import Link
 
+from wheelbisect import nvidia
 from wheelbisect.envs.uv import Uv, summarise
 from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.plan.index import Index
@@ -27,7 +28,7 @@ class Resolver:
         """The `exact` versions and all they need. Versions in `held` move only where they must."""
         # An exact version is required as well as overridden: an override alone installs nothing.
         pins = [f"{package}==={version}" for package, version in exact.items()]
-        overrides = [pin for pin in pins if _is_pinned_by_frameworks(pin)]
+        overrides = [pin for pin in pins if nvidia.comes_with_torch(pin.partition("=")[0])]
         with tempfile.TemporaryDirectory() as folder:
             wanted, override, output = (Path(folder, name) for name in ("in", "override", "out"))
             _write(wanted, [*pins, *map(str, self._requirements)])
@@ -60,11 +61,6 @@ class Resolver:
         if Version(pin.version) not in releases:
             raise UninstallableError(f"{requirement} has no wheel for Python {python.version}")
         return releases[Version(pin.version)]
-
-
-def _is_pinned_by_frameworks(pin: str) -> bool:
-    """torch pins these to one release, so they can vary only if its pin is overridden."""
-    return pin.startswith(("nvidia-", "triton==="))
 
 
 def _is_fault_of_wheels(stderr: str) -> bool:

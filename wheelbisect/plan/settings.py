@@ -12,8 +12,9 @@ from platformdirs import user_cache_path
 from wheelbisect import nvidia
 from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.plan.cases import Case, select_cases
+from wheelbisect.plan.figure import FigureRule, parse_figure_rule
 from wheelbisect.plan.matrix import Options
-from wheelbisect.plan.quantities import parse_duration, parse_threshold
+from wheelbisect.plan.quantities import parse_duration, parse_percent
 from wheelbisect.plan.ranges import Range, parse_range
 from wheelbisect.plan.workloads import Workload, parse_requirement
 from wheelbisect.redact import remember_if_secret
@@ -35,6 +36,10 @@ class Settings:
     budget: float | None
     installer: str
     cache_dir: Path
+    figure_rule: FigureRule | None
+    compares: bool  # whether returned values are
+    tolerance: float | None  # None for each dtype's own
+    cpu_reference: bool
 
     @property
     def workloads(self) -> list[Workload]:
@@ -43,6 +48,8 @@ class Settings:
     @property
     def requirements(self) -> list[Requirement]:
         needed = [item for workload in self.workloads for item in workload.requirements]
+        if self.gpu is not None:
+            needed += [item for workload in self.workloads for item in workload.cuda_requirements]
         return list(dict.fromkeys([*needed, *self.extra_requirements]))
 
 
@@ -50,21 +57,32 @@ def read_settings(options: Options) -> Settings:
     ranges, cuda = _ranges(options)
     budget = one(options, "budget")
     cache_dir = one(options, "cache-dir") or user_cache_path("wheelbisect")
+    picks, skips, command = (options.get(key, []) for key in ("workload", "skip", "command"))
+    cases = select_cases(picks, skips, _params(options), command)
+    tolerance = (one(options, "tolerance") or "").lower()
     return Settings(
         ranges=ranges,
         baselines=_baselines(options.get("baseline", []), list(ranges)),
         cuda=cuda,
         per_minor=choice(options, "per", ("release", "minor")) == "minor",
-        cases=select_cases(options.get("workload", []), options.get("skip", []), _params(options)),
+        cases=cases,
         extra_requirements=tuple(parse_requirement(w, "--with") for w in options.get("with", [])),
         python=one(options, "python"),
         gpu=_gpu(one(options, "device") or "cuda"),
-        threshold=parse_threshold(one(options, "threshold") or "5%"),
+        threshold=parse_percent(one(options, "threshold") or "5%", "threshold"),
         timeout=parse_duration(one(options, "timeout") or "300", "timeout"),
         budget=parse_duration(budget, "budget") if budget else None,
         installer=choice(options, "installer", ("uv", "virtualenv")),
         cache_dir=Path(cache_dir).expanduser().resolve(),
+        figure_rule=_figure_rule(options, cases),
+        compares=tolerance != "off",
+        tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
+        cpu_reference=bool(options.get("cpu-reference")),
     )
+
+
+def read_axis_keys(options: Options) -> list[str]:
+    return list(_ranges(options)[0])
 
 
 def one(options: Options, key: str) -> str | None:
@@ -141,6 +159,16 @@ def _params(options: Options) -> dict[str, str]:
         remember_if_secret(name.strip(), value)
         params[name.strip().replace("-", "_")] = value
     return params
+
+
+def _figure_rule(options: Options, cases: Sequence[Case]) -> FigureRule | None:
+    pattern = options["metric"][-1] if one(options, "metric") else None
+    if pattern and not any(case.command for case in cases):
+        raise BadInputError(
+            "--metric reads the output of a whole process, and this run has none",
+            "Give a command after --, or a script with no bench_* function as --workload.",
+        )
+    return parse_figure_rule(pattern, bool(options.get("higher-is-better")))
 
 
 def _gpu(device: str) -> int | None:

@@ -5,7 +5,7 @@ import hashlib
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -32,37 +32,57 @@ class Parameter:
 class Workload:
     name: str
     path: Path
-    digest: str
-    requirements: tuple[Requirement, ...]
-    requires_python: SpecifierSet
+    digest: str = ""
+    requirements: tuple[Requirement, ...] = ()
+    cuda_requirements: tuple[Requirement, ...] = ()  # needed only on a GPU
+    requires_python: SpecifierSet = field(default_factory=SpecifierSet)
+    summary: str = ""
     # The parameters of each case, by the case's name.
-    functions: dict[str, dict[str, Parameter]] = field(compare=False)
+    functions: dict[str, dict[str, Parameter]] = field(default_factory=dict, compare=False)
+    command: tuple[str, ...] = ()  # set where the one case is a whole process
+
+    @property
+    def cases(self) -> dict[str, dict[str, Parameter]]:
+        return {self.name: {}} if self.command else self.functions
+
+
+class _OwnMetadata(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
+    cuda_dependencies: list[str] = []
+
+
+class _Tools(msgspec.Struct):
+    wheelbisect: _OwnMetadata = msgspec.field(default_factory=_OwnMetadata)
 
 
 class _Metadata(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
     dependencies: list[str] = []
     requires_python: str = ""
-    tool: dict[str, object] = {}
+    tool: _Tools = msgspec.field(default_factory=_Tools)
 
 
 def read_workload(name: str, path: Path) -> Workload:
+    """A file with no `bench_*` function is a script, and is timed as a whole process."""
+    script = read_script(name, path)
     try:
-        source = decode_source(path.read_bytes())
-        tree = ast.parse(source, path.name)
-    except (OSError, ValueError, SyntaxError) as error:
-        raise BadInputError(
-            f"cannot read the workload {path.name}: {error}", "It must be valid Python, in UTF-8."
-        ) from None
+        tree = ast.parse(_source(path), path.name)
+    except (ValueError, SyntaxError) as error:
+        raise _unreadable(path, error) from None
+    if not tree.body:
+        raise BadInputError(f"the workload {path.name} holds no code", "Check that it was saved.")
     functions = {
         node.name.removeprefix(PREFIX): _parameters(node.args)
         for node in _module_functions(tree)
         if node.name.startswith(PREFIX)
     }
     if not functions:
-        raise BadInputError(
-            f"the workload {path.name} defines no bench_* function",
-            "Add `def bench_NAME():`, which sets up one case and returns the callable to time.",
-        )
+        return replace(script, command=("python", str(path)))
+    summary = (ast.get_docstring(tree) or "").partition("\n")[0]
+    return replace(script, functions=functions, summary=summary)
+
+
+def read_script(name: str, path: Path) -> Workload:
+    """Only its metadata is read, so its code may be for a newer Python than the tool's."""
+    source = _source(path)
     try:
         metadata = msgspec.convert(tomllib.loads(_metadata_text(source)), _Metadata)
         requires_python = SpecifierSet(metadata.requires_python)
@@ -71,9 +91,25 @@ def read_workload(name: str, path: Path) -> Workload:
             f"the script metadata of {path.name} is broken: {error}",
             'Between `# /// script` and `# ///`, write: # dependencies = ["numpy"]',
         ) from None
-    requirements = tuple(parse_requirement(text, path.name) for text in metadata.dependencies)
+    always, on_gpu = (
+        tuple(parse_requirement(text, path.name) for text in texts)
+        for texts in (metadata.dependencies, metadata.tool.wheelbisect.cuda_dependencies)
+    )
     digest = hashlib.sha256(source.encode()).hexdigest()
-    return Workload(name, path, digest, requirements, requires_python, functions)
+    return Workload(name, path, digest, always, on_gpu, requires_python)
+
+
+def _source(path: Path) -> str:
+    try:
+        return decode_source(path.read_bytes())
+    except (OSError, ValueError, SyntaxError) as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: Exception) -> BadInputError:
+    return BadInputError(
+        f"cannot read the workload {path.name}: {error}", "It must be valid Python, in UTF-8."
+    )
 
 
 def parse_requirement(text: str, origin: str) -> Requirement:

@@ -17,12 +17,13 @@ def cell_status(record: Record) -> tuple[Status, str]:
     """A cell is `ok` if any case ran. Otherwise it has its cases' most common problem."""
     if record.void:
         return record.void.status, record.void.detail
-    if record.passed:
+    if record.values or record.passed:  # a case that gave a wrong result has run
         return "ok", ""
     problems = list(record.problems.values())
     problems = [problem for problem in problems if problem.status != "skipped"] or problems
     (status, _), *_ = Counter(problem.status for problem in problems).most_common()
     detail = next(problem.detail for problem in problems if problem.status == status)
+    assert status != "wrong-result"
     return "unsupported" if status == "skipped" else status, detail
 
 

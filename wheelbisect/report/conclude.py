@@ -8,13 +8,17 @@ from msgspec.structs import asdict
 from packaging.version import Version
 
 from wheelbisect import __version__
+from wheelbisect.measure.background import Background
 from wheelbisect.plan.plan import Plan
+from wheelbisect.redact import redact
 from wheelbisect.report.cells import case_reports, cell_status, confirmed_columns
 from wheelbisect.report.findings import make_findings
 from wheelbisect.report.notes import make_notes
 from wheelbisect.report.pins import make_pins
+from wheelbisect.report.reference import cpu_references
 from wheelbisect.report.result import FORMAT, CellReport, Machine, Result, Setup
-from wheelbisect.report.verdict import judge, unused_axes
+from wheelbisect.report.verdict import judge, unproven_cases, unused_axes
+from wheelbisect.report.whole import name_wall_figures
 from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.model import Cell
 from wheelbisect.search.standing import Standing, standings
@@ -40,7 +44,9 @@ def describe_setup(plan: Plan, command: Sequence[str]) -> Setup:
     )
 
 
-def conclude(plan: Plan, inquiry: Inquiry, command: Sequence[str]) -> Result:
+def conclude(
+    plan: Plan, inquiry: Inquiry, background: Background, command: Sequence[str]
+) -> Result:
     standing = standings(inquiry)
     verdict, reason = judge(inquiry, standing)
     unused = unused_axes(inquiry)
@@ -49,7 +55,7 @@ def conclude(plan: Plan, inquiry: Inquiry, command: Sequence[str]) -> Result:
     if verdict != "inconclusive":
         ran = [cell for cell, record in inquiry.evidence.records.items() if record.passed]
         pins = make_pins(plan.axes, inquiry.baseline, standing, set(ran), published)
-    gpu = plan.gpu
+    gpu, rule = plan.gpu, plan.settings.figure_rule
     result = Result(
         **asdict(describe_setup(plan, command)),
         mode="bisect" if inquiry.question.bisect else "grid",
@@ -69,10 +75,17 @@ def conclude(plan: Plan, inquiry: Inquiry, command: Sequence[str]) -> Result:
         unused=unused,
         stopped=inquiry.stopped,
         notes=[],
+        metric_pattern=redact(rule.pattern.pattern) if rule else None,
+        higher_is_better=bool(rule and rule.higher_is_better),
+        uncompared=background.uncompared,
+        unproven=unproven_cases(inquiry),
+        gpu_busy=background.gpu_busy,
     )
     for cell in result.cells:
         result.fixed = {name: v for name, v in result.fixed.items() if name not in cell.moved}
-    result.notes = make_notes(result, inquiry, plan.torch_build(inquiry.baseline))
+    result.cpu_reference = cpu_references(result, background.on_cpu)
+    name_wall_figures(result, [case.name for case in plan.settings.cases if case.command])
+    result.notes = make_notes(result, inquiry, plan)
     return result
 
 

@@ -1,24 +1,30 @@
 """What a reader must know to weigh a result."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
 from packaging.requirements import Requirement
 
 from wheelbisect import nvidia
+from wheelbisect.plan.plan import Plan
 from wheelbisect.plan.torch_builds import TorchBuild
+from wheelbisect.report.nulls import explain_null_result
 from wheelbisect.report.phrases import listing
+from wheelbisect.report.reference import reference_notes
 from wheelbisect.report.result import Result
 from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.pairs import open_pairs
 
 
-def make_notes(result: Result, inquiry: Inquiry, torch: TorchBuild | None) -> list[str]:
+def make_notes(result: Result, inquiry: Inquiry, plan: Plan) -> list[str]:
     return [
         *_stopped(result),
         *(unconfirmed_leads(inquiry) if result.stopped else ()),
-        *_unused(result),
-        *_installing(result, torch),
+        *explain_null_result(result, inquiry, plan.gpu),
+        *reference_notes(result),
+        *_uncompared(result),
+        *_installing(result, plan.torch_build(inquiry.baseline)),
         *_blind_spots(inquiry),
     ]
 
@@ -43,16 +49,12 @@ def unconfirmed_leads(inquiry: Inquiry) -> Iterator[str]:
                 )
 
 
-def _unused(result: Result) -> Iterator[str]:
-    if not any(cell.status == "ok" for cell in result.cells):
-        return
-    for package in result.unused:
-        title = nvidia.TITLES.get(nvidia.library_of(package) or "", package)
-        who = "The cases" if result.machine.gpu else "The CPU"
-        yield (
-            f"{who} did not use {title}: none of its kernels ran. These figures say nothing about"
-            f" {package}, and it gets no pin."
-        )
+def _uncompared(result: Result) -> Iterator[str]:
+    cases = defaultdict(list)
+    for case, reason in result.uncompared.items():
+        cases[reason].append(case)
+    for reason, names in cases.items():
+        yield f"Not compared for wrong results: {listing(names)} ({reason})."
 
 
 def _installing(result: Result, torch: TorchBuild | None) -> Iterator[str]:

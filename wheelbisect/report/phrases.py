@@ -7,10 +7,27 @@ from wheelbisect.report.result import Figure, Finding, Moved, Result, Setup
 from wheelbisect.search.columns import OTHER_THRESHOLD
 from wheelbisect.search.model import Metric
 
-_LEADS = {"slower": "First slow version", "more-memory": "First hungry version"}
+MAIN: tuple[Metric, ...] = ("steady", "wall")  # each case has one of these
+_LEADS = {
+    "slower": "First slow version",
+    "more-memory": "First hungry version",
+    "wrong-result": "First wrong version",
+}
 
 
-def amount(value: float, metric: Metric) -> str:
+def metric(result: Result, name: Metric) -> str:
+    return "own figure" if name == "wall" and result.metric_pattern else name
+
+
+def main_metric(result: Result) -> str:
+    """The names of the metrics that --threshold applies to in this run."""
+    found = {name for cell in result.cells for case in cell.cases.values() for name in case.metrics}
+    return " and ".join(metric(result, name) for name in MAIN if name in found) or "steady"
+
+
+def amount(result: Result, value: float, metric: Metric) -> str:
+    if metric == "wall" and result.metric_pattern:
+        return f"{value:.5g}"
     if metric == "memory":
         return size(value)
     scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "us")
@@ -28,6 +45,8 @@ def number(ratio: float) -> str:
 
 
 def ratio_text(ratio: float, interval: tuple[float, float] | None) -> str:
+    if interval and interval[1] > 1000 * interval[0]:
+        return f"{number(ratio)}x [very wide]"
     bounds = f" [{number(interval[0])}, {number(interval[1])}]" if interval else ""
     return f"{number(ratio)}x{bounds}"
 
@@ -74,9 +93,10 @@ def culprit(finding: Finding) -> str:
 
 def headline(result: Result) -> list[tuple[str, str]]:
     """The verdict, the first bad version of each package, and the pins."""
+    threshold = percent(result.threshold)
     explanation = {
         "regression": f"against {versions(result.baseline)}",
-        "clean": f"no steady change of {percent(result.threshold)} or more for the worse",
+        "clean": f"{main_metric(result)}: no change for the worse of {threshold} or more",
         "inconclusive": result.reason,
     }[result.verdict]
     lines = [("Verdict", f"{result.verdict} ({explanation})")]
@@ -85,8 +105,8 @@ def headline(result: Result) -> list[tuple[str, str]]:
         if finding.kind not in ("faster", "fixed"):
             firsts.setdefault((finding.package, finding.kind), finding)
     for finding in firsts.values():
-        metric = f" {finding.metric}" if finding.ratio else ""
-        what = f"{finding.case}{metric}: {change(finding)}; last good: {finding.before}"
+        measure = f" {metric(result, finding.metric)}" if finding.ratio else ""
+        what = f"{finding.case}{measure}: {change(finding)}; last good: {finding.before}"
         lines.append(
             (_LEADS.get(finding.kind, "First failing version"), f"{culprit(finding)} ({what})")
         )
@@ -100,12 +120,17 @@ def percent(share: float) -> str:
 
 
 def method(result: Result) -> str:
-    return (
+    text = (
         "Each sample is one process; versions take turns in shuffled rounds. Ratios come with 99%"
-        f" intervals. A change counts from {percent(result.threshold)} for steady, and from"
-        f" {percent(OTHER_THRESHOLD)} for first, cold and memory. Each finding was confirmed with"
-        " fresh samples."
+        f" intervals. A change counts from {percent(result.threshold)} for {main_metric(result)},"
+        f" and from {percent(OTHER_THRESHOLD)} for first, cold and memory. Each finding was"
+        " confirmed with fresh samples."
     )
+    if result.metric_pattern:
+        text += f" The job's own figure is the last match of {result.metric_pattern} in its output."
+    if result.higher_is_better:
+        text += " Higher is better, so its ratios are inverted: above 1 is slower."
+    return text
 
 
 def machine(result: Result) -> str:

@@ -58,6 +58,18 @@ class Finding(Struct):
     detail: str
 
 
+class CpuFigure(Struct):
+    median: float
+    samples: int
+    gpu_slower: list[dict[str, str]]  # these cells' versions
+
+
+class CpuReference(Struct):
+    status: CaseStatus
+    detail: str
+    metrics: dict[Metric, CpuFigure]
+
+
 class Machine(Struct):
     gpu: str | None
     driver: str | None
@@ -92,6 +104,12 @@ class Result(Setup):
     unused: list[str]
     stopped: Literal["budget", "interrupted"] | None
     notes: list[str]
+    metric_pattern: str | None = None  # if set, `wall` is the job's own figure
+    higher_is_better: bool = False
+    uncompared: dict[str, str] = {}  # why a case's value was not compared, or not all of it
+    unproven: list[str] = []
+    gpu_busy: dict[str, float] = {}
+    cpu_reference: dict[str, CpuReference] = {}
 
 
 class PlannedCell(Struct):

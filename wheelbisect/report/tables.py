@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from wheelbisect import nvidia
 from wheelbisect.report import phrases
-from wheelbisect.report.result import CellReport, Figure, Finding, Result
+from wheelbisect.report.result import CaseReport, CellReport, Figure, Finding, Result
 from wheelbisect.search.model import METRICS, Metric
 
 
@@ -22,7 +22,7 @@ def findings_table(result: Result) -> Table:
         [
             _boundary(finding),
             finding.case,
-            finding.metric if finding.ratio else "",
+            phrases.metric(result, finding.metric) if finding.ratio else "",
             phrases.change(finding),
             phrases.ratio_text(finding.ratio, finding.interval) if finding.ratio else "",
         ]
@@ -36,39 +36,41 @@ def cells_table(result: Result) -> Table:
     lead = next((finding for finding in result.findings if finding.ratio), None)
     proven = [p for p in result.axes if any(p in cell.loaded for cell in result.cells)]
     headers = [*map(_short, result.axes), *(["loaded"] if proven else []), "status", "samples"]
-    headers += [f"{lead.case} {lead.metric}", "ratio"] if lead else []
+    headers += [f"{lead.case} {phrases.metric(result, lead.metric)}", "ratio"] if lead else []
     rows = []
     for cell in result.cells:
         row = _version_columns(result, cell)
         if proven:
             row.append(", ".join(cell.loaded[p].version or "?" for p in proven if p in cell.loaded))
         row += [_status(cell), str(cell.samples)]
-        rows.append([*row, *(_lead_columns(cell, lead) if lead else []), _tally(cell)])
-    return Table("Cells", [*headers, "steady cases"], rows)
+        rows.append([*row, *(_lead_columns(result, cell, lead) if lead else []), _tally(cell)])
+    return Table("Cells", [*headers, f"{phrases.main_metric(result)} cases"], rows)
 
 
 def cases_table(result: Result) -> Table:
     """One row a case: the baseline's figures, and the cell that is least surely as good."""
     baseline = next((cell for cell in result.cells if cell.standing == "baseline"), None)
-    rows = []
+    rows, metrics = [], _metrics(result)
     for case, report in baseline.cases.items() if baseline else ():
-        if figures := report.metrics:
+        if found := report.metrics:
             amounts = [
-                phrases.amount(figures[m].median, m) if m in figures else "" for m in METRICS
+                phrases.amount(result, found[m].median, m) if m in found else "" for m in metrics
             ]
             rows.append([case, *amounts, _worst(result, case)])
-    return Table("Cases (the baseline's figures)", ["case", *METRICS, "worst steady ratio"], rows)
+    headers = ["case", *metrics.values(), f"worst {phrases.main_metric(result)} ratio"]
+    return Table("Cases (the baseline's figures)", headers, rows)
 
 
 def figures_table(result: Result) -> Table:
+    metrics = _metrics(result)
     rows = [
         [*_version_columns(result, cell), case]
-        + [_figure_text(report.metrics[m], m) if m in report.metrics else "" for m in METRICS]
+        + [_figure_text(result, report.metrics.get(metric), metric) for metric in metrics]
         for cell in result.cells
         for case, report in cell.cases.items()
         if report.metrics
     ]
-    return Table("Every figure", [*map(_short, result.axes), "case", *METRICS], rows)
+    return Table("Every figure", [*map(_short, result.axes), "case", *metrics.values()], rows)
 
 
 def remarks(result: Result) -> Iterator[str]:
@@ -109,6 +111,18 @@ def _about_cell(cell: CellReport) -> Iterator[str]:
         yield f"{phrases.listing(cases)} {status}: {detail.strip().partition(chr(10))[0][:300]}"
 
 
+def _metrics(result: Result) -> dict[Metric, str]:
+    """The title of each metric that the run has."""
+    found = {name for cell in result.cells for case in cell.cases.values() for name in case.metrics}
+    return {
+        name: phrases.metric(result, name) for name in (*phrases.MAIN, *METRICS) if name in found
+    }
+
+
+def _main_figure(report: CaseReport) -> Figure | None:
+    return next((report.metrics[name] for name in phrases.MAIN if name in report.metrics), None)
+
+
 def _short(package: str) -> str:
     return nvidia.library_of(package) or package
 
@@ -130,30 +144,31 @@ def _version_columns(result: Result, cell: CellReport) -> list[str]:
 def _status(cell: CellReport) -> str:
     if cell.status != "ok":
         return cell.status
+    if any(report.status == "wrong-result" for report in cell.cases.values()):
+        return "wrong-result"
     return {"bad": "worse", "good": "ok"}.get(cell.standing or "", cell.standing or "ok")
 
 
-def _lead_columns(cell: CellReport, lead: Finding) -> list[str]:
+def _lead_columns(result: Result, cell: CellReport, lead: Finding) -> list[str]:
     report = cell.cases.get(lead.case)
     figure = report.metrics.get(lead.metric) if report else None
     if not figure:
         return [report.status if report and report.status != "ok" else "", ""]
     ratio = f"{phrases.number(figure.ratio)}x" if figure.ratio else ""
-    return [phrases.amount(figure.median, lead.metric), ratio]
+    return [phrases.amount(result, figure.median, lead.metric), ratio]
 
 
 def _tally(cell: CellReport) -> str:
     answers = Counter(
-        phrases.answer(report.metrics["steady"], "steady") if report.metrics else report.status
+        phrases.answer(figure, "steady") if (figure := _main_figure(report)) else report.status
         for report in cell.cases.values()
-        if report.metrics or report.status != "ok"
     )
-    return ", ".join(f"{count} {word}" for word, count in answers.items() if word != "baseline")
+    return ", ".join(f"{n} {word}" for word, n in answers.items() if word not in ("baseline", "ok"))
 
 
 def _worst(result: Result, case: str) -> str:
     reports = [cell.cases[case] for cell in result.cells if case in cell.cases]
-    figures = [report.metrics["steady"] for report in reports if report.metrics]
+    figures = list(filter(None, map(_main_figure, reports)))
 
     def badness(figure: Figure) -> tuple[int, float]:
         word = phrases.answer(figure, "steady")
@@ -166,8 +181,10 @@ def _worst(result: Result, case: str) -> str:
     return f"{phrases.ratio_text(worst.ratio, worst.interval)} {phrases.answer(worst, 'steady')}"
 
 
-def _figure_text(figure: Figure, metric: Metric) -> str:
-    text = phrases.amount(figure.median, metric)
+def _figure_text(result: Result, figure: Figure | None, metric: Metric) -> str:
+    if not figure:
+        return ""
+    text = phrases.amount(result, figure.median, metric)
     if figure.ratio:
         text += f", {phrases.ratio_text(figure.ratio, figure.interval)}"
     return text if figure.answer == "baseline" else f"{text} {phrases.answer(figure, metric)}"

@@ -14,6 +14,12 @@ def unused_axes(inquiry: Inquiry) -> list[str]:
     return [package for package in inquiry.question.axes if not inquiry.is_used(package, cells)]
 
 
+def unproven_cases(inquiry: Inquiry) -> list[str]:
+    return sorted(
+        {case for record in inquiry.evidence.records.values() for case in record.unproven}
+    )
+
+
 def judge(inquiry: Inquiry, standings: Mapping[Cell, Standing]) -> tuple[Verdict, str]:
     """The verdict, and for `inconclusive` the reason."""
     if not inquiry.evidence[inquiry.baseline].passed:
@@ -30,6 +36,8 @@ def judge(inquiry: Inquiry, standings: Mapping[Cell, Standing]) -> tuple[Verdict
         return "inconclusive", "fewer than two cells could be compared"
     if unused := unused_axes(inquiry):
         return "inconclusive", f"no case used {' or '.join(unused)}"
+    if unproven := unproven_cases(inquiry):
+        return "inconclusive", f"nothing shows that {' or '.join(unproven)} ran the cells' releases"
     if newest not in (baseline, *compared):
         return "inconclusive", "the newest cell could not be measured"
     if Standing.DOUBTFUL in standings.values():
@@ -40,7 +48,7 @@ def judge(inquiry: Inquiry, standings: Mapping[Cell, Standing]) -> tuple[Verdict
         settled = comparison.same | (comparison.different & confirmed)
         unresolved += int((steady & evidence[cell].measured & ~settled).sum())
     if unresolved:
-        return "inconclusive", f"steady comparisons still unresolved: {unresolved}"
+        return "inconclusive", f"comparisons still unresolved: {unresolved}"
     if inquiry.stopped == "interrupted":
         return "inconclusive", "the run was interrupted"
     return "clean", ""

@@ -27,6 +27,7 @@ class Slot(msgspec.Struct, frozen=True):
     environment: str
     cases: tuple[str, ...]
     cold: bool
+    cpu_reference: bool = False
 
 
 class _Header(msgspec.Struct):
@@ -74,6 +75,10 @@ class Run:
     def recorded_samples(self) -> int:
         return len(self._recorded)
 
+    @property
+    def values_folder(self) -> Path:
+        return self.folder / "values"
+
     def jit_folder(self, environment: str) -> Path:
         return self.folder / "jit" / environment
 
@@ -87,7 +92,8 @@ class Run:
         partial = self.folder / f"{_RESULT}.partial"
         partial.write_text(result, encoding="utf-8")
         partial.replace(self.folder / _RESULT)
-        shutil.rmtree(self.folder / "jit", ignore_errors=True)
+        for folder in (self.folder / "jit", self.values_folder):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def close(self) -> None:
         self._lock.release()

@@ -104,7 +104,7 @@ class Record:
         self.problems[case] = CaseResult("wrong-result", detail=detail)
         self._bar_what_never_passed()
         self.rows[block][self._columns.of_case(case)] = math.nan
-        self.measured = ~np.isnan(list(self.rows.values())).all(axis=0)
+        self.measured = np.isfinite(list(self.rows.values())).sum(axis=0) > 0
         self._levels = None
 
     def _bar_what_never_passed(self) -> None:

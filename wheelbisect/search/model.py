@@ -9,7 +9,8 @@ from msgspec import Struct
 
 # One combination: (package, version) for each axis, in the axes' order.
 Cell = tuple[tuple[str, str], ...]
-Metric = Literal["steady", "first", "cold", "memory"]
+# `wall` stands only in results: the search knows it as the `steady` of a whole process.
+Metric = Literal["steady", "first", "cold", "memory", "wall"]
 Status = Literal[
     "ok", "uninstallable", "unsupported", "wrong-library", "crashed", "timeout", "out-of-memory"
 ]

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import json
 import os
-import re
-import signal
 import sys
 import traceback
 from contextlib import suppress
@@ -16,16 +13,14 @@ from types import ModuleType
 from typing import Any
 from unittest import SkipTest
 
-from . import libraries, memory, timing
-
-_PR_SET_PDEATHSIG = 1
-_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ALLOC_FAILED|RESOURCE_EXHAUSTED", re.I)
+from . import command, driver, libraries, memory, timing, values
 
 
 def serve(request_file: Path, descriptor: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # never outlive the tool
+    command.die_with_parent()
     os.set_inheritable(descriptor, False)
     request = json.loads(request_file.read_text())
+    os.environ.update(request["child_variables"])
     with os.fdopen(descriptor, "w", buffering=1) as events:
         Worker(request, events).run()
     for stream in (sys.stdout, sys.stderr):
@@ -49,14 +44,16 @@ class Worker:
             except BaseException as error:
                 traceback.print_exc()
                 detail = f"{type(error).__name__}: {error}"
-                status = "out-of-memory" if _OUT_OF_MEMORY.search(detail) else "crashed"
-                outcome = {"status": status, "detail": detail[:2000]}
+                outcome = {"status": "crashed", "detail": detail[:2000]}
             self._prove()
             self._emit("done", case=case["name"], **outcome)
             if outcome["status"] not in ("ok", "skipped"):
                 return
 
     def _run_case(self, case: dict[str, Any]) -> dict[str, float]:
+        if case["command"]:
+            self._emit("start", case=case["name"])
+            return command.run_command(case["command"])
         if case["path"] not in self._modules:
             self._emit("load", case=case["name"])
             self._modules[case["path"]] = _load(Path(case["path"]))
@@ -70,22 +67,30 @@ class Worker:
         call = set_up(**case["arguments"])
         if not callable(call):
             raise TypeError(f"{case['function']} must return the callable to time")
-        first = timing.time_calls(call, 1)
-        if not self._request["timed"]:
-            return {}
-        values = {"first": first, "memory": meter.peak()}
-        return {**values, "steady": timing.steady_seconds(call)}
+        figures = _first_call(call, meter, case["value_file"])
+        if self._request["task"] == "time":
+            return {**figures, "steady": timing.steady_seconds(call)}
+        return timing.hold(call) if self._request["task"] == "hold" else {}
 
     def _prove(self) -> None:
         files = libraries.mapped_files()
         modules = libraries.module_files(self._request["modules"])
         # The files go first, since asking a mismatched library for its version can abort.
-        self._emit("proof", files=files, modules=modules)
+        self._emit("proof", files=files, modules=modules, on_gpu=driver.has_context())
         versions = libraries.reported_versions(files)
         self._emit("proof", files=libraries.mapped_files(), versions=versions)
 
     def _emit(self, event: str, **fields: object) -> None:
         print(json.dumps({"event": event, **fields}), file=self._events)
+
+
+def _first_call(call: Any, meter: memory.PeakMemory, value_file: str | None) -> dict[str, float]:
+    """The value is written at once, since later calls may change it in place."""
+    first = timing.time_calls(call, 1, keep=bool(value_file))
+    figures = {"first": first.seconds, "memory": meter.peak()}
+    if value_file:
+        values.write_value(first.value, Path(value_file))
+    return figures
 
 
 def _load(path: Path) -> ModuleType:

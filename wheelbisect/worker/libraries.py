@@ -19,9 +19,10 @@ def mapped_files() -> list[str]:
     return sorted({os.fsdecode(path) for path in _MAPPED.findall(maps)})
 
 
-def module_files(names: Iterable[str]) -> list[str]:
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in names)
-    return [str(Path(file).resolve()) for file in files if file]
+def module_files(names: Iterable[str]) -> dict[str, str]:
+    """The file of each of these modules that is imported; a namespace package has none."""
+    files = {n: getattr(sys.modules[n], "__file__", None) for n in names if n in sys.modules}
+    return {name: str(Path(file).resolve()) if file else "" for name, file in files.items()}
 
 
 def reported_versions(files: Iterable[str]) -> dict[str, str]:

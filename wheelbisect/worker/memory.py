@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from .timing import torch_cuda
+from .waiting import torch_cuda
 
 
 class PeakMemory:

@@ -3,67 +3,68 @@
 from __future__ import annotations
 
 import math
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from statistics import median
-from time import perf_counter
-from typing import Any
+from time import monotonic, perf_counter
+from typing import NamedTuple
+
+from .waiting import device_waits, finish
 
 _WARM_UP_SECONDS = 0.02
 _BATCH_SECONDS = 0.005  # long enough that one synchronisation is lost in it
 _MEASURE_SECONDS = 0.1
 _FEWEST_BATCHES = 3
 _SLOW_CALL_SECONDS = 5.0  # one such call is a measurement by itself
-_CONTAINERS = (list, tuple, dict)
+# NVML reports the GPU's use over a period of up to a second.
+_SETTLE_SECONDS = 1.0
+_HOLD_SECONDS = 2.0
 
 
-def torch_cuda() -> Any:
-    """`torch.cuda`, if the workload has started it."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    return cuda if cuda and cuda.is_initialized() else None
+class Timed(NamedTuple):
+    seconds: float  # for each call
+    launching: float  # the part of that before the wait for the device
+    value: object  # the last call's
 
 
-def time_calls(call: Callable[[], object], count: int) -> float:
-    """Seconds for each of `count` calls in a row."""
-    _synchronise()
+def time_calls(call: Callable[[], object], count: int, keep: bool = False) -> Timed:
+    for wait in device_waits(results_were_waited_for=False):
+        wait()
     start = perf_counter()
-    for _ in range(count):
-        _consume(call())
-    _synchronise()
-    return (perf_counter() - start) / count
+    for _ in range(count - 1):
+        finish(call(), keep=False)
+    value = finish(call(), keep)
+    launched = end = perf_counter()
+    for wait in device_waits(results_were_waited_for=value is not None):
+        wait()
+        end = perf_counter()
+    return Timed((end - start) / count, (launched - start) / count, value if keep else None)
 
 
 def steady_seconds(call: Callable[[], object]) -> float:
     """The median over batches of calls, once the call is warm."""
-    count, once = 1, time_calls(call, 1)
+    count, once = 1, time_calls(call, 1).seconds
     if once >= _SLOW_CALL_SECONDS:
         return once
     while once * count < _WARM_UP_SECONDS:
         count *= 2
-        once = time_calls(call, count)
+        once = time_calls(call, count).seconds
     count = math.ceil(_BATCH_SECONDS / once)
     batches: list[float] = []
     while len(batches) < _FEWEST_BATCHES or sum(batches) * count < _MEASURE_SECONDS:
-        batches.append(time_calls(call, count))
+        batches.append(time_calls(call, count).seconds)
     return median(batches)
 
 
-def _synchronise() -> None:
-    if cuda := torch_cuda():
-        cuda.synchronize()
+def hold(call: Callable[[], object]) -> dict[str, float]:
+    """Repeats the call while the tool watches the GPU, and returns when to look.
 
-
-def _consume(value: Any, parents: tuple[int, ...] = ()) -> None:
-    """Runs every iterator in the value: a lazy result has not done its work yet."""
-    if isinstance(value, _CONTAINERS) and id(value) not in parents:
-        items: Any = value.values() if isinstance(value, dict) else value
-        # Looking at types alone keeps a long list of numbers cheap.
-        if not any(issubclass(kind, (Iterator, *_CONTAINERS)) for kind in set(map(type, items))):
-            return
-    elif isinstance(value, Iterator):
-        items = value
-    else:
-        return
-    parents = (*parents, id(value))
-    for item in items:
-        _consume(item, parents)
+    That is not needed where the host mostly waits for the GPU, which is then plainly busy.
+    """
+    count = math.ceil(_BATCH_SECONDS / steady_seconds(call))
+    timed = time_calls(call, count)
+    if timed.launching < timed.seconds / 2:
+        return {}
+    start = monotonic()
+    while monotonic() < start + _HOLD_SECONDS:
+        time_calls(call, count)
+    return {"start": start + _SETTLE_SECONDS, "end": monotonic()}

@@ -1,0 +1,127 @@
+"""Whether a returned value is wrong, or differs from the baseline's by no more than rounding."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from wheelbisect.redact import redact
+from wheelbisect.search.stats import Floats
+
+# Shares of an element's size, or of its array's typical size where that is larger. They allow for
+# the errors of a deep model's many kernels, so they lie far above one rounding step.
+_RELATIVE = {"float64": 1e-6, "float32": 1e-3, "float": 1e-3, "float16": 0.03, "bfloat16": 0.1}
+_RELATIVE_BELOW_16_BITS = 0.5
+# On a GPU, float32 results and Python floats often come from TF32 or half-precision kernels.
+_RELATIVE_ON_GPU = {"float32": 0.02, "float": 0.02}
+# A residual or a sum that cancels is all rounding.
+_ABSOLUTE, _ABSOLUTE_FOR_FLOAT64 = 1e-5, 1e-9
+_SPREADS = 4
+_TIES_ON_GPU = 0.01  # rounding decides close calls, so a few labels or indices may differ
+_EXCERPT = 40
+
+
+class Part(Struct):
+    """One array, number, text or container of a value, as `worker/values.py` writes it."""
+
+    kind: Literal["numbers", "text", "container", "none", "other"]
+    size: int  # of its data, in bytes
+    shape: list[int] = []
+    dtype: str = ""
+    stored: str = "float64"
+    broken: int = 0  # NaNs and infinities in the whole of it
+    text: str = ""
+    digest: str = ""
+    data: bytes = b""
+
+    @property
+    def numbers(self) -> Floats:
+        return np.frombuffer(self.data, self.stored)
+
+    @property
+    def form(self) -> tuple[str, list[int]]:
+        return self.kind, self.shape
+
+
+Value = Mapping[str, Part]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    on_gpu: bool
+    relative: float | None = None  # the user's, for every dtype
+
+    def mismatch(self, reference: Sequence[Value], value: Value) -> str:
+        for where, part in value.items():
+            known = [each[where] for each in reference if where in each]
+            if len(known) == len(reference) and (problem := self._compare(known, part)):
+                return redact(f"result{where} {problem}")
+        return ""
+
+    def _compare(self, known: Sequence[Part], part: Part) -> str:
+        first = known[0]
+        if "other" in (first.kind, part.kind) or varies_in_form(known):
+            return ""
+        if part.form != first.form:
+            return f"is {_form(part)}, where the baseline has {_form(first)}"
+        if part.digest != first.digest:
+            return _text_difference(redact(first.text), redact(part.text))
+        counts = [each.broken for each in known]
+        if part.broken > max(counts) + _SPREADS * (max(counts) - min(counts)):
+            return f"has NaN or infinity in {part.broken} places, and the baseline in {max(counts)}"
+        if len({len(each.numbers) for each in (*known, part)}) > 1 or not part.size:
+            return ""
+        return self._far_off(known, part)
+
+    def _far_off(self, known: Sequence[Part], part: Part) -> str:
+        dtypes = {each.dtype for each in (*known, part) if "float" in each.dtype}
+        rows, numbers = np.array([each.numbers for each in known]), part.numbers
+        comparable = np.isfinite(rows).all(axis=0)
+        rows, numbers = rows[:, comparable], numbers[comparable]
+        if not numbers.size:
+            return ""
+        with np.errstate(all="ignore"):
+            expected, distance = rows[0].astype(float), np.abs((numbers - rows[0]).astype(float))
+            relative = max(map(self._relative, dtypes), default=0)
+            relative = relative if self.relative is None else self.relative
+            absolute = _ABSOLUTE if dtypes - {"float64"} else _ABSOLUTE_FOR_FLOAT64
+            sizes = np.maximum(np.abs(expected), np.sqrt(np.mean(expected**2)))
+            spread = np.ptp(rows.astype(float), axis=0).max()
+            far = ~(distance <= relative * sizes + absolute + _SPREADS * spread)
+        if far.mean() <= (_TIES_ON_GPU if self.on_gpu and not dtypes else 0):
+            return ""
+        worst = int(np.argmax(np.where(far, np.nan_to_num(distance, nan=np.inf), 0)))
+        style = ".7g" if dtypes else "d"
+        example = f"{numbers[worst]:{style}} where the baseline has {rows[0][worst]:{style}}"
+        if not part.shape:
+            return f"is {example}"
+        return f"is far off in {far.sum()} of {far.size} compared numbers, such as {example}"
+
+    def _relative(self, dtype: str) -> float:
+        table = _RELATIVE | _RELATIVE_ON_GPU if self.on_gpu else _RELATIVE
+        return table.get("float64" if dtype == "float128" else dtype, _RELATIVE_BELOW_16_BITS)
+
+
+def varies_in_form(known: Sequence[Part]) -> bool:
+    """Whether the baseline's own runs differ in more than their numbers."""
+    return any((each.form, each.digest) != (known[0].form, known[0].digest) for each in known)
+
+
+def _form(part: Part) -> str:
+    if part.kind == "numbers":
+        return f"numbers of shape {tuple(part.shape)}" if part.shape else "one number"
+    if part.kind == "container":
+        return f"a sequence of length {part.shape[0]}"
+    return "None" if part.kind == "none" else repr(redact(part.text)[:_EXCERPT])
+
+
+def _text_difference(old: str, new: str) -> str:
+    shared = next((at for at, pair in enumerate(zip_longest(old, new)) if len({*pair}) > 1), 0)
+    start = max(shared - _EXCERPT // 2, 0)
+    before, after = (text[start : start + _EXCERPT] for text in (old, new))
+    if before == after:
+        return "is another text than the baseline's"
+    return f"has {after!r} where the baseline has {before!r}"

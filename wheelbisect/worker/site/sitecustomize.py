@@ -1,0 +1,63 @@
+"""Found through PYTHONPATH by each Python process that a job starts, to report what it loads."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+_FOLDER = os.path.dirname(__file__)  # noqa: PTH120 - pathlib would add to the job's start-up
+
+
+def _report(**fields: object) -> None:
+    import json
+
+    try:
+        with open(_WITNESS, "a") as file:  # noqa: PTH123
+            file.write(json.dumps({"event": "proof", **fields}) + "\n")
+    except OSError:
+        pass  # the sample is over, and the job must not fail for it
+
+
+class _ImportWatcher:
+    """Reports at the import itself, since a process may end without its exit handlers."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in self._names:
+            self._names.remove(name)
+            from importlib.util import find_spec
+
+            if spec := find_spec(name):
+                origin = spec.origin if spec.has_location else None
+                _report(modules={name: os.path.realpath(origin) if origin else ""})
+
+
+def _report_libraries() -> None:
+    from runpy import run_path
+
+    libraries, driver = (run_path(f"{_FOLDER}/../{name}.py") for name in ("libraries", "driver"))
+    files = libraries["mapped_files"]()
+    _report(files=files, on_gpu=driver["has_context"]())
+    _report(versions=libraries["reported_versions"](files))
+
+
+def _run_the_jobs_own_sitecustomize() -> None:
+    sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ModuleNotFoundError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+if _WITNESS := os.environ.get("WHEELBISECT_WITNESS", ""):
+    _report(prefix=sys.prefix)
+    sys.meta_path.insert(0, _ImportWatcher(os.environ["WHEELBISECT_MODULES"].split()))
+    atexit.register(_report_libraries)
+_run_the_jobs_own_sitecustomize()
