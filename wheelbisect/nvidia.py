@@ -1,12 +1,21 @@
 """The NVIDIA libraries that have an axis of their own, and the names of their wheels."""
 
 import re
+from collections.abc import Iterable
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 TITLES = {"cudnn": "cuDNN", "cublas": "cuBLAS", "nccl": "NCCL"}
 CUDA_MAJORS = (12, 13)
+# NCCL's network and tuner plugins, such as libnccl-net.so, belong to the machine.
+LIBRARY_FILES = {
+    "cudnn": re.compile(r"libcudnn([_-]\w+)?\.so"),
+    "cublas": re.compile(r"libcublas(Lt)?(-\w+)?\.so"),
+    "nccl": re.compile(r"libnccl(-[0-9a-f]{8})?\.so"),
+}
 
+_CUDA_IN_NAME = re.compile(r"nvidia-.*-cu(\d+)|(?:jax|cupy)-cuda(\d\d).*")
 _PACKAGE = re.compile(rf"nvidia-({'|'.join(TITLES)})(?:-cu(\d+))?")
 
 
@@ -14,6 +23,11 @@ def package_name(library: str, cuda: int) -> str:
     if library == "cublas" and cuda >= 13:
         return "nvidia-cublas"
     return f"nvidia-{library}-cu{cuda}"
+
+
+def wheel_folder(library: str, cuda: int) -> str:
+    """Where the library's wheel puts its files, and so where frameworks look for them."""
+    return f"nvidia/cu{cuda}/lib" if library == "cublas" and cuda >= 13 else f"nvidia/{library}/lib"
 
 
 def library_of(package: str) -> str | None:
@@ -35,3 +49,20 @@ def axis_key(name: str) -> str:
 def cuda_of(package: str) -> int | None:
     match = _PACKAGE.fullmatch(package)
     return int(match[2] or 13) if match else None
+
+
+def cuda_implied_by(packages: Iterable[str]) -> int | None:
+    """The CUDA major that these packages were built for, if they agree on one."""
+    majors = set()
+    for package in packages:
+        if match := _CUDA_IN_NAME.fullmatch(package):
+            majors.add(int(match[1] or match[2]))
+        elif major := cuda_of(package) or {"ctranslate2": 12}.get(package):
+            majors.add(major)
+    return majors.pop() if len(majors) == 1 else None
+
+
+def card_refuses(package: str, version: Version, sm: int) -> str | None:
+    if library_of(package) == "cudnn" and version.release[:2] >= (9, 11) and sm < 75:
+        return f"cuDNN 9.11 and later need sm_75 or newer, and this GPU is sm_{sm}"
+    return None

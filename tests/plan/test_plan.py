@@ -4,12 +4,13 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.support.wheels import write_torch, write_wheel
-from wheelbisect.envs.uv import Uv
 from wheelbisect.errors import BadInputError, CannotRunError
 from wheelbisect.measure.gpu import Gpu
 from wheelbisect.plan import pythons
+from wheelbisect.plan.host import Host
 from wheelbisect.plan.index import Index
 from wheelbisect.plan.plan import Plan
+from wheelbisect.plan.platforms import this_platform
 from wheelbisect.plan.settings import read_settings
 from wheelbisect.plan.sources import Sources
 
@@ -43,10 +44,12 @@ def house(tmp_path):
 def make_plan(house):
     def make(card=None, **options):
         words = {key.strip("_"): value.split() for key, value in options.items()}
-        settings = read_settings({"workload": ["gemm"], **words})
+        settings = read_settings(
+            {"workload": ["gemm"], "cache-dir": [str(house / "cache")], **words}
+        )
         sources = Sources((), (house.as_uri(),))
-        index = stack.enter_context(closing(Index(sources)))
-        return Plan(settings, index, Uv(sources, house / "cache"), card)
+        index = stack.enter_context(closing(Index(sources, this_platform())))
+        return Plan(settings, index, Host(card))
 
     with ExitStack() as stack:
         yield make

@@ -14,9 +14,10 @@ def pin(marks, baseline=0, versions=None):
     """One mark for each published release; `.` is one that is not on the axis."""
     versions = versions or [f"1.{number}" for number in range(len(marks))]
     standings = {(("a", v),): MARKS[m] for v, m in zip(versions, marks, strict=True) if m != "."}
+    copies = {"a": [version for version in versions if "+system" in version]}
     axis = [cell[0][1] for cell in standings]
     home = (("a", versions[baseline]),)
-    return make_pins({"a": axis}, home, standings, standings, {"a": versions})["a"]
+    return make_pins({"a": axis}, home, standings, standings, {"a": versions}, copies).get("a")
 
 
 @pytest.mark.parametrize(
@@ -44,6 +45,19 @@ def test_unusual_versions(versions, baseline):
     assert list(specifier.filter(versions, prereleases=True)) == [versions[baseline]]
 
 
+@pytest.mark.parametrize(
+    ("marks", "baseline", "expected"),
+    [
+        ("gggg", 1, "a>=1.0,<=1.3"),
+        ("gb.g", 0, "a>=1.0,<=1.3,!=1.2"),
+        (".g.b", 1, None),
+        (".ggb", 1, "a>=1.2,<1.3"),
+    ],
+)
+def test_system_copy_is_never_pinned(marks, baseline, expected):
+    assert pin(marks, baseline, ["1.0", "1.1+system", "1.2", "1.3"]) == expected
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_pins_admit_the_baseline_and_nothing_found_bad(seed):
     rng = random.Random(seed)
@@ -53,7 +67,7 @@ def test_pins_admit_the_baseline_and_nothing_found_bad(seed):
         baseline = rng.choice(cells)
         standings = {cell: rng.choice(list(Standing)) for cell in cells if rng.random() < 0.7}
         standings[baseline] = Standing.GOOD
-        pins = make_pins(axes, baseline, standings, standings, axes)
+        pins = make_pins(axes, baseline, standings, standings, axes, {})
         admitted = {c for c in cells if all(v in Requirement(pins[n]).specifier for n, v in c)}
         assert baseline in admitted
         assert all(standings.get(cell, Standing.GOOD) == Standing.GOOD for cell in admitted)

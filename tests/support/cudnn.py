@@ -43,11 +43,11 @@ def bench_idle():
 """
 
 
-def compile_library(path, source, soname, **defines):
+def compile_library(path, source, soname, *link, **defines):
     path.parent.mkdir(parents=True, exist_ok=True)
     flags = [f"-D{name}={value}" for name, value in defines.items()]
     command = ["cc", "-shared", "-fPIC", "-xc", "-", f"-Wl,-soname,{soname}", "-o", path]
-    subprocess.run([*command, *flags, "-ldl"], input=source, text=True, check=True)
+    subprocess.run([*command, *flags, *link, "-ldl"], input=source, text=True, check=True)
     return path
 
 
@@ -56,6 +56,13 @@ def compile_cudnn(folder, version, seconds=0.002):
     defines = {"MINOR": minor, "PATCH": patch, "MICROSECONDS": round(seconds * 1e6)}
     sources = {"libcudnn.so.9": SHIM, "libcudnn_ops.so.9": KERNELS}
     return [compile_library(folder / name, text, name, **defines) for name, text in sources.items()]
+
+
+def compile_framework(path, cudnn_folder):
+    """A library that belongs in PACKAGE/lib, and has an RPATH to the cuDNN wheel beside it."""
+    source = "int cudnnConvolve(void);\nint run(void) { return cudnnConvolve() > 0; }\n"
+    rpath = "-Wl,--disable-new-dtags,-rpath,$ORIGIN/../../nvidia/cudnn/lib"
+    return compile_library(path, source, path.name, rpath, f"-L{cudnn_folder}", "-l:libcudnn.so.9")
 
 
 def write_cudnn(wheelhouse, version, seconds=0.002, really=None):

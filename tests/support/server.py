@@ -2,6 +2,7 @@
 
 import base64
 import re
+import socket
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -59,3 +60,10 @@ def serve_index(folder, yanked=(), credentials=None, ranges=True, wheel_status=2
         finally:
             server.shutdown()
             thread.join()
+
+
+def closed_port():
+    """A loopback port that this process has just held, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        return held.getsockname()[1]

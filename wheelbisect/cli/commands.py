@@ -13,7 +13,7 @@ from wheelbisect.envs.uv import Uv
 from wheelbisect.errors import CannotRunError
 from wheelbisect.measure.background import look_further
 from wheelbisect.measure.sampler import ProcessSampler
-from wheelbisect.plan.index import Index
+from wheelbisect.plan.opening import open_plan
 from wheelbisect.plan.plan import Plan
 from wheelbisect.plan.settings import Settings
 from wheelbisect.plan.sources import read_sources
@@ -37,13 +37,11 @@ def run_command(name: str, request: Request) -> int:
     """Returns the exit status."""
     options, settings = request.options, request.settings
     sources = read_sources(options, settings.installer)
-    uv = Uv(sources, settings.cache_dir)
     command = ["wheelbisect", *map(redact, sys.argv[1:])]
     document: Preview | Result
-    with closing(Index(sources)) as index, show_progress() as progress:
-        plan = Plan(settings, index, uv, request.gpu)
-        installer = _installer(settings, uv, progress)
-        cache = EnvironmentCache(settings.cache_dir, installer, plan.toolchain.python)
+    with show_progress() as progress, open_plan(settings, sources, request.host, progress) as plan:
+        installer = _installer(settings, plan.uv, progress)
+        cache = EnvironmentCache(settings.cache_dir, installer, plan.toolchain.python, plan.base)
         if name == "plan":
             document = make_preview(plan, cache, command)
         else:
@@ -85,7 +83,7 @@ def _open_run(plan: Plan, question: Question, resume: bool, progress: Progress) 
         *(question.bisect, question.axes, question.baselines, question.threshold),
         [(case.name, case.workload.digest, case.arguments) for case in settings.cases],
         *(settings.timeout, settings.installer, list(map(str, settings.requirements))),
-        *(settings.figure_rule, settings.compares, settings.tolerance),
+        *(settings.figure_rule, settings.compares, settings.tolerance, settings.base),
         gpu and (gpu.name, gpu.driver),
     )
     key = hashlib.sha256(repr(identity).encode()).hexdigest()

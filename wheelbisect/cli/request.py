@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from wheelbisect.cli.outputs import Outputs
 from wheelbisect.errors import CannotRunError
-from wheelbisect.measure.gpu import Gpu, find_gpu, require_linux
+from wheelbisect.measure.gpu import find_gpu, require_linux
+from wheelbisect.plan.host import Host
 from wheelbisect.plan.matrix import Options, load_matrix, override
 from wheelbisect.plan.requirement_files import expand_requirement_files
 from wheelbisect.plan.settings import Settings, read_settings
@@ -16,7 +17,7 @@ class Request:
     options: Options
     settings: Settings
     outputs: Outputs
-    gpu: Gpu | None
+    host: Host
     started: float
 
 
@@ -32,4 +33,4 @@ def read_request(flags: Options, needs_gpu: bool) -> Request:
         if needs_gpu:
             raise
         gpu = None
-    return Request(options, settings, outputs, gpu, started)
+    return Request(options, settings, outputs, Host(gpu), started)

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from wheelbisect.envs.base import Base
 from wheelbisect.envs.environment import Environment
 from wheelbisect.envs.installers import Installer
+from wheelbisect.envs.overlay import Overlay
 from wheelbisect.plan.pythons import Python
 from wheelbisect.plan.wheels import Wheel
 
@@ -19,15 +21,19 @@ _MANIFEST = "wheelbisect.json"
 
 
 class EnvironmentCache:
-    def __init__(self, cache_dir: Path, installer: Installer, python: Python) -> None:
+    def __init__(
+        self, cache_dir: Path, installer: Installer, python: Python, base: Base | None = None
+    ) -> None:
         self._root = cache_dir / "envs"
         self._seals = cache_dir / "seals"
         self._installer = installer
         self._python = python
+        self._overlay = Overlay(base) if base else None
 
     def key(self, wheels: Collection[Wheel]) -> str:
         interpreter = f"{self._python.path.resolve()} {self._python.version}"
         parts = [self._installer.name, interpreter, *sorted(wheel.identity for wheel in wheels)]
+        parts += [self._overlay.digest] if self._overlay else []
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:20]
 
     def is_built(self, wheels: Collection[Wheel]) -> bool:
@@ -40,7 +46,8 @@ class EnvironmentCache:
         with FileLock(folder.with_suffix(".lock")):
             environment = Environment(folder)
             built = _read_manifest(folder)
-            if built and environment.python.exists() and _fingerprints(environment) == built:
+            whole = built is not None and environment.python.exists()
+            if whole and _fingerprints(environment, wheels) == built:
                 return environment
             fingerprints = self._install(folder, wheels)
             if damaged := self._damaged_copies(Environment(folder), fingerprints):
@@ -54,11 +61,15 @@ class EnvironmentCache:
         (folder / _MANIFEST).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
         try:
-            self._installer.build(folder, self._python.path, wheels)
+            self._installer.build(folder, self._python.path, [w for w in wheels if not w.is_local])
+            for wheel in filter(lambda wheel: wheel.links, wheels):
+                Environment(folder).add_links(wheel.package, str(wheel.version), wheel.links)
+            if self._overlay:
+                self._overlay.fill(folder, {wheel.package for wheel in wheels if wheel.is_in_base})
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        return _fingerprints(Environment(folder))
+        return _fingerprints(Environment(folder), wheels) or {}
 
     def _damaged_copies(self, environment: Environment, found: dict[str, str]) -> list[str]:
         """An edit in any environment reaches the installer's copy, through their hardlinks.
@@ -77,14 +88,16 @@ class EnvironmentCache:
         return damaged
 
 
-def _read_manifest(folder: Path) -> dict[str, str]:
+def _read_manifest(folder: Path) -> dict[str, str] | None:
     try:
         return dict(json.loads((folder / _MANIFEST).read_text()))
     except (OSError, ValueError):
-        return {}
+        return None
 
 
-def _fingerprints(environment: Environment) -> dict[str, str]:
+def _fingerprints(environment: Environment, wheels: Collection[Wheel]) -> dict[str, str] | None:
+    """A base's packages are left out: they are whatever the user has made of them."""
     if not any(environment.folder.glob("lib/python3*/site-packages")):
-        return {}
-    return {package: environment.fingerprint(package) for package in environment.records}
+        return None
+    own = environment.records.keys() - {wheel.package for wheel in wheels if wheel.is_in_base}
+    return {package: environment.fingerprint(package) for package in own}

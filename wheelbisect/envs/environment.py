@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,11 @@ class Environment:
     @property
     def python(self) -> Path:
         return self.folder / "bin/python"
+
+    @property
+    def bytecode_folder(self) -> Path:
+        """It exists only over a base, which must not be written to."""
+        return self.folder / "bytecode"
 
     @cached_property
     def site_packages(self) -> Path:
@@ -44,8 +50,7 @@ class Environment:
 
     def files(self, package: str) -> list[str]:
         """What the package installed, relative to site-packages."""
-        with self.records[package].open(newline="", encoding="utf-8") as record:
-            return [row[0] for row in csv.reader(record) if row and not row[0].endswith(".pyc")]
+        return recorded_files(self.records[package]) if package in self.records else []
 
     def top_level_modules(self, package: str) -> list[str]:
         roots = {name.partition("/")[0].partition(".")[0] for name in self.files(package)}
@@ -53,7 +58,21 @@ class Environment:
 
     def holds_module(self, name: str, file: Path) -> bool:
         """Whether a top-level module's real file is the environment's own."""
-        return file.is_relative_to(self.folder.resolve())
+        links = (*self.site_packages.glob(f"{name}.*"), self.site_packages / name / "__init__.py")
+        return file.is_relative_to(self.folder.resolve()) or file in map(Path.resolve, links)
+
+    def add_links(self, package: str, version: str, links: Iterable[tuple[str, Path]]) -> None:
+        """Installs a library copy, under the names that its wheel would have."""
+        info = self.site_packages / f"{package.replace('-', '_')}-{version}.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(
+            f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n"
+        )
+        with (info / "RECORD").open("w") as record:
+            for name, file in links:
+                (self.site_packages / name).parent.mkdir(parents=True, exist_ok=True)
+                (self.site_packages / name).symlink_to(file)
+                print(f"{name},,", file=record)
 
     def fingerprint(self, package: str) -> str:
         """Changes when one of the wheel's files is edited, replaced or removed."""
@@ -70,3 +89,8 @@ class Environment:
         """Names the unpacked copy that the package's files are hardlinks to, if they are."""
         status = self.records[package].with_name("METADATA").stat()
         return f"{package}-{status.st_ino}-{status.st_mtime_ns}" if status.st_nlink > 1 else None
+
+
+def recorded_files(record: Path) -> list[str]:
+    with record.open(newline="", encoding="utf-8") as file:
+        return [row[0] for row in csv.reader(file) if row and not row[0].endswith(".pyc")]

@@ -70,7 +70,7 @@ class VirtualenvInstaller:
         create += ["--no-setuptools", "--no-periodic-update"]
         create += ["--app-data", str(self.cache_dir / "virtualenv")]
         _run(create, variables, self.progress)
-        install = [str(folder / "bin/python"), "-I", "-m", "pip", "install", "--no-deps"]
+        install = [str(folder / "bin/python"), "-IB", "-m", "pip", "install", "--no-deps"]
         install += ["--no-compile", "--no-input", "--progress-bar", "off"]
         _install(install, wheels, variables, self.progress)
 
@@ -83,6 +83,7 @@ class VirtualenvInstaller:
         settings = {
             "PIP_CONFIG_FILE": os.devnull,
             "VIRTUALENV_CONFIG_FILE": os.devnull,
+            "PYTHONDONTWRITEBYTECODE": "1",  # the interpreter may be a base's
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_CACHE_DIR": str(self.cache_dir / "pip"),
             # Wheels are named by URL; pip takes their credentials from the index that matches.
@@ -104,6 +105,8 @@ def _install(
     variables: Mapping[str, str],
     progress: Progress,
 ) -> None:
+    if not wheels:  # a base may hold them all
+        return
     with NamedTemporaryFile("w", suffix=".txt") as requirements:
         for wheel in wheels:
             check = f"#sha256={wheel.sha256}" if wheel.sha256 else ""

@@ -3,7 +3,8 @@
 import os
 import re
 import subprocess
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -25,10 +26,12 @@ class Uv:
         offline = ["--no-index"] if arguments[0] == "pip" and not self.sources.indexes else []
         return [find_uv_bin(), *arguments, *offline, "--no-config", "--color", "never"]
 
-    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def run(self, *arguments: str, stubs: Iterable[Path] = ()) -> subprocess.CompletedProcess[str]:
+        """`stubs` are further folders of wheels."""
+        find_links = (*self.sources.find_links, *(folder.as_uri() for folder in stubs))
         return subprocess.run(
             self.command(*arguments),
-            env=self.variables(),
+            env=replace(self, sources=replace(self.sources, find_links=find_links)).variables(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

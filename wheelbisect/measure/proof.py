@@ -14,12 +14,6 @@ from wheelbisect.measure.process import Event
 from wheelbisect.plan.wheels import Wheel
 from wheelbisect.search.model import Loaded
 
-# NCCL's network and tuner plugins, such as libnccl-net.so, belong to the machine.
-_FILES = {
-    "cudnn": re.compile(r"libcudnn([_-]\w+)?\.so"),
-    "cublas": re.compile(r"libcublas(Lt)?(-\w+)?\.so"),
-    "nccl": re.compile(r"libnccl(-[0-9a-f]{8})?\.so"),
-}
 # The shim and the graph library are mapped by an import or a version call. These need real work.
 _CUDNN_ENGINES = re.compile(r"libcudnn_(engines|ops|cnn|adv|heuristic)")
 
@@ -53,7 +47,7 @@ def check_proof(
     own_files = {file.resolve() for files in environment.libraries.values() for file in files}
     for package, files in environment.libraries.items():
         library = nvidia.library_of(package) or ""
-        kin = sorted(file for file in mapped if _FILES[library].match(file.name))
+        kin = sorted(file for file in mapped if nvidia.LIBRARY_FILES[library].match(file.name))
         problems += [
             f"{file} was loaded, which is not part of {package} {versions[package]}"
             for file in kin
@@ -73,5 +67,5 @@ def check_proof(
 
 def _is_bundled_shim(file: Path, environment: Environment) -> bool:
     """Such a shim holds no kernels, and the sub-libraries that it opens are checked."""
-    inside = file.is_relative_to(environment.folder.resolve())
-    return inside and bool(BUNDLED_SHIM.fullmatch(file.name))
+    bundled = (each.resolve() for each in environment.site_packages.glob("*.libs/libcudnn-*"))
+    return bool(BUNDLED_SHIM.fullmatch(file.name)) and file in bundled

@@ -30,6 +30,8 @@ def worker_variables(
     variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.visible) if gpu else ""
     _prepend(variables, "PATH", [environment.python.parent])
     _prepend(variables, "LD_LIBRARY_PATH", library_folders)  # the driver may be in the user's part
+    if environment.bytecode_folder.exists():
+        variables["PYTHONPYCACHEPREFIX"] = str(environment.bytecode_folder)
     if skip_check:
         variables["PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"] = "1"
     return variables

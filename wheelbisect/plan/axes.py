@@ -10,7 +10,7 @@ from wheelbisect.errors import BadInputError
 from wheelbisect.plan.index import Index
 from wheelbisect.plan.ranges import Range, newest_of_each_minor
 from wheelbisect.plan.settings import Settings
-from wheelbisect.plan.wheels import Wheel
+from wheelbisect.plan.wheels import IN_BASE, Wheel
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,9 @@ def select_axis(
     """The axis may come out empty, or without its baseline: another Python or CUDA may do."""
     versions = _select(settings.ranges[key], releases)
     if settings.per_minor:
-        versions = newest_of_each_minor(versions)
-    baseline = None
+        copies = [version for version in versions if releases[version].place]
+        versions = sorted([*copies, *newest_of_each_minor({*versions} - {*copies})])
+    baseline = next((v for v, w in releases.items() if w.is_in_base or w.place == IN_BASE), None)
     if key in settings.baselines:
         matches = _select(settings.baselines[key], releases)
         baseline = next(iter([v for v in matches if v in versions] or matches), None)
@@ -48,7 +49,7 @@ def any_python_releases(index: Index, package: str) -> dict[Version, Wheel]:
 
 def published(index: Index, package: str) -> list[Version]:
     """Every final release with a wheel for this platform: any of them could hold a change."""
-    finals = {Version(w.version.public) for w in index.wheels(package)}
+    finals = {Version(w.version.public) for w in index.wheels(package) if not w.place}
     return sorted(version for version in finals if not version.is_prerelease)
 
 
@@ -71,9 +72,16 @@ def _select(wanted: Range, releases: Mapping[Version, Wheel]) -> list[Version]:
     held = [
         version
         for version, wheel in releases.items()
-        if wanted.holds(version)
-        and (wanted.names(version) or not (wheel.yanked or version.is_prerelease))
+        if not wheel.place
+        and wanted.holds(version)
+        and (
+            wheel.is_in_base or wanted.names(version) or not (wheel.yanked or version.is_prerelease)
+        )
     ]
-    # Builds such as 2.6.0 and 2.6.0+cpu are one release: keep the plain one, unless named.
-    plain = {version.public: version for version in sorted(held, key=lambda v: (not v.local, v))}
-    return sorted({*plain.values(), *(v for v in held if str(v) in wanted.named)})
+    # Builds such as 2.6.0 and 2.6.0+cpu are one release: keep the base's or the plain one.
+    ordered = sorted(held, key=lambda v: (releases[v].is_in_base, not v.local, v))
+    plain = {version.public: version for version in ordered}
+    copies = [version for version, wheel in releases.items() if wheel.place in wanted.places]
+    return sorted(
+        {*plain.values(), *(v for v in held if v.local and str(v) in wanted.named), *copies}
+    )

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import cast
@@ -22,6 +22,7 @@ from unearth.fetchers import Fetcher
 from unearth.fetchers.sync import PyPIClient
 
 from wheelbisect.errors import CannotRunError
+from wheelbisect.plan.platforms import Platform
 from wheelbisect.plan.sources import Sources
 from wheelbisect.plan.wheels import Wheel
 
@@ -29,8 +30,11 @@ _NETWORK_TIP = "Check the network and the index settings, or use --no-index --fi
 
 
 class Index:
-    def __init__(self, sources: Sources) -> None:
-        self.sources = sources
+    def __init__(self, sources: Sources, platform: Platform, local: Sequence[Wheel] = ()) -> None:
+        self.sources, self.platform = sources, platform
+        self.in_base = {wheel.package: wheel for wheel in local if wheel.is_in_base}
+        self.copies = [wheel for wheel in local if wheel.place]
+        self._local = {(wheel.package, wheel.version): wheel for wheel in local}
         self.client = _client(sources)
         self._wheels: dict[str, list[Wheel]] = {}
         self._flat: list[Wheel] | None = None
@@ -41,18 +45,23 @@ class Index:
     def wheels(self, package: str) -> list[Wheel]:
         """The package's wheels for this platform, for any Python."""
         self.prefetch([package])
-        return self._wheels[package]
+        return [*(w for w in self._local.values() if w.package == package), *self._wheels[package]]
+
+    def local(self, package: str, version: Version) -> Wheel | None:
+        return self._local.get((package, version))
 
     def prefetch(self, packages: Iterable[str]) -> None:
         if self._flat is None:
-            self._flat = _parse(link for url in self.sources.find_links for link in self._list(url))
+            links = (link for url in self.sources.find_links for link in self._list(url))
+            self._flat = self._parse(links)
         if missing := [package for package in packages if package not in self._wheels]:
             with ThreadPoolExecutor(8) as pool:
                 self._wheels.update(zip(missing, pool.map(self._fetch, missing), strict=True))
 
     def releases(self, package: str, python: Version) -> dict[Version, Wheel]:
         """The best wheel of each release that this Python can install, oldest first."""
-        ranked = [(w, rank) for w in self.wheels(package) if (rank := w.rank(python)) is not None]
+        ranks = ((wheel, wheel.rank(python, self.platform)) for wheel in self.wheels(package))
+        ranked = [(wheel, -1 if wheel.is_local else r) for wheel, r in ranks if r is not None]
         best: dict[Version, Wheel] = {}
         for wheel, _ in sorted(ranked, key=lambda it: (it[0].version, it[0].yanked, it[1])):
             best.setdefault(wheel.version, wheel)
@@ -62,7 +71,7 @@ class Index:
         listed: list[Wheel] = []
         for index in self.sources.indexes:
             links = self._list(f"{index.rstrip('/')}/{package}/", is_index=True)
-            listed += _parse(links)
+            listed += self._parse(links)
             if links and self.sources.first_index_only:
                 break
         # A local copy of a yanked wheel is still yanked.
@@ -87,9 +96,8 @@ class Index:
         parse = parse_json_response if "json" in page.content_type else parse_html_page
         return list(parse(page))
 
-
-def _parse(links: Iterable[Link]) -> list[Wheel]:
-    return [wheel for link in links if (wheel := Wheel.from_link(link)) and wheel.fits_platform]
+    def _parse(self, links: Iterable[Link]) -> list[Wheel]:
+        return [w for link in links if (w := Wheel.from_link(link)) and w.fits(self.platform)]
 
 
 def _client(sources: Sources) -> PyPIClient:

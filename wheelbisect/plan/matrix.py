@@ -135,6 +135,10 @@ def _anchor(key: str, word: str, folder: Path) -> str:
         is_file = re.search("[./]", word) and os.path.isfile(folder / word)  # noqa: PTH113
         return str(folder / word) if is_file else word
     word = word.strip() if key not in ("param", "metric") else word
+    if key in (*_RANGES, "baseline"):
+        # Each folder in the list, which may follow `NAME=`.
+        folders = re.compile(r"(?:^|(?<=[,=]))\s*([^,=]*/[^,]*)")
+        return folders.sub(lambda found: str(folder / Path(found[1].strip()).expanduser()), word)
     is_path = (
         (key in ("workload", "skip") and ".py" in word.lower())
         or (key in ("find-links", "index-url", "extra-index-url") and "://" not in word)

@@ -2,25 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import product
 from math import prod
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelbisect import nvidia
+from wheelbisect.envs.base import Base
 from wheelbisect.envs.uv import Uv
 from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
-from wheelbisect.measure.gpu import Gpu
 from wheelbisect.plan.axes import published
+from wheelbisect.plan.host import Host
 from wheelbisect.plan.index import Index
-from wheelbisect.plan.pythons import Python, running_python
+from wheelbisect.plan.needs import choose_toolchain
 from wheelbisect.plan.resolver import Lock, Resolver
 from wheelbisect.plan.settings import Settings
-from wheelbisect.plan.toolchain import Toolchain, ToolchainChooser
 from wheelbisect.plan.torch_builds import TorchBuild, TorchBuilds
-from wheelbisect.plan.torch_choice import TorchChooser
 from wheelbisect.search.model import Cell, Status
 
 MOST_CELLS = 5000
@@ -33,17 +30,20 @@ class Recipe:
     wheels: Lock = field(default_factory=dict)
     status: Status = "ok"
     detail: str = ""
-    # Says so where a library is older than the one that torch was built against.
+    # Says so where a release is not one that torch, or a package of the base, was made for.
     caveat: str = ""
 
 
 class Plan:
-    def __init__(self, settings: Settings, index: Index, uv: Uv, gpu: Gpu | None) -> None:
-        self.settings, self.index, self.gpu = settings, index, gpu
-        self._builds = TorchBuilds(index)
-        self._resolver = Resolver(uv, index, settings.requirements)
+    def __init__(
+        self, settings: Settings, index: Index, host: Host, base: Base | None = None
+    ) -> None:
+        self.settings, self.index, self.gpu, self.base = settings, index, host.gpu, base
+        self.uv = Uv(index.sources, settings.cache_dir)
+        self._builds = TorchBuilds(index, base.torch_cuda if base else None)
+        self._resolver = Resolver(self.uv, index, settings.requirements)
         self._recipes: dict[Cell, Recipe] = {}
-        self.toolchain = self._choose_toolchain(uv)
+        self.toolchain = choose_toolchain(settings, index, host, base, self._builds, self._resolver)
         self.axes = {a.package: [str(v) for v in a.versions] for a in self.toolchain.axes}
         if (count := prod(map(len, self.axes.values()))) > MOST_CELLS:
             raise BadInputError(
@@ -59,6 +59,15 @@ class Plan:
     @property
     def fixed(self) -> dict[str, str]:
         return {name: str(w.version) for name, w in self._held.items() if name not in self.axes}
+
+    @property
+    def copies(self) -> dict[str, dict[str, str]]:
+        """For each axis, the versions that are no wheel, and what each was named by."""
+        found: dict[str, dict[str, str]] = {}
+        for wheel in self.index.copies:
+            if str(wheel.version) in self.axes.get(wheel.package, ()):
+                found.setdefault(wheel.package, {})[str(wheel.version)] = wheel.place
+        return found
 
     def published(self, package: str) -> list[str]:
         return [str(version) for version in published(self.index, package)]
@@ -94,35 +103,13 @@ class Plan:
             return self._builds.read(releases[Version(dict(cell)["torch"])])
         return self.toolchain.torch.build if self.toolchain.torch else None
 
-    def _choose_toolchain(self, uv: Uv) -> Toolchain:
-        def installs(python: Python, torch: Version) -> bool:
-            return not self._others_need_torch or bool(self._try(python, {"torch": torch}))
-
-        torch = TorchChooser(self.settings, self.index, self._builds, self.gpu)
-        chooser = ToolchainChooser(self.settings, self.index, uv, torch, self.gpu)
-        required = {canonicalize_name(item.name) for item in self.settings.requirements}
-        needs_torch = "torch" in required or self._others_need_torch
-        return chooser.choose(needs_torch and "torch" not in self.settings.ranges, installs)
-
-    @cached_property
-    def _others_need_torch(self) -> bool:
-        """Whether a requirement such as torchvision brings torch with it."""
-        required = {canonicalize_name(item.name) for item in self.settings.requirements}
-        others = required - {"torch", "numpy", *self.settings.ranges}
-        return bool(others) and "torch" in self._try(running_python(), {})
-
-    def _try(self, python: Python, exact: Mapping[str, Version]) -> Lock:
-        try:
-            return self._resolver.resolve(python, exact, {})
-        except UninstallableError:
-            return {}
-
     def _resolve_held(self) -> Lock:
         """Versions for everything else that suit both the oldest and the newest cell, if any do."""
         cells = self.cells
         oldest, held = self._first_installable(cells, {})
         _, newest_lock = self._first_installable(cells[::-1], held)
-        if any(newest_lock.get(name) != w for name, w in held.items() if name not in self.axes):
+        moves = any(newest_lock.get(name) != w for name, w in held.items() if name not in self.axes)
+        if moves or any(wheel.place for wheel in held.values()):
             return self._make_recipe(oldest, newest_lock).wheels
         return held
 
@@ -144,24 +131,34 @@ class Plan:
 
     def _make_recipe(self, cell: Cell, held: Lock) -> Recipe:
         exact = {package: Version(version) for package, version in cell}
-        caveat = ""
-        if build := self.torch_build(cell):
-            if obstacle := next(self._obstacles(build, exact), None):
-                return Recipe(status="unsupported", detail=obstacle)
-            caveat = "; ".join(_caveats(build, exact))
+        build = self.torch_build(cell)
+        if obstacle := next(self._obstacles(build, exact), None):
+            return Recipe(status="unsupported", detail=obstacle)
+        caveats = (
+            [c for p, v in exact.items() for c in self.base.objections(p, v)] if self.base else []
+        )
+        if build:
+            caveats += _caveats(build, exact)
             exact["torch"] = build.version
+        if any(wheel.place for p, v in exact.items() if (wheel := self.index.local(p, v))):
+            # A copy requires nothing, yet must run beside the libraries that the wheels do.
+            exact = {p: w.version for p, w in held.items() if nvidia.library_of(p)} | exact
         try:
             wheels = self._resolver.resolve(self.toolchain.python, exact, held)
         except UninstallableError as error:
             return Recipe(status="uninstallable", detail=str(error))
         if clash := _clash(wheels):
             return Recipe(status="unsupported", detail=clash)
-        return Recipe(wheels, caveat=caveat)
+        return Recipe(wheels, caveat="; ".join(caveats))
 
-    def _obstacles(self, build: TorchBuild, exact: Mapping[str, Version]) -> Iterator[str]:
-        if self.gpu and (obstacle := build.cannot_use(self.gpu)):
+    def _obstacles(self, build: TorchBuild | None, exact: Mapping[str, Version]) -> Iterator[str]:
+        gpu = self.gpu
+        if gpu and build and (obstacle := build.cannot_use(gpu)):
             yield obstacle
-        yield from filter(None, (build.refuses(p, v, self.gpu) for p, v in exact.items()))
+        if build:
+            yield from filter(None, (build.refuses(p, v, gpu) for p, v in exact.items()))
+        if gpu:
+            yield from filter(None, (nvidia.card_refuses(p, v, gpu.sm) for p, v in exact.items()))
 
 
 def _caveats(build: TorchBuild, exact: Mapping[str, Version]) -> Iterator[str]:

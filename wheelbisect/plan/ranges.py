@@ -1,13 +1,18 @@
-"""Version ranges: `9.1..9.7`, `9.5..`, `..9.7`, `9.1`, comma lists and PEP 440 specifiers."""
+"""Version ranges: `9.1..9.7`, `9.5..`, `..9.7`, `9.1`, comma lists and PEP 440 specifiers.
 
-from collections.abc import Iterable
+A list may also name places that hold a library: `system`, or a folder.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, Specifier
 from packaging.version import InvalidVersion, Version
 
 from wheelbisect.errors import BadInputError
 
+SYSTEM = "system"
 _FORMS = "Write 9.1..9.7, 9.5.., ..9.7, 9.1, a comma list of those, or '>=9.1,<9.8'."
 
 
@@ -28,28 +33,49 @@ class Range:
     spans: tuple[_Span, ...]
     specifiers: tuple[Specifier, ...]
     named: frozenset[str]
+    places: tuple[str, ...]
 
     def holds(self, version: Version) -> bool:
-        in_span = not self.spans or any(span.holds(version) for span in self.spans)
+        only_specifiers = bool(self.specifiers and not self.spans)
+        in_span = only_specifiers or any(span.holds(version) for span in self.spans)
         return in_span and all(s.contains(version, prereleases=True) for s in self.specifiers)
 
     def names(self, version: Version) -> bool:
         """Whether the user wrote this very version, which admits a yanked or pre-release one."""
         return str(version) in self.named or version.public in self.named
 
+    def names_only(self, versions: Sequence[Version]) -> bool:
+        """Whether each item is a place, or a prefix of one of these versions."""
+        prefixes = all(
+            s.low and s.low == s.high and any(map(s.holds, versions)) for s in self.spans
+        )
+        return prefixes and not self.specifiers
+
 
 def parse_range(text: str) -> Range:
     items = [item for part in text.split(",") if (item := part.strip())]
     if not items:
         raise BadInputError("a version range is empty", _FORMS)
+    places = [_place(item) for item in items if is_place(item)]
+    versions = [item for item in items if not is_place(item)]
     try:
-        specifiers = [Specifier(item) for item in items if item[0] in "<>=!~"]
-        spans = [_parse_span(item) for item in items if item[0] not in "<>=!~"]
+        specifiers = [Specifier(item) for item in versions if item[0] in "<>=!~"]
+        spans = [_parse_span(item) for item in versions if item[0] not in "<>=!~"]
     except (InvalidSpecifier, InvalidVersion):
         raise BadInputError(f"{text.strip()!r} is not a version range", _FORMS) from None
     named = {str(end) for span in spans for end in (span.low, span.high) if end}
     named |= {s.version for s in specifiers if s.operator in ("==", "===")}
-    return Range(",".join(items), tuple(spans), tuple(specifiers), frozenset(named))
+    return Range(",".join(items), tuple(spans), tuple(specifiers), frozenset(named), tuple(places))
+
+
+def is_place(item: str) -> bool:
+    """A folder's name alone would do too, but `9.3` is always a version."""
+    is_folder = item[:1].isalpha() and Path(item[:255]).is_dir()
+    return item.lower() == SYSTEM or "/" in item or is_folder
+
+
+def _place(item: str) -> str:
+    return SYSTEM if item.lower() == SYSTEM else str(Path(item).expanduser().resolve())
 
 
 def newest_of_each_minor(versions: Iterable[Version]) -> list[Version]:

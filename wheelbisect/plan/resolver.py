@@ -13,6 +13,7 @@ from wheelbisect import nvidia
 from wheelbisect.envs.uv import Uv, summarise
 from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.plan.index import Index
+from wheelbisect.plan.platforms import this_platform
 from wheelbisect.plan.pythons import Python
 from wheelbisect.plan.wheels import Wheel
 
@@ -26,19 +27,38 @@ class Resolver:
 
     def resolve(self, python: Python, exact: Mapping[str, Version], held: Lock) -> Lock:
         """The `exact` versions and all they need. Versions in `held` move only where they must."""
-        # An exact version is required as well as overridden: an override alone installs nothing.
-        pins = [f"{package}==={version}" for package, version in exact.items()]
-        overrides = [pin for pin in pins if nvidia.comes_with_torch(pin.partition("=")[0])]
+        base = self._index.in_base
+        # Naming the base's stubs by URL keeps uv from asking any index about its packages.
+        kept = [
+            f"{package} @ {wheel.url}" for package, wheel in base.items() if package not in exact
+        ]
+        try:
+            lock = self._compile(python, exact, held, kept)
+        except UninstallableError:
+            if not kept:
+                raise
+            lock = self._compile(python, exact, base | held, [])
+        if "torch" in lock and not lock["torch"].is_in_base:  # it brings its own libraries
+            base = {name: w for name, w in base.items() if not nvidia.comes_with_torch(name)}
+        return base | lock
+
+    def _compile(
+        self, python: Python, exact: Mapping[str, Version], held: Lock, constraints: Sequence[str]
+    ) -> Lock:
+        pins = {package: self._pin(package, version) for package, version in exact.items()}
         with tempfile.TemporaryDirectory() as folder:
-            wanted, override, output = (Path(folder, name) for name in ("in", "override", "out"))
-            _write(wanted, [*pins, *map(str, self._requirements)])
-            _write(override, overrides)
+            # An override alone installs nothing, so an exact version is required as well.
+            wanted = _write(Path(folder, "in"), [*pins.values(), *map(str, self._requirements)])
+            overrides = (pin for package, pin in pins.items() if nvidia.comes_with_torch(package))
             # uv prefers the versions that its output file already holds.
-            _write(output, (f"{package}=={wheel.version}" for package, wheel in held.items()))
+            output = _write(Path(folder, "out"), (f"{p}=={w.version}" for p, w in held.items()))
             done = self._uv.run(
-                *("pip", "compile", str(wanted), "--quiet", "--python", str(python.path)),
-                *("--overrides", str(override), "--output-file", str(output)),
+                *("pip", "compile", wanted, "--quiet", "--output-file", output),
+                *("--overrides", _write(Path(folder, "overrides"), overrides)),
+                *("--constraints", _write(Path(folder, "constraints"), constraints)),
                 *("--only-binary", ":all:", "--no-header", "--no-annotate"),
+                *self._target(python),
+                stubs={Link(w.url).file_path.parent for w in self._index.in_base.values()},
             )
             if done.returncode and _is_fault_of_wheels(done.stderr):
                 raise UninstallableError(summarise(done.stderr))
@@ -47,14 +67,29 @@ class Resolver:
                     f"uv could not resolve: {summarise(done.stderr)}",
                     "Check the network and the index settings.",
                 )
-            resolved = [Requirement(line) for line in output.read_text().splitlines() if line]
+            resolved = list(map(Requirement, filter(None, Path(output).read_text().splitlines())))
         self._index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
         return {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
+
+    def _pin(self, package: str, version: Version) -> str:
+        local = self._index.local(package, version)
+        return f"{package} @ {local.url}" if local else f"{package}==={version}"
+
+    def _target(self, python: Python) -> list[str]:
+        platform = self._index.platform
+        other = ["--python-platform", platform.uv_name] if platform != this_platform() else []
+        return [
+            "--python",
+            str(python.path),
+            "--python-version",
+            python.version.base_version,
+            *other,
+        ]
 
     def _wheel(self, requirement: Requirement, python: Python) -> Wheel:
         if requirement.url:
             if wheel := Wheel.from_link(Link(requirement.url)):
-                return wheel
+                return self._index.local(wheel.package, wheel.version) or wheel
             raise BadInputError(f"{requirement} is not a wheel", "Only wheels are installed.")
         (pin,) = requirement.specifier
         releases = self._index.releases(canonicalize_name(requirement.name), python.version)
@@ -64,8 +99,9 @@ class Resolver:
 
 
 def _is_fault_of_wheels(stderr: str) -> bool:
-    return _NO_SOLUTION in stderr or "Failed to read" in stderr
+    return _NO_SOLUTION in stderr or "Failed to read" in stderr or "conflicting URLs" in stderr
 
 
-def _write(path: Path, lines: Iterable[str]) -> None:
+def _write(path: Path, lines: Iterable[str]) -> str:
     path.write_text("".join(f"{line}\n" for line in lines))
+    return str(path)

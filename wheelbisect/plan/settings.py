@@ -30,6 +30,7 @@ class Settings:
     cases: tuple[Case, ...]
     extra_requirements: tuple[Requirement, ...]
     python: str | None
+    base: Path | None
     gpu: int | None  # None on the CPU
     threshold: float
     timeout: float
@@ -44,6 +45,11 @@ class Settings:
     @property
     def workloads(self) -> list[Workload]:
         return list(dict.fromkeys(case.workload for case in self.cases))
+
+    def places(self, key: str) -> list[str]:
+        """The library copies that an axis or its baseline names."""
+        ranges = filter(None, (self.ranges[key], self.baselines.get(key)))
+        return list(dict.fromkeys(place for each in ranges for place in each.places))
 
     @property
     def requirements(self) -> list[Requirement]:
@@ -68,6 +74,7 @@ def read_settings(options: Options) -> Settings:
         cases=cases,
         extra_requirements=tuple(parse_requirement(w, "--with") for w in options.get("with", [])),
         python=one(options, "python"),
+        base=read_base_path(options),
         gpu=_gpu(one(options, "device") or "cuda"),
         threshold=parse_percent(one(options, "threshold") or "5%", "threshold"),
         timeout=parse_duration(one(options, "timeout") or "300", "timeout"),
@@ -79,6 +86,14 @@ def read_settings(options: Options) -> Settings:
         tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
         cpu_reference=bool(options.get("cpu-reference")),
     )
+
+
+def read_base_path(options: Options) -> Path | None:
+    base = one(options, "base")
+    if base and "python" in options:
+        raise BadInputError("--base has a Python of its own", "Leave out --python.")
+    # Not resolved: a venv's interpreter is a link that leads out of it.
+    return Path(base).expanduser().absolute() if base else None
 
 
 def read_axis_keys(options: Options) -> list[str]:
@@ -113,13 +128,24 @@ def _ranges(options: Options) -> tuple[dict[str, Range], int | None]:
     for name, text in written:
         if nvidia.axis_key(name) in ranges:
             raise BadInputError(f"{name} is an axis twice", "Join its ranges with a comma.")
-        ranges[nvidia.axis_key(name)] = parse_range(text)
+        ranges[nvidia.axis_key(name)] = _range(nvidia.axis_key(name), text)
     majors = {major for name, _ in written if (major := nvidia.cuda_of(name))}
     if "cuda" in options:
         majors.add(int(choice(options, "cuda", [str(major) for major in nvidia.CUDA_MAJORS])))
     if len(majors) > 1:
         raise BadInputError("the options name two CUDA majors", "One run uses one CUDA major.")
     return ranges, next(iter(majors), None)
+
+
+def _range(key: str, text: str) -> Range:
+    parsed = parse_range(text)
+    if parsed.places and key not in nvidia.TITLES:
+        raise BadInputError(
+            f"{parsed.text!r} is not a version range of {key}",
+            "Only cuDNN, cuBLAS and NCCL can be `system` or a folder. For a folder of wheels, use"
+            " --find-links.",
+        )
+    return parsed
 
 
 def _split_pkg(word: str) -> tuple[str, str]:
@@ -144,9 +170,9 @@ def _baselines(words: Sequence[str], axes: Sequence[str]) -> dict[str, Range]:
         axis = nvidia.axis_key(name) if name else axes[0]
         if axis not in axes:
             raise BadInputError(f"--baseline names {name}, which is no axis", suggest(axis, axes))
-        if axis in baselines or ".." in version or "," in version:
+        if axis in baselines or (".." in version and "/" not in version) or "," in version:
             raise BadInputError(f"{axis} has more than one baseline", "Give one version for it.")
-        baselines[axis] = parse_range(version)
+        baselines[axis] = _range(axis, version)
     return baselines
 
 

@@ -35,6 +35,14 @@ class Toolchain:
 
 
 @dataclass(frozen=True)
+class Givens:
+    """What is not left to choose, each with the reason."""
+
+    python: tuple[Python, str] | None
+    cuda: tuple[int, str] | None
+
+
+@dataclass(frozen=True)
 class _Option:
     cuda: int | None
     python: Version
@@ -55,23 +63,28 @@ class _Option:
 
 class ToolchainChooser:
     def __init__(
-        self, settings: Settings, index: Index, uv: Uv, torch: TorchChooser, gpu: Gpu | None
+        self,
+        settings: Settings,
+        index: Index,
+        uv: Uv,
+        torch: TorchChooser,
+        gpu: Gpu | None,
+        givens: Givens,
     ) -> None:
         self._settings, self._index, self._uv = settings, index, uv
-        self._torch, self._gpu = torch, gpu
+        self._torch, self._gpu, self._givens = torch, gpu, givens
 
     def choose(self, needs_torch: bool, installs: Callable[[Python, Version], bool]) -> Toolchain:
         """`installs` tells whether the other requirements can stand beside a torch release."""
         majors = self._cuda_majors()
-        given = self._settings.python
-        python = pythons.requested_python(self._uv, given) if given else pythons.running_python()
+        given = self._givens.python
+        python, why = given or (pythons.running_python(), "the one that runs wheelbisect")
 
         def best_for(version: Version) -> _Option:
             options = [self._option(cuda, version, needs_torch, lambda _: True) for cuda in majors]
             return max(options, key=lambda o: (o.merit, o.torch and o.torch.build.version))
 
         best = best_for(python.version)
-        why = "as asked" if given else "the one that runs wheelbisect"
         most = self._most_cells(best.cuda)
         if not given and best.merit < (True, most, most):
             others = [best_for(version) for version in self._other_pythons(python.version)]
@@ -93,8 +106,8 @@ class ToolchainChooser:
     def _cuda_majors(self) -> list[int | None]:
         """The majors for which every range holds a release, and which the driver supports."""
         settings = self._settings
-        majors: list[int | None] = [settings.cuda]
-        if not settings.cuda and any(key in nvidia.TITLES for key in settings.ranges):
+        majors: list[int | None] = [self._givens.cuda[0] if self._givens.cuda else None]
+        if not self._givens.cuda and any(key in nvidia.TITLES for key in settings.ranges):
             majors = list(nvidia.CUDA_MAJORS)
         self._index.prefetch({package_of(key, c) for key in settings.ranges for c in majors})
         usable = [cuda for cuda in majors if not self._missing(cuda)]
@@ -118,7 +131,11 @@ class ToolchainChooser:
     def _missing(self, cuda: int | None) -> list[BadInputError]:
         settings, errors = self._settings, []
         for key, axis in zip(settings.ranges, self._axes(cuda, None), strict=True):
-            if not axis.versions:
+            offered = {copy.place for copy in self._index.copies if copy.package == axis.package}
+            if strangers := [place for place in settings.places(key) if place not in offered]:
+                cause = f"the {nvidia.TITLES[key]} of {strangers[0]} is not built for CUDA {cuda}"
+                errors.append(BadInputError(cause, "One run uses one CUDA major."))
+            elif not axis.versions:
                 errors.append(no_release_error(self._index, axis.package, settings.ranges[key]))
             elif key in settings.baselines and not axis.baseline:
                 errors.append(no_release_error(self._index, axis.package, settings.baselines[key]))
@@ -179,8 +196,8 @@ class ToolchainChooser:
         if left_out := self._most_cells(option.cuda) - option.cells:
             yield f"{left_out} cells are left out: they have no wheel for this Python."
         if option.cuda:
-            if self._settings.cuda:
-                why = "as asked"
+            if self._givens.cuda:
+                why = self._givens.cuda[1]
             elif len(majors) == 1:
                 why = "the only major that has these releases"
                 why += " and that the driver supports" if self._gpu else ""
@@ -192,4 +209,5 @@ class ToolchainChooser:
                 why = "both majors have these releases, and this one runs on more drivers"
             yield f"CUDA {option.cuda}: {why}."
         if option.torch:
-            yield explain_torch(option.torch, option.axes, self._gpu)
+            in_base = bool(self._index.local("torch", option.torch.build.version))
+            yield explain_torch(option.torch, option.axes, self._gpu, in_base)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -40,7 +40,7 @@ _DEFAULT_BUILDS = {
 @dataclass(frozen=True)
 class TorchBuild:
     version: Version
-    cuda: Minor | None  # None for a build that requires no NVIDIA wheel
+    cuda: Minor | None  # None for a CPU build
     pins: dict[str, Version]  # by library: cudnn, cublas, nccl
 
     def built_against(self, library: str) -> Minor | None:
@@ -63,10 +63,7 @@ class TorchBuild:
             return f"torch {self.version} is a CUDA {self.cuda[0]} build and never loads {package}"
         if built and version.major != built[0]:
             return f"torch {self.version} needs {title} {built[0]}"
-        dropped_card = library == "cudnn" and _minor(version) >= (9, 11)
-        if dropped_card and gpu and gpu.sm < 75:
-            return f"cuDNN 9.11 and later need sm_75 or newer, and this GPU is sm_{gpu.sm}"
-        return None
+        return nvidia.card_refuses(package, version, gpu.sm) if gpu else None
 
     def cannot_use(self, gpu: Gpu) -> str | None:
         """Why this build cannot run on the GPU."""
@@ -75,6 +72,8 @@ class TorchBuild:
             return f"{name} is a CPU build"
         if self.cuda[0] > gpu.cuda_major:
             return f"{name} needs CUDA {self.cuda[0]}, and driver {gpu.driver} is too old for it"
+        if not self.pins:  # a conda or source build may hold kernels for any card
+            return None
         lowest_sm = 75 if self.cuda >= (13, 0) else 70 if self.cuda >= (12, 8) else 50
         if gpu.sm < lowest_sm:
             return f"{name} needs sm_{lowest_sm} or newer, and this GPU is sm_{gpu.sm}"
@@ -84,28 +83,39 @@ class TorchBuild:
 
 
 class TorchBuilds:
-    def __init__(self, index: Index) -> None:
-        self._index = index
+    def __init__(self, index: Index, base_cuda: Version | None) -> None:
+        """`base_cuda` is what the base's torch says that it was built for."""
+        self._index, self._base_cuda = index, base_cuda
         self._builds: dict[Version, TorchBuild | None] = {}
 
     def read(self, wheel: Wheel) -> TorchBuild | None:
         """None where nothing can be learnt short of a large download."""
         if wheel.version not in self._builds:
             try:
-                self._builds[wheel.version] = _from_pins(wheel.version, self._pins(wheel, [""]))
+                build = _from_pins(wheel.version, self._pins(wheel, [""]))
+                if wheel.is_in_base and self._base_cuda:
+                    build = replace(build, cuda=_minor(self._base_cuda))
+                self._builds[wheel.version] = build
             except UnreadableWheelError:
                 self._builds[wheel.version] = _default_build(wheel.version)
         return self._builds[wheel.version]
 
     def _pins(self, wheel: Wheel, extras: Iterable[str]) -> dict[str, Version]:
         pins: dict[str, Version] = {}
-        for requirement in read_requirements(self._index.client, wheel):
+        markers = {"platform_machine": self._index.platform.machine}
+        installed = wheel.installed
+        for requirement in (
+            read_requirements(self._index.client, wheel) if installed is None else installed
+        ):
             marker, pinned = requirement.marker, _pinned(requirement)
-            if pinned and (not marker or any(marker.evaluate({"extra": e}) for e in extras)):
+            if pinned and (
+                not marker or any(marker.evaluate(markers | {"extra": e}) for e in extras)
+            ):
                 name = canonicalize_name(requirement.name)
                 pins[name] = pinned
                 if name == "cuda-toolkit":  # the metapackage through which cuBLAS is pinned
-                    for toolkit in self._index.wheels(name):
+                    local = self._index.local(name, pinned)
+                    for toolkit in [local] if local else self._index.wheels(name):
                         if toolkit.version == pinned:
                             pins |= self._pins(toolkit, ["", *requirement.extras])
         return pins
@@ -122,6 +132,11 @@ def _from_pins(version: Version, pins: dict[str, Version]) -> TorchBuild:
     major = next(filter(None, map(nvidia.cuda_of, pins)), None)
     cuda = _minor(runtimes[0]) if runtimes else (major, 0) if major else None
     return TorchBuild(version, cuda, libraries)
+
+
+def default_builds() -> list[TorchBuild]:
+    """The first release of each minor that the tool knows, oldest first."""
+    return list(filter(None, (_default_build(Version(f"{a}.{b}")) for a, b in _DEFAULT_BUILDS)))
 
 
 def _default_build(version: Version) -> TorchBuild | None:

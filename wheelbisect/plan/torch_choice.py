@@ -63,6 +63,10 @@ class TorchChooser:
 
     def _candidates(self, python: Version) -> Iterator[TorchBuild]:
         """Newest first, and a plain build before the local builds of the same release."""
+        own = self._index.in_base.get("torch")
+        if own and all(s.contains(own.version, prereleases=True) for s in self._specifiers):
+            yield from filter(None, [self._builds.read(own)])
+            return
         wheels = list(self._index.releases("torch", python).values())
         wheels.sort(key=lambda w: (Version(w.version.public), not w.version.local, w.version))
         named = {s.version for each in self._specifiers for s in each if s.operator == "=="}
@@ -97,7 +101,7 @@ class TorchChooser:
         return prod(fitting), prod(running)
 
 
-def explain_torch(choice: TorchChoice, axes: Sequence[Axis], gpu: Gpu | None) -> str:
+def explain_torch(choice: TorchChoice, axes: Sequence[Axis], gpu: Gpu | None, in_base: bool) -> str:
     build = choice.build
     libraries = filter(None, (nvidia.library_of(axis.package) for axis in axes))
     headers = " and ".join(
@@ -106,6 +110,9 @@ def explain_torch(choice: TorchChoice, axes: Sequence[Axis], gpu: Gpu | None) ->
         if (built := build.built_against(library))
     )
     machine = "this driver and GPU" if gpu else ""
+    if in_base:
+        marked = f", built against {headers}. Cells that it does not fit are marked"
+        return f"torch {build.version}: the base's{marked if headers and choice.share < 1 else ''}."
     if choice.share < 1:
         return (
             f"torch {build.version}: no release fits the whole range, and this one, built against"

@@ -1,15 +1,20 @@
-"""A wheel file, and whether a given Python on this machine can install it."""
+"""A wheel file, and whether a given Python can install it."""
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from packaging import tags
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 from unearth import Link
 
+from wheelbisect.plan.platforms import Platform
+
 Minor = tuple[int, int]
+IN_BASE = "base"  # the place of a library that a conda base holds outside any wheel
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,11 @@ class Wheel:
     requires_python: str
     yanked: bool
     has_metadata_file: bool
+    # For a base's package: its requirements, which its stub leaves out.
+    installed: tuple[Requirement, ...] | None = None
+    # For a library copy: what it was named by, and each file's path in a wheel and on disk.
+    place: str = ""
+    links: tuple[tuple[str, Path], ...] = ()
 
     @classmethod
     def from_link(cls, link: Link) -> "Wheel | None":
@@ -52,25 +62,30 @@ class Wheel:
         return f"{self.filename} {self.sha256 or link.redacted}"
 
     @property
-    def fits_platform(self) -> bool:
-        return any(tag.platform in _platforms() for tag in self.tags)
+    def is_in_base(self) -> bool:
+        return self.installed is not None
 
-    def rank(self, python: Version) -> int | None:
+    @property
+    def is_local(self) -> bool:
+        return self.is_in_base or bool(self.place)
+
+    def fits(self, platform: Platform) -> bool:
+        return any(tag.platform == "any" or tag.platform in platform.tags for tag in self.tags)
+
+    def rank(self, python: Version, platform: Platform) -> int | None:
         """Lower is the better match; None if this Python cannot install the wheel."""
-        order = _tag_order((python.major, python.minor))
+        order = _tag_order((python.major, python.minor), platform.tags)
         ranks = [order[tag] for tag in self.tags if tag in order]
         return min(ranks) if ranks and _allows(self.requires_python, python) else None
 
 
 @cache
-def _platforms() -> frozenset[str]:
-    return frozenset({"any", *tags.platform_tags()})
-
-
-@cache
-def _tag_order(minor: Minor) -> dict[tags.Tag, int]:
+def _tag_order(minor: Minor, platforms: tuple[str, ...]) -> dict[tags.Tag, int]:
     name = f"cp{minor[0]}{minor[1]}"
-    supported = [*tags.cpython_tags(minor, [name]), *tags.compatible_tags(minor, name)]
+    supported = [
+        *tags.cpython_tags(minor, [name], platforms),
+        *tags.compatible_tags(minor, name, platforms),
+    ]
     return {tag: position for position, tag in reversed(list(enumerate(supported)))}
 
 

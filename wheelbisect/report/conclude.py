@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import asdict
@@ -54,7 +55,7 @@ def conclude(
     pins: dict[str, str] = {}
     if verdict != "inconclusive":
         ran = [cell for cell, record in inquiry.evidence.records.items() if record.passed]
-        pins = make_pins(plan.axes, inquiry.baseline, standing, set(ran), published)
+        pins = make_pins(plan.axes, inquiry.baseline, standing, set(ran), published, plan.copies)
     gpu, rule = plan.gpu, plan.settings.figure_rule
     result = Result(
         **asdict(describe_setup(plan, command)),
@@ -75,6 +76,9 @@ def conclude(
         unused=unused,
         stopped=inquiry.stopped,
         notes=[],
+        copies={
+            p: {v: Path(at).name for v, at in found.items()} for p, found in plan.copies.items()
+        },
         metric_pattern=redact(rule.pattern.pattern) if rule else None,
         higher_is_better=bool(rule and rule.higher_is_better),
         uncompared=background.uncompared,

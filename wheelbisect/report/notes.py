@@ -24,6 +24,7 @@ def make_notes(result: Result, inquiry: Inquiry, plan: Plan) -> list[str]:
         *explain_null_result(result, inquiry, plan.gpu),
         *reference_notes(result),
         *_uncompared(result),
+        *_copies(result),
         *_installing(result, plan.torch_build(inquiry.baseline)),
         *_blind_spots(inquiry),
     ]
@@ -55,6 +56,11 @@ def _uncompared(result: Result) -> Iterator[str]:
         cases[reason].append(case)
     for reason, names in cases.items():
         yield f"Not compared for wrong results: {listing(names)} ({reason})."
+
+
+def _copies(result: Result) -> Iterator[str]:
+    for package, versions in result.copies.items():
+        yield f"Not from a wheel, and so never pinned: {package} {listing(versions)}."
 
 
 def _installing(result: Result, torch: TorchBuild | None) -> Iterator[str]:

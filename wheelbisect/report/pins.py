@@ -15,8 +15,9 @@ def make_pins(
     standings: Mapping[Cell, Standing],
     measured: Collection[Cell],
     published: Mapping[str, Sequence[str]],
+    copies: Mapping[str, Collection[str]],
 ) -> dict[str, str]:
-    """Grows a box of versions from the baseline, one axis at a time."""
+    """Grows a box of versions from the baseline, one axis at a time. Copies are never pinned."""
     box = {package: {version} for package, version in baseline}
     cells = {cell: dict(cell) for cell in standings if len(cell) == len(axes)}
     pins = {}
@@ -27,10 +28,17 @@ def make_pins(
         refused = {cells[c][package] for c in inside if standings[c] != Standing.GOOD}
         good = {cells[c][package] for c in inside if c in measured} - refused
         releases = sorted({*axes[package], *published[package]}, key=Version)
-        admitted = _admitted(releases, good, refused)
-        box[package] = set(admitted)
-        pins[package] = package + _specifier(releases, admitted, refused, dict(baseline)[package])
-    return {package: pins[package] for package in axes}
+        unpinned = copies.get(package, ())
+        admitted = [
+            r for r in _admitted(releases, good - {*unpinned}, refused) if r not in unpinned
+        ]
+        if admitted:
+            home = dict(baseline)[package]
+            home = admitted[0] if home in unpinned else home
+            wheels = [release for release in releases if release not in unpinned]
+            box[package] = set(admitted)
+            pins[package] = package + _specifier(wheels, admitted, refused, home)
+    return {package: pins[package] for package in axes if package in pins}
 
 
 def _admitted(releases: Sequence[str], good: set[str], refused: set[str]) -> list[str]:

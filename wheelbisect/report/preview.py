@@ -29,6 +29,7 @@ def make_preview(plan: Plan, cache: EnvironmentCache, command: Sequence[str]) ->
         for cell, recipe in recipes.items()
     ]
     installed = [wheel for recipe in recipes.values() for wheel in recipe.wheels.values()]
+    installed = [wheel for wheel in installed if not wheel.is_local]
     distinct = list(dict.fromkeys(installed))
     with ThreadPoolExecutor(8) as pool:
         found = pool.map(lambda wheel: read_sizes(plan.index.client, wheel), distinct)

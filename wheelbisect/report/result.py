@@ -104,6 +104,7 @@ class Result(Setup):
     unused: list[str]
     stopped: Literal["budget", "interrupted"] | None
     notes: list[str]
+    copies: dict[str, dict[str, str]] = {}  # each axis's versions that are no wheel, and where
     metric_pattern: str | None = None  # if set, `wall` is the job's own figure
     higher_is_better: bool = False
     uncompared: dict[str, str] = {}  # why a case's value was not compared, or not all of it
