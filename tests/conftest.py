@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.nvml import fake_gpu
 from tests.support.tool import Tool
 
 
@@ -23,3 +24,8 @@ def hermetic(request, monkeypatch, tmp_path):
 @pytest.fixture
 def tool(tmp_path):
     return Tool(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def gpu(tmp_path_factory):
+    return fake_gpu(tmp_path_factory.mktemp("driver"))

@@ -8,6 +8,8 @@ from packaging.version import Version
 
 TITLES = {"cudnn": "cuDNN", "cublas": "cuBLAS", "nccl": "NCCL"}
 CUDA_MAJORS = (12, 13)
+OLDEST_DRIVERS = {12: 525, 13: 580}
+BLACKWELL = 100  # the first sm that builds before CUDA 12.8 have no kernels for
 # NCCL's network and tuner plugins, such as libnccl-net.so, belong to the machine.
 LIBRARY_FILES = {
     "cudnn": re.compile(r"libcudnn([_-]\w+)?\.so"),

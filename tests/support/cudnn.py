@@ -29,6 +29,7 @@ int cudnnConvolve(void) {
     if (!kernel) abort();
     return kernel();
 }
+int cudnnOpsVersionCheck(void) { return cudnnConvolve() < 0; }
 """
 KERNELS = "#include <unistd.h>\nint kernel(void) { usleep(MICROSECONDS); return MINOR; }\n"
 WORKLOAD = """

@@ -9,8 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def serve_index(folder, yanked=(), credentials=None, ranges=True, wheel_status=200):
-    """Yields the index's URL. It serves neither metadata files nor JSON."""
+def serve_index(folder, yanked=(), credentials=None, ranges=True, wheel_status=200, cut=None):
+    """Yields the index's URL. It serves neither metadata files nor JSON.
+
+    `cut` maps a wheel's name to the byte at which the tool's next whole download of it breaks off.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -19,7 +22,7 @@ def serve_index(folder, yanked=(), credentials=None, ranges=True, wheel_status=2
             if expected and self.headers["Authorization"] != expected:
                 self.reply(401, b"", {"WWW-Authenticate": 'Basic realm="index"'})
             elif name.endswith(".whl"):
-                self.send_wheel((folder / name).read_bytes())
+                self.send_wheel(name, (folder / name).read_bytes())
             else:
                 wheels = sorted(folder.glob(f"{name.replace('-', '_')}-*.whl"))
                 page = "".join(self.anchor(wheel.name) for wheel in wheels)
@@ -31,22 +34,26 @@ def serve_index(folder, yanked=(), credentials=None, ranges=True, wheel_status=2
             mark = ' data-yanked=""' if name.split("-")[1] in yanked else ""
             return f'<a href="/files/{name}"{mark}>{name}</a>'
 
-        def send_wheel(self, content):
-            wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
-            if wanted and ranges:
-                start, end = int(wanted[1]), min(int(wanted[2]), len(content) - 1)
+        def send_wheel(self, name, content):
+            wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+            if not wanted and name in (cut or {}) and "uv/" not in self.headers["User-Agent"]:
+                self.reply(200, content, {}, cut.pop(name))
+            elif wanted and ranges and int(wanted[1]) >= len(content):
+                self.reply(416, b"", {})
+            elif wanted and ranges:
+                start, end = int(wanted[1]), min(int(wanted[2] or len(content)), len(content) - 1)
                 where = {"Content-Range": f"bytes {start}-{end}/{len(content)}"}
                 self.reply(206, content[start : end + 1], where)
             else:
                 self.reply(wheel_status, content, {"Accept-Ranges": "bytes"} if ranges else {})
 
-        def reply(self, status, body, headers):
+        def reply(self, status, body, headers, length=None):
             self.send_response(status)
             for name, value in {**headers, "Content-Length": str(len(body))}.items():
                 self.send_header(name, value)
             self.end_headers()
             if self.command == "GET":
-                self.wfile.write(body)
+                self.wfile.write(body[:length])
 
         def log_message(self, *arguments):
             pass

@@ -21,6 +21,9 @@ _COMMANDS = {
     "grid": ("Measure every combination.", options.FOR_RUNS),
     "bisect": ("Find each change with few environments.", options.FOR_RUNS),
     "plan": ("Show what would be installed. Needs no GPU and no large download.", options.FOR_RUNS),
+    "fetch": ("Download all that a run needs, for a host with no network.", options.FOR_FETCH),
+    "doctor": ("Say whether this machine can run it, and if not, why.", options.FOR_DOCTOR),
+    "workloads": ("List the built-in workloads, their cases and the presets.", options.FOR_LISTS),
 }
 
 app = typer.Typer(
@@ -48,9 +51,23 @@ def _root(
 
 
 def _run(name: str, flags: dict[str, list[str]]) -> int:
+    if sys.platform != "linux":
+        raise CannotRunError(
+            f"wheelbisect runs on Linux and WSL2, not on {sys.platform}",
+            "Windows builds of torch bundle their own cuDNN, so it cannot be varied: use WSL2.",
+        )
+    if name == "workloads":
+        from wheelbisect.cli.inspect import list_workloads
+
+        return list_workloads(flags)
+
     from wheelbisect.cli.request import read_request
 
-    request = read_request(flags, needs_gpu=name != "plan")
+    request = read_request(name, flags)
+    if name == "doctor":
+        from wheelbisect.cli.inspect import run_doctor
+
+        return run_doctor(request)
 
     from wheelbisect.cli.commands import run_command
 
@@ -58,16 +75,17 @@ def _run(name: str, flags: dict[str, list[str]]) -> int:
 
 
 for _name, (_help, _options) in _COMMANDS.items():
-    app.command(_name, help=_help, epilog=_RANGES)(options.with_options(_options, _run))
+    _epilog = _RANGES if "cudnn" in _options else None
+    app.command(_name, help=_help, epilog=_epilog)(options.with_options(_options, _run))
 
 
 def main() -> None:
     """The one place where errors become messages and exit statuses."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGHUP) if sys.platform == "linux" else ():
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
             signal.signal(number, signal.default_int_handler)
     try:
-        app(prog_name="wheelbisect")
+        app(options.spell_out_json(sys.argv[1:]), prog_name="wheelbisect")
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     except WheelbisectError as error:

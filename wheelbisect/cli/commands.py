@@ -1,4 +1,4 @@
-"""The steps of `plan`, `grid` and `bisect`."""
+"""The steps of `plan`, `fetch`, `grid` and `bisect`."""
 
 import hashlib
 import sys
@@ -7,12 +7,15 @@ from contextlib import closing
 from wheelbisect.cli.console import show_progress
 from wheelbisect.cli.outputs import Outputs
 from wheelbisect.cli.request import Request
+from wheelbisect.doctor.machine import read_target
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import Installer, UvInstaller, VirtualenvInstaller
 from wheelbisect.envs.uv import Uv
 from wheelbisect.errors import CannotRunError
+from wheelbisect.fetch.wheelhouse import fill_wheelhouse
 from wheelbisect.measure.background import look_further
 from wheelbisect.measure.sampler import ProcessSampler
+from wheelbisect.plan.host import Host
 from wheelbisect.plan.opening import open_plan
 from wheelbisect.plan.plan import Plan
 from wheelbisect.plan.settings import Settings
@@ -21,9 +24,10 @@ from wheelbisect.progress import Progress
 from wheelbisect.redact import redact
 from wheelbisect.report import phrases
 from wheelbisect.report.conclude import conclude
+from wheelbisect.report.fetched import fetched_markdown, fetched_terminal, make_fetched
 from wheelbisect.report.markdown import render_markdown
 from wheelbisect.report.preview import make_preview, preview_markdown, preview_terminal
-from wheelbisect.report.result import Preview, Result, to_json
+from wheelbisect.report.result import Fetched, Preview, Result, to_json
 from wheelbisect.report.terminal import render_terminal
 from wheelbisect.runs.journal import Run
 from wheelbisect.search.model import Metric, Question
@@ -38,13 +42,19 @@ def run_command(name: str, request: Request) -> int:
     options, settings = request.options, request.settings
     sources = read_sources(options, settings.installer)
     command = ["wheelbisect", *map(redact, sys.argv[1:])]
-    document: Preview | Result
-    with show_progress() as progress, open_plan(settings, sources, request.host, progress) as plan:
+    document: Preview | Fetched | Result
+    host = _host(name, request)
+    with show_progress() as progress, open_plan(settings, sources, host, progress) as plan:
         installer = _installer(settings, plan.uv, progress)
         cache = EnvironmentCache(settings.cache_dir, installer, plan.toolchain.python, plan.base)
         if name == "plan":
             document = make_preview(plan, cache, command)
+        elif name == "fetch" and (dest := request.path("dest")):
+            document = make_fetched(plan, cache, fill_wheelhouse(plan, dest, progress), command)
         else:
+            for check in request.machine.checks:
+                if check.status == "warning":
+                    progress.say(redact(f"warning: {check.message}. {check.tip}"))
             question = _question(plan, bisect=name == "bisect")
             with closing(_open_run(plan, question, bool(options.get("resume")), progress)) as run:
                 sampler = ProcessSampler(plan, cache, run, progress, request.started)
@@ -54,6 +64,13 @@ def run_command(name: str, request: Request) -> int:
                 if not document.stopped:
                     run.finish(to_json(document))
     return _deliver(document, request.outputs, check=bool(options.get("check")))
+
+
+def _host(name: str, request: Request) -> Host:
+    on_gpu = request.settings.gpu is not None
+    if name == "fetch" and (target := request.path("target")):
+        return read_target(target, on_gpu)
+    return Host(request.machine.gpu if on_gpu else None)
 
 
 def _installer(settings: Settings, uv: Uv, progress: Progress) -> Installer:
@@ -99,7 +116,10 @@ def _open_run(plan: Plan, question: Question, resume: bool, progress: Progress) 
     return run
 
 
-def _deliver(document: Preview | Result, outputs: Outputs, check: bool) -> int:
+def _deliver(document: Preview | Fetched | Result, outputs: Outputs, check: bool) -> int:
+    if isinstance(document, Fetched):
+        outputs.write(document, fetched_terminal, fetched_markdown)
+        return 0
     if isinstance(document, Preview):
         outputs.write(document, preview_terminal, preview_markdown)
         return 0

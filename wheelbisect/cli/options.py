@@ -6,6 +6,7 @@ Each is kept as the words that were typed, as in a matrix file, so that one pars
 import sys
 from collections.abc import Callable, Mapping
 from inspect import Parameter, Signature
+from itertools import takewhile
 from typing import Any
 
 import typer
@@ -62,6 +63,13 @@ _OUTPUT: Table = {
     "resume": ("", "Go on with this command's interrupted run."),
 }
 FOR_RUNS: Table = {**_AXES, **_JOB, **_MEASURING, **_INSTALLING, **_OUTPUT}
+FOR_FETCH: Table = {
+    "dest": ("DIR", "The folder to fill."),
+    "target": ("FILE", "The offline host's `doctor --json`. Default: this machine."),
+    **FOR_RUNS,
+}
+FOR_DOCTOR: Table = {**FOR_RUNS, "json": ("[FILE]", "The machine report, as JSON.")}
+FOR_LISTS: Table = {name: _OUTPUT[name] for name in ("format", "json", "markdown")}
 
 
 def with_options(
@@ -84,6 +92,15 @@ def with_options(
     command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     return command
+
+
+def spell_out_json(words: list[str]) -> list[str]:
+    """`doctor --json` with no file prints the report. typer has no optional values."""
+    if words[:1] == ["doctor"] and "--json" in takewhile("--".__ne__, words):
+        at = words.index("--json")
+        if "".join(words[at + 1 : at + 2])[:2] in ("", "--"):
+            return [*words[:at], "--format=json", *words[at + 1 :]]
+    return words
 
 
 def _parameter(key: str, name: str, metavar: str, text: str) -> Parameter:

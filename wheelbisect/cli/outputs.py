@@ -6,12 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec import Struct
+
 from wheelbisect.errors import BadInputError
 from wheelbisect.plan.matrix import Options
 from wheelbisect.plan.settings import choice, one
-from wheelbisect.report.result import Setup, to_json
+from wheelbisect.report.result import to_json
 
-_Document = TypeVar("_Document", bound=Setup)
+_Document = TypeVar("_Document", bound=Struct)
 
 
 class Outputs:

@@ -1,15 +1,16 @@
-"""Checks what was asked, and the GPU. It imports little, so that a refusal comes at once."""
+"""Checks what was asked, and the machine. It imports little, so that a refusal comes at once."""
 
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from wheelbisect.cli.outputs import Outputs
-from wheelbisect.errors import CannotRunError
-from wheelbisect.measure.gpu import find_gpu, require_linux
-from wheelbisect.plan.host import Host
+from wheelbisect.doctor.preflight import Preflight, preflight
+from wheelbisect.doctor.surroundings import Surroundings
+from wheelbisect.errors import BadInputError
 from wheelbisect.plan.matrix import Options, load_matrix, override
 from wheelbisect.plan.requirement_files import expand_requirement_files
-from wheelbisect.plan.settings import Settings, read_settings
+from wheelbisect.plan.settings import Settings, one, read_settings
 
 
 @dataclass(frozen=True)
@@ -17,20 +18,35 @@ class Request:
     options: Options
     settings: Settings
     outputs: Outputs
-    host: Host
+    machine: Preflight
     started: float
 
+    def path(self, key: str) -> Path | None:
+        word = one(self.options, key)
+        return Path(word).expanduser() if word else None
 
-def read_request(flags: Options, needs_gpu: bool) -> Request:
+
+def read_request(name: str, flags: Options) -> Request:
     started = time.monotonic()
     options = override(load_matrix(flags["matrix"][-1]), flags) if "matrix" in flags else flags
     options = expand_requirement_files(options)
-    settings, outputs = read_settings(options), Outputs(options)
-    require_linux()
-    try:
-        gpu = None if settings.gpu is None else find_gpu(settings.gpu)
-    except CannotRunError:
-        if needs_gpu:
-            raise
-        gpu = None
-    return Request(options, settings, outputs, Host(gpu), started)
+    settings, outputs = read_settings(options, needs_axes=name != "doctor"), Outputs(options)
+    request = Request(options, settings, outputs, preflight(settings, Surroundings()), started)
+    if name == "fetch":
+        _check_fetch(request)
+    if name in ("grid", "bisect"):
+        request.machine.require_success()
+    return request
+
+
+def _check_fetch(request: Request) -> None:
+    settings, dest = request.settings, request.path("dest")
+    if not dest:
+        raise BadInputError("fetch needs a folder to fill", "Add --dest DIR.")
+    if dest.exists() and not dest.is_dir():
+        raise BadInputError(f"--dest {dest} is a file", "Give a folder.")
+    if request.path("target") and (settings.base or any(map(settings.places, settings.ranges))):
+        raise BadInputError(
+            "--base, `system` and library folders would be read here, and not on the --target",
+            "Fetch the versions alone. The run there takes from the folder only what it lacks.",
+        )

@@ -8,7 +8,7 @@ from statistics import fmean
 
 import pynvml
 
-from wheelbisect.measure.gpu import Gpu
+from wheelbisect.measure.gpu import Gpu, nvml
 
 _PERIOD_SECONDS = 0.05
 
@@ -28,15 +28,11 @@ def watch_activity(gpu: Gpu) -> Iterator[Activity]:
     activity, over = Activity(), threading.Event()
 
     def poll() -> None:
-        with suppress(pynvml.NVMLError):  # a MIG slice has no such figure
-            pynvml.nvmlInit()
-            try:
-                card = pynvml.nvmlDeviceGetHandleByUUID(gpu.visible[0])
-                while not over.wait(_PERIOD_SECONDS):
-                    percent = pynvml.nvmlDeviceGetUtilizationRates(card).gpu
-                    activity.readings.append((time.monotonic(), percent / 100))
-            finally:
-                pynvml.nvmlShutdown()
+        with suppress(pynvml.NVMLError), nvml():  # a MIG slice has no such figure
+            card = pynvml.nvmlDeviceGetHandleByUUID(gpu.visible[0])
+            while not over.wait(_PERIOD_SECONDS):
+                percent = pynvml.nvmlDeviceGetUtilizationRates(card).gpu
+                activity.readings.append((time.monotonic(), percent / 100))
 
     thread = threading.Thread(target=poll)
     thread.start()

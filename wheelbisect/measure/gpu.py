@@ -1,17 +1,17 @@
 """Finds the GPU through NVML, which starts no CUDA context."""
 
 import os
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pynvml
 
 from wheelbisect.errors import CannotRunError
 
-_WITHOUT_GPU = (
-    "To see the tool work without a GPU: wheelbisect grid --matrix numpy-unique\n"
-    "To run this same command on the CPU, add --device cpu."
-)
+
+class NoGpuError(CannotRunError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -24,40 +24,34 @@ class Gpu:
     visible: tuple[str, ...]
 
 
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise CannotRunError(
-            f"wheelbisect runs on Linux and WSL2, not on {sys.platform}",
-            "Windows builds of torch bundle their own cuDNN, so it cannot be varied: use WSL2.",
-        )
-
-
-def find_gpu(number: int) -> Gpu:
-    """The visible card `number`, counted in nvidia-smi's order."""
+@contextmanager
+def nvml() -> Iterator[None]:
+    pynvml.nvmlInit()
     try:
-        pynvml.nvmlInit()
-        try:
-            return _describe(number)
-        finally:
-            pynvml.nvmlShutdown()
-    except pynvml.NVMLError_LibraryNotFound:
-        raise _unusable("no NVIDIA driver was found (libnvidia-ml.so.1 is missing)") from None
-    except pynvml.NVMLError as error:
-        raise _unusable(f"the NVIDIA driver answered: {error}") from None
+        yield
+    finally:
+        pynvml.nvmlShutdown()
 
 
-def _describe(number: int) -> Gpu:
+@nvml()
+def find_gpu(number: int) -> Gpu | None:
+    """The visible card `number`, counted in nvidia-smi's order. None if the driver has no card."""
     handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
     cards = {pynvml.nvmlDeviceGetUUID(handle): handle for handle in handles}
     if not cards:
-        raise _unusable("the NVIDIA driver sees no GPU")
+        return None
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     visible = list(cards) if setting is None else _visible(setting, list(cards))
     if not visible:
-        raise _unusable(f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU")
+        raise NoGpuError(
+            f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU",
+            f"Unset it, or set it to a number below {len(cards)}.",
+        )
     if number >= len(visible):
-        raise _unusable(
-            f"there is no cuda:{number}, as the last visible is cuda:{len(visible) - 1}"
+        hidden = f" with CUDA_VISIBLE_DEVICES={setting!r}" if len(visible) < len(cards) else ""
+        raise NoGpuError(
+            f"there is no cuda:{number}, as the last visible{hidden} is cuda:{len(visible) - 1}",
+            "Choose another --device.",
         )
     uuid = visible.pop(number)
     card = cards.get(uuid) or pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(
@@ -87,7 +81,3 @@ def _visible(setting: str, uuids: list[str]) -> list[str]:
             break
         visible += matches
     return visible
-
-
-def _unusable(reason: str) -> CannotRunError:
-    return CannotRunError(f"there is no usable GPU: {reason}", _WITHOUT_GPU)

@@ -50,6 +50,9 @@ def any_python_releases(index: Index, package: str) -> dict[Version, Wheel]:
 def published(index: Index, package: str) -> list[Version]:
     """Every final release with a wheel for this platform: any of them could hold a change."""
     finals = {Version(w.version.public) for w in index.wheels(package) if not w.place}
+    finals.update(
+        map(Version, index.fetched[package].published if package in index.fetched else ())
+    )
     return sorted(version for version in finals if not version.is_prerelease)
 
 

@@ -22,6 +22,7 @@ from unearth.fetchers import Fetcher
 from unearth.fetchers.sync import PyPIClient
 
 from wheelbisect.errors import CannotRunError
+from wheelbisect.plan.listing import read_listing
 from wheelbisect.plan.platforms import Platform
 from wheelbisect.plan.sources import Sources
 from wheelbisect.plan.wheels import Wheel
@@ -35,6 +36,8 @@ class Index:
         self.in_base = {wheel.package: wheel for wheel in local if wheel.is_in_base}
         self.copies = [wheel for wheel in local if wheel.place]
         self._local = {(wheel.package, wheel.version): wheel for wheel in local}
+        folders = (Link(url).file_path for url in sources.find_links if Link(url).is_file)
+        self.fetched = {p: each for f in folders for p, each in read_listing(f).items()}
         self.client = _client(sources)
         self._wheels: dict[str, list[Wheel]] = {}
         self._flat: list[Wheel] | None = None
@@ -49,6 +52,9 @@ class Index:
 
     def local(self, package: str, version: Version) -> Wheel | None:
         return self._local.get((package, version))
+
+    def knows_every_release(self, package: str) -> bool:
+        return bool(self.sources.indexes) or package in self.fetched
 
     def prefetch(self, packages: Iterable[str]) -> None:
         if self._flat is None:
@@ -76,6 +82,7 @@ class Index:
                 break
         # A local copy of a yanked wheel is still yanked.
         yanked = {wheel.filename for wheel in listed if wheel.yanked}
+        yanked.update(self.fetched[package].yanked if package in self.fetched else ())
         flat = [replace(w, yanked=w.filename in yanked) for w in self._flat or []]
         return [wheel for wheel in [*flat, *listed] if wheel.package == package]
 

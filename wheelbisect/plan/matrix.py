@@ -23,6 +23,7 @@ _SWITCHES = ("no-index", "check", "resume", "higher-is-better", "cpu-reference")
 _SINGLE = (
     *("cuda", "per", "python", "device", "threshold", "timeout", "budget", "index-url"),
     *("installer", "cache-dir", "format", "json", "markdown", "metric", "tolerance", "base"),
+    *("dest", "target"),
 )
 KEYS = (*_RANGES, *_REPEATABLE, *_SWITCHES, *_SINGLE)
 _LARGEST_FILE = 1024 * 1024
@@ -143,6 +144,6 @@ def _anchor(key: str, word: str, folder: Path) -> str:
         (key in ("workload", "skip") and ".py" in word.lower())
         or (key in ("find-links", "index-url", "extra-index-url") and "://" not in word)
         or (key == "python" and "/" in word)
-        or key in ("cache-dir", "with-requirements", "base")
+        or key in ("cache-dir", "with-requirements", "base", "target")
     )
     return str(folder / Path(word).expanduser()) if is_path else word

@@ -1,5 +1,6 @@
 """What the options, the base and the requirements settle before a toolchain is chosen."""
 
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -71,8 +72,11 @@ def _given_python(
         )
     if base:
         return Python(base.python_version, base.python), "the base's"
+    if host.python and settings.python and not re.fullmatch(r"3(\.\d+){1,2}", settings.python):
+        raise BadInputError("with --target, --python must be a version", "For example: 3.12")
+    if host.python:  # nothing is built, and uv can resolve for another version
+        python = Python(Version(settings.python or str(host.python)), Path(sys.executable))
+        return python, "as asked" if settings.python else "the target's"
     if settings.python:
         return pythons.requested_python(uv, settings.python), "as asked"
-    if host.python:  # nothing is built, and uv can resolve for another version
-        return Python(host.python, Path(sys.executable)), "the target's"
     return None

@@ -41,7 +41,7 @@ class Plan:
         self.settings, self.index, self.gpu, self.base = settings, index, host.gpu, base
         self.uv = Uv(index.sources, settings.cache_dir)
         self._builds = TorchBuilds(index, base.torch_cuda if base else None)
-        self._resolver = Resolver(self.uv, index, settings.requirements)
+        self._resolver = Resolver(self.uv, index, settings)
         self._recipes: dict[Cell, Recipe] = {}
         self.toolchain = choose_toolchain(settings, index, host, base, self._builds, self._resolver)
         self.axes = {a.package: [str(v) for v in a.versions] for a in self.toolchain.axes}

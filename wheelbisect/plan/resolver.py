@@ -15,6 +15,7 @@ from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.plan.index import Index
 from wheelbisect.plan.platforms import this_platform
 from wheelbisect.plan.pythons import Python
+from wheelbisect.plan.settings import Settings
 from wheelbisect.plan.wheels import Wheel
 
 Lock = dict[str, Wheel]
@@ -22,8 +23,10 @@ _NO_SOLUTION = "No solution found"
 
 
 class Resolver:
-    def __init__(self, uv: Uv, index: Index, requirements: Sequence[Requirement]) -> None:
-        self._uv, self._index, self._requirements = uv, index, requirements
+    def __init__(self, uv: Uv, index: Index, settings: Settings) -> None:
+        self._uv, self._index, self._requirements = uv, index, settings.requirements
+        libraries = [key for key in settings.ranges if key in nvidia.TITLES]
+        self._varied = {nvidia.package_name(k, c) for k in libraries for c in nvidia.CUDA_MAJORS}
 
     def resolve(self, python: Python, exact: Mapping[str, Version], held: Lock) -> Lock:
         """The `exact` versions and all they need. Versions in `held` move only where they must."""
@@ -49,7 +52,8 @@ class Resolver:
         with tempfile.TemporaryDirectory() as folder:
             # An override alone installs nothing, so an exact version is required as well.
             wanted = _write(Path(folder, "in"), [*pins.values(), *map(str, self._requirements)])
-            overrides = (pin for package, pin in pins.items() if nvidia.comes_with_torch(package))
+            overrides = [pin for package, pin in pins.items() if nvidia.comes_with_torch(package)]
+            overrides += self._varied - {*pins}  # a wheelhouse need not hold torch's own choice
             # uv prefers the versions that its output file already holds.
             output = _write(Path(folder, "out"), (f"{p}=={w.version}" for p, w in held.items()))
             done = self._uv.run(

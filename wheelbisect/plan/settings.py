@@ -58,9 +58,19 @@ class Settings:
             needed += [item for workload in self.workloads for item in workload.cuda_requirements]
         return list(dict.fromkeys([*needed, *self.extra_requirements]))
 
+    @property
+    def needs_torch(self) -> bool:
+        """As far as can be told without resolving."""
+        return "torch" in (*self.ranges, *(canonicalize_name(r.name) for r in self.requirements))
 
-def read_settings(options: Options) -> Settings:
+
+def read_settings(options: Options, needs_axes: bool = True) -> Settings:
     ranges, cuda = _ranges(options)
+    if not ranges and (needs_axes or options.get("baseline")):
+        raise BadInputError(
+            "there is nothing to vary",
+            "Give an axis, such as --cudnn 9.1..9.7 or --pkg numpy=2.2..2.3, or a --matrix.",
+        )
     budget = one(options, "budget")
     cache_dir = one(options, "cache-dir") or user_cache_path("wheelbisect")
     picks, skips, command = (options.get(key, []) for key in ("workload", "skip", "command"))
@@ -74,7 +84,7 @@ def read_settings(options: Options) -> Settings:
         cases=cases,
         extra_requirements=tuple(parse_requirement(w, "--with") for w in options.get("with", [])),
         python=one(options, "python"),
-        base=read_base_path(options),
+        base=_base(options),
         gpu=_gpu(one(options, "device") or "cuda"),
         threshold=parse_percent(one(options, "threshold") or "5%", "threshold"),
         timeout=parse_duration(one(options, "timeout") or "300", "timeout"),
@@ -88,7 +98,7 @@ def read_settings(options: Options) -> Settings:
     )
 
 
-def read_base_path(options: Options) -> Path | None:
+def _base(options: Options) -> Path | None:
     base = one(options, "base")
     if base and "python" in options:
         raise BadInputError("--base has a Python of its own", "Leave out --python.")
@@ -119,11 +129,6 @@ def choice(options: Options, key: str, allowed: Sequence[str]) -> str:
 def _ranges(options: Options) -> tuple[dict[str, Range], int | None]:
     written = [(k, ",".join(options[k])) for k in (*nvidia.TITLES, "torch") if k in options]
     written += [_split_pkg(word) for word in options.get("pkg", [])]
-    if not written:
-        raise BadInputError(
-            "there is nothing to vary",
-            "Give an axis, such as --cudnn 9.1..9.7 or --pkg numpy=2.2..2.3, or a --matrix.",
-        )
     ranges: dict[str, Range] = {}
     for name, text in written:
         if nvidia.axis_key(name) in ranges:

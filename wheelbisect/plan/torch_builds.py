@@ -77,7 +77,7 @@ class TorchBuild:
         lowest_sm = 75 if self.cuda >= (13, 0) else 70 if self.cuda >= (12, 8) else 50
         if gpu.sm < lowest_sm:
             return f"{name} needs sm_{lowest_sm} or newer, and this GPU is sm_{gpu.sm}"
-        if self.cuda < (12, 8) and gpu.sm >= 100:
+        if self.cuda < (12, 8) and gpu.sm >= nvidia.BLACKWELL:
             return f"{name} has no kernels past sm_90, and this GPU is sm_{gpu.sm}"
         return None
 
@@ -134,9 +134,10 @@ def _from_pins(version: Version, pins: dict[str, Version]) -> TorchBuild:
     return TorchBuild(version, cuda, libraries)
 
 
-def default_builds() -> list[TorchBuild]:
-    """The first release of each minor that the tool knows, oldest first."""
-    return list(filter(None, (_default_build(Version(f"{a}.{b}")) for a, b in _DEFAULT_BUILDS)))
+def default_builds(further: Iterable[Version]) -> list[TorchBuild]:
+    """The first release of each minor that the tool knows, and some of their others, in order."""
+    versions = {*(Version(f"{major}.{minor}") for major, minor in _DEFAULT_BUILDS), *further}
+    return list(filter(None, map(_default_build, sorted(versions))))
 
 
 def _default_build(version: Version) -> TorchBuild | None:

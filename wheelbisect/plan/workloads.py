@@ -13,6 +13,7 @@ import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from wheelbisect import bundled
 from wheelbisect.errors import BadInputError
 from wheelbisect.redact import remember_url
 
@@ -40,6 +41,10 @@ class Workload:
     # The parameters of each case, by the case's name.
     functions: dict[str, dict[str, Parameter]] = field(default_factory=dict, compare=False)
     command: tuple[str, ...] = ()  # set where the one case is a whole process
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.path in bundled.workloads().values()
 
     @property
     def cases(self) -> dict[str, dict[str, Parameter]]:

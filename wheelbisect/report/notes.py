@@ -25,6 +25,7 @@ def make_notes(result: Result, inquiry: Inquiry, plan: Plan) -> list[str]:
         *reference_notes(result),
         *_uncompared(result),
         *_copies(result),
+        *_unlisted(result, plan),
         *_installing(result, plan.torch_build(inquiry.baseline)),
         *_blind_spots(inquiry),
     ]
@@ -61,6 +62,16 @@ def _uncompared(result: Result) -> Iterator[str]:
 def _copies(result: Result) -> Iterator[str]:
     for package, versions in result.copies.items():
         yield f"Not from a wheel, and so never pinned: {package} {listing(versions)}."
+
+
+def _unlisted(result: Result, plan: Plan) -> Iterator[str]:
+    named = {finding.package for finding in result.findings}
+    named |= {Requirement(pin).name for pin in result.pins}
+    if unlisted := sorted(name for name in named if not plan.index.knows_every_release(name)):
+        yield (
+            f"No index was read, so there may be releases of {listing(unlisted)} between these."
+            " One of those could hold a change, or lie inside the pin."
+        )
 
 
 def _installing(result: Result, torch: TorchBuild | None) -> Iterator[str]:

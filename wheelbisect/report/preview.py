@@ -10,11 +10,13 @@ from wheelbisect.plan.archives import read_sizes
 from wheelbisect.plan.plan import Plan
 from wheelbisect.report import markdown, phrases, terminal
 from wheelbisect.report.conclude import describe_setup
-from wheelbisect.report.result import PlannedCell, Preview
+from wheelbisect.report.result import PlannedCell, Preview, Setup
 from wheelbisect.report.tables import Table
 
 
-def make_preview(plan: Plan, cache: EnvironmentCache, command: Sequence[str]) -> Preview:
+def describe_cells(
+    plan: Plan, cache: EnvironmentCache, command: Sequence[str]
+) -> tuple[Setup, list[PlannedCell]]:
     recipes = {cell: plan.recipe(cell) for cell in plan.cells}
     first = next(cell for cell, recipe in recipes.items() if recipe.wheels)
     cells = [
@@ -28,7 +30,14 @@ def make_preview(plan: Plan, cache: EnvironmentCache, command: Sequence[str]) ->
         )
         for cell, recipe in recipes.items()
     ]
-    installed = [wheel for recipe in recipes.values() for wheel in recipe.wheels.values()]
+    setup = describe_setup(plan, command)
+    setup.fixed = {n: v for n, v in setup.fixed.items() if not any(n in c.moved for c in cells)}
+    return setup, cells
+
+
+def make_preview(plan: Plan, cache: EnvironmentCache, command: Sequence[str]) -> Preview:
+    setup, cells = describe_cells(plan, cache, command)
+    installed = [wheel for cell in plan.cells for wheel in plan.recipe(cell).wheels.values()]
     installed = [wheel for wheel in installed if not wheel.is_local]
     distinct = list(dict.fromkeys(installed))
     with ThreadPoolExecutor(8) as pool:
@@ -39,8 +48,6 @@ def make_preview(plan: Plan, cache: EnvironmentCache, command: Sequence[str]) ->
         disk = sum(size.unpacked for size in sizes.values())  # environments are hardlinks
     else:
         disk = download + sum(sizes[wheel].unpacked for wheel in installed if wheel in sizes)
-    setup = describe_setup(plan, command)
-    setup.fixed = {n: v for n, v in setup.fixed.items() if not any(n in c.moved for c in cells)}
     return Preview(
         **asdict(setup),
         cells=cells,

@@ -129,5 +129,14 @@ class Preview(Setup):
     unsized_wheels: list[str]
 
 
-def to_json(document: Setup) -> str:
+class Fetched(Setup):
+    cells: list[PlannedCell]
+    dest: str
+    wheels: list[str]
+    download_bytes: int  # by this call
+    disk_bytes: int
+    by_url: list[str]  # requirements that would not be looked for in the folder
+
+
+def to_json(document: Struct) -> str:
     return msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"

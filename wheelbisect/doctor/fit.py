@@ -1,0 +1,141 @@
+"""Whether the ranges can run on this GPU, by the releases that the tool knows without an index."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from wheelbisect import nvidia
+from wheelbisect.doctor.check import Check
+from wheelbisect.doctor.resources import driver_tip
+from wheelbisect.measure.gpu import Gpu
+from wheelbisect.plan.ranges import Range
+from wheelbisect.plan.settings import Settings
+from wheelbisect.plan.torch_builds import TorchBuild, default_builds
+
+_FIRST_BLACKWELL_CUDNN = Version("9.7")
+_MOST_MINORS = {8: range(8, 10), 9: range(30), 12: range(10), 13: range(6)}
+_MAJORS = {"cudnn": (8, 9), "cublas": nvidia.CUDA_MAJORS, "nccl": ()}
+
+
+def check_fit(settings: Settings, gpu: Gpu, own_torch: TorchBuild | None) -> Iterator[Check]:
+    """`own_torch` is the base's."""
+    builds = _torch_builds(settings, own_torch)
+    usable = [build for build in builds if not build.cannot_use(gpu)]
+    if builds and not usable:
+        yield _no_torch(builds, gpu)
+        return
+    if builds and ("torch" in settings.ranges or not settings.ranges):
+        problems = {build.version: build.cannot_use(gpu) for build in builds}
+        yield from _summarise("torch", problems, is_wanted="torch" in settings.ranges)
+    for library in filter(nvidia.TITLES.__contains__, settings.ranges):
+        if versions := _samples(library, settings.ranges[library]):
+            problems = {v: _obstacle(library, v, gpu, settings.cuda, usable) for v in versions}
+            yield from _summarise(nvidia.TITLES[library], problems, is_wanted=True)
+            running = [version for version in versions if not problems[version]]
+            yield from _doubts(library, running, gpu, builds, usable)
+
+
+def _torch_builds(settings: Settings, own_torch: TorchBuild | None) -> list[TorchBuild]:
+    if own_torch and "torch" not in settings.ranges:
+        return [own_torch] if own_torch.cuda or settings.needs_torch else []
+    if not settings.needs_torch:
+        return []
+    specifiers = [
+        r.specifier for r in settings.requirements if canonicalize_name(r.name) == "torch"
+    ]
+    wanted = settings.ranges.get("torch")
+    named = [Version(s.version.removesuffix(".*")) for each in specifiers for s in each]
+    return [
+        build
+        for build in default_builds([*named, *(_named(wanted) if wanted else ())])
+        if all(each.contains(build.version) for each in specifiers)
+        and (not wanted or wanted.holds(build.version))
+        and (not settings.cuda or (build.cuda and build.cuda[0] == settings.cuda))
+    ]
+
+
+def _no_torch(builds: Sequence[TorchBuild], gpu: Gpu) -> Check:
+    """The oldest build asks the least of a driver and of an old card; the newest, of a new one."""
+    is_new_card = builds[0].cuda and builds[0].cuda < (12, 8) and gpu.sm >= nvidia.BLACKWELL
+    build = builds[-1 if is_new_card else 0]
+    if not build.cuda:
+        tip = "Install a CUDA build of torch, or add --device cpu."
+    elif build.cuda[0] > gpu.cuda_major:
+        tip = driver_tip(build.cuda[0])
+    elif is_new_card:
+        tip = "Choose torch 2.8 or later."
+    else:
+        tip = "Choose an older torch: up to 2.7 they run from sm_50. Else it takes a newer card."
+    return Check("range", "error", build.cannot_use(gpu) or "", tip)
+
+
+def _samples(library: str, wanted: Range) -> list[Version]:
+    """A version of each minor in the range: what a card or a torch accepts goes by minors."""
+    minors = [Version(f"{a}.{b}") for a in _MAJORS[library] for b in _MOST_MINORS[a]]
+    held = sorted(filter(wanted.holds, [*minors, *_named(wanted)]))
+    return list({version.release[:2]: version for version in held}.values())
+
+
+def _named(wanted: Range) -> Iterator[Version]:
+    for text in (*wanted.named, *(each.version for each in wanted.specifiers)):
+        with suppress(InvalidVersion):
+            if len((version := Version(text.removesuffix(".*"))).release) > 1:
+                yield version
+
+
+def _obstacle(
+    library: str, version: Version, gpu: Gpu, cuda: int | None, usable: Sequence[TorchBuild]
+) -> str | None:
+    cuda = version.major if library == "cublas" else cuda
+    if cuda and cuda > gpu.cuda_major:
+        return f"it needs CUDA {cuda}, and driver {gpu.driver} is too old for that"
+    if refusal := nvidia.card_refuses(nvidia.package_name(library, cuda or 12), version, gpu.sm):
+        return refusal
+    refusals = [
+        build.refuses(nvidia.package_name(library, cuda or build.cuda[0]), version, gpu)
+        for build in usable
+        if build.cuda
+    ]
+    return f"no torch for this GPU takes it: {refusals[-1]}" if refusals and all(refusals) else None
+
+
+def _summarise(title: str, problems: dict[Version, str | None], is_wanted: bool) -> Iterator[Check]:
+    running = [version for version, problem in problems.items() if not problem]
+    if running:
+        yield Check("range", "ok", f"{title} {_span(running)} can run on this GPU and driver")
+    if is_wanted and (barred := [version for version in problems if version not in running]):
+        message = f"{title} {_span(barred)} cannot run: {problems[barred[0]]}"
+        if running:
+            yield Check("range", "warning", message, "Those cells will be unsupported.")
+        else:
+            yield Check("range", "error", message, "Choose other releases, or another machine.")
+
+
+def _doubts(
+    library: str,
+    versions: Sequence[Version],
+    gpu: Gpu,
+    builds: Sequence[TorchBuild],
+    usable: Sequence[TorchBuild],
+) -> Iterator[Check]:
+    title = nvidia.TITLES[library]
+    early = [v for v in versions if library == "cudnn" and v < _FIRST_BLACKWELL_CUDNN]
+    if early and gpu.sm >= nvidia.BLACKWELL:
+        message = f"this sm_{gpu.sm} GPU is newer than cuDNN {_span(early)}"
+        yield Check("range", "warning", message, "Expect failures or slow fallbacks before 9.7.")
+
+    def fitting(version: Version, among: Sequence[TorchBuild]) -> list[TorchBuild]:
+        same_major = (b for b in among if (b.built_against(library) or (0,))[0] == version.major)
+        return [build for build in same_major if not build.is_too_old(library, version)]
+
+    if unfit := [v for v in versions if fitting(v, builds) and not fitting(v, usable)]:
+        message = f"{title} {_span(unfit)} needs an old torch: "
+        message += fitting(unfit[-1], builds)[-1].cannot_use(gpu) or ""
+        yield Check("range", "warning", message, "A newer torch is used, with such cells marked.")
+
+
+def _span(versions: Sequence[Version]) -> str:
+    ends = (f"{version.major}.{version.minor}" for version in (min(versions), max(versions)))
+    return " to ".join(dict.fromkeys(ends))

@@ -1,0 +1,1 @@
+"""Fills a folder with all the wheels that a run needs, for a host with no network."""
