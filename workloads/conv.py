@@ -7,6 +7,7 @@ On a GPU each call is large enough to keep the card busy, so that its time is th
 not the launch's, and small enough for a card of 4 GB.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 from unittest import SkipTest
@@ -83,10 +84,12 @@ def _layer(
     stride: int = 1,
     last: bool = False,
 ) -> tuple[Any, Any]:
-    if device == "cpu":
+    if device == "cpu" and "WHEELBISECT_CPU_REFERENCE" not in os.environ:
         shape = (2, min(shape[1], _CPU_CHANNELS), *(_CPU_LENGTH for _ in shape[2:]))
         outputs = outputs and _CPU_CHANNELS
-    elif dtype == bfloat16 and torch.cuda.get_device_capability(device) < (8, 0):
+    elif (
+        device != "cpu" and dtype == bfloat16 and torch.cuda.get_device_capability(device) < (8, 0)
+    ):
         raise SkipTest("this GPU has no bf16")
     torch.manual_seed(0)
     inputs, groups = shape[1], 1 if outputs else shape[1]

@@ -3,6 +3,7 @@
 # ///
 """Matrix products, which torch hands to cuBLAS and, with a fused bias, to cuBLASLt."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 from unittest import SkipTest
@@ -66,7 +67,7 @@ def _fp32_product(device: str, length: int, precision: str) -> Call:
 def _random(device: str, dtype: Any, *shapes: tuple[int, ...]) -> list[Any]:
     if dtype == bfloat16 and device != "cpu":
         _require_ampere(device, "bf16")
-    if device == "cpu":
+    if device == "cpu" and "WHEELBISECT_CPU_REFERENCE" not in os.environ:
         shapes = tuple(tuple(min(length, _CPU_LENGTH) for length in shape) for shape in shapes)
     torch.manual_seed(0)
     return [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]

@@ -4,6 +4,7 @@
 """Speech recognition in Whisper's shape, with random weights, on 6 s of synthetic audio."""
 
 import math
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 from unittest import SkipTest
@@ -33,8 +34,9 @@ _CPU_SHAPE = _Shape(width=64, layers=1, vocabulary=256, window_seconds=6, tokens
 def bench_attention(device: str) -> Call:
     """The encoder attention of Whisper large, for a batch of 8, through cuDNN alone."""
     torch.manual_seed(0)
+    shape = (1, 2, 128, _HEAD_WIDTH) if _is_small(device) else (8, 20, 1500, _HEAD_WIDTH)
     if device == "cpu":
-        inputs = torch.randn(3, 1, 2, 128, _HEAD_WIDTH).unbind()
+        inputs = torch.randn(3, *shape).unbind()
         return lambda: functional.scaled_dot_product_attention(*inputs)
     if torch.cuda.get_device_capability(device) < (8, 0):
         raise SkipTest("this GPU has no bf16")
@@ -42,7 +44,6 @@ def bench_attention(device: str) -> Call:
         raise SkipTest("cuDNN attention needs torch 2.5")
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
-    shape = 8, 20, 1500, _HEAD_WIDTH
     inputs = [torch.randn(shape, device=device, dtype=torch.bfloat16) for _ in range(3)]
 
     def attend() -> object:
@@ -53,12 +54,16 @@ def bench_attention(device: str) -> Call:
 
 
 def bench_whisper(device: str) -> Call:
-    """Log-mel, convolutional front end, encoder and greedy decoding. Returns the tokens."""
+    """Log-mel, convolutional front end, encoder and greedy decoding."""
     torch.manual_seed(0)
-    model = _Whisper(_CPU_SHAPE if device == "cpu" else _GPU_SHAPE, device)
+    model = _Whisper(_CPU_SHAPE if _is_small(device) else _GPU_SHAPE, device)
     time = torch.arange(_AUDIO_SECONDS * _RATE, device=device) / _RATE
     audio = 0.5 * torch.sin(2 * math.pi * (200 + 150 * time) * time) + 0.05 * torch.randn_like(time)
     return lambda: model.decode(model.encode(model.log_mel(audio)))
+
+
+def _is_small(device: str) -> bool:
+    return device == "cpu" and "WHEELBISECT_CPU_REFERENCE" not in os.environ
 
 
 class _Whisper:
@@ -90,11 +95,16 @@ class _Whisper:
             states = states + _feed_forward(layer["mlp"], states)
         return _norm(states)
 
-    def decode(self, encoded: Any) -> list[int]:
-        """A fixed number of tokens, so that every release does the same work."""
+    def decode(self, encoded: Any) -> tuple[Any, Any]:
+        """A fixed number of tokens, so that every release does the same work.
+
+        Returns the encoder's states and the first logits. With random weights the tokens are close
+        calls, which rounding would decide.
+        """
         audio_keys = [_keys(layer["cross"], encoded) for layer in self._decoder]
         past: list[list[Any]] = [[] for _ in self._decoder]
         tokens = [torch.zeros(1, 1, dtype=torch.long, device=self._device)]
+        logits = []
         for position in range(self._shape.tokens):
             states = functional.embedding(tokens[-1], self._embedding) + self._positions[position]
             for layer, seen, heard in zip(self._decoder, past, audio_keys):
@@ -102,8 +112,9 @@ class _Whisper:
                 states = states + _attend(layer["self"], states, torch.cat(seen, dim=3))
                 states = states + _attend(layer["cross"], states, heard)
                 states = states + _feed_forward(layer["mlp"], states)
-            tokens.append(functional.linear(_norm(states), self._embedding).argmax(-1))
-        return list(torch.cat(tokens[1:], dim=1)[0].tolist())
+            logits.append(functional.linear(_norm(states), self._embedding))
+            tokens.append(logits[-1].argmax(-1))
+        return encoded, logits[0]
 
     def _layer(self, attentions: list[str]) -> dict[str, list[Any]]:
         width = self._shape.width

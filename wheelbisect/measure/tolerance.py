@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Literal
 
@@ -21,6 +22,7 @@ _RELATIVE_ON_GPU = {"float32": 0.02, "float": 0.02}
 _ABSOLUTE, _ABSOLUTE_FOR_FLOAT64 = 1e-5, 1e-9
 _SPREADS = 4
 _TIES_ON_GPU = 0.01  # rounding decides close calls, so a few labels or indices may differ
+_WORDS_FOR_A_TIE = 10  # and one word in this many of a decoded text
 _EXCERPT = 40
 
 
@@ -67,7 +69,7 @@ class Tolerance:
             return ""
         if part.form != first.form:
             return f"is {_form(part)}, where the baseline has {_form(first)}"
-        if part.digest != first.digest:
+        if part.digest != first.digest and not (self.on_gpu and _is_close_wording(first, part)):
             return _text_difference(redact(first.text), redact(part.text))
         counts = [each.broken for each in known]
         if part.broken > max(counts) + _SPREADS * (max(counts) - min(counts)):
@@ -116,6 +118,13 @@ def _form(part: Part) -> str:
     if part.kind == "container":
         return f"a sequence of length {part.shape[0]}"
     return "None" if part.kind == "none" else repr(redact(part.text)[:_EXCERPT])
+
+
+def _is_close_wording(first: Part, part: Part) -> bool:
+    old, new = first.text.split(), part.text.split()
+    shared = sum(block.size for block in SequenceMatcher(None, old, new).get_matching_blocks())
+    changed = max(len(old), len(new)) - shared
+    return part.dtype == "str" and 0 < changed <= len(old) // _WORDS_FOR_A_TIE
 
 
 def _text_difference(old: str, new: str) -> str:

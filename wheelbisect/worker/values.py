@@ -78,8 +78,10 @@ def _describe(item: Any, most: int) -> tuple[Part, bytes]:
         return {"kind": "container", "shape": [len(item)]}, b""
     if isinstance(item, Mapping):
         return _text(f"a mapping of {', '.join(sorted(map(repr, item)))}")
-    if isinstance(item, (str, bytes, bytearray)):
-        return _text(item if isinstance(item, str) else item.hex())
+    if isinstance(item, str):
+        return {**_text(item)[0], "dtype": "str"}, b""
+    if isinstance(item, (bytes, bytearray)):
+        return _text(item.hex())
     return ({"kind": "none"}, b"") if item is None else _other(item)
 
 
