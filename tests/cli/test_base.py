@@ -60,6 +60,14 @@ def test_a_release_that_a_package_of_the_base_excludes_is_marked(tool):
     assert [cell["caveat"] for cell in cells] == ["", "the base's user requires slug<1.1"]
 
 
+def test_the_bases_release_counts_once_where_an_index_has_it_too(tool):
+    write_slugs(tool.wheelhouse, [FAST, FAST])
+    make_venv(tool.folder / "base", next(tool.wheelhouse.glob("slug-1.1-*")))
+    plan = tool.measure("plan", "--base", "base", "--pkg", "slug=1.0").json
+    assert plan["axes"] == {"slug": ["1.0", "1.1"]}
+    assert not any("left out" in reason for reason in plan["reasons"])
+
+
 def test_a_package_added_to_the_base_later_is_seen(tool, base):
     tool.workload.write_text("import late\n\ndef bench_work():\n    return lambda: 1\n")
     options = ["--base", base, "--pkg", "slug=1.0"]

@@ -71,3 +71,15 @@ def test_failed_download_is_not_blamed_on_the_release(tool):
         outcome = online(tool, "grid", index, "--pkg", "slug=1..", UV_HTTP_RETRIES="0")
     assert (outcome.status, outcome.stdout) == (4, "")
     assert "503" in outcome.stderr
+
+
+@pytest.mark.parametrize("tag", ["cp38-cp38-any", "py3-none-win_amd64"])
+def test_release_that_an_extra_index_has_only_for_others_comes_from_the_next(tool, tag):
+    write_slugs(tool.wheelhouse, [FAST, FAST])
+    write_wheel(tool.folder / "extra", "slug", "1.0", tag=tag)
+    with (
+        serve_index(tool.wheelhouse, credentials=f"me:{PASSWORD}") as index,
+        serve_index(tool.folder / "extra") as extra,
+    ):
+        outcome = online(tool, "grid", index, "--extra-index-url", extra, "--pkg", "slug=1..")
+    assert outcome.statuses == {"1.0": "ok", "1.1": "ok"}

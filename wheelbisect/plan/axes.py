@@ -42,8 +42,8 @@ def select_axis(
 
 
 def any_python_releases(index: Index, package: str) -> dict[Version, Wheel]:
-    """A release counts as yanked only if all its wheels are."""
-    wheels = sorted(index.wheels(package), key=lambda wheel: (wheel.version, not wheel.yanked))
+    """A base's copy stands for its release, which else counts as yanked if all its wheels are."""
+    wheels = sorted(index.wheels(package), key=lambda w: (w.version, w.is_local, not w.yanked))
     return {wheel.version: wheel for wheel in wheels}
 
 

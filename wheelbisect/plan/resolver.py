@@ -1,5 +1,6 @@
 """Resolves requirements to exact versions with uv, whichever installer builds the environments."""
 
+import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from wheelbisect.plan.wheels import Wheel
 
 Lock = dict[str, Wheel]
 _NO_SOLUTION = "No solution found"
+_NO_WHEEL = re.compile(r"([\w.-]+)===?\S+ has no (?:usable )?wheels")
 
 
 class Resolver:
@@ -48,7 +50,29 @@ class Resolver:
     def _compile(
         self, python: Python, exact: Mapping[str, Version], held: Lock, constraints: Sequence[str]
     ) -> Lock:
-        pins = {package: self._pin(package, version) for package, version in exact.items()}
+        """uv looks for a release only in the first index that has it, even if just for another
+        Python. The wheel that pip would take is then named by URL, which is slower to resolve."""
+        direct = {p: wheel for p, v in exact.items() if (wheel := self._index.local(p, v))}
+        while True:
+            pins = {
+                p: f"{p} @ {direct[p].url}" if p in direct else f"{p}==={v}"
+                for p, v in exact.items()
+            }
+            try:
+                return self._run_uv(python, pins, held, constraints) | direct
+            except UninstallableError as error:
+                hidden = {
+                    package: wheel
+                    for package in (exact.keys() - direct.keys()) & {*_NO_WHEEL.findall(str(error))}
+                    if (wheel := self._index.releases(package, python.version).get(exact[package]))
+                }
+                if not hidden:
+                    raise
+                direct |= hidden
+
+    def _run_uv(
+        self, python: Python, pins: Mapping[str, str], held: Lock, constraints: Sequence[str]
+    ) -> Lock:
         with tempfile.TemporaryDirectory() as folder:
             # An override alone installs nothing, so an exact version is required as well.
             wanted = _write(Path(folder, "in"), [*pins.values(), *map(str, self._requirements)])
@@ -74,10 +98,6 @@ class Resolver:
             resolved = list(map(Requirement, filter(None, Path(output).read_text().splitlines())))
         self._index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
         return {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
-
-    def _pin(self, package: str, version: Version) -> str:
-        local = self._index.local(package, version)
-        return f"{package} @ {local.url}" if local else f"{package}==={version}"
 
     def _target(self, python: Python) -> list[str]:
         platform = self._index.platform
