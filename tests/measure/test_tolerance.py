@@ -96,6 +96,15 @@ def test_gpu_allows_for_tf32_and_for_ties(mismatch):
     assert mismatch(*tf32, on_gpu=True, relative=1e-4)
 
 
+def test_gpu_allows_one_word_in_ten_of_a_text(mismatch):
+    text = "had he married a more amiable woman he might have been made still more respectable"
+    one, two = text.replace("amiable", "imiable"), text.replace("more", "less")
+    assert mismatch(text, one)
+    assert not mismatch(text, one, on_gpu=True)
+    assert mismatch(text, two, on_gpu=True)
+    assert mismatch("a cat", "a hat", on_gpu=True)
+
+
 def test_large_array_is_thinned_but_no_nan_or_column_escapes(mismatch, tmp_path):
     large = np.ones((MOST_NUMBERS // 16, 64), "f4")
     assert "NaN" in mismatch(large, changed(large, (0, 1), np.nan))

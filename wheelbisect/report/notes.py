@@ -23,6 +23,7 @@ def make_notes(result: Result, inquiry: Inquiry, plan: Plan) -> list[str]:
         *(unconfirmed_leads(inquiry) if result.stopped else ()),
         *explain_null_result(result, inquiry, plan.gpu),
         *reference_notes(result),
+        *_needless_reference(plan),
         *_uncompared(result),
         *_copies(result),
         *_unlisted(result, plan),
@@ -49,6 +50,11 @@ def unconfirmed_leads(inquiry: Inquiry) -> Iterator[str]:
                     f" between {line.package} {line.versions[pair.low]} and"
                     f" {line.versions[pair.high]}."
                 )
+
+
+def _needless_reference(plan: Plan) -> Iterator[str]:
+    if plan.settings.cpu_reference and not plan.gpu:
+        yield "--cpu-reference was left out, since this run was on the CPU."
 
 
 def _uncompared(result: Result) -> Iterator[str]:
