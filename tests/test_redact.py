@@ -8,12 +8,19 @@ from wheelbisect.redact import redact, remember_url
     [
         ("see https://me:p@ss@host/simple.", "see https://****@host/simple."),
         ("https://host/a.whl?signature=abc next", "https://host/a.whl?**** next"),
+        ("hf_token=abc, see https://host/a?", "hf_token=**** see https://host/a?"),
         ("api_key=abc size=3", "api_key=**** size=3"),
         ("mail me@host about https://host/a@b", "mail me@host about https://host/a@b"),
     ],
 )
 def test_redact(text, expected):
     assert redact(text) == expected
+
+
+@pytest.mark.parametrize("piece", ["x", "a://b/"])
+def test_secret_after_a_megabyte_with_no_space_is_masked(piece):
+    flood = piece * (2**20 // len(piece))
+    assert redact(f"{flood} token=abc") == f"{flood} token=****"
 
 
 def test_known_password_is_masked_outside_its_url():

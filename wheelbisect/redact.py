@@ -6,11 +6,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 _MASK = "****"
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
-_URL_QUERY = re.compile(r"(://[^\s?]+\?)[^\s#'\")]+")
+# The query is optional so that no text is scanned twice: a job's output may be one huge word.
+_URL_QUERY = re.compile(r"(://[^\s?]+\??)([^\s#'\")]+)?")
 _SECRET_NAME = re.compile(
     r"TOKEN(?![A-Z])|SECRET|PASSW|CREDENTIAL|API_?KEY|ACCESS_?KEY|_KEY$", re.I
 )
-_SECRET_ASSIGNMENT = re.compile(r"(\w*(?:token|secret|password|api_?key)=)[^\s'\"]+", re.I)
+_SECRET_ASSIGNMENT = re.compile(r"((?:token|secret|password|api_?key)=)[^\s'\"]+", re.I)
 # Masking a shorter value wherever it stands would garble ordinary text.
 _SHORTEST_SECRET = 6
 
@@ -36,5 +37,5 @@ def redact(text: str) -> str:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, _MASK)
     text = _URL_CREDENTIALS.sub(_MASK, text)
-    text = _URL_QUERY.sub(rf"\1{_MASK}", text)
+    text = _URL_QUERY.sub(lambda url: url[1] + (_MASK if url[2] else ""), text)
     return _SECRET_ASSIGNMENT.sub(rf"\1{_MASK}", text)
