@@ -19,8 +19,9 @@ def load(tmp_path):
 
 
 def test_every_flag_is_a_key():
-    flags = {param.opts[0][2:] for param in get_command(app).commands["grid"].params}
-    assert flags - {"matrix"} == set(KEYS)
+    params = get_command(app).commands["fetch"].params  # it takes all of grid's flags, and more
+    flags = {param.opts[0][2:] for param in params if param.param_type_name == "option"}
+    assert flags - {"matrix"} == set(KEYS) - {"command"}
 
 
 @pytest.mark.parametrize("name", bundled.presets())
