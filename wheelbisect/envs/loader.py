@@ -16,19 +16,26 @@ from wheelbisect import nvidia
 from wheelbisect.envs.environment import Environment
 
 # A copy of the shim that auditwheel put into another wheel, such as ctranslate2's.
-BUNDLED_SHIM = re.compile(r"libcudnn-[0-9a-f]+\.so\.(\d+\.\d+\.\d+)")
+_BUNDLED_SHIM = re.compile(r"libcudnn-[0-9a-f]+\.so\.(\d+\.\d+\.\d+)")
 
 
 def library_folders(environment: Environment, versions: Mapping[str, Version]) -> list[Path]:
     """What goes before the user's own entries on LD_LIBRARY_PATH."""
-    site_packages = environment.site_packages
-    folders = sorted(site_packages.glob("nvidia/*/lib"))
+    folders = sorted(environment.site_packages.glob("nvidia/*/lib"))
     for package, files in environment.libraries.items():
         if nvidia.library_of(package) == "cudnn":
-            bundled = (BUNDLED_SHIM.fullmatch(p.name) for p in site_packages.glob("*.libs/*"))
-            shims = [versions[package], *(Version(match[1]) for match in bundled if match)]
+            shims = [versions[package], *bundled_shims(environment).values()]
             folders.insert(0, _link_folder(environment, files, shims))
     return folders
+
+
+def bundled_shims(environment: Environment) -> dict[Path, Version]:
+    """Each one's real file, and the version in its name."""
+    return {
+        file.resolve(): Version(match[1])
+        for file in environment.site_packages.glob("*.libs/*")
+        if (match := _BUNDLED_SHIM.fullmatch(file.name))
+    }
 
 
 def _link_folder(environment: Environment, files: list[Path], shims: list[Version]) -> Path:

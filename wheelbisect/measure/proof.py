@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from wheelbisect import nvidia
 from wheelbisect.envs.environment import Environment
-from wheelbisect.envs.loader import BUNDLED_SHIM
+from wheelbisect.envs.loader import bundled_shims
 from wheelbisect.measure.process import Event
 from wheelbisect.plan.wheels import Wheel
 from wheelbisect.search.model import Loaded
@@ -67,5 +67,4 @@ def check_proof(
 
 def _is_bundled_shim(file: Path, environment: Environment) -> bool:
     """Such a shim holds no kernels, and the sub-libraries that it opens are checked."""
-    bundled = (each.resolve() for each in environment.site_packages.glob("*.libs/libcudnn-*"))
-    return bool(BUNDLED_SHIM.fullmatch(file.name)) and file in bundled
+    return file in bundled_shims(environment)
