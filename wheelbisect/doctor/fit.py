@@ -29,7 +29,7 @@ def check_fit(settings: Settings, gpu: Gpu, own_torch: TorchBuild | None) -> Ite
     if builds and ("torch" in settings.ranges or not settings.ranges):
         problems = {build.version: build.cannot_use(gpu) for build in builds}
         yield from _summarise("torch", problems, is_wanted="torch" in settings.ranges)
-    for library in filter(nvidia.TITLES.__contains__, settings.ranges):
+    for library in settings.libraries:
         if versions := _samples(library, settings.ranges[library]):
             problems = {v: _obstacle(library, v, gpu, settings.cuda, usable) for v in versions}
             yield from _summarise(nvidia.TITLES[library], problems, is_wanted=True)

@@ -21,7 +21,7 @@ _RELEASE_DISK = 1 * _GIB  # each further cuDNN or cuBLAS
 
 def check_driver(gpu: Gpu, settings: Settings) -> Iterator[Check]:
     """A job that installs no CUDA library may bring its own, of any age."""
-    uses_wheels = settings.needs_torch or any(key in nvidia.TITLES for key in settings.ranges)
+    uses_wheels = settings.needs_torch or settings.libraries
     needed = settings.cuda or nvidia.CUDA_MAJORS[0]
     supports = f"driver {gpu.driver} supports CUDA {gpu.cuda_major}"
     if gpu.cuda_major < needed and (settings.cuda or uses_wheels):
@@ -73,7 +73,7 @@ def check_disk(settings: Settings, free: int) -> Iterator[Check]:
     is_empty = not any(settings.cache_dir.glob("envs/*/"))
     installs_torch = settings.needs_torch and settings.gpu is not None and not settings.base
     least = _TORCH_DISK if installs_torch and is_empty else _LEAST_DISK
-    varies_large = any(key in (*nvidia.TITLES, "torch") for key in settings.ranges)
+    varies_large = settings.libraries or "torch" in settings.ranges
     message = f"{_gib(free)} of disk is free for the cache"
     tip = "Free some, or give a --cache-dir on a larger disk."
     if free < least:

@@ -26,7 +26,7 @@ from wheelbisect.plan.wheels import IN_BASE, Wheel
 
 def local_wheels(settings: Settings, base: Base | None) -> list[Wheel]:
     wheels = list(_base_wheels(base, settings.cache_dir)) if base else []
-    for library in filter(nvidia.TITLES.__contains__, settings.ranges):
+    for library in settings.libraries:
         copies = {place: _find(library, place) for place in settings.places(library)}
         has_wheel = any(nvidia.library_of(wheel.package) == library for wheel in wheels)
         own = copy_in(library, base.prefix / "lib") if base and base.is_conda else None

@@ -49,7 +49,7 @@ def choose_toolchain(
     needs_torch = "torch" in (*required, *brought) or bool(own_cuda)
 
     cuda = (settings.cuda, "as asked") if settings.cuda else None
-    if not cuda and "torch" not in settings.ranges and {*settings.ranges} & {*nvidia.TITLES}:
+    if not cuda and "torch" not in settings.ranges and settings.libraries:
         if major := own_cuda or nvidia.cuda_implied_by(index.in_base):
             cuda = major, "the base's"
         elif not needs_torch and (major := nvidia.cuda_implied_by(brought)):

@@ -27,8 +27,9 @@ _NO_WHEEL = re.compile(r"([\w.-]+)===?\S+ has no (?:usable )?wheels")
 class Resolver:
     def __init__(self, uv: Uv, index: Index, settings: Settings) -> None:
         self._uv, self._index, self._requirements = uv, index, settings.requirements
-        libraries = [key for key in settings.ranges if key in nvidia.TITLES]
-        self._varied = {nvidia.package_name(k, c) for k in libraries for c in nvidia.CUDA_MAJORS}
+        self._varied = {
+            nvidia.package_name(k, c) for k in settings.libraries for c in nvidia.CUDA_MAJORS
+        }
 
     def resolve(self, python: Python, exact: Mapping[str, Version], held: Lock) -> Lock:
         """The `exact` versions and all they need. Versions in `held` move only where they must."""

@@ -46,6 +46,11 @@ class Settings:
     def workloads(self) -> list[Workload]:
         return list(dict.fromkeys(case.workload for case in self.cases))
 
+    @property
+    def libraries(self) -> list[str]:
+        """The axes that are cuDNN, cuBLAS or NCCL."""
+        return [key for key in self.ranges if key in nvidia.TITLES]
+
     def places(self, key: str) -> list[str]:
         """The library copies that an axis or its baseline names."""
         ranges = filter(None, (self.ranges[key], self.baselines.get(key)))

@@ -107,7 +107,7 @@ class ToolchainChooser:
         """The majors for which every range holds a release, and which the driver supports."""
         settings = self._settings
         majors: list[int | None] = [self._givens.cuda[0] if self._givens.cuda else None]
-        if not self._givens.cuda and any(key in nvidia.TITLES for key in settings.ranges):
+        if not self._givens.cuda and settings.libraries:
             majors = list(nvidia.CUDA_MAJORS)
         self._index.prefetch({package_of(key, c) for key in settings.ranges for c in majors})
         usable = [cuda for cuda in majors if not self._missing(cuda)]
