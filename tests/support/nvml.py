@@ -9,7 +9,7 @@ typedef unsigned long long bytes;
 static long number(const char *name, long usual) {
     return getenv(name) ? atol(getenv(name)) : usual;
 }
-int nvmlInitWithFlags(int flags) { return number("FAKE_ERROR", 0); }
+int nvmlInitWithFlags(int flags) { return 0; }
 int nvmlShutdown(void) { return 0; }
 const char *nvmlErrorString(int code) { return "an error"; }
 int nvmlDeviceGetCount_v2(int *count) { *count = number("FAKE_CARDS", 1); return 0; }

@@ -8,13 +8,11 @@ from uv import find_uv_bin
 
 
 def make_venv(folder, *wheels):
-    """Returns its site-packages."""
     uv = [find_uv_bin(), "--quiet", "--no-config", "--no-cache"]
     subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
     if wheels:
         install = ["pip", "install", "--no-index", "--no-deps", "--python", folder / "bin/python"]
         subprocess.run([*uv, *install, *wheels], check=True)
-    return next(folder.glob("lib/python3*/site-packages"))
 
 
 def snapshot(*folders):
