@@ -72,7 +72,7 @@ def test_no_finding(mismatch, old, new):
         (["a"], ["a", "b"], "length 2"),
         (1.5, None, "is None"),
         ("x" * 500 + " the cat", "x" * 500 + " the hat", "the hat' where"),
-        ("x" * 20_000 + "a", "x" * 20_000 + "b", "another text"),
+        ("x" * 300_000 + "a", "x" * 300_000 + "b", "another text"),
         (np.array(["a", "b"]), np.array(["a", "c"]), "result[1] has 'c'"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
@@ -103,6 +103,22 @@ def test_gpu_allows_one_word_in_ten_of_a_text(mismatch):
     assert not mismatch(text, one, on_gpu=True)
     assert mismatch(text, two, on_gpu=True)
     assert mismatch("a cat", "a hat", on_gpu=True)
+
+
+def test_close_start_does_not_excuse_the_rest_of_a_long_text(mismatch):
+    words = [f"word{number}" for number in range(10_000)]
+    close = ["other", *words[1:]]
+    assert not mismatch(" ".join(words), " ".join(close), on_gpu=True)
+    assert mismatch(" ".join(words), " ".join(close[:3000] + ["noise"] * 7000), on_gpu=True)
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "said"), [(True, "it returns text past the limit"), (False, "")]
+)
+def test_text_past_the_limit_is_named_where_it_cannot_be_compared(tmp_path, on_gpu, said):
+    store = ValueStore(tmp_path / "values", Tolerance(on_gpu))
+    write_value("word " * 60_000, tmp_path / "value")
+    assert store.uncompared([store.keep(tmp_path / "value")]) == said
 
 
 def test_large_array_is_thinned_but_no_nan_or_column_escapes(mismatch, tmp_path):

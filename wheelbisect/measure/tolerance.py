@@ -36,6 +36,7 @@ class Part(Struct):
     stored: str = "float64"
     broken: int = 0  # NaNs and infinities in the whole of it
     text: str = ""
+    is_cut: bool = False  # `text` is only its start
     digest: str = ""
     data: bytes = b""
 
@@ -121,10 +122,12 @@ def _form(part: Part) -> str:
 
 
 def _is_close_wording(first: Part, part: Part) -> bool:
+    if not first.dtype == part.dtype == "str":
+        return False
     old, new = first.text.split(), part.text.split()
     shared = sum(block.size for block in SequenceMatcher(None, old, new).get_matching_blocks())
     changed = max(len(old), len(new)) - shared
-    return part.dtype == "str" and 0 < changed <= len(old) // _WORDS_FOR_A_TIE
+    return (changed > 0 or first.is_cut) and changed <= len(old) // _WORDS_FOR_A_TIE
 
 
 def _text_difference(old: str, new: str) -> str:

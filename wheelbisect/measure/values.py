@@ -35,6 +35,8 @@ class ValueStore:
         reasons = {f"it returns {part.text}" for part in values[0].values() if part.kind == "other"}
         if any(varies_in_form([v[where] for v in values if where in v]) for where in values[0]):
             reasons.add("its text or shape differs between the baseline's own runs")
+        if self._tolerance.on_gpu and any(part.is_cut for part in values[0].values()):
+            reasons.add("it returns text past the limit")
         return "; ".join(sorted(reasons))
 
     def _compare(self, reference: Sequence[str], value: str) -> str:

@@ -20,7 +20,8 @@ from .waiting import Dropped
 
 MOST_NUMBERS = 2**20  # past this, arrays are thinned evenly
 MOST_PARTS = 10_000
-_LONGEST_TEXT = 10_000  # the rest counts by its hash
+_MOST_CHARACTERS = 250_000  # shared between the texts; the rest counts by its hash
+_FEWEST_CHARACTERS_A_TEXT = 10_000
 _FEWEST_NUMBERS_A_PART = 100
 
 Part = dict[str, Any]
@@ -30,10 +31,14 @@ def write_value(value: object, path: Path) -> None:
     found = _flatten(value)
     arrays = sum(_is_array(item) or _holds_numbers(item) for _, item in found)
     most = max(MOST_NUMBERS // max(arrays, 1), _FEWEST_NUMBERS_A_PART)
+    texts = sum(isinstance(item, str) for _, item in found)
+    longest = max(_MOST_CHARACTERS // max(texts, 1), _FEWEST_CHARACTERS_A_TEXT)
     parts, data = {}, []
     for where, item in found:
         try:
-            part, numbers = _describe(item, most)
+            part, numbers = (
+                _words(item, longest) if isinstance(item, str) else _describe(item, most)
+            )
         except Exception:  # a sparse tensor, say: that is no fault of the release
             part, numbers = _other(item)
         parts[where] = {**part, "size": len(numbers)}
@@ -78,8 +83,6 @@ def _describe(item: Any, most: int) -> tuple[Part, bytes]:
         return {"kind": "container", "shape": [len(item)]}, b""
     if isinstance(item, Mapping):
         return _text(f"a mapping of {', '.join(sorted(map(repr, item)))}")
-    if isinstance(item, str):
-        return {**_text(item)[0], "dtype": "str"}, b""
     if isinstance(item, (bytes, bytearray)):
         return _text(item.hex())
     return ({"kind": "none"}, b"") if item is None else _other(item)
@@ -128,9 +131,13 @@ def _numeric(shape: list[int], dtype: str, stored: str, broken: int) -> Part:
     return {"kind": "numbers", "shape": shape, "dtype": dtype, "stored": stored, "broken": broken}
 
 
-def _text(text: str) -> tuple[Part, bytes]:
+def _words(text: str, longest: int) -> tuple[Part, bytes]:
+    return {**_text(text, longest)[0], "dtype": "str", "is_cut": len(text) > longest}, b""
+
+
+def _text(text: str, longest: int = _FEWEST_CHARACTERS_A_TEXT) -> tuple[Part, bytes]:
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
-    shown = text[:_LONGEST_TEXT].encode(errors="replace").decode()
+    shown = text[:longest].encode(errors="replace").decode()
     return {"kind": "text", "text": shown, "digest": digest}, b""
 
 
