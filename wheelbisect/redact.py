@@ -1,7 +1,9 @@
-"""Keeps credentials out of everything that is printed or stored."""
+"""Keeps credentials out of all that is printed or stored, and the user's names out of reports."""
 
 import os
 import re
+import socket
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 _MASK = "****"
@@ -14,6 +16,9 @@ _SECRET_NAME = re.compile(
 _SECRET_ASSIGNMENT = re.compile(r"((?:token|secret|password|api_?key)=)[^\s'\"]+", re.I)
 # Masking a shorter value wherever it stands would garble ordinary text.
 _SHORTEST_SECRET = 6
+
+_HOME = re.compile(r"(?<![\w.~-])((/mnt/[a-z])?/(home|Users)/[^/\s'\"`:,;)]+|/root(?![\w.-]))")
+_URL_HOST = re.compile(r"(?<=://)[^/\s'\"`)]+")
 
 _remembered: set[str] = set()
 
@@ -39,3 +44,19 @@ def redact(text: str) -> str:
     text = _URL_CREDENTIALS.sub(_MASK, text)
     text = _URL_QUERY.sub(lambda url: url[1] + (_MASK if url[2] else ""), text)
     return _SECRET_ASSIGNMENT.sub(rf"\1{_MASK}", text)
+
+
+def anonymise(text: str) -> str:
+    """Also takes out this machine's home folder and name, which only this machine knows."""
+    text = redact(text)
+    home, host = Path.home(), socket.gethostname()
+    for folder in {home, home.resolve()} - {Path("/")}:
+        text = re.sub(rf"(?<![\w.~-]){re.escape(str(folder))}(?![\w-])", "~", text)
+    for name in dict.fromkeys([host, host.partition(".")[0]]):
+        text = re.sub(rf"(?<![\w.-]){re.escape(name)}(?![\w-])(\.[\w-]+)*", "HOST", text)
+    return text
+
+
+def mask_places(text: str) -> str:
+    """Takes out what is a home folder or a server's name on any machine."""
+    return _URL_HOST.sub("HOST", _HOME.sub("~", text))

@@ -1,15 +1,16 @@
-"""What is learnt after the search, from the baseline alone, to help a reader weigh its result."""
+"""What is learnt after the search, to help a reader weigh its result."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from wheelbisect.measure.profiles import Profiler, Sides
 from wheelbisect.measure.sampler import ProcessSampler
 from wheelbisect.plan.cases import Case
 from wheelbisect.plan.plan import Plan
 from wheelbisect.progress import Progress
 from wheelbisect.search.inquiry import Inquiry
-from wheelbisect.search.model import CaseResult, Metric, OutOfTimeError
+from wheelbisect.search.model import CaseResult, Metric, OutOfTimeError, Step
 
 _CPU_SAMPLES = 5
 _PLAINLY_SLOWER = 3  # a CPU this many times slower than the slowest cell needs no second look
@@ -18,8 +19,8 @@ _CPU_PATIENCE_SECONDS = 60
 
 @dataclass
 class Background:
-    """Each is keyed by case."""
-
+    profiles: dict[Step, Sides] = field(default_factory=dict)
+    # These are keyed by case.
     uncompared: dict[str, str] = field(default_factory=dict)
     on_cpu: dict[str, list[CaseResult]] = field(default_factory=dict)
     gpu_busy: dict[str, float] = field(default_factory=dict)
@@ -37,15 +38,17 @@ def look_further(
             background.uncompared[case.name] = "it is a whole process"
         elif reason := sampler.values.uncompared(home.values[case.name]):
             background.uncompared[case.name] = reason
-    if not plan.gpu or not cases or inquiry.stopped:
+    if not cases or inquiry.stopped == "interrupted":
         return background
     try:
-        for case in cases if plan.settings.cpu_reference else ():
-            progress.say(f"Timing {case.name} on the CPU")
-            background.on_cpu[case.name] = list(_time_on_cpu(plan, inquiry, sampler, case))
-        if not inquiry.steps:
+        if plan.settings.profiles:
+            Profiler(inquiry, sampler, progress).profile_steps(background.profiles)
+        if plan.gpu and not inquiry.steps:
             progress.say("No change was found. Looking at how busy the GPU is.")
             background.gpu_busy = sampler.gpu_busy(inquiry.baseline, cases)
+        for case in cases if plan.gpu and plan.settings.cpu_reference else ():
+            progress.say(f"Timing {case.name} on the CPU")
+            background.on_cpu[case.name] = list(_time_on_cpu(plan, inquiry, sampler, case))
     except OutOfTimeError:
         inquiry.stopped = "budget"
     except KeyboardInterrupt:

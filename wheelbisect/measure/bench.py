@@ -16,8 +16,9 @@ from wheelbisect.measure.children import child_events, child_variables
 from wheelbisect.measure.outcomes import Outcomes
 from wheelbisect.measure.process import Event, Transcript, run_worker
 from wheelbisect.measure.proof import check_proof
+from wheelbisect.measure.recordings import Part, Recording, read_recordings
 from wheelbisect.measure.values import ValueStore
-from wheelbisect.measure.variables import jit_variables, worker_variables
+from wheelbisect.measure.variables import jit_bytes, jit_variables, worker_variables
 from wheelbisect.plan.cases import Case
 from wheelbisect.plan.plan import Plan
 from wheelbisect.redact import redact
@@ -31,7 +32,7 @@ _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
 class Mode:
     jit_folder: Path
     startup: Metric | None  # what the first call counts as; `cold` gets empty JIT caches instead
-    task: Literal["time", "trace", "hold"] = "time"
+    task: Literal["time", "trace", "hold", "profile"] = "time"
     cpu_reference: bool = False
     limit: float | None = None  # in place of --timeout
 
@@ -42,6 +43,7 @@ class _Taken:
     events: list[Event] = field(default_factory=list)
     worked: set[str] = field(default_factory=set)
     unproven: list[str] = field(default_factory=list)
+    recordings: dict[Part, Recording] = field(default_factory=dict)
 
 
 class Bench:
@@ -81,6 +83,17 @@ class Bench:
         events = self._take(cases, Mode(jit_folder, None, "hold")).events
         return {e.case: (e.values["start"], e.values["end"]) for e in events if "end" in e.values}
 
+    def profile(self, case: Case, jit_folder: Path, cold: bool) -> dict[Part, Recording] | str:
+        """Runs the case alone and untimed. Returns its recordings, or why there are none."""
+        taken = self._take([case], Mode(jit_folder, "cold" if cold else "first", "profile"))
+        result = taken.results[case.name]
+        if result.status != "ok":
+            return f"under the profiler it ended as {result.status}: {result.detail}"
+        proof = check_proof(taken.events, self._environment, self._wheels, self._modules)
+        if proof.problem:
+            return redact(proof.problem)
+        return taken.recordings or "no Python process of the job ran its exit handlers"
+
     def _take(self, cases: Sequence[Case], mode: Mode) -> _Taken:
         taken = _Taken()
         for group in _groups(cases):
@@ -88,6 +101,9 @@ class Bench:
                 while remaining := [case for case in group if case.name not in taken.results]:
                     self._run(remaining, mode, Path(scratch), len(remaining) < len(group), taken)
                 taken.worked |= tracing.worked(self._wheels, Path(scratch))
+                taken.recordings = read_recordings(Path(scratch))
+                if mode.startup == "cold" and "first" in taken.recordings:
+                    taken.recordings["first"].compiled_bytes = jit_bytes(Path(scratch))
         return taken
 
     def _run(
@@ -123,7 +139,8 @@ class Bench:
         taken.results |= results
 
     def _compares(self, mode: Mode) -> bool:
-        return self._plan.settings.compares and not mode.cpu_reference and mode.task != "hold"
+        is_sample = mode.task in ("time", "trace") and not mode.cpu_reference
+        return self._plan.settings.compares and is_sample
 
     def _request(self, cases: Sequence[Case], mode: Mode, scratch: Path) -> str:
         device = {"device": "cuda" if self._plan.gpu and not mode.cpu_reference else "cpu"}
@@ -140,8 +157,17 @@ class Bench:
         ]
         modules = [module for each in self._modules.values() for module in each]
         children = child_variables(scratch, modules, self._variables)
+        if mode.task == "profile" and cases[0].command:
+            children["WHEELBISECT_PROFILE"] = device["device"]
         return json.dumps(
-            {"cases": listed, "modules": modules, "task": mode.task, "child_variables": children}
+            {
+                "cases": listed,
+                "modules": modules,
+                "task": mode.task,
+                "child_variables": children,
+                "on_gpu": device["device"] == "cuda",
+                "scratch": str(scratch),
+            }
         )
 
     def _shows_environment(self, case: Case, children: Sequence[Event]) -> bool:

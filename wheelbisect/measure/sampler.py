@@ -10,6 +10,7 @@ from wheelbisect.errors import CannotRunError, UninstallableError
 from wheelbisect.measure import tracing
 from wheelbisect.measure.activity import watch_activity
 from wheelbisect.measure.bench import Bench, Mode
+from wheelbisect.measure.recordings import Part, Recording
 from wheelbisect.measure.tolerance import Tolerance
 from wheelbisect.measure.values import ValueStore
 from wheelbisect.plan.cases import Case
@@ -18,13 +19,15 @@ from wheelbisect.progress import Progress
 from wheelbisect.runs.journal import Run, Slot
 from wheelbisect.search.model import CaseResult, Cell, OutOfTimeError, Sample, label
 
+_SEARCH_SHARE = 0.9  # of a budget; the rest is kept for explaining the result
+
 
 class ProcessSampler:
     def __init__(
         self, plan: Plan, cache: EnvironmentCache, run: Run, progress: Progress, started: float
     ) -> None:
         self._plan, self._cache, self._run, self._progress = plan, cache, run, progress
-        self._deadline = started + (plan.settings.budget or float("inf"))
+        self._started, self._budget = started, plan.settings.budget or float("inf")
         self._cases = {case.name: case for case in plan.settings.cases}
         self._benches: dict[Cell, Bench | Sample] = {}  # a sample where the cell cannot be built
         self._keys: dict[Cell, str] = {}
@@ -49,7 +52,7 @@ class ProcessSampler:
                 f"  {kind}round {self._blocks} (cells: {len(missing)}, cases: {count})"
             )
         for done, cell in enumerate(random.sample(missing, len(missing))):
-            self._check_budget()
+            self._check_budget(_SEARCH_SHARE)
             self._progress.status(f"sample {done + 1} of {len(missing)}: {label(cell)}")
             samples[cell] = self._sample(slots[cell])
             self._run.record(slots[cell], samples[cell])
@@ -80,6 +83,13 @@ class ProcessSampler:
             periods = bench.hold(cases, self._run.jit_folder(self._key(cell)))
         shares = {case: activity.busy_share(*period) for case, period in periods.items()}
         return {case: round(share, 3) for case, share in shares.items() if share is not None}
+
+    def is_whole(self, case: str) -> bool:
+        return bool(self._cases[case].command)
+
+    def profile(self, cell: Cell, case: str, cold: bool) -> dict[Part, Recording] | str:
+        jit_folder = self._run.jit_folder(self._key(cell))
+        return self._ready(cell).profile(self._cases[case], jit_folder, cold)
 
     def _ready(self, cell: Cell) -> Bench:
         self._check_budget()
@@ -125,6 +135,6 @@ class ProcessSampler:
             mode = Mode(jit_folder, "cold" if slot.cold else "first")
         return bench.sample([self._cases[name] for name in slot.cases], mode)
 
-    def _check_budget(self) -> None:
-        if time.monotonic() > self._deadline:
+    def _check_budget(self, share: float = 1) -> None:
+        if time.monotonic() > self._started + share * self._budget:
             raise OutOfTimeError

@@ -44,6 +44,11 @@ def jit_variables(folder: Path) -> dict[str, str]:
     return {name: str(folder / name.lower()) for name in names}
 
 
+def jit_bytes(folder: Path) -> int:
+    caches = (folder / name.lower() for name in (*_JIT_CACHES, *_JIT_CACHES_IF_SET))
+    return sum(f.stat().st_size for cache in caches for f in cache.rglob("*") if f.is_file())
+
+
 def _prepend(variables: dict[str, str], name: str, folders: Sequence[Path]) -> None:
     if folders:
         variables[name] = ":".join(filter(None, [*map(str, folders), variables.get(name)]))

@@ -41,6 +41,7 @@ class Settings:
     compares: bool  # whether returned values are
     tolerance: float | None  # None for each dtype's own
     cpu_reference: bool
+    profiles: bool
 
     @property
     def workloads(self) -> list[Workload]:
@@ -100,6 +101,7 @@ def read_settings(options: Options, needs_axes: bool = True) -> Settings:
         compares=tolerance != "off",
         tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
         cpu_reference=bool(options.get("cpu-reference")),
+        profiles=not options.get("no-profile"),
     )
 
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from statistics import median
 
-from wheelbisect.report.findings import ratio_interval, rounded
+from wheelbisect.report.numbers import ratio_interval, rounded
 from wheelbisect.report.result import Answer, CaseReport, Figure
 from wheelbisect.search.columns import each
 from wheelbisect.search.evidence import Record

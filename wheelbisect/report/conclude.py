@@ -10,18 +10,20 @@ from packaging.version import Version
 
 from wheelbisect import __version__
 from wheelbisect.measure.background import Background
+from wheelbisect.measure.profiles import Sides
 from wheelbisect.plan.plan import Plan
 from wheelbisect.redact import redact
 from wheelbisect.report.cells import case_reports, cell_status, confirmed_columns
 from wheelbisect.report.findings import make_findings
 from wheelbisect.report.notes import make_notes
 from wheelbisect.report.pins import make_pins
+from wheelbisect.report.profile import make_profile, timed_seconds
 from wheelbisect.report.reference import cpu_references
-from wheelbisect.report.result import FORMAT, CellReport, Machine, Result, Setup
+from wheelbisect.report.result import FORMAT, CellReport, Machine, Profile, Result, Setup
 from wheelbisect.report.verdict import judge, unproven_cases, unused_axes
 from wheelbisect.report.whole import name_wall_figures
 from wheelbisect.search.inquiry import Inquiry
-from wheelbisect.search.model import Cell
+from wheelbisect.search.model import Cell, Step
 from wheelbisect.search.standing import Standing, standings
 
 _STANDINGS: dict[Standing, Literal["good", "doubtful", "bad"]] = {
@@ -57,6 +59,14 @@ def conclude(
         ran = [cell for cell, record in inquiry.evidence.records.items() if record.passed]
         pins = make_pins(plan.axes, inquiry.baseline, standing, set(ran), published, plan.copies)
     gpu, rule = plan.gpu, plan.settings.figure_rule
+
+    def profile(step: Step) -> Profile:
+        why = "the run was cut short" if plan.settings.profiles else "--no-profile was given"
+        sides = background.profiles.get(step, Sides(problem=why))
+        timed = timed_seconds(inquiry, step)
+        is_own_figure = rule and any(c.command for c in plan.settings.cases if c.name == step.case)
+        return make_profile(sides, None if is_own_figure else timed, step.change if timed else 0)
+
     result = Result(
         **asdict(describe_setup(plan, command)),
         mode="bisect" if inquiry.question.bisect else "grid",
@@ -69,7 +79,7 @@ def conclude(
         baseline=dict(inquiry.baseline),
         published=published,
         cells=_cells(plan, inquiry, standing),
-        findings=make_findings(inquiry, standing, plan.published, plan.moved),
+        findings=make_findings(inquiry, standing, plan.published, plan.moved, profile),
         verdict=verdict,
         reason=reason,
         pins=[pin for package, pin in pins.items() if package not in unused],

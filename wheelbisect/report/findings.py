@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from packaging.version import Version
 
-from wheelbisect.report.result import Finding, Kind, Moved
+from wheelbisect.report.numbers import ratio_interval, rounded
+from wheelbisect.report.result import Finding, Kind, Moved, Profile
 from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.model import METRICS, Cell, Step
 from wheelbisect.search.standing import Standing
@@ -16,19 +17,16 @@ def make_findings(
     standings: Mapping[Cell, Standing],
     published: Callable[[str], Sequence[str]],
     moved: Callable[[Cell, Cell], Moved],
+    profile: Callable[[Step], Profile],
 ) -> list[Finding]:
-    """One for each boundary, case and metric, however many lines of the grid show it."""
-    findings: dict[object, Finding] = {}
-    for step in sorted(inquiry.steps, key=lambda step: inquiry.baseline not in step.line.position):
-        kind = _kind(inquiry, step, standings)
-        if not kind or step.explained_by:
+    findings = []
+    for step in inquiry.distinct_steps():
+        if not (kind := _kind(inquiry, step, standings)):
             continue
         package = step.line.package
         before, after = step.line.versions[step.before], step.line.versions[step.after]
-        key = package, before, after, step.case, step.metric, kind, *step.given.items()
         bounds = step.change - step.margin, step.change + step.margin
-        findings.setdefault(
-            key,
+        findings.append(
             Finding(
                 package=package,
                 kind=kind,
@@ -43,18 +41,10 @@ def make_findings(
                 given=step.given,
                 moved=moved(step.before, step.after),
                 detail=_detail(inquiry, step),
-            ),
+                profile=profile(step),
+            )
         )
-    return sorted(findings.values(), key=_importance)
-
-
-def rounded(number: float) -> float:
-    return float(f"{number:.6g}")
-
-
-def ratio_interval(low: float, high: float) -> tuple[float, float] | None:
-    """From logs. None where the interval is too wide to mean anything."""
-    return (rounded(math.exp(low)), rounded(math.exp(high))) if high - low < 30 else None
+    return sorted(findings, key=_importance)
 
 
 def _kind(inquiry: Inquiry, step: Step, standings: Mapping[Cell, Standing]) -> Kind | None:

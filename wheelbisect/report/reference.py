@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
 from wheelbisect.report import phrases
-from wheelbisect.report.findings import rounded
+from wheelbisect.report.numbers import rounded
 from wheelbisect.report.result import CellReport, CpuFigure, CpuReference, Result
 from wheelbisect.search.columns import OTHER_THRESHOLD, SMALLEST_CHANGE
 from wheelbisect.search.model import CaseResult, Metric

@@ -12,6 +12,7 @@ FORMAT = 1
 Answer = Literal["baseline", "same", "different", "unresolved"]
 Kind = Literal["slower", "faster", "more-memory", "wrong-result", "fails", "fixed"]
 Verdict = Literal["regression", "clean", "inconclusive"]
+Place = Literal["gpu", "host", "both"]
 Moved = dict[str, tuple[str | None, str | None]]
 
 
@@ -42,6 +43,27 @@ class CellReport(Struct):
     cases: dict[str, CaseReport]
 
 
+class Shift(Struct):
+    """The seconds that a kernel or a function takes in one call; null where it does not run."""
+
+    name: str
+    before: float | None
+    after: float | None
+
+
+class Profile(Struct):
+    """What changed at a boundary. Each pair is before and after, for one call."""
+
+    problem: str = ""  # why nothing was profiled, or, beside `seconds`, why no kernel was
+    where: Place | None = None
+    seconds: tuple[float, float] | None = None
+    gpu_seconds: tuple[float, float] | None = None
+    compiled_bytes: tuple[int, int] | None = None
+    kernels: list[Shift] = []
+    more_kernels: int = 0
+    functions: list[Shift] = []
+
+
 class Finding(Struct):
     package: str
     kind: Kind
@@ -56,6 +78,7 @@ class Finding(Struct):
     given: dict[str, str]
     moved: Moved
     detail: str
+    profile: Profile | None = None
 
 
 class CpuFigure(Struct):

@@ -6,7 +6,7 @@ The search knows a process's time as its `steady`, and a figure that should be h
 from collections.abc import Collection
 from typing import TypeVar
 
-from wheelbisect.report.findings import rounded
+from wheelbisect.report.numbers import rounded
 from wheelbisect.report.result import CpuFigure, Figure, Result
 from wheelbisect.search.model import Metric
 

@@ -40,6 +40,16 @@ class Inquiry:
         first, last = line.position[before], line.position[after]
         return (step for step in self.steps if step.line is line and step.overlaps(first, last))
 
+    def distinct_steps(self) -> list[Step]:
+        """One for each boundary, case and metric, however many lines of the grid show it."""
+        distinct: dict[object, Step] = {}
+        for step in sorted(self.steps, key=lambda step: self.baseline not in step.line.position):
+            if not step.explained_by:
+                ends = (step.line.versions[cell] for cell in (step.before, step.after))
+                key = step.line.package, *ends, step.case, step.metric, step.worse
+                distinct.setdefault((*key, *step.given.items()), step)
+        return list(distinct.values())
+
     def is_used(self, package: str, cells: Iterable[Cell]) -> bool:
         return any(package in self.evidence[cell].used for cell in cells)
 

@@ -67,6 +67,11 @@ class Worker:
         call = set_up(**case["arguments"])
         if not callable(call):
             raise TypeError(f"{case['function']} must return the callable to time")
+        if self._request["task"] == "profile":
+            from .recorder import record_case
+
+            record_case(call, self._request["on_gpu"], Path(self._request["scratch"]))
+            return {}
         figures = _first_call(call, meter, case["value_file"])
         if self._request["task"] == "time":
             return {**figures, "steady": timing.steady_seconds(call)}

@@ -5,20 +5,26 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 
 _PACKAGE = "_wheelbisect_worker"
+_FOLDER = Path(__file__).resolve().parent
+
+
+def load(name: str) -> ModuleType:
+    """One of the worker's modules, under a package name that nothing else has."""
+    spec = importlib.util.spec_from_file_location(_PACKAGE, _FOLDER / "__init__.py")
+    assert spec
+    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"{_PACKAGE}.{name}")
 
 
 def main() -> None:
-    folder = Path(__file__).resolve().parent
     # Our modules must not shadow the workload's, and PYTHONPATH must not shadow the venv's.
     inherited = {str(Path(p).resolve()) for p in os.environ.get("PYTHONPATH", "").split(":") if p}
-    entries = [entry for entry in sys.path if Path(entry).resolve() != folder]
+    entries = [entry for entry in sys.path if Path(entry).resolve() != _FOLDER]
     sys.path[:] = sorted(entries, key=lambda entry: str(Path(entry).resolve()) in inherited)
-    spec = importlib.util.spec_from_file_location(_PACKAGE, folder / "__init__.py")
-    assert spec
-    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    importlib.import_module(f"{_PACKAGE}.cases").serve(Path(sys.argv[1]), int(sys.argv[2]))
+    load("cases").serve(Path(sys.argv[1]), int(sys.argv[2]))
 
 
 if __name__ == "__main__":

@@ -44,6 +44,14 @@ def _report_libraries() -> None:
     _report(versions=libraries["reported_versions"](files))
 
 
+def _profile(device: str) -> None:
+    from pathlib import Path
+    from runpy import run_path
+
+    recorder = run_path(f"{_FOLDER}/../start.py")["load"]("recorder")
+    atexit.register(recorder.record_process(device == "cuda", Path(_WITNESS).parent))
+
+
 def _run_the_jobs_own_sitecustomize() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     this = sys.modules.pop(__name__)
@@ -60,4 +68,6 @@ if _WITNESS := os.environ.get("WHEELBISECT_WITNESS", ""):
     _report(prefix=sys.prefix)
     sys.meta_path.insert(0, _ImportWatcher(os.environ["WHEELBISECT_MODULES"].split()))
     atexit.register(_report_libraries)
+    if "WHEELBISECT_PROFILE" in os.environ:
+        _profile(os.environ["WHEELBISECT_PROFILE"])
 _run_the_jobs_own_sitecustomize()

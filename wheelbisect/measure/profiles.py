@@ -1,0 +1,71 @@
+"""Profiles both sides of each confirmed boundary, in processes that are never timed."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from wheelbisect.measure.recordings import Part, Recording
+from wheelbisect.measure.sampler import ProcessSampler
+from wheelbisect.progress import Progress
+from wheelbisect.search.inquiry import Inquiry
+from wheelbisect.search.model import METRICS, Cell, Step, label
+
+_ROUNDS = 3
+MOST_AT_A_BOUNDARY = 6
+
+_Taken = dict[Part, Recording] | str  # or why there is nothing
+
+
+@dataclass
+class Sides:
+    """One recording a round for each side of a step."""
+
+    before: list[Recording] = field(default_factory=list)
+    after: list[Recording] = field(default_factory=list)
+    problem: str = ""
+
+
+class Profiler:
+    def __init__(self, inquiry: Inquiry, sampler: ProcessSampler, progress: Progress) -> None:
+        self._inquiry, self._sampler, self._progress = inquiry, sampler, progress
+        self._taken: dict[tuple[Cell, str, bool, int], _Taken] = {}
+
+    def profile_steps(self, found: dict[Step, Sides]) -> None:
+        """Fills `found` as it goes, so that a run that is cut short keeps what it has."""
+        counts: Counter[tuple[Cell, Cell]] = Counter()
+        steps = sorted(self._inquiry.distinct_steps(), key=_importance)
+        for step in steps:
+            counts[step.before, step.after] += 1
+            if counts[step.before, step.after] > MOST_AT_A_BOUNDARY:
+                found[step] = Sides(problem=f"only {MOST_AT_A_BOUNDARY} findings a boundary are")
+        wanted = [step for step in steps if step not in found]
+        cold = {(s.before, s.after, s.case) for s in wanted if s.metric == "cold"}
+        for step in wanted:
+            # A cold process has a steady part too, unless it is a whole process.
+            shares = step.metric == "steady" and not self._sampler.is_whole(step.case)
+            is_cold = step.metric == "cold" or (
+                shares and (step.before, step.after, step.case) in cold
+            )
+            found[step] = self._sides(step, "steady" if shares else "first", is_cold)
+
+    def _sides(self, step: Step, part: Part, cold: bool) -> Sides:
+        if not step.metric:
+            record = self._inquiry.evidence[step.after if step.worse else step.before]
+            if record.problems[step.case].status != "wrong-result":
+                return Sides(problem="the case does not finish on one side")
+        where = f"{label(step.before)} -> {step.line.versions[step.after]}"
+        self._progress.say(f"Profiling {where}: {step.case} {step.metric or 'result'}")
+        sides = Sides()
+        for number in range(_ROUNDS):
+            turns = [(step.before, sides.before), (step.after, sides.after)]
+            for cell, recordings in turns[::-1] if number % 2 else turns:
+                key = cell, step.case, cold, number
+                if key not in self._taken:
+                    self._taken[key] = self._sampler.profile(cell, step.case, cold)
+                if isinstance(taken := self._taken[key], str):
+                    return Sides(problem=taken)
+                recordings.append(taken[part])
+        return sides
+
+
+def _importance(step: Step) -> tuple[bool, int, float]:
+    return not step.worse, METRICS.index(step.metric) if step.metric else -1, -abs(step.change)

@@ -1,0 +1,104 @@
+"""Lists the GPU's work through CUPTI, which sees the kernels of every framework alike."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import struct
+import sys
+from collections import defaultdict
+from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_size_t, c_uint32, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_KERNEL = 10
+_TRANSFERS = {1: "memory copy", 2: "memory set"}
+# The kind, the start and end, and a kernel's name lie here in every record of CUPTI 12 and 13.
+_RECORD = struct.Struct("I12xQQ")
+_NAME_OFFSET = 104
+_BUFFER_BYTES = 8 * 1024 * 1024
+_FORCED = 1
+_TOOLKIT_FOLDERS = ("/usr/local/cuda/lib64", "/usr/local/cuda/extras/CUPTI/lib64")
+_REQUEST = CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))
+_COMPLETE = CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)
+
+
+class TraceError(Exception):
+    pass
+
+
+class KernelTrace:
+    """CUPTI keeps its callbacks for good, so a process has one trace."""
+
+    def __init__(self) -> None:
+        self._cupti = _load()
+        self._buffers: dict[int, Any] = {}
+        self._nanoseconds: dict[bytes, int] = defaultdict(int)
+        self._busy = 0
+        self._callbacks = _REQUEST(self._lend), _COMPLETE(self._read)
+        self._call("cuptiActivityRegisterCallbacks", *self._callbacks)
+
+    def start(self) -> None:
+        for kind in (_KERNEL, *_TRANSFERS):
+            self._call("cuptiActivityEnable", kind)
+
+    def stop(self) -> tuple[float, dict[str, float]]:
+        """The seconds in which the GPU worked since the start, and those of each kernel."""
+        for kind in (_KERNEL, *_TRANSFERS):
+            self._call("cuptiActivityDisable", kind)
+        self._call("cuptiActivityFlushAll", _FORCED)
+        kernels: dict[str, float] = defaultdict(float)
+        for name, nanoseconds in self._nanoseconds.items():
+            kernels[_readable(name)] += nanoseconds / 1e9
+        busy, self._busy, self._nanoseconds = self._busy, 0, defaultdict(int)
+        return busy / 1e9, kernels
+
+    def _call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self._cupti, name)(*arguments):
+            text = c_char_p()
+            self._cupti.cuptiGetResultString(status, byref(text))
+            raise TraceError(f"CUPTI answered {os.fsdecode(text.value or str(status))}")
+
+    def _lend(self, address: Any, size: Any, most_records: Any) -> None:
+        buffer = (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
+        self._buffers[ctypes.addressof(buffer)] = buffer
+        address[0], size[0], most_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
+
+    def _read(self, context: int, stream: int, address: int, size: int, filled: int) -> None:
+        buffer, record, periods = self._buffers.pop(address), c_void_p(), []
+        while not self._cupti.cuptiActivityGetNextRecord(buffer, c_size_t(filled), byref(record)):
+            at = record.value or 0
+            kind, start, end = _RECORD.unpack_from(buffer, at - address)
+            if 0 < start <= end and (kind == _KERNEL or kind in _TRANSFERS):
+                own = c_char_p.from_address(at + _NAME_OFFSET).value if kind == _KERNEL else None
+                self._nanoseconds[own or _TRANSFERS.get(kind, "unnamed").encode()] += end - start
+                periods.append((start, end))
+        reached = 0
+        for start, end in sorted(periods):  # kernels on several streams overlap
+            self._busy += max(end - max(start, reached), 0)
+            reached = max(reached, end)
+
+
+def _load() -> ctypes.CDLL:
+    """The copy that the framework has loaded, or else a wheel's, or else the toolkit's."""
+    mapped = re.findall(rb"/.*/libcupti[^/\n]*$", Path("/proc/self/maps").read_bytes(), re.M)
+    folders = [folder for entry in sys.path for folder in Path(entry).glob("nvidia/*/lib")]
+    folders += [Path(sys.prefix, "lib"), *map(Path, _TOOLKIT_FOLDERS)]
+    files = [*map(os.fsdecode, mapped), *(f for d in folders for f in d.glob("libcupti.so.*"))]
+    if not files:
+        raise TraceError("the environment has no CUPTI")
+    try:
+        return ctypes.CDLL(str(files[0]))
+    except OSError as error:
+        raise TraceError(f"CUPTI cannot be loaded: {error}") from None
+
+
+@cache
+def _readable(name: bytes) -> str:
+    if name.startswith(b"_Z"):
+        demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+        demangle.restype = c_char_p
+        name = demangle(name, None, None, None) or name
+    return name.decode(errors="replace")
