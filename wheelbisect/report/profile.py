@@ -1,6 +1,7 @@
 """From the recordings of a boundary's two sides to what changed between them."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 
@@ -16,6 +17,8 @@ _MOST_SHIFTS = 12
 _LONGEST_NAME = 1000
 _NOTABLE_SHARE = 0.1  # of the whole change
 _MAIN_SHARE = 0.7
+_BUSY_SHARE = 0.9
+_WAITS = re.compile("synchroni[sz]e|block_until_ready", re.IGNORECASE)
 
 
 def make_profile(sides: Sides, timed: tuple[float, float] | None, change: float) -> Profile:
@@ -40,7 +43,7 @@ def make_profile(sides: Sides, timed: tuple[float, float] | None, change: float)
     elif on_gpu:
         old, new = (median(each.gpu_seconds or 0 for each in side) for side in both)
         profile.gpu_seconds = rounded(old), rounded(new)
-        profile.where = _place(new - old, after - before) if is_time else None
+        profile.where = _place((old, new), (before, after)) if is_time else None
         shifts = _shifts(sides, lambda each: each.kernels, least, 0)
         profile.kernels, profile.more_kernels = shifts[:_MOST_SHIFTS], len(shifts[_MOST_SHIFTS:])
     elif is_time:
@@ -48,7 +51,7 @@ def make_profile(sides: Sides, timed: tuple[float, float] | None, change: float)
     if profile.where != "gpu":  # there the host only waits
         least_new = min(least, _NOTABLE_SHARE * min(before, after))
         shifts = _shifts(sides, lambda each: each.functions, least, least_new)
-        profile.functions = shifts[:_MOST_SHIFTS]
+        profile.functions = [each for each in shifts if not _WAITS.search(each.name)][:_MOST_SHIFTS]
     profile.compiled_bytes = _compiled(sides.before, sides.after)
     return profile
 
@@ -64,9 +67,13 @@ def timed_seconds(inquiry: Inquiry, step: Step) -> tuple[float, float] | None:
     return math.exp(level), math.exp(level + step.change)
 
 
-def _place(on_gpu: float, whole: float) -> Place:
-    share = on_gpu / whole
-    return "gpu" if share >= _MAIN_SHARE else "host" if share <= 1 - _MAIN_SHARE else "both"
+def _place(on_gpu: tuple[float, float], whole: tuple[float, float]) -> Place:
+    share = (on_gpu[1] - on_gpu[0]) / (whole[1] - whole[0])
+    if share <= 1 - _MAIN_SHARE:
+        return "host"
+    # A small change's size is uncertain, but a GPU that is never idle leaves the host no part.
+    always_busy = all(busy >= _BUSY_SHARE * call for busy, call in zip(on_gpu, whole, strict=True))
+    return "gpu" if share >= _MAIN_SHARE or always_busy else "both"
 
 
 def _shifts(
