@@ -14,14 +14,15 @@ from wheelbisect.redact import redact
 
 _INTERRUPTED = 130
 _RANGES = (
-    "A range R is 9.1..9.7 (both ends inclusive, as prefixes), 9.5.., ..9.7, 9.1, a comma list of"
-    " those, or a specifier such as '>=9.1,<9.8'."
+    "A range R is 9.1..9.7 (both ends inclusive, as prefixes), 9.5.., ..9.7, 9.1, latest, a comma"
+    " list of those, or a specifier such as '>=9.1,<9.8'."
 )
 _COMMANDS = {
     "grid": ("Measure every combination.", options.FOR_RUNS),
     "bisect": ("Find each change with few environments.", options.FOR_RUNS),
     "plan": ("Show what would be installed. Needs no GPU and no large download.", options.FOR_RUNS),
     "fetch": ("Download all that a run needs, for a host with no network.", options.FOR_FETCH),
+    "report": ("Render a past run or a result file again.", options.FOR_REPORT),
     "doctor": ("Say whether this machine can run it, and if not, why.", options.FOR_DOCTOR),
     "workloads": ("List the built-in workloads, their cases and the presets.", options.FOR_LISTS),
 }
@@ -51,6 +52,10 @@ def _root(
 
 
 def _run(name: str, flags: dict[str, list[str]]) -> int:
+    if name == "report":
+        from wheelbisect.cli.rerender import run_report
+
+        return run_report(flags)
     if sys.platform != "linux":
         raise CannotRunError(
             f"wheelbisect runs on Linux and WSL2, not on {sys.platform}",

@@ -5,7 +5,7 @@ import sys
 from contextlib import closing
 
 from wheelbisect.cli.console import show_progress
-from wheelbisect.cli.outputs import Outputs
+from wheelbisect.cli.outputs import CHECK_STATUS, Outputs
 from wheelbisect.cli.request import Request
 from wheelbisect.doctor.machine import read_target
 from wheelbisect.envs.cache import EnvironmentCache
@@ -25,15 +25,12 @@ from wheelbisect.redact import redact
 from wheelbisect.report import phrases
 from wheelbisect.report.conclude import conclude
 from wheelbisect.report.fetched import fetched_markdown, fetched_terminal, make_fetched
-from wheelbisect.report.markdown import render_markdown
 from wheelbisect.report.preview import make_preview, preview_markdown, preview_terminal
 from wheelbisect.report.result import Fetched, Preview, Result, to_json
-from wheelbisect.report.terminal import render_terminal
 from wheelbisect.runs.journal import Run
 from wheelbisect.search.model import Metric, Question
 from wheelbisect.search.search import search
 
-_CHECK_STATUS = {"clean": 0, "regression": 1, "inconclusive": 3}
 _INTERRUPTED = 130
 
 
@@ -60,9 +57,8 @@ def run_command(name: str, request: Request) -> int:
                 sampler = ProcessSampler(plan, cache, run, progress, request.started)
                 inquiry = search(question, sampler, progress)
                 background = look_further(plan, inquiry, sampler, progress)
-                document = conclude(plan, inquiry, background, command)
-                if not document.stopped:
-                    run.finish(to_json(document))
+                document = conclude(plan, inquiry, background, command, options)
+                (run.pause if document.stopped else run.finish)(to_json(document))
     return _deliver(document, request.outputs, check=bool(options.get("check")))
 
 
@@ -123,12 +119,12 @@ def _deliver(document: Preview | Fetched | Result, outputs: Outputs, check: bool
     if isinstance(document, Preview):
         outputs.write(document, preview_terminal, preview_markdown)
         return 0
-    outputs.write(document, render_terminal, render_markdown)
+    outputs.write_result(document)
     if document.stopped == "interrupted":
         return _INTERRUPTED
     if not any(cell.standing == "baseline" for cell in document.cells):
         raise _nothing_measured(document)
-    return _CHECK_STATUS[document.verdict] if check else 0
+    return CHECK_STATUS[document.verdict] if check else 0
 
 
 def _nothing_measured(result: Result) -> CannotRunError:

@@ -57,9 +57,12 @@ _INSTALLING: Table = {
     "cache-dir": ("DIR", "Holds environments and runs."),
 }
 _OUTPUT: Table = {
-    "format": ("table|markdown|json", "For standard output. Default: table."),
+    "format": ("table|markdown|json|csv", "For standard output. Default: table."),
     "json": ("FILE", "Also write the result as JSON."),
     "markdown": ("FILE", "Also write it as Markdown."),
+    "csv": ("FILE", "Also write it as CSV."),
+    "plot": ("FILE", "Also draw it, as .png or .svg."),
+    "pins": ("FILE", "Write the pins as a requirements file."),
     "check": ("", "Exit 1 on a regression, 3 if inconclusive."),
     "resume": ("", "Go on with this command's interrupted run."),
 }
@@ -71,6 +74,13 @@ FOR_FETCH: Table = {
 }
 FOR_DOCTOR: Table = {**FOR_RUNS, "json": ("[FILE]", "The machine report, as JSON.")}
 FOR_LISTS: Table = {name: _OUTPUT[name] for name in ("format", "json", "markdown")}
+FOR_REPORT: Table = {
+    "run": ("[RUN | RESULT.json]", "Default: the latest run."),
+    "list": ("", "Show the past runs."),
+    "schema": ("", "Print the JSON Schema of a result."),
+    **{name: option for name, option in _OUTPUT.items() if name != "resume"},
+    "cache-dir": _INSTALLING["cache-dir"],
+}
 
 
 def with_options(
@@ -105,7 +115,7 @@ def spell_out_json(words: list[str]) -> list[str]:
 
 
 def _parameter(key: str, name: str, metavar: str, text: str) -> Parameter:
-    if name == "command":
+    if name in ("command", "run"):
         default = typer.Argument(None, metavar=metavar, help=text, show_default=False)
     elif metavar:
         default = typer.Option(None, f"--{name}", metavar=metavar, help=text, show_default=False)

@@ -30,7 +30,8 @@ def read_request(name: str, flags: Options) -> Request:
     started = time.monotonic()
     options = override(load_matrix(flags["matrix"][-1]), flags) if "matrix" in flags else flags
     options = expand_requirement_files(options)
-    settings, outputs = read_settings(options, needs_axes=name != "doctor"), Outputs(options)
+    settings = read_settings(options, needs_axes=name != "doctor")
+    outputs = Outputs(options, of_result=name in ("grid", "bisect"))
     request = Request(options, settings, outputs, preflight(settings, Surroundings()), started)
     if name == "fetch":
         _check_fetch(request)

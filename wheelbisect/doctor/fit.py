@@ -47,9 +47,11 @@ def _torch_builds(settings: Settings, own_torch: TorchBuild | None) -> list[Torc
     ]
     wanted = settings.ranges.get("torch")
     named = [Version(s.version.removesuffix(".*")) for each in specifiers for s in each]
+    known = default_builds([*named, *(_named(wanted) if wanted else ())])
+    wanted = wanted and wanted.among(build.version for build in known)
     return [
         build
-        for build in default_builds([*named, *(_named(wanted) if wanted else ())])
+        for build in known
         if all(each.contains(build.version) for each in specifiers)
         and (not wanted or wanted.holds(build.version))
         and (not settings.cuda or (build.cuda and build.cuda[0] == settings.cuda))
@@ -74,7 +76,7 @@ def _no_torch(builds: Sequence[TorchBuild], gpu: Gpu) -> Check:
 def _samples(library: str, wanted: Range) -> list[Version]:
     """A version of each minor in the range: what a card or a torch accepts goes by minors."""
     minors = [Version(f"{a}.{b}") for a in _MAJORS[library] for b in _MOST_MINORS[a]]
-    held = sorted(filter(wanted.holds, [*minors, *_named(wanted)]))
+    held = sorted(filter(wanted.among(minors).holds, [*minors, *_named(wanted)]))
     return list({version.release[:2]: version for version in held}.values())
 
 

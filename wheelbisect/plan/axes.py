@@ -25,16 +25,19 @@ def package_of(key: str, cuda: int | None) -> str:
 
 
 def select_axis(
-    key: str, package: str, releases: Mapping[Version, Wheel], settings: Settings
+    key: str, package: str, releases: Mapping[Version, Wheel], settings: Settings, index: Index
 ) -> Axis:
     """The axis may come out empty, or without its baseline: another Python or CUDA may do."""
-    versions = _select(settings.ranges[key], releases)
+    # For any Python, so that an older release never passes for the latest.
+    offered = (w for w in index.wheels(package) if not (w.is_local or w.yanked))
+    finals = [wheel.version for wheel in offered if not wheel.version.is_prerelease]
+    versions = _select(settings.ranges[key].among(finals), releases)
     if settings.per_minor:
         copies = [version for version in versions if releases[version].place]
         versions = sorted([*copies, *newest_of_each_minor({*versions} - {*copies})])
     baseline = next((v for v, w in releases.items() if w.is_in_base or w.place == IN_BASE), None)
     if key in settings.baselines:
-        matches = _select(settings.baselines[key], releases)
+        matches = _select(settings.baselines[key].among(finals), releases)
         baseline = next(iter([v for v in matches if v in versions] or matches), None)
     if versions and baseline and baseline not in versions:
         versions = sorted([*versions, baseline])

@@ -23,7 +23,7 @@ _SWITCHES = ("no-index", "check", "resume", "higher-is-better", "cpu-reference",
 _SINGLE = (
     *("cuda", "per", "python", "device", "threshold", "timeout", "budget", "index-url"),
     *("installer", "cache-dir", "format", "json", "markdown", "metric", "tolerance", "base"),
-    *("dest", "target"),
+    *("dest", "target", "csv", "pins", "plot"),
 )
 KEYS = (*_RANGES, *_REPEATABLE, *_SWITCHES, *_SINGLE)
 _LARGEST_FILE = 1024 * 1024

@@ -103,6 +103,14 @@ class Plan:
             return self._builds.read(releases[Version(dict(cell)["torch"])])
         return self.toolchain.torch.build if self.toolchain.torch else None
 
+    def torch_releases(self) -> Iterator[TorchBuild]:
+        """The ordinary releases that this Python and this GPU can use, the newest first."""
+        for wheel in reversed(self.index.releases("torch", self.toolchain.python.version).values()):
+            ordinary = not (wheel.yanked or wheel.version.is_prerelease)
+            build = self._builds.read(wheel) if ordinary else None
+            if build and not (self.gpu and build.cannot_use(self.gpu)):
+                yield build
+
     def _resolve_held(self) -> Lock:
         """Versions for everything else that suit both the oldest and the newest cell, if any do."""
         cells = self.cells

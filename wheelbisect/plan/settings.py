@@ -78,7 +78,6 @@ def read_settings(options: Options, needs_axes: bool = True) -> Settings:
             "Give an axis, such as --cudnn 9.1..9.7 or --pkg numpy=2.2..2.3, or a --matrix.",
         )
     budget = one(options, "budget")
-    cache_dir = one(options, "cache-dir") or user_cache_path("wheelbisect")
     picks, skips, command = (options.get(key, []) for key in ("workload", "skip", "command"))
     cases = select_cases(picks, skips, _params(options), command)
     tolerance = (one(options, "tolerance") or "").lower()
@@ -96,13 +95,17 @@ def read_settings(options: Options, needs_axes: bool = True) -> Settings:
         timeout=parse_duration(one(options, "timeout") or "300", "timeout"),
         budget=parse_duration(budget, "budget") if budget else None,
         installer=choice(options, "installer", ("uv", "virtualenv")),
-        cache_dir=Path(cache_dir).expanduser().resolve(),
+        cache_dir=read_cache_dir(options),
         figure_rule=_figure_rule(options, cases),
         compares=tolerance != "off",
         tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
         cpu_reference=bool(options.get("cpu-reference")),
         profiles=not options.get("no-profile"),
     )
+
+
+def read_cache_dir(options: Options) -> Path:
+    return Path(one(options, "cache-dir") or user_cache_path("wheelbisect")).expanduser().resolve()
 
 
 def _base(options: Options) -> Path | None:

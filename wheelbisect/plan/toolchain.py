@@ -150,7 +150,7 @@ class ToolchainChooser:
                 if python
                 else any_python_releases(self._index, package)
             )
-            axes.append(select_axis(key, package, releases, self._settings))
+            axes.append(select_axis(key, package, releases, self._settings, self._index))
         return tuple(axes)
 
     def _most_cells(self, cuda: int | None) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -42,6 +42,7 @@ class TorchBuild:
     version: Version
     cuda: Minor | None  # None for a CPU build
     pins: dict[str, Version]  # by library: cudnn, cublas, nccl
+    requires: dict[str, Version] = field(default_factory=dict)  # all that comes with it, by package
 
     def built_against(self, library: str) -> Minor | None:
         if library not in self.pins:
@@ -131,7 +132,8 @@ def _from_pins(version: Version, pins: dict[str, Version]) -> TorchBuild:
     runtimes = [v for n, v in pins.items() if re.match("cuda-toolkit|nvidia-cuda-runtime", n)]
     major = next(filter(None, map(nvidia.cuda_of, pins)), None)
     cuda = _minor(runtimes[0]) if runtimes else (major, 0) if major else None
-    return TorchBuild(version, cuda, libraries)
+    requires = {name: pinned for name, pinned in pins.items() if nvidia.comes_with_torch(name)}
+    return TorchBuild(version, cuda, libraries, requires)
 
 
 def default_builds(further: Iterable[Version]) -> list[TorchBuild]:
@@ -144,7 +146,9 @@ def _default_build(version: Version) -> TorchBuild | None:
     if version.local or _minor(version) not in _DEFAULT_BUILDS:
         return None
     cuda, cudnn, cublas = map(Version, _DEFAULT_BUILDS[_minor(version)])
-    return TorchBuild(version, _minor(cuda), {"cudnn": cudnn, "cublas": cublas})
+    pins = {"cudnn": cudnn, "cublas": cublas}
+    requires = {nvidia.package_name(library, cuda.major): v for library, v in pins.items()}
+    return TorchBuild(version, _minor(cuda), pins, requires)
 
 
 def _minor(version: Version) -> Minor:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from wheelbisect import bundled
 from wheelbisect.plan.matrix import load_matrix
 from wheelbisect.plan.workloads import read_workload
-from wheelbisect.report import markdown, terminal
+from wheelbisect.report import markup, terminal
 from wheelbisect.report.result import FORMAT
 
 
@@ -62,7 +62,7 @@ def catalogue_terminal(catalogue: Catalogue) -> str:
 
 def catalogue_markdown(catalogue: Catalogue) -> str:
     sections = [
-        f"{title}\n\n{markdown.bullets(f'{n}: ' + ' '.join(lines) for n, lines in each.items())}"
+        f"{title}\n\n{markup.bullets(f'{n}: ' + ' '.join(lines) for n, lines in each.items())}"
         for title, each in _entries(catalogue).items()
     ]
     return "\n\n".join(sections) + "\n"

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from statistics import median
 
+from wheelbisect.redact import anonymise
 from wheelbisect.report.numbers import ratio_interval, rounded
 from wheelbisect.report.result import Answer, CaseReport, Figure
 from wheelbisect.search.columns import each
@@ -16,7 +17,7 @@ from wheelbisect.search.stats import Mask
 def cell_status(record: Record) -> tuple[Status, str]:
     """A cell is `ok` if any case ran. Otherwise it has its cases' most common problem."""
     if record.void:
-        return record.void.status, record.void.detail
+        return record.void.status, anonymise(record.void.detail)
     if record.values or record.passed:  # a case that gave a wrong result has run
         return "ok", ""
     problems = list(record.problems.values())
@@ -24,7 +25,7 @@ def cell_status(record: Record) -> tuple[Status, str]:
     (status, _), *_ = Counter(problem.status for problem in problems).most_common()
     detail = next(problem.detail for problem in problems if problem.status == status)
     assert status != "wrong-result"
-    return "unsupported" if status == "skipped" else status, detail
+    return "unsupported" if status == "skipped" else status, anonymise(detail)
 
 
 def confirmed_columns(inquiry: Inquiry) -> Mask:
@@ -45,11 +46,11 @@ def case_reports(inquiry: Inquiry, cell: Cell, confirmed: Mask) -> dict[str, Cas
     reports = {}
     for case in inquiry.question.cases:
         problem = record.problems.get(case)
+        detail = anonymise(problem.detail) if problem else ""
         if case in record.passed:
-            detail = problem.detail if problem else ""
             reports[case] = CaseReport("ok", detail, flaky=record.failures[case] > 0, metrics={})
         elif problem:
-            reports[case] = CaseReport(problem.status, problem.detail, flaky=False, metrics={})
+            reports[case] = CaseReport(problem.status, detail, flaky=False, metrics={})
     comparison = inquiry.compare(inquiry.baseline, cell)
     for column in each(record.measured):
         case, metric = inquiry.columns.names[column]

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -9,16 +10,24 @@ from msgspec.structs import asdict
 from packaging.version import Version
 
 from wheelbisect import __version__
+from wheelbisect.doctor.machine import describe_machine
+from wheelbisect.doctor.surroundings import Surroundings
 from wheelbisect.measure.background import Background
+from wheelbisect.measure.gpu import Gpu
 from wheelbisect.measure.profiles import Sides
+from wheelbisect.measure.usage import Usage, read_usage
+from wheelbisect.plan.matrix import Options
 from wheelbisect.plan.plan import Plan
-from wheelbisect.redact import redact
+from wheelbisect.redact import anonymise
+from wheelbisect.report.bounds import make_bounds
 from wheelbisect.report.cells import case_reports, cell_status, confirmed_columns
 from wheelbisect.report.findings import make_findings
+from wheelbisect.report.installs import make_installs
 from wheelbisect.report.notes import make_notes
 from wheelbisect.report.pins import make_pins
 from wheelbisect.report.profile import make_profile, timed_seconds
 from wheelbisect.report.reference import cpu_references
+from wheelbisect.report.reproduce import reproducing_command
 from wheelbisect.report.result import FORMAT, CellReport, Machine, Profile, Result, Setup
 from wheelbisect.report.verdict import judge, unproven_cases, unused_axes
 from wheelbisect.report.whole import name_wall_figures
@@ -48,7 +57,11 @@ def describe_setup(plan: Plan, command: Sequence[str]) -> Setup:
 
 
 def conclude(
-    plan: Plan, inquiry: Inquiry, background: Background, command: Sequence[str]
+    plan: Plan,
+    inquiry: Inquiry,
+    background: Background,
+    command: Sequence[str],
+    options: Options | None = None,
 ) -> Result:
     standing = standings(inquiry)
     verdict, reason = judge(inquiry, standing)
@@ -58,23 +71,11 @@ def conclude(
     if verdict != "inconclusive":
         ran = [cell for cell, record in inquiry.evidence.records.items() if record.passed]
         pins = make_pins(plan.axes, inquiry.baseline, standing, set(ran), published, plan.copies)
-    gpu, rule = plan.gpu, plan.settings.figure_rule
-
-    def profile(step: Step) -> Profile:
-        why = "the run was cut short" if plan.settings.profiles else "--no-profile was given"
-        sides = background.profiles.get(step, Sides(problem=why))
-        timed = timed_seconds(inquiry, step)
-        is_own_figure = rule and any(c.command for c in plan.settings.cases if c.name == step.case)
-        return make_profile(sides, None if is_own_figure else timed, step.change if timed else 0)
-
+    rule, profile = plan.settings.figure_rule, partial(_profile, plan, inquiry, background)
     result = Result(
         **asdict(describe_setup(plan, command)),
         mode="bisect" if inquiry.question.bisect else "grid",
-        machine=Machine(
-            gpu.name if gpu else None,
-            gpu.driver if gpu else None,
-            f"{platform.system()} {platform.machine()}",
-        ),
+        machine=_machine(plan.gpu),
         threshold=inquiry.question.threshold,
         baseline=dict(inquiry.baseline),
         published=published,
@@ -87,9 +88,10 @@ def conclude(
         stopped=inquiry.stopped,
         notes=[],
         copies={
-            p: {v: Path(at).name for v, at in found.items()} for p, found in plan.copies.items()
+            p: {v: anonymise(Path(at).name) for v, at in found.items()}
+            for p, found in plan.copies.items()
         },
-        metric_pattern=redact(rule.pattern.pattern) if rule else None,
+        metric_pattern=anonymise(rule.pattern.pattern) if rule else None,
         higher_is_better=bool(rule and rule.higher_is_better),
         uncompared=background.uncompared,
         unproven=unproven_cases(inquiry),
@@ -99,8 +101,36 @@ def conclude(
         result.fixed = {name: v for name, v in result.fixed.items() if name not in cell.moved}
     result.cpu_reference = cpu_references(result, background.on_cpu)
     name_wall_figures(result, [case.name for case in plan.settings.cases if case.command])
+    result.bounds = make_bounds(result)
+    result.installs = make_installs(result, plan)
+    result.reproduce = reproducing_command(plan, options or {}, result)
     result.notes = make_notes(result, inquiry, plan)
     return result
+
+
+def _machine(gpu: Gpu | None) -> Machine:
+    found = describe_machine(Surroundings(), gpu, read_usage(gpu) if gpu else Usage())
+    return Machine(
+        gpu=gpu.name if gpu else None,
+        driver=gpu.driver if gpu else None,
+        platform=f"{platform.system()} {platform.machine()}",
+        os=found.os.name + (" in WSL" if found.os.wsl else ""),
+        cpu=found.cpu.model,
+        cores=found.cpu.cores,
+        memory_bytes=found.memory_bytes,
+        gpu_memory_bytes=found.gpu.memory_bytes if found.gpu else None,
+    )
+
+
+def _profile(plan: Plan, inquiry: Inquiry, background: Background, step: Step) -> Profile:
+    settings = plan.settings
+    why = "the run was cut short" if settings.profiles else "--no-profile was given"
+    sides = background.profiles.get(step, Sides(problem=why))
+    timed = timed_seconds(inquiry, step)
+    own_unit = settings.figure_rule and any(
+        c.command for c in settings.cases if c.name == step.case
+    )
+    return make_profile(sides, None if own_unit else timed, step.change if timed else 0)
 
 
 def _cells(plan: Plan, inquiry: Inquiry, standing: Mapping[Cell, Standing]) -> list[CellReport]:

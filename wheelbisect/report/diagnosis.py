@@ -1,7 +1,7 @@
 """What `doctor` prints."""
 
 from wheelbisect.doctor.examine import Diagnosis
-from wheelbisect.report import markdown, phrases, terminal
+from wheelbisect.report import markup, phrases, terminal
 from wheelbisect.report.tables import Table
 
 _INDENT = len("warning  ")
@@ -18,8 +18,8 @@ def diagnosis_terminal(diagnosis: Diagnosis) -> str:
 
 def diagnosis_markdown(diagnosis: Diagnosis) -> str:
     rows = [[check.status, check.message, check.tip] for check in diagnosis.checks]
-    table = markdown.render_table(Table("Checks", ["status", "check", "next step"], rows))
-    return f"**{_verdict(diagnosis)}**\n\n{table}\n\n{markdown.escape(_machine(diagnosis))}\n"
+    table = markup.render_table(Table("Checks", ["status", "check", "next step"], rows))
+    return f"**{_verdict(diagnosis)}**\n\n{table}\n\n{markup.escape(_machine(diagnosis))}\n"
 
 
 def _verdict(diagnosis: Diagnosis) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.fetch.wheelhouse import Filled
 from wheelbisect.plan.plan import Plan
-from wheelbisect.report import markdown, phrases, terminal
+from wheelbisect.report import markup, phrases, terminal
 from wheelbisect.report.preview import describe_cells
 from wheelbisect.report.result import Fetched
 
@@ -33,7 +33,7 @@ def fetched_terminal(fetched: Fetched) -> str:
 
 
 def fetched_markdown(fetched: Fetched) -> str:
-    return markdown.bullets(_summary(fetched)) + "\n"
+    return markup.bullets(_summary(fetched)) + "\n"
 
 
 def _summary(fetched: Fetched) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from packaging.version import Version
 
+from wheelbisect.redact import anonymise
 from wheelbisect.report.numbers import ratio_interval, rounded
 from wheelbisect.report.result import Finding, Kind, Moved, Profile
 from wheelbisect.search.inquiry import Inquiry
@@ -82,11 +83,11 @@ def _detail(inquiry: Inquiry, step: Step) -> str:
         if step in other.explained_by:
             release = f"{other.line.package} {other.line.versions[other.after]}"
             parts.append(f"it came with {release}, which is not at fault")
-    return "; ".join(parts)
+    return anonymise("; ".join(parts))
 
 
 def _importance(finding: Finding) -> tuple[object, ...]:
     """Regressions first, the earliest boundary first, and the largest change first within it."""
     size = abs(math.log(finding.ratio)) if finding.ratio else math.inf
-    better = finding.kind in ("faster", "fixed")
-    return better, finding.package, Version(finding.after), METRICS.index(finding.metric), -size
+    metric = METRICS.index(finding.metric)
+    return finding.is_gain, finding.package, Version(finding.after), metric, -size

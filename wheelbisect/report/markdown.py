@@ -1,59 +1,141 @@
-"""The report for a pull request, in GitHub's Markdown."""
+"""The report for a pull request. It says less of a larger run, so that GitHub always takes it."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from tabulate import tabulate
-
-from wheelbisect.report import phrases, tables
-from wheelbisect.report.result import Result
+from wheelbisect.report import changes, phrases, setup, tables
+from wheelbisect.report.bounds import explain_bounds
+from wheelbisect.report.headline import headline
+from wheelbisect.report.markup import block, bullets, code, escape, folded, paragraph, render_table
+from wheelbisect.report.overview import overview
+from wheelbisect.report.result import Install, Result
 from wheelbisect.report.tables import Table
 
-_MARKUP = re.compile(r"[\\`*<>&|~$!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
-# GitHub links these whatever the escaping, unless a character of no width breaks them up.
-_REFERENCE = re.compile(r"([@#])(?=\w)")
+__all__ = ["bullets", "code", "escape", "render_markdown", "render_table"]
+
+# GitHub takes 65,536 characters, which are never more than bytes. The rest is for a line above it.
+MOST_BYTES = 65_000
+_IN_FULL = "The JSON and the CSV hold everything."
+
+
+@dataclass(frozen=True)
+class _Room:
+    rows: int  # of a folded table
+    items: int  # of a list or a table that is not folded
+    text: int  # characters of one entry
+    code: int  # characters of a command or a pin, which is shown whole or not at all
+
+    def table(self, table: Table, most: int | None = None) -> str:
+        shown = table.rows[: most or self.rows]
+        clipped = [[self.clip(text) for text in row] for row in [table.headers, *shown]]
+        text = render_table(Table("", clipped[0], clipped[1:]))
+        rest = len(table.rows) - len(shown)
+        return text + (f"\n\n{rest} more rows are left out. {_IN_FULL}" if rest else "")
+
+    def bullets(self, items: Iterable[str]) -> str:
+        listed = list(items)
+        rest = [f"{len(listed) - self.items} more are left out."] * (len(listed) > self.items)
+        return bullets([*map(self.clip, listed[: self.items]), *rest])
+
+    def block(self, lines: Sequence[str], language: str) -> str:
+        fits = sum(map(len, lines)) <= self.code
+        return block(lines, language) if fits else f"That is too long to show. {_IN_FULL}"
+
+    def clip(self, text: str) -> str:
+        return type(text)(phrases.clip(text, self.text))
+
+
+_ROOMS = (
+    *(_Room(rows, 20, 1000, 8000) for rows in (1000, 300, 100, 40)),
+    _Room(20, 10, 400, 3000),
+    _Room(5, 5, 120, 600),
+)
 
 
 def render_markdown(result: Result) -> str:
-    headline = [
-        f"**{name}:** {code(value) if name == 'Pin' and result.pins else escape(value)}"
-        for name, value in phrases.headline(result)
-    ]
-    setup = [phrases.machine(result), *result.reasons, phrases.method(result)]
-    held = [f"Held in every cell: {phrases.versions(result.fixed)}."] if result.fixed else []
-    sections = [
-        "\\\n".join(headline),
-        render_table(tables.findings_table(result)),
-        render_table(tables.cells_table(result)),
-        bullets(tables.remarks(result)),
-        _folded("Cases", render_table(tables.cases_table(result))),
-        _folded("Every figure", render_table(tables.figures_table(result))),
-        _folded("Set-up", f"{bullets(setup + held)}\n- {code(phrases.command(result))}"),
-    ]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    report = _Report(result)
+    for room in _ROOMS:
+        sections = list(filter(None, report.sections(room)))
+        if _size(sections) <= MOST_BYTES:
+            break
+    while _size(sections) > MOST_BYTES:  # it takes dozens of axes
+        sections.remove(max(sections, key=len))
+    return "\n\n".join(sections) + "\n"
 
 
-def escape(text: str) -> str:
-    escaped = _MARKUP.sub(lambda match: f"\\{match[0]}", " ".join(text.split()))
-    return _REFERENCE.sub(r"\1&#8203;", escaped)
+def _size(sections: Sequence[str]) -> int:
+    return sum(len(section.encode()) + 2 for section in sections)
 
 
-def code(text: str) -> str:
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    padding = " " if len(fence) > 1 else ""
-    return f"{fence}{padding}{' '.join(text.splitlines())}{padding}{fence}"
+class _Report:
+    def __init__(self, result: Result) -> None:
+        self._result = result
+        self._overview, self._cells = overview(result), tables.cells_table(result)
+        self._figures, self._remarks = tables.figures_table(result), list(tables.remarks(result))
+
+    def sections(self, room: _Room) -> Iterator[str]:
+        result = self._result
+        yield self._headline(room)
+        if self._overview:
+            yield room.table(self._overview, len(self._overview.rows))
+            yield paragraph(room.clip(self._overview.title))
+        else:
+            yield room.table(self._cells, len(self._cells.rows))
+        yield room.table(tables.findings_table(result), room.items)
+        yield room.bullets(self._remarks)
+        yield from self._changes(room)
+        yield from self._pins(room)
+        yield folded("Every cell", room.table(self._cells)) if self._overview else ""
+        yield folded("Every case", room.table(tables.cases_table(result)), self._every_figure(room))
+        yield folded("The machine", room.bullets(setup.machine_lines(result)))
+        yield folded("Proof of the loaded libraries", *self._proof(room))
+        yield folded("The method", room.bullets(setup.method_lines(result)))
+        command = room.block(setup.command_lines(result), "sh")
+        yield folded("How to reproduce it", command, paragraph(setup.COMMAND_NOTE))
+
+    def _headline(self, room: _Room) -> str:
+        lines = []
+        for name, value in headline(self._result):
+            text = escape(room.clip(value))
+            if name == "Pin" and self._result.pins:
+                text = code(value) if len(value) <= room.code else "too long to show; use --pins"
+            lines.append(f"**{name}:** {text}")
+        return "\\\n".join(lines)
+
+    def _changes(self, room: _Room) -> Iterator[str]:
+        findings = self._result.findings[: room.items]
+        parts = [
+            [
+                paragraph(room.clip(changes.explain(self._result, finding))),
+                room.table(changes.shifts_table(finding)),
+            ]
+            for finding in findings
+        ]
+        if parts:
+            yield "\n\n".join(filter(None, ["### What changed", *parts[0]]))
+            yield folded("The other findings", *(part for each in parts[1:] for part in each))
+
+    def _pins(self, room: _Room) -> Iterator[str]:
+        if basis := room.bullets(explain_bounds(self._result)):
+            yield f"### The pin\n\n{basis}"
+        for install in self._result.installs:
+            yield "\n\n".join(_install(install, room))
+
+    def _every_figure(self, room: _Room) -> str:
+        if len(self._figures.rows) <= room.rows:
+            return room.table(self._figures)
+        notable = tables.figures_table(self._result, only_notable=True)
+        lead = f"Of {len(self._figures.rows)} rows, {len(notable.rows)} differ or are unresolved."
+        return f"{lead}\n\n{room.table(notable)}".strip()
+
+    def _proof(self, room: _Room) -> Iterator[str]:
+        yield paragraph(room.clip(setup.proof_note(self._result)))
+        yield room.table(setup.proof_table(self._result))
 
 
-def bullets(items: Iterable[str]) -> str:
-    return "\n".join(f"- {escape(item)}" for item in items)
-
-
-def render_table(table: Table) -> str:
-    if not table.rows:
-        return ""
-    headers, *rows = ([escape(text) for text in row] for row in [table.headers, *table.rows])
-    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
-
-
-def _folded(summary: str, body: str) -> str:
-    return body and f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+def _install(install: Install, room: _Room) -> Iterator[str]:
+    where = f" In {code(install.file)}:" if install.file else ""
+    yield paragraph(room.clip(install.remark)) + where
+    if install.file:
+        yield room.block(install.lines, "toml" if install.file.endswith(".toml") else "text")
+    yield room.block(install.commands, "sh")

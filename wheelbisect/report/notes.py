@@ -6,9 +6,8 @@ from itertools import pairwise
 
 from packaging.requirements import Requirement
 
-from wheelbisect import nvidia
 from wheelbisect.plan.plan import Plan
-from wheelbisect.plan.torch_builds import TorchBuild
+from wheelbisect.report.bounds import explain_slow_baseline
 from wheelbisect.report.nulls import explain_null_result
 from wheelbisect.report.phrases import listing
 from wheelbisect.report.reference import reference_notes
@@ -21,13 +20,13 @@ def make_notes(result: Result, inquiry: Inquiry, plan: Plan) -> list[str]:
     return [
         *_stopped(result),
         *(unconfirmed_leads(inquiry) if result.stopped else ()),
+        *explain_slow_baseline(result),
         *explain_null_result(result, inquiry, plan.gpu),
         *reference_notes(result),
         *_needless_reference(plan),
         *_uncompared(result),
         *_copies(result),
         *_unlisted(result, plan),
-        *_installing(result, plan.torch_build(inquiry.baseline)),
         *_blind_spots(inquiry),
     ]
 
@@ -78,17 +77,6 @@ def _unlisted(result: Result, plan: Plan) -> Iterator[str]:
             f"No index was read, so there may be releases of {listing(unlisted)} between these."
             " One of those could hold a change, or lie inside the pin."
         )
-
-
-def _installing(result: Result, torch: TorchBuild | None) -> Iterator[str]:
-    for pin in map(Requirement, result.pins):
-        own = torch.pins.get(nvidia.library_of(pin.name) or "") if torch else None
-        if torch and own and not pin.specifier.contains(own):
-            yield (
-                f"torch {torch.version} requires {pin.name} {own}, which the pin excludes. With uv,"
-                " put the pin in override-dependencies. With pip, install torch first, and then"
-                " the pin with --no-deps."
-            )
 
 
 def _blind_spots(inquiry: Inquiry) -> Iterator[str]:

@@ -1,18 +1,12 @@
 """The words and numbers that the terminal and Markdown reports share."""
 
-import shlex
 from collections.abc import Iterable, Mapping
 
-from wheelbisect.report.result import Figure, Finding, Moved, Result, Setup
+from wheelbisect.report.result import Figure, Finding, Moved, Result
 from wheelbisect.search.columns import OTHER_THRESHOLD
 from wheelbisect.search.model import Metric
 
 MAIN: tuple[Metric, ...] = ("steady", "wall")  # each case has one of these
-_LEADS = {
-    "slower": "First slow version",
-    "more-memory": "First hungry version",
-    "wrong-result": "First wrong version",
-}
 
 
 def metric(result: Result, name: Metric) -> str:
@@ -28,8 +22,10 @@ def main_metric(result: Result) -> str:
 def amount(result: Result, value: float, metric: Metric) -> str:
     if metric == "wall" and result.metric_pattern:
         return f"{value:.5g}"
-    if metric == "memory":
-        return size(value)
+    return size(value) if metric == "memory" else seconds(value)
+
+
+def seconds(value: float) -> str:
     scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "us")
     return f"{value * scale:.4g} {unit}"
 
@@ -72,10 +68,17 @@ def change(finding: Finding) -> str:
     """Such as `4.1% slower` or `1.72x faster`."""
     if finding.ratio is None:
         return finding.kind
-    factor = max(finding.ratio, 1 / finding.ratio)
-    extent = f"{factor - 1:.1%}" if factor < 1.25 else f"{factor:.2f}x"
     word = {"more-memory": "more memory", "fixed": "less memory"}.get(finding.kind, finding.kind)
-    return f"{extent} {word}"
+    return f"{extent(max(finding.ratio, 1 / finding.ratio), finding.ratio)} {word}"
+
+
+def extent(factor: float, like: float) -> str:
+    """A percentage if the ratio `like` is near 1."""
+    return f"{factor - 1:.1%}" if 0.8 < like < 1.25 else f"{factor:.2f}x"
+
+
+def figure_name(result: Result, finding: Finding) -> str:
+    return f"{finding.case} {metric(result, finding.metric)}" if finding.ratio else finding.case
 
 
 def culprit(finding: Finding) -> str:
@@ -89,30 +92,6 @@ def culprit(finding: Finding) -> str:
     else:
         where = f"{package} {finding.after}"
     return where + (given or "")
-
-
-def headline(result: Result) -> list[tuple[str, str]]:
-    """The verdict, the first bad version of each package, and the pins."""
-    threshold = percent(result.threshold)
-    explanation = {
-        "regression": f"against {versions(result.baseline)}",
-        "clean": f"{main_metric(result)}: no change for the worse of {threshold} or more",
-        "inconclusive": result.reason,
-    }[result.verdict]
-    lines = [("Verdict", f"{result.verdict} ({explanation})")]
-    firsts: dict[tuple[str, str], Finding] = {}
-    for finding in result.findings:
-        if finding.kind not in ("faster", "fixed"):
-            firsts.setdefault((finding.package, finding.kind), finding)
-    for finding in firsts.values():
-        measure = f" {metric(result, finding.metric)}" if finding.ratio else ""
-        what = f"{finding.case}{measure}: {change(finding)}; last good: {finding.before}"
-        lines.append(
-            (_LEADS.get(finding.kind, "First failing version"), f"{culprit(finding)} ({what})")
-        )
-    if not firsts:
-        lines.append((_LEADS["slower"], "none found"))
-    return [*lines, *(("Pin", pin) for pin in result.pins or ["none"])]
 
 
 def percent(share: float) -> str:
@@ -139,12 +118,12 @@ def machine(result: Result) -> str:
     return f"{device}, {found.platform}, {result.tool}"
 
 
-def command(setup: Setup) -> str:
-    return shlex.join(setup.command)
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + "s" * (count != 1)
+
+
+def clip(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
 
 
 def listing(names: Iterable[str], most: int = 4) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from wheelbisect.report.result import Result
 from wheelbisect.search.model import Cell
 from wheelbisect.search.standing import Standing
 
@@ -75,3 +76,13 @@ def _specifier(
     )
     # Local builds of one release cannot always be told apart by ranges.
     return text if SpecifierSet(text).contains(baseline, True) else f"==={baseline}"
+
+
+def render_pins(result: Result) -> str:
+    """A requirements file, which also serves as constraints or as uv's overrides."""
+    comments = [f"{result.tool}: {result.verdict}" + ("" if result.pins else ", and no pin")]
+    if any(install.form == "uv" for install in result.installs):
+        comments.append("torch requires other releases. Give this file to uv as --overrides, or")
+        comments.append("install torch first, and then: pip install --no-deps -r THIS_FILE")
+    lines = [*(f"# {comment}" for comment in comments), *result.pins]
+    return "".join(" ".join(line.splitlines()) + "\n" for line in lines)

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.plan.archives import read_sizes
 from wheelbisect.plan.plan import Plan
-from wheelbisect.report import markdown, phrases, terminal
+from wheelbisect.report import markup, phrases, terminal
 from wheelbisect.report.conclude import describe_setup
 from wheelbisect.report.result import PlannedCell, Preview, Setup
 from wheelbisect.report.tables import Table
@@ -70,8 +70,8 @@ def preview_terminal(preview: Preview) -> str:
 
 def preview_markdown(preview: Preview) -> str:
     held = [f"Held in every cell: {', '.join(_held(preview))}"] if preview.fixed else []
-    table = markdown.render_table(_cells_table(preview))
-    return f"{markdown.bullets([*_summary(preview), *held])}\n\n{table}\n"
+    table = markup.render_table(_cells_table(preview))
+    return f"{markup.bullets([*_summary(preview), *held])}\n\n{table}\n"
 
 
 def _held(preview: Preview) -> list[str]:

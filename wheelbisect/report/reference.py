@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
+from wheelbisect.redact import anonymise
 from wheelbisect.report import phrases
 from wheelbisect.report.numbers import rounded
 from wheelbisect.report.result import CellReport, CpuFigure, CpuReference, Result
@@ -18,7 +19,7 @@ def cpu_references(
     references = {}
     thresholds: dict[Metric, float] = {"steady": result.threshold, "first": OTHER_THRESHOLD}
     for case, samples in on_cpu.items():
-        references[case] = CpuReference(samples[-1].status, samples[-1].detail, {})
+        references[case] = CpuReference(samples[-1].status, anonymise(samples[-1].detail), {})
         for metric, threshold in thresholds.items():
             if figures := [each.figures[metric] for each in samples if metric in each.figures]:
                 # Past the slowest CPU sample, since the two were not timed in the same rounds.

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from packaging.version import Version
 
 from wheelbisect.search.model import CaseStatus, Loaded, Metric, Status
 
@@ -13,6 +14,7 @@ Answer = Literal["baseline", "same", "different", "unresolved"]
 Kind = Literal["slower", "faster", "more-memory", "wrong-result", "fails", "fixed"]
 Verdict = Literal["regression", "clean", "inconclusive"]
 Place = Literal["gpu", "host", "both"]
+Edge = Literal["worse", "unmeasured", "range"]  # what lies beyond a pin's bound
 Moved = dict[str, tuple[str | None, str | None]]
 
 
@@ -80,6 +82,36 @@ class Finding(Struct):
     detail: str
     profile: Profile | None = None
 
+    @property
+    def is_gain(self) -> bool:
+        return self.kind in ("faster", "fixed")
+
+
+class Bounds(Struct):
+    """What one pin rests on."""
+
+    measured: list[str]
+    partly_measured: list[str]
+    inferred: list[str]
+    shut_out: list[str]
+    lower: Edge
+    upper: Edge
+    every_release_loses: bool
+
+    @property
+    def oldest(self) -> Version:
+        return min(map(Version, [*self.measured, *self.partly_measured, *self.inferred]))
+
+
+class Install(Struct):
+    """One way to install the pins: the lines to add to a file, if any, and then the commands."""
+
+    form: str  # requirement, constraints, torch, uv or pip
+    remark: str
+    commands: list[str]
+    file: str | None = None
+    lines: list[str] = []
+
 
 class CpuFigure(Struct):
     median: float
@@ -97,6 +129,11 @@ class Machine(Struct):
     gpu: str | None
     driver: str | None
     platform: str
+    os: str | None = None
+    cpu: str | None = None
+    cores: int | None = None
+    memory_bytes: int | None = None
+    gpu_memory_bytes: int | None = None
 
 
 class Setup(Struct):
@@ -134,6 +171,9 @@ class Result(Setup):
     unproven: list[str] = []
     gpu_busy: dict[str, float] = {}
     cpu_reference: dict[str, CpuReference] = {}
+    bounds: dict[str, Bounds] = {}
+    installs: list[Install] = []
+    reproduce: list[str] = []
 
 
 class PlannedCell(Struct):

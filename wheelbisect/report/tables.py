@@ -1,13 +1,32 @@
 """The tables of a report as rows of plain text, for any renderer."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from wheelbisect import nvidia
-from wheelbisect.report import phrases
+from wheelbisect.report import phrases, states
 from wheelbisect.report.result import CaseReport, CellReport, Figure, Finding, Result
 from wheelbisect.search.model import METRICS, Metric
+
+
+class Strong(str):
+    """Text that says that something is wrong."""
+
+
+class Soft(str):
+    """Text that says that something is not known."""
+
+
+class Code(str):
+    pass
+
+
+def marked(text: str, words: Collection[str]) -> str:
+    """As the worst of these states or answers calls for."""
+    if {*words} - {*states.FINE, *states.OPEN, "less"}:
+        return Strong(text)
+    return Soft(text) if {*words} & {*states.OPEN} else text
 
 
 @dataclass(frozen=True)
@@ -20,7 +39,7 @@ class Table:
 def findings_table(result: Result) -> Table:
     rows = [
         [
-            _boundary(finding),
+            boundary(finding),
             finding.case,
             phrases.metric(result, finding.metric) if finding.ratio else "",
             phrases.change(finding),
@@ -33,16 +52,17 @@ def findings_table(result: Result) -> Table:
 
 def cells_table(result: Result) -> Table:
     """One row a cell, with the figure of the leading finding."""
-    lead = next((finding for finding in result.findings if finding.ratio), None)
+    lead = states.lead_finding(result)
     proven = [p for p in result.axes if any(p in cell.loaded for cell in result.cells)]
-    headers = [*map(_short, result.axes), *(["loaded"] if proven else []), "status", "samples"]
-    headers += [f"{lead.case} {phrases.metric(result, lead.metric)}", "ratio"] if lead else []
+    headers = [*map(short, result.axes), *(["loaded"] if proven else []), "status", "samples"]
+    headers += [phrases.figure_name(result, lead), "ratio"] if lead else []
     rows = []
     for cell in result.cells:
         row = _version_columns(result, cell)
         if proven:
             row.append(", ".join(cell.loaded[p].version or "?" for p in proven if p in cell.loaded))
-        row += [_status(cell), str(cell.samples)]
+        state = states.cell_state(cell)
+        row += [marked(state, [state]), str(cell.samples)]
         rows.append([*row, *(_lead_columns(result, cell, lead) if lead else []), _tally(cell)])
     return Table("Cells", [*headers, f"{phrases.main_metric(result)} cases"], rows)
 
@@ -61,16 +81,21 @@ def cases_table(result: Result) -> Table:
     return Table("Cases (the baseline's figures)", headers, rows)
 
 
-def figures_table(result: Result) -> Table:
+def figures_table(result: Result, only_notable: bool = False) -> Table:
+    def is_notable(report: CaseReport) -> bool:
+        main = states.main_figure(report)
+        differs = any(figure.answer == "different" for figure in report.metrics.values())
+        return differs or bool(main and main.answer == "unresolved")
+
     metrics = _metrics(result)
     rows = [
         [*_version_columns(result, cell), case]
         + [_figure_text(result, report.metrics.get(metric), metric) for metric in metrics]
         for cell in result.cells
         for case, report in cell.cases.items()
-        if report.metrics
+        if report.metrics and (not only_notable or is_notable(report))
     ]
-    return Table("Every figure", [*map(_short, result.axes), "case", *metrics.values()], rows)
+    return Table("Every figure", [*map(short, result.axes), "case", *metrics.values()], rows)
 
 
 def remarks(result: Result) -> Iterator[str]:
@@ -119,48 +144,37 @@ def _metrics(result: Result) -> dict[Metric, str]:
     }
 
 
-def _main_figure(report: CaseReport) -> Figure | None:
-    return next((report.metrics[name] for name in phrases.MAIN if name in report.metrics), None)
-
-
-def _short(package: str) -> str:
+def short(package: str) -> str:
     return nvidia.library_of(package) or package
 
 
-def _boundary(finding: Finding) -> str:
-    text = f"{_short(finding.package)} {finding.before} -> {finding.after}"
+def boundary(finding: Finding) -> str:
+    text = f"{short(finding.package)} {finding.before} -> {finding.after}"
     text += " (drift)" if finding.cause == "drift" else " (span)" if finding.untested else ""
-    given = {_short(package): version for package, version in finding.given.items()}
+    given = {short(package): version for package, version in finding.given.items()}
     return f"{text} with {phrases.versions(given)}" if given else text
 
 
 def _version_columns(result: Result, cell: CellReport) -> list[str]:
     columns = [cell.versions[package] for package in result.axes]
-    swapped = {_short(p): v for p, v in cell.versions.items() if p not in result.axes}
+    swapped = {short(p): v for p, v in cell.versions.items() if p not in result.axes}
     columns[-1] += (f" + {phrases.versions(swapped)}" if swapped else "") + "*" * bool(cell.caveat)
     return columns
 
 
-def _status(cell: CellReport) -> str:
-    if cell.status != "ok":
-        return cell.status
-    if any(report.status == "wrong-result" for report in cell.cases.values()):
-        return "wrong-result"
-    return {"bad": "worse", "good": "ok"}.get(cell.standing or "", cell.standing or "ok")
-
-
 def _lead_columns(result: Result, cell: CellReport, lead: Finding) -> list[str]:
-    report = cell.cases.get(lead.case)
-    figure = report.metrics.get(lead.metric) if report else None
+    report, figure = cell.cases.get(lead.case), states.lead_figure(cell, lead)
     if not figure:
         return [report.status if report and report.status != "ok" else "", ""]
-    ratio = f"{phrases.number(figure.ratio)}x" if figure.ratio else ""
+    ratio = phrases.ratio_text(figure.ratio, figure.interval) if figure.ratio else ""
     return [phrases.amount(result, figure.median, lead.metric), ratio]
 
 
 def _tally(cell: CellReport) -> str:
     answers = Counter(
-        phrases.answer(figure, "steady") if (figure := _main_figure(report)) else report.status
+        phrases.answer(figure, "steady")
+        if (figure := states.main_figure(report))
+        else report.status
         for report in cell.cases.values()
     )
     return ", ".join(f"{n} {word}" for word, n in answers.items() if word not in ("baseline", "ok"))
@@ -168,7 +182,7 @@ def _tally(cell: CellReport) -> str:
 
 def _worst(result: Result, case: str) -> str:
     reports = [cell.cases[case] for cell in result.cells if case in cell.cases]
-    figures = list(filter(None, map(_main_figure, reports)))
+    figures = list(filter(None, map(states.main_figure, reports)))
 
     def badness(figure: Figure) -> tuple[int, float]:
         word = phrases.answer(figure, "steady")
@@ -187,4 +201,5 @@ def _figure_text(result: Result, figure: Figure | None, metric: Metric) -> str:
     text = phrases.amount(result, figure.median, metric)
     if figure.ratio:
         text += f", {phrases.ratio_text(figure.ratio, figure.interval)}"
-    return text if figure.answer == "baseline" else f"{text} {phrases.answer(figure, metric)}"
+    word = phrases.answer(figure, metric)
+    return text if figure.answer == "baseline" else marked(f"{text} {word}", [word])

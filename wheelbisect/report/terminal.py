@@ -2,12 +2,14 @@
 
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tabulate import tabulate
 
-from wheelbisect.report import phrases, tables
-from wheelbisect.report.result import Result
+from wheelbisect.report import changes, phrases, tables
+from wheelbisect.report.bounds import explain_bounds
+from wheelbisect.report.headline import headline
+from wheelbisect.report.result import Install, Result
 from wheelbisect.report.tables import Table
 
 WIDTH = 100
@@ -16,17 +18,35 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def render_terminal(result: Result) -> str:
-    headline = phrases.headline(result)
-    indent = max(len(name) for name, _ in headline) + 2
+    first_lines = headline(result)
+    indent = max(len(name) for name, _ in first_lines) + 2
     shown = tables.findings_table(result), tables.cells_table(result), tables.cases_table(result)
     setup = [phrases.machine(result), *result.reasons, phrases.method(result)]
     sections = [
-        "\n".join(paragraph(text, f"{name}:".ljust(indent)) for name, text in headline),
+        "\n".join(paragraph(text, f"{name}:".ljust(indent)) for name, text in first_lines),
         *(render_table(table) for table in shown if table.rows),
+        "\n".join(_changes(result)),
+        bullets("The pin", explain_bounds(result)),
+        "\n".join(line for install in result.installs for line in _install(install)),
         bullets("Notes", tables.remarks(result)),
         bullets("Set-up", setup),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _changes(result: Result) -> Iterator[str]:
+    yield from ["What changed"] * bool(result.findings)
+    for finding in result.findings:
+        yield paragraph(changes.explain(result, finding), "- ")
+        for name, what, change, *times in changes.shifts_table(finding).rows:
+            yield paragraph(f"{what} {change} ({' -> '.join(filter(None, times))}): {name}", "    ")
+
+
+def _install(install: Install) -> Iterator[str]:
+    """Lines to copy are never wrapped."""
+    yield paragraph(install.remark + (f" In {install.file}:" if install.file else ""))
+    for line in (*install.lines, *(f"$ {command}" for command in install.commands)):
+        yield f"    {_CONTROL.sub(' ', line)}"
 
 
 def paragraph(text: str, lead: str = "") -> str:

@@ -15,8 +15,9 @@ from filelock import FileLock, Timeout
 
 from wheelbisect.search.model import Cell, Sample
 
-_JOURNAL = "journal.jsonl"
-_RESULT = "result.json"
+JOURNAL = "journal.jsonl"
+RESULT = "result.json"
+RESULT_SO_FAR = "result-so-far.json"  # of a run that was stopped, and can go on
 
 
 class Slot(msgspec.Struct, frozen=True):
@@ -45,7 +46,7 @@ class Run:
         self.folder = folder
         self._lock = FileLock(folder / "lock")
         self._lock.acquire(blocking=False)
-        self._recorded = _read_entries(folder / _JOURNAL)
+        self._recorded = _read_entries(folder / JOURNAL)
 
     @classmethod
     def start(cls, cache_dir: Path, command_key: str) -> "Run":
@@ -60,13 +61,13 @@ class Run:
     def resume(cls, cache_dir: Path, command_key: str) -> "Run | None":
         """The latest run of this command, unless it is finished or still going."""
         header = msgspec.json.encode(_Header(1, command_key))
-        journals = sorted(cache_dir.glob(f"runs/*/{_JOURNAL}"), key=lambda p: p.stat().st_mtime_ns)
+        journals = sorted(cache_dir.glob(f"runs/*/{JOURNAL}"), key=lambda p: p.stat().st_mtime_ns)
         for journal in reversed(journals):
             with journal.open("rb") as file:
                 if file.readline().strip() != header:
                     continue
             try:
-                return None if (journal.parent / _RESULT).exists() else cls(journal.parent)
+                return None if (journal.parent / RESULT).exists() else cls(journal.parent)
             except Timeout:
                 return None
         return None
@@ -89,17 +90,24 @@ class Run:
         self._append(_Entry(slot, sample))
 
     def finish(self, result: str) -> None:
-        partial = self.folder / f"{_RESULT}.partial"
-        partial.write_text(result, encoding="utf-8")
-        partial.replace(self.folder / _RESULT)
+        self._write(RESULT, result)
+        (self.folder / RESULT_SO_FAR).unlink(missing_ok=True)
         for folder in (self.folder / "jit", self.values_folder):
             shutil.rmtree(folder, ignore_errors=True)
+
+    def pause(self, result: str) -> None:
+        self._write(RESULT_SO_FAR, result)
 
     def close(self) -> None:
         self._lock.release()
 
+    def _write(self, name: str, text: str) -> None:
+        partial = self.folder / f"{name}.partial"
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(self.folder / name)
+
     def _append(self, line: msgspec.Struct) -> None:
-        with (self.folder / _JOURNAL).open("ab") as journal:
+        with (self.folder / JOURNAL).open("ab") as journal:
             journal.write(msgspec.json.encode(line) + b"\n")
             journal.flush()
             os.fsync(journal.fileno())

@@ -88,7 +88,9 @@ def _load() -> ctypes.CDLL:
     folders += [Path(sys.prefix, "lib"), *map(Path, _TOOLKIT_FOLDERS)]
     files = [*map(os.fsdecode, mapped), *(f for d in folders for f in d.glob("libcupti.so.*"))]
     if not files:
-        raise TraceError("the environment has no CUPTI")
+        raise TraceError(
+            "the environment has no CUPTI; add its wheel, such as nvidia-cuda-cupti-cu12"
+        )
     try:
         return ctypes.CDLL(str(files[0]))
     except OSError as error:

@@ -1,0 +1,75 @@
+"""The GitHub Action's step. Its inputs come in variables, and no shell ever reads them."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+_FILES = {
+    "--markdown": "report.md",
+    "--json": "result.json",
+    "--csv": "result.csv",
+    "--plot": "plot.png",
+    "--pins": "pins.txt",
+}
+_FORGIVEN_STATUSES = {"inconclusive": (), "regression": (3,), "never": (1, 3)}
+_BAD_INPUT = 2
+
+
+def main() -> int:
+    command = _choice("command", ["grid", "bisect"])
+    forgiven = _FORGIVEN_STATUSES[_choice("fail-on", list(_FORGIVEN_STATUSES))]
+    words = _words()
+    folder = Path(tempfile.mkdtemp(prefix="wheelbisect-", dir=os.environ["RUNNER_TEMP"]))
+    files = [word for flag, name in _FILES.items() for word in (flag, str(folder / name))]
+    # -P, since the checked-out project must not stand in for the tool or its dependencies.
+    tool = [sys.executable, "-P", "-m", "wheelbisect", command, "--check"]
+    status = subprocess.run([*tool, *files, *words]).returncode
+    _publish(folder, status)
+    return 0 if status in forgiven else status
+
+
+def _choice(name: str, allowed: list[str]) -> str:
+    word = os.environ[f"INPUT_{name.upper().replace('-', '_')}"].strip().lower()
+    return word if word in allowed else _refuse(f"{name} must be one of: {', '.join(allowed)}")
+
+
+def _words() -> list[str]:
+    try:
+        words = shlex.split("\n".join(os.environ["INPUT_ARGS"].splitlines()).replace("\\\n", " "))
+    except ValueError as error:
+        _refuse(f"args cannot be split into words: {error}")
+    for word in words[: [*words, "--"].index("--")]:
+        if (flag := word.partition("=")[0]) in _FILES:
+            _refuse(f"leave {flag} out of args: the action writes that file to its `folder` output")
+    return words
+
+
+def _publish(folder: Path, status: int) -> None:
+    report, stored = folder / _FILES["--markdown"], folder / _FILES["--json"]
+    summary = f"wheelbisect gave no result, and exited with status {status}. See the log.\n"
+    outputs = {"folder": str(folder), "pins": "[]"}
+    if report.exists() and stored.exists():
+        result, summary = json.loads(stored.read_bytes()), report.read_text(encoding="utf-8")
+        outputs |= {"verdict": result["verdict"], "pins": json.dumps(result["pins"])}
+        outputs["markdown"] = str(report)
+    _append("GITHUB_STEP_SUMMARY", summary)
+    _append("GITHUB_OUTPUT", "".join(f"{name}={value}\n" for name, value in outputs.items()))
+
+
+def _append(variable: str, text: str) -> None:
+    with Path(os.environ[variable]).open("a", encoding="utf-8") as file:
+        file.write(text)
+
+
+def _refuse(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(_BAD_INPUT)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
