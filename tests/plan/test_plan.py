@@ -151,3 +151,33 @@ def test_python_that_has_the_wheels_is_looked_for(make_plan, house, monkeypatch)
 def test_torch_axis_that_the_card_cannot_run(make_plan):
     with pytest.raises(CannotRunError, match="no kernels past sm_90"):
         make_plan(gpu(sm=120), torch="2.6..2.7")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("1.0,latest", ["1.0", "1.10"]),
+        ("1.2..LATEST", ["1.2", "1.10"]),
+        ("Latest", ["1.10"]),
+        ("latest,<1.5", ["1.2"]),
+    ],
+)
+def test_latest_is_the_newest_final_release(make_plan, house, monkeypatch, text, expected):
+    for version in ("1.0", "1.2", "1.10", "2.0rc1"):
+        write_wheel(house, "slug", version)
+    (house / "latest").mkdir()
+    monkeypatch.chdir(house)
+    assert make_plan(pkg=f"slug={text}").axes == {"slug": expected}
+
+
+def test_latest_keeps_to_the_cuda_major_of_the_other_release(make_plan):
+    plan = make_plan(gpu(), cudnn="9.10.2.21,latest")
+    assert plan.axes == {"nvidia-cudnn-cu12": ["9.10.2.21", "9.19.0.56"]}
+
+
+def test_older_release_does_not_pass_for_a_latest_that_this_python_lacks(make_plan, house):
+    for version, tag in (("1.0", "py3-none-any"), ("1.1", "py3-none-any"), ("2.0", "py2-none-any")):
+        write_wheel(house, "slug", version, tag=tag)
+    plan = make_plan(pkg="slug=1.0,latest", python=sys.executable)
+    assert plan.axes == {"slug": ["1.0"]}
+    assert any("1 cells are left out" in reason for reason in plan.toolchain.reasons)

@@ -58,6 +58,24 @@ def test_system_copy_is_never_pinned(marks, baseline, expected):
     assert pin(marks, baseline, ["1.0", "1.1+system", "1.2", "1.3"]) == expected
 
 
+def check(axes, baseline, standings):
+    pins = make_pins(axes, baseline, standings, standings, axes, {})
+    specifiers = {name: Requirement(pins[name]).specifier for name in axes}
+    admitted = {cell for cell in standings if all(v in specifiers[name] for name, v in cell)}
+    assert baseline in admitted
+    assert all(standings[cell] == Standing.GOOD for cell in admitted)
+
+
+@pytest.mark.parametrize("sizes", [(6,), (2, 3)])
+def test_every_small_pattern_of_good_bad_and_unmeasured(sizes):
+    axes = {name: [f"1.{i}" for i in range(size)] for name, size in zip("ab", sizes, strict=False)}
+    cells = [tuple(zip(axes, each, strict=True)) for each in product(*axes.values())]
+    for marks in product("gb.", repeat=len(cells)):
+        standings = {cell: MARKS[m] for cell, m in zip(cells, marks, strict=True) if m != "."}
+        for baseline in (cell for cell in standings if standings[cell] == Standing.GOOD):
+            check(axes, baseline, standings)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_pins_admit_the_baseline_and_nothing_found_bad(seed):
     rng = random.Random(seed)
@@ -67,7 +85,4 @@ def test_pins_admit_the_baseline_and_nothing_found_bad(seed):
         baseline = rng.choice(cells)
         standings = {cell: rng.choice(list(Standing)) for cell in cells if rng.random() < 0.7}
         standings[baseline] = Standing.GOOD
-        pins = make_pins(axes, baseline, standings, standings, axes, {})
-        admitted = {c for c in cells if all(v in Requirement(pins[n]).specifier for n, v in c)}
-        assert baseline in admitted
-        assert all(standings.get(cell, Standing.GOOD) == Standing.GOOD for cell in admitted)
+        check(axes, baseline, standings)

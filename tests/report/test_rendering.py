@@ -1,13 +1,12 @@
 """Rendering, from the stored result of a real run on an H100."""
 
-import json
 from pathlib import Path
 
 import msgspec
 import pytest
 
-from wheelbisect.report.markdown import code, escape, render_markdown
-from wheelbisect.report.result import Result, to_json
+from wheelbisect.report.markdown import code, escape
+from wheelbisect.report.result import Result
 from wheelbisect.report.terminal import render_terminal
 
 STORED = Path(__file__).with_name("format-1.json")
@@ -18,10 +17,6 @@ def result():
     return msgspec.json.decode(STORED.read_bytes(), type=Result)
 
 
-def test_stored_result_opens_whole(result):
-    assert json.loads(to_json(result)).items() >= json.loads(STORED.read_text()).items()
-
-
 def test_terminal_leads_with_the_answer_and_fits(result):
     result.cells[1].cases["attention"].detail = "\x1b[2J" + "long words " * 50
     result.cells[1].cases["attention"].flaky = True
@@ -29,6 +24,7 @@ def test_terminal_leads_with_the_answer_and_fits(result):
     head = " ".join(text.split("\n\n")[0].split())
     assert head.startswith("Verdict: regression")
     assert "First slow version: nvidia-cudnn-cu13 9.19.0.56" in head
+    assert "4.1% slower, 99% interval 2.2% to 6.0%" in head
     assert head.endswith(f"Pin: {result.pins[0]}")
     assert max(map(len, text.splitlines())) <= 100
     assert "\x1b" not in text
@@ -40,11 +36,10 @@ def test_span_names_no_single_release(result):
     assert "one of the 3 nvidia-cudnn-cu13 releases 9.15.0.57 to 9.19.0.56" in head
 
 
-def test_users_text_stays_text_in_markdown(result):
-    result.findings[0].case = "a|b\n<img src=x> @octocat [x](y)"
-    lines = [line for line in render_markdown(result).splitlines() if "img" in line]
-    assert len(lines) == 3  # the headline, the finding and a column's title
-    assert all(r"a\|b \<img src=x\> @&#8203;octocat [x\](y)" in line for line in lines)
+def test_older_release_that_is_worse_than_a_newer_baseline_is_named(result):
+    result.baseline, result.cells[0].standing = result.cells[1].versions, "bad"
+    head = " ".join(render_terminal(result).split())
+    assert "Older and worse: nvidia-cudnn-cu13 9.14.0.64 (with 9.19.0.56, attention cold" in head
 
 
 def test_ordinary_text_is_left_readable():

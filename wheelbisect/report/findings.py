@@ -18,7 +18,7 @@ def make_findings(
     standings: Mapping[Cell, Standing],
     published: Callable[[str], Sequence[str]],
     moved: Callable[[Cell, Cell], Moved],
-    profile: Callable[[Step], Profile],
+    profile: Callable[[Step], Profile | None] = lambda _: None,
 ) -> list[Finding]:
     findings = []
     for step in inquiry.distinct_steps():
