@@ -13,7 +13,7 @@ from wheelbisect.report.plot import style
 from wheelbisect.report.result import CellReport, Finding, Result
 
 _MOST_WRITTEN = 25, 12  # rows and columns, past which there is no room for words
-_COLOURS = LinearSegmentedColormap.from_list("ratio", ["#4a9fd0", "#f4f4f4", "#e8823a"])
+_COLOURS = LinearSegmentedColormap.from_list("ratio", ["#4a9fd0", "#e4e4e4", "#e8823a"])
 
 
 def draw_heat_map(figure: Figure, result: Result) -> None:
@@ -65,7 +65,7 @@ def _mark(axes: Axes, x: int, y: int, state: str, log: float, written: bool) -> 
     hatch = ".." if state in states.OPEN else "" if state in (*states.FINE, "worse") else "xx"
     if hatch:
         corner = x - 0.5, y - 0.5
-        axes.add_patch(Rectangle(corner, 1, 1, fill=False, hatch=hatch, color="#b0b0b0", lw=0))
+        axes.add_patch(Rectangle(corner, 1, 1, fill=False, hatch=hatch, color="#909090", lw=0))
     if written:
         ratio = "" if math.isnan(log) or state == "baseline" else phrases.number(math.exp(log))
         text = f"{ratio}x\n{state}" if ratio else state

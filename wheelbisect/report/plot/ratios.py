@@ -113,10 +113,11 @@ def _draw_boundaries(axes: Axes, result: Result, package: str, series: _Series) 
     own = [f for f in own if f.before in position and f.after in position]
     for finding in own:
         first, last = position[finding.before], position[finding.after]
-        colour = style.BETTER if finding.is_gain else style.WORSE
+        middle, colour = (first + last) / 2, style.BETTER if finding.is_gain else style.WORSE
         if finding.untested or finding.cause == "drift":
             axes.axvspan(first + 0.2, last - 0.2, color=colour, alpha=0.12, linewidth=0)
-        axes.axvline(middle := (first + last) / 2, color=colour, linestyle="--", linewidth=1)
+        else:
+            axes.axvline(middle, color=colour, linestyle="--", linewidth=1)
         if len(own) <= _MOST_CAPTIONS:
             caption = phrases.change(finding) + " (span)" * bool(finding.untested)
             backing = {"facecolor": "white", "edgecolor": colour, "linewidth": 0.6, "pad": 2}
