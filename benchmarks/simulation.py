@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from statistics import median
 
+from wheelbisect.measure.nursery import MOST_FORKS
 from wheelbisect.report.findings import make_findings
 from wheelbisect.report.verdict import judge
 from wheelbisect.search.model import CaseResult, Question, Sample
@@ -62,6 +63,9 @@ class World:
     cases: int = 20
     outliers: float = 0
     wander: float = 0  # the machine's speed takes a random step of this size after each sample
+    layout: float = 0  # each parent process makes all its forks this much slower or faster
+    nodes: int = 1  # that take blocks at once
+    node_spread: float = 0  # half of the blocks land on a node that is this much slower
     unused: tuple = ()
     moved: dict = field(default_factory=dict)  # what `swaps` answers
     whole: bool = False  # each case is a whole process: a sample is warm or cold, not both
@@ -75,12 +79,28 @@ class ReplaySampler:
         self.series = {f"case{number}": rng.choice(pool) for number in range(world.cases)}
         self.samples, self.speed = 0, 1.0
         self.primed = defaultdict(set)
-        self.effects = {}
+        self.effects, self.parents = {}, {}
+        self.width, self.starts_cold = world.nodes, False
 
-    def block(self, requests, cold):
+    def blocks(self, requests, cold, independent=False):
+        alone = len(requests) == 1 and self.world.source != "cpu-shared" and not self.world.whole
+        self.starts_cold = alone and (cold or not any(self.primed[cell] for cell in requests[0]))
+        return [self.block(each, cold, independent) for each in requests]
+
+    def block(self, requests, cold, independent):
+        if self.world.node_spread:
+            self.speed = 1 + self.world.node_spread * self.rng.randrange(2)
         order = self.rng.sample(list(requests), len(requests))
-        samples = {cell: self.sample(cell, requests[cell], cold) for cell in order}
+        samples = {cell: self.sample(cell, requests[cell], cold, independent) for cell in order}
         return [samples[cell] for cell in requests]
+
+    def parents_luck(self, cell, independent):
+        """Forks of one parent share its memory layout."""
+        luck, forks = self.parents.get(cell, (1, MOST_FORKS))
+        if self.world.layout and (independent or forks >= MOST_FORKS):
+            luck, forks = math.exp(self.rng.gauss(0, self.world.layout)), 0
+        self.parents[cell] = luck, forks + 1
+        return luck
 
     def swaps(self, before, after):
         return self.world.moved
@@ -88,7 +108,7 @@ class ReplaySampler:
     def mismatch(self, reference, value):
         return "planted" if len(set(reference)) == 1 and value not in reference else ""
 
-    def sample(self, cell, cases, cold):
+    def sample(self, cell, cases, cold, independent):
         if cell not in self.effects:
             self.effects[cell] = {case: self.world.effect(dict(cell), case) for case in self.series}
         effects = self.effects[cell]
@@ -96,10 +116,11 @@ class ReplaySampler:
             return Sample(cell, effects[cases[0]], detail="planted")
         self.samples += 1
         self.speed *= math.exp(self.rng.gauss(0, self.world.wander))
-        slowdown = self.speed
+        slowdown = self.speed * self.parents_luck(cell, independent)
         if self.rng.random() < self.world.outliers:
             slowdown *= self.rng.uniform(*OUTLIER_FACTORS)
         startup = ("cold" if cold else "first") if self.primed[cell].issuperset(cases) else None
+        startup = "cold" if self.starts_cold and not self.primed[cell] else startup
         self.primed[cell].update(cases)
         results = {case: self.result(case, effects[case], slowdown, startup) for case in cases}
         for case, result in results.items():

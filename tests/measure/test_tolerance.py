@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from wheelbisect.measure.tolerance import Tolerance
-from wheelbisect.measure.values import ValueStore
+from wheelbisect.measure.values import ValueStore, keep_value
 from wheelbisect.worker.values import MOST_NUMBERS, write_value
 
 NUMBERS = np.random.default_rng(0).normal(size=(50, 40))
@@ -21,7 +21,7 @@ def mismatch(tmp_path):
         store, names = ValueStore(tmp_path / "values", Tolerance(on_gpu, relative)), []
         for value in values:
             write_value(value, tmp_path / "value")
-            names.append(store.keep(tmp_path / "value"))
+            names.append(keep_value(tmp_path / "value", tmp_path / "values"))
         return store.mismatch(names[:-1], names[-1])
 
     return compare
@@ -118,7 +118,7 @@ def test_close_start_does_not_excuse_the_rest_of_a_long_text(mismatch):
 def test_text_past_the_limit_is_named_where_it_cannot_be_compared(tmp_path, on_gpu, said):
     store = ValueStore(tmp_path / "values", Tolerance(on_gpu))
     write_value("word " * 60_000, tmp_path / "value")
-    assert store.uncompared([store.keep(tmp_path / "value")]) == said
+    assert store.uncompared([keep_value(tmp_path / "value", tmp_path / "values")]) == said
 
 
 def test_large_array_is_thinned_but_no_nan_or_column_escapes(mismatch, tmp_path):

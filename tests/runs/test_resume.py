@@ -16,7 +16,7 @@ def bench_work():
         time.sleep(1000)
     return slug.work
 """
-OPTIONS = ["--pkg", "slug=1.."]
+OPTIONS = ["--pkg", "slug=1..", "--no-profile"]
 
 
 def started(tool):
@@ -51,9 +51,12 @@ def test_resume_measures_no_finished_sample_again(tool, number):
     assert started(tool) == sum(cell["samples"] for cell in outcome.json["cells"]) + 1
 
 
-def test_edited_workload_starts_afresh(tool):
+def test_edited_workload_is_refused_and_loses_nothing(tool):
     stop_midway(tool, signal.SIGTERM)
     tool.workload.write_text(WORKLOAD + "# edited\n")
     outcome = tool.measure("bisect", *OPTIONS, "--resume")
-    assert "starts afresh" in outcome.stderr
-    assert started(tool) == sum(cell["samples"] for cell in outcome.json["cells"]) + 8
+    assert (outcome.status, outcome.stdout) == (2, "")
+    assert "the workload job was edited" in outcome.stderr
+    tool.workload.write_text(WORKLOAD)
+    outcome = tool.measure("bisect", *OPTIONS, "--resume", "--budget", "0.001")
+    assert "Resuming with 7 samples" in outcome.stderr

@@ -111,10 +111,10 @@ def test_crash_that_does_not_repeat_is_no_boundary(monkeypatch):
 def test_unconfirmed_difference_is_no_finding(monkeypatch):
     block = ReplaySampler.block
 
-    def limited(self, requests, cold):
+    def limited(self, *request):
         if self.samples >= 6:
             raise OutOfTimeError
-        return block(self, requests, cold)
+        return block(self, *request)
 
     monkeypatch.setattr(ReplaySampler, "block", limited)
     outcome = run([1, 3])
@@ -126,8 +126,8 @@ def test_start_up_is_confirmed_with_the_case_alone(monkeypatch):
     """A difference that shows only after other cases have run is not this case's."""
     sample, flat = ReplaySampler.sample, run([1, 1])
 
-    def with_shared_state(self, cell, cases, cold):
-        taken = sample(self, cell, cases, cold)
+    def with_shared_state(self, cell, cases, cold, independent):
+        taken = sample(self, cell, cases, cold, independent)
         if len(cases) > 1 and dict(cell)["a"] == "1.1" and cold and "case0" in cases:
             taken.cases["case0"].figures["cold"] *= 5
         return taken

@@ -59,10 +59,10 @@ def test_value_that_depends_on_earlier_cases_is_no_finding():
 def test_value_that_was_still_being_checked_keeps_its_cell_out_of_the_pin(monkeypatch):
     block = ReplaySampler.block
 
-    def limited(self, requests, cold):
+    def limited(self, *request):
         if self.samples >= 3:
             raise OutOfTimeError
-        return block(self, requests, cold)
+        return block(self, *request)
 
     monkeypatch.setattr(ReplaySampler, "block", limited)
     outcome = run(lambda n, _: n, count=2)

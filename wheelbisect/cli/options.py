@@ -45,6 +45,7 @@ _MEASURING: Table = {
     "tolerance": ("PERCENT|off", "How far a returned number may move. Default: by its dtype."),
     "cpu-reference": ("", "Also time each case on the CPU, and flag a slower GPU."),
     "no-profile": ("", "Do not profile the two sides of each boundary."),
+    "no-fork": ("", "Start each sample as a fresh process, which imports anew."),
     "timeout": ("SECONDS", "The limit for one sample. Default: 300."),
     "budget": ("DURATION", "The limit for the run, such as 20m."),
 }

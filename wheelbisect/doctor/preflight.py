@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from wheelbisect.disk import free_disk
 from wheelbisect.doctor.check import Check
 from wheelbisect.doctor.driver import require_gpu
-from wheelbisect.doctor.resources import check_disk, check_driver, check_usage, free_disk
+from wheelbisect.doctor.resources import check_disk, check_driver, check_usage
 from wheelbisect.doctor.shadows import check_preloads
 from wheelbisect.doctor.surroundings import Surroundings
 from wheelbisect.errors import CannotRunError

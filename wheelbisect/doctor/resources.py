@@ -1,8 +1,6 @@
 """Whether the driver, the GPU's memory and the disk will do, and whether the GPU is free."""
 
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from wheelbisect import nvidia
 from wheelbisect.doctor.check import Check
@@ -62,10 +60,6 @@ def check_usage(usage: Usage, settings: Settings) -> Iterator[Check]:
         )
     else:
         yield Check("processes", "ok", "no other process is seen on the GPU")
-
-
-def free_disk(folder: Path) -> int:
-    return shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.exists())).free
 
 
 def check_disk(settings: Settings, free: int) -> Iterator[Check]:

@@ -3,28 +3,25 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
-
 from wheelbisect.envs.base import Base
+from wheelbisect.envs.bytecode import give_bytecode, take_bytecode
 from wheelbisect.envs.environment import Environment
 from wheelbisect.envs.installers import Installer
+from wheelbisect.envs.layout import MANIFEST, building, environment_lock
 from wheelbisect.envs.overlay import Overlay
 from wheelbisect.plan.pythons import Python
 from wheelbisect.plan.wheels import Wheel
-
-# A venv cannot be moved once built, so this file, written last, is what makes a build atomic.
-_MANIFEST = "wheelbisect.json"
 
 
 class EnvironmentCache:
     def __init__(
         self, cache_dir: Path, installer: Installer, python: Python, base: Base | None = None
     ) -> None:
-        self._root = cache_dir / "envs"
+        self._cache_dir, self._root = cache_dir, cache_dir / "envs"
         self._seals = cache_dir / "seals"
         self._installer = installer
         self._python = python
@@ -37,28 +34,58 @@ class EnvironmentCache:
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:20]
 
     def is_built(self, wheels: Collection[Wheel]) -> bool:
-        return (self._root / self.key(wheels) / _MANIFEST).exists()
+        return (self._root / self.key(wheels) / MANIFEST).exists()
 
     def get(self, wheels: Collection[Wheel]) -> Environment:
         """The cached environment if it is whole and untouched, or else a new one."""
         folder = self._root / self.key(wheels)
         self._root.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with environment_lock(folder):
             environment = Environment(folder)
             built = _read_manifest(folder)
             whole = built is not None and environment.python.exists()
             if whole and _fingerprints(environment, wheels) == built:
+                (folder / MANIFEST).touch()  # `cache prune` goes by its last use
                 return environment
+            with building(self._cache_dir):
+                return self._build(folder, wheels)
+
+    def to_unpack(self, environments: Iterable[Collection[Wheel]]) -> list[Wheel]:
+        """Each wheel as often as building these would write its files."""
+        unbuilt = (wheels for wheels in environments if not self.is_built(wheels))
+        wheels = [wheel for each in unbuilt for wheel in each if not wheel.is_local]
+        if not self._installer.links_files:
+            return wheels
+        return [wheel for wheel in dict.fromkeys(wheels) if not self._store(wheel).exists()]
+
+    def give_bytecode(self, environment: Environment, wheels: Collection[Wheel]) -> None:
+        for wheel in wheels if self._installer.links_files else ():
+            give_bytecode(environment, wheel.package, self._store(wheel))
+
+    def stop(self) -> None:
+        """Ends the builds that other threads are waiting for."""
+        self._installer.stop()
+
+    def _store(self, wheel: Wheel) -> Path:
+        """For its bytecode. It exists from when the wheel is unpacked."""
+        digest = hashlib.sha256(wheel.identity.encode()).hexdigest()[:20]
+        return self._cache_dir / "bytecode" / f"{wheel.package}-{digest}"
+
+    def _build(self, folder: Path, wheels: Collection[Wheel]) -> Environment:
+        fingerprints = self._install(folder, wheels)
+        if damaged := self._damaged_copies(Environment(folder), fingerprints):
+            self._installer.forget(damaged)
             fingerprints = self._install(folder, wheels)
-            if damaged := self._damaged_copies(Environment(folder), fingerprints):
-                self._installer.forget(damaged)
-                fingerprints = self._install(folder, wheels)
-                self._damaged_copies(Environment(folder), fingerprints)
-            (folder / _MANIFEST).write_text(json.dumps(fingerprints))
-            return Environment(folder)
+            self._damaged_copies(Environment(folder), fingerprints)
+        environment = Environment(folder)
+        for wheel in wheels if self._installer.links_files else ():
+            self._store(wheel).mkdir(parents=True, exist_ok=True)
+            take_bytecode(environment, self._store(wheel))
+        (folder / MANIFEST).write_text(json.dumps(fingerprints))
+        return environment
 
     def _install(self, folder: Path, wheels: Collection[Wheel]) -> dict[str, str]:
-        (folder / _MANIFEST).unlink(missing_ok=True)
+        (folder / MANIFEST).unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
         try:
             self._installer.build(folder, self._python.path, [w for w in wheels if not w.is_local])
@@ -90,7 +117,7 @@ class EnvironmentCache:
 
 def _read_manifest(folder: Path) -> dict[str, str] | None:
     try:
-        return dict(json.loads((folder / _MANIFEST).read_text()))
+        return dict(json.loads((folder / MANIFEST).read_text()))
     except (OSError, ValueError):
         return None
 

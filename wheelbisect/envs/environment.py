@@ -28,6 +28,10 @@ class Environment:
         return self.folder / "bytecode"
 
     @cached_property
+    def has_base(self) -> bool:
+        return self.bytecode_folder.exists()
+
+    @cached_property
     def site_packages(self) -> Path:
         return next(self.folder.glob("lib/python3*/site-packages"))
 

@@ -2,90 +2,88 @@
 
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Protocol
 
-from wheelbisect.envs.uv import Uv, summarise
-from wheelbisect.errors import CannotRunError, UninstallableError
+from wheelbisect.envs.steps import Steps
+from wheelbisect.envs.uv import Uv
 from wheelbisect.plan.sources import Sources
 from wheelbisect.plan.wheels import Wheel
 from wheelbisect.progress import Progress
-from wheelbisect.redact import redact
-
-# Only these are the wheel's own fault. Anything else, such as the network or a full disk, must
-# stop the run: it says nothing about the release.
-_BROKEN_WHEEL = re.compile(
-    r"invalid (zip|package format|wheel)|wheel .*is invalid|BadZipFile|central directory"
-    r"|\.dist-info|requires a different Python|not a supported wheel",
-    re.IGNORECASE,
-)
-_MACHINE_FAULT = re.compile(r"No space left|Permission denied|quota|error sending request", re.I)
 
 
 class Installer(Protocol):
-    @property
-    def name(self) -> str: ...
+    name: str
+    links_files: bool  # whether its environments share one unpacked copy of each wheel
 
     def build(self, folder: Path, python: Path, wheels: Collection[Wheel]) -> None: ...
 
     def forget(self, packages: Collection[str]) -> None:
         """Drop any unpacked copy of these packages that new environments would share."""
 
+    def stop(self) -> None:
+        """End every build, from any thread."""
 
-@dataclass(frozen=True)
+
 class UvInstaller:
-    uv: Uv
-    progress: Progress
     name = "uv"
+    links_files = True
+
+    def __init__(self, uv: Uv, progress: Progress) -> None:
+        self._uv, self._steps = uv, Steps(progress)
 
     def build(self, folder: Path, python: Path, wheels: Collection[Wheel]) -> None:
-        variables = self.uv.variables()
-        create = self.uv.command("venv", "--no-project", "--python", str(python), str(folder))
-        _run(create, variables, self.progress)
-        install = self.uv.command(
+        variables = self._uv.variables()
+        create = self._uv.command("venv", "--no-project", "--python", str(python), str(folder))
+        self._steps.run(create, variables)
+        install = self._uv.command(
             *("pip", "install", "--python", str(folder / "bin/python")),
             *("--no-deps", "--link-mode", "hardlink"),
         )
-        _install(install, wheels, variables, self.progress)
+        _install(self._steps, install, wheels, variables)
 
     def forget(self, packages: Collection[str]) -> None:
-        self.uv.run("cache", "clean", *packages)
+        self._uv.run("cache", "clean", *packages)
+
+    def stop(self) -> None:
+        self._steps.stop()
 
 
-@dataclass(frozen=True)
 class VirtualenvInstaller:
-    sources: Sources
-    cache_dir: Path
-    progress: Progress
     name = "virtualenv"
+    links_files = False
+
+    def __init__(self, sources: Sources, cache_dir: Path, progress: Progress) -> None:
+        self._sources, self._cache_dir, self._steps = sources, cache_dir, Steps(progress)
 
     def build(self, folder: Path, python: Path, wheels: Collection[Wheel]) -> None:
         variables = self._variables()
         create = [sys.executable, "-m", "virtualenv", "--python", str(python), str(folder)]
         create += ["--no-setuptools", "--no-periodic-update"]
-        create += ["--app-data", str(self.cache_dir / "virtualenv")]
-        _run(create, variables, self.progress)
+        create += ["--app-data", str(self._cache_dir / "virtualenv")]
+        self._steps.run(create, variables)
         install = [str(folder / "bin/python"), "-IB", "-m", "pip", "install", "--no-deps"]
         install += ["--no-compile", "--no-input", "--progress-bar", "off"]
-        _install(install, wheels, variables, self.progress)
+        _install(self._steps, install, wheels, variables)
 
     def forget(self, packages: Collection[str]) -> None:
         """pip unpacks a wheel anew for each environment, so nothing is shared."""
 
+    def stop(self) -> None:
+        self._steps.stop()
+
     def _variables(self) -> dict[str, str]:
         """pip gets its index settings from the run, and no `target`, `user` or `constraint`."""
-        sources = self.sources
+        sources = self._sources
         settings = {
             "PIP_CONFIG_FILE": os.devnull,
             "VIRTUALENV_CONFIG_FILE": os.devnull,
             "PYTHONDONTWRITEBYTECODE": "1",  # the interpreter may be a base's
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "PIP_CACHE_DIR": str(self.cache_dir / "pip"),
+            "PIP_CACHE_DIR": str(self._cache_dir / "pip"),
             # Wheels are named by URL; pip takes their credentials from the index that matches.
             "PIP_EXTRA_INDEX_URL": " ".join([*sources.indexes, *sources.find_links]),
             "PIP_TRUSTED_HOST": " ".join(sources.trusted_hosts),
@@ -100,10 +98,7 @@ class VirtualenvInstaller:
 
 
 def _install(
-    command: Sequence[str],
-    wheels: Collection[Wheel],
-    variables: Mapping[str, str],
-    progress: Progress,
+    steps: Steps, command: Sequence[str], wheels: Collection[Wheel], variables: Mapping[str, str]
 ) -> None:
     if not wheels:  # a base may hold them all
         return
@@ -111,33 +106,4 @@ def _install(
         for wheel in wheels:
             check = f"#sha256={wheel.sha256}" if wheel.sha256 else ""
             print(f"{wheel.package} @ {wheel.url}{check}", file=requirements, flush=True)
-        _run([*command, "-r", requirements.name], variables, progress)
-
-
-def _run(command: Sequence[str], variables: Mapping[str, str], progress: Progress) -> None:
-    lines = []
-    with subprocess.Popen(
-        command,
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-    ) as process:
-        try:
-            for line in process.stdout or ():
-                lines.append(line)
-                if line.lstrip().startswith("Downloading "):
-                    progress.say(f"  {redact(line.strip())}")
-        except BaseException:
-            process.kill()
-            raise
-    if process.returncode:
-        output = "".join(lines)
-        if _BROKEN_WHEEL.search(output) and not _MACHINE_FAULT.search(output):
-            raise UninstallableError(summarise(output))
-        raise CannotRunError(
-            f"could not build an environment: {summarise(output)}",
-            "Check the network and the free disk space, then run again: finished builds are kept.",
-        )
+        steps.run([*command, "-r", requirements.name], variables)

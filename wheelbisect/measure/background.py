@@ -64,8 +64,8 @@ def _time_on_cpu(
     limit = plan.settings.timeout
     if not case.command:
         limit = min(limit, _CPU_PATIENCE_SECONDS + 10 * max(slowest.values()))
-    for number in range(_CPU_SAMPLES):
-        result = sampler.on_cpu(inquiry.baseline, case, number, limit)
+    for _ in range(_CPU_SAMPLES):
+        result = sampler.on_cpu(inquiry.baseline, case, limit)
         yield result
         if all(result.figures.get(m, math.inf) > _PLAINLY_SLOWER * slowest[m] for m in metrics):
             return

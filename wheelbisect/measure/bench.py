@@ -1,40 +1,28 @@
-"""Takes one sample in one environment. A case that fails costs that case alone."""
+"""Carries out one order. A case that fails costs that case alone."""
 
-import json
 import shutil
+import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
 
-from wheelbisect import nvidia
-from wheelbisect.envs.environment import Environment
-from wheelbisect.envs.loader import library_folders
 from wheelbisect.measure import symptoms, tracing
 from wheelbisect.measure.children import child_events, child_variables
+from wheelbisect.measure.logs import keep_log
+from wheelbisect.measure.nursery import Nursery
+from wheelbisect.measure.orders import Order
 from wheelbisect.measure.outcomes import Outcomes
-from wheelbisect.measure.process import Event, Transcript, run_worker
-from wheelbisect.measure.proof import check_proof
+from wheelbisect.measure.process import Event, Transcript
+from wheelbisect.measure.proof import Proof, check_proof
 from wheelbisect.measure.recordings import Part, Recording, read_recordings
-from wheelbisect.measure.values import ValueStore
-from wheelbisect.measure.variables import jit_bytes, jit_variables, worker_variables
+from wheelbisect.measure.values import keep_value
+from wheelbisect.measure.variables import jit_bytes
 from wheelbisect.plan.cases import Case
-from wheelbisect.plan.plan import Plan
 from wheelbisect.redact import redact
-from wheelbisect.search.model import CaseResult, Cell, Metric, Sample
+from wheelbisect.search.model import CaseResult, Sample
 
-_LOGGED_CHARACTERS = 64 * 1024
 _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
-
-
-@dataclass(frozen=True)
-class Mode:
-    jit_folder: Path
-    startup: Metric | None  # what the first call counts as; `cold` gets empty JIT caches instead
-    task: Literal["time", "trace", "hold", "profile"] = "time"
-    cpu_reference: bool = False
-    limit: float | None = None  # in place of --timeout
 
 
 @dataclass
@@ -44,151 +32,153 @@ class _Taken:
     worked: set[str] = field(default_factory=set)
     unproven: list[str] = field(default_factory=list)
     recordings: dict[Part, Recording] = field(default_factory=dict)
+    import_seconds: float | None = None
 
 
 class Bench:
-    def __init__(
-        self, plan: Plan, cell: Cell, environment: Environment, folder: Path, store: ValueStore
-    ) -> None:
-        self._plan, self._cell, self._environment = plan, cell, environment
-        self._folder, self._store = folder, store
-        recipe = plan.recipe(cell)
-        self._caveat, self._wheels = recipe.caveat, recipe.wheels
-        versions = {package: wheel.version for package, wheel in recipe.wheels.items()}
-        folders = library_folders(environment, versions)
-        self._variables = worker_variables(environment, folders, plan.gpu, bool(recipe.caveat))
-        self._modules = {
-            package: environment.top_level_modules(package)
-            for package, _ in cell
-            if not nvidia.library_of(package)
-        }
+    def __init__(self, order: Order, nursery: Nursery, has_gpu: bool) -> None:
+        self._order, self._nursery = order, nursery
+        self._fixture, self._rules = order.fixture, order.fixture.rules
+        self._on_gpu = has_gpu and not order.cpu_reference
+        self._taken = _Taken()
 
-    def sample(self, cases: Sequence[Case], mode: Mode) -> Sample:
-        taken = self._take(cases, mode)
-        proof = check_proof(taken.events, self._environment, self._wheels, self._modules)
+    def sample(self) -> Sample:
+        started, cell = time.monotonic(), self._fixture.cell
+        taken, proof = self._take()
         if proof.problem:
-            return Sample(self._cell, "wrong-library", detail=redact(proof.problem))
+            return Sample(cell, "wrong-library", detail=redact(proof.problem))
         return Sample(
-            self._cell,
+            cell,
             "ok",
-            {case.name: taken.results[case.name] for case in cases},
-            used=sorted({*proof.used, *taken.worked, *self._modules}),
+            {case.name: taken.results[case.name] for case in self._order.cases},
+            used=sorted({*proof.used, *taken.worked, *self._fixture.modules}),
             loaded=proof.loaded,
             unimported=[] if taken.unproven else proof.unimported,
             unproven=taken.unproven,
+            import_seconds=taken.import_seconds,
+            seconds=round(time.monotonic() - started, 4),
+            own_seconds=round(sum(event.values.get("own", 0) for event in taken.events), 4),
         )
 
-    def hold(self, cases: Sequence[Case], jit_folder: Path) -> dict[str, tuple[float, float]]:
-        """Runs the cases untimed. Returns when each one that may leave the GPU idle was running."""
-        events = self._take(cases, Mode(jit_folder, None, "hold")).events
+    def hold(self) -> dict[str, tuple[float, float]]:
+        """When each case that may leave the GPU idle was running."""
+        events = self._take()[0].events
         return {e.case: (e.values["start"], e.values["end"]) for e in events if "end" in e.values}
 
-    def profile(self, case: Case, jit_folder: Path, cold: bool) -> dict[Part, Recording] | str:
-        """Runs the case alone and untimed. Returns its recordings, or why there are none."""
-        taken = self._take([case], Mode(jit_folder, "cold" if cold else "first", "profile"))
-        result = taken.results[case.name]
+    def profile(self) -> dict[Part, Recording] | str:
+        """The one case's recordings, or why there are none."""
+        taken, proof = self._take()
+        (result,) = taken.results.values()
         if result.status != "ok":
             return f"under the profiler it ended as {result.status}: {result.detail}"
-        proof = check_proof(taken.events, self._environment, self._wheels, self._modules)
         if proof.problem:
             return redact(proof.problem)
         return taken.recordings or "no Python process of the job ran its exit handlers"
 
-    def _take(self, cases: Sequence[Case], mode: Mode) -> _Taken:
-        taken = _Taken()
-        for group in _groups(cases):
-            with TemporaryDirectory(dir=self._folder) as scratch:
+    def _take(self) -> tuple[_Taken, Proof]:
+        taken, order, fixture = self._taken, self._order, self._fixture
+        for group in _groups(order):
+            with TemporaryDirectory(dir=self._rules.folder) as name:
+                scratch = Path(name)
+                self._run(group, scratch, restarted=False)
                 while remaining := [case for case in group if case.name not in taken.results]:
-                    self._run(remaining, mode, Path(scratch), len(remaining) < len(group), taken)
-                taken.worked |= tracing.worked(self._wheels, Path(scratch))
-                taken.recordings = read_recordings(Path(scratch))
-                if mode.startup == "cold" and "first" in taken.recordings:
-                    taken.recordings["first"].compiled_bytes = jit_bytes(Path(scratch))
-        return taken
+                    self._run(remaining, scratch, restarted=True)
+                taken.worked |= tracing.worked(fixture.versions, scratch)
+                taken.recordings = read_recordings(scratch)
+                if not order.jit_folder and "first" in taken.recordings:
+                    taken.recordings["first"].compiled_bytes = jit_bytes(scratch)
+        return taken, check_proof(
+            taken.events, fixture.environment, fixture.versions, fixture.modules
+        )
 
-    def _run(
-        self, cases: Sequence[Case], mode: Mode, scratch: Path, restarted: bool, taken: _Taken
-    ) -> None:
-        settings = self._plan.settings
-        # A job's own figure need not include its start-up, so it has no cold one.
-        if cases[0].command and settings.figure_rule and mode.startup == "cold":
-            mode = replace(mode, startup="first")
-        variables = self._variables | (_ON_THE_CPU if mode.cpu_reference else {})
-        variables |= jit_variables(scratch if mode.startup == "cold" else mode.jit_folder)
-        variables |= tracing.trace_variables(scratch) if mode.task == "trace" else {}
-        request = scratch / "request.json"
-        request.write_text(self._request(cases, mode, scratch))
-        limit = mode.limit or settings.timeout
-        transcript = run_worker(self._environment.python, request, variables, limit)
+    def _run(self, cases: Sequence[Case], scratch: Path, restarted: bool) -> None:
+        order, taken = self._order, self._taken
+        is_whole = any(case.command for case in cases)
+        limit = order.limit or self._rules.timeout
+        startup = order.startup if order.task == "time" else None
+        jit_folder = order.jit_folder or scratch
+        if is_whole and self._rules.figure_rule and startup == "cold":
+            # A job's own figure need not include its start-up, so it has no cold one.
+            startup, jit_folder = "first", order.fixture.warm_jit_folder
+        variables = _ON_THE_CPU if order.cpu_reference else {}
+        variables = variables | (tracing.trace_variables(scratch) if order.task == "trace" else {})
+        preloads = not is_whole and not variables
+        with self._nursery.lend(order, jit_folder, variables, preloads) as (parent, fork):
+            if parent.imported and not parent.samples and order.is_primed and not restarted:
+                taken.import_seconds = parent.imported.values["seconds"]
+            transcript = parent.run(self._request(cases, scratch), fork, limit)
         children = list(child_events(scratch))
         taken.events += [*transcript.events, *children]
-        startup = mode.startup if mode.task == "time" else None
-        outcomes = Outcomes(startup, limit, self._caveat, settings.figure_rule)
-        results = outcomes.read(transcript, cases, restarted)
-        on_gpu = any(event.on_gpu for event in [*transcript.events, *children])
-        wanted_gpu = self._plan.gpu and not mode.cpu_reference
-        if wanted_gpu and not on_gpu and (fallback := symptoms.fallback(transcript.text)):
-            results = dict.fromkeys(results, CaseResult("unsupported", detail=redact(fallback)))
+        if cases:
+            outcomes = Outcomes(startup, limit, self._fixture.caveat, self._rules.figure_rule)
+            results = outcomes.read(transcript, cases, restarted)
+            self._record(results, cases, transcript, children, scratch)
+
+    def _record(
+        self,
+        results: dict[str, CaseResult],
+        cases: Sequence[Case],
+        transcript: Transcript,
+        children: Sequence[Event],
+        scratch: Path,
+    ) -> None:
+        used_gpu = any(event.on_gpu for event in [*transcript.events, *children])
+        if self._on_gpu and not used_gpu and (fallback := symptoms.fallback(transcript.text)):
+            results = {name: CaseResult("unsupported", detail=redact(fallback)) for name in results}
         for number, case in enumerate(cases):
             result = results.get(case.name)
-            if result and result.status == "ok" and not case.command and self._compares(mode):
-                result.value = self._store.keep(scratch / f"value-{number}")
+            if result and result.status == "ok" and not case.command and self._compares:
+                result.value = keep_value(scratch / f"value-{number}", self._rules.values_folder)
         if cases[0].command and not self._shows_environment(cases[0], children):
-            taken.unproven.append(cases[0].name)
-        self._keep_log(transcript, results)
-        taken.results |= results
+            self._taken.unproven.append(cases[0].name)
+        keep_log(self._rules.run_folder, self._fixture.cell, transcript, results)
+        self._taken.results |= results
 
-    def _compares(self, mode: Mode) -> bool:
-        is_sample = mode.task in ("time", "trace") and not mode.cpu_reference
-        return self._plan.settings.compares and is_sample
+    @property
+    def _compares(self) -> bool:
+        is_sample = self._order.task in ("time", "trace") and not self._order.cpu_reference
+        return self._rules.compares and is_sample
 
-    def _request(self, cases: Sequence[Case], mode: Mode, scratch: Path) -> str:
-        device = {"device": "cuda" if self._plan.gpu and not mode.cpu_reference else "cpu"}
+    def _request(self, cases: Sequence[Case], scratch: Path) -> dict[str, object]:
+        device, task = "cuda" if self._on_gpu else "cpu", self._order.task
         listed = [
             {
                 "name": case.name,
                 "command": case.command,
                 "path": str(case.workload.path),
                 "function": case.function,
-                "arguments": case.arguments | (device if case.takes_device else {}),
-                "value_file": str(scratch / f"value-{number}") if self._compares(mode) else None,
+                "arguments": case.arguments | ({"device": device} if case.takes_device else {}),
+                "value_file": str(scratch / f"value-{number}") if self._compares else None,
             }
             for number, case in enumerate(cases)
         ]
-        modules = [module for each in self._modules.values() for module in each]
-        children = child_variables(scratch, modules, self._variables)
-        if mode.task == "profile" and cases[0].command:
-            children["WHEELBISECT_PROFILE"] = device["device"]
-        return json.dumps(
-            {
-                "cases": listed,
-                "modules": modules,
-                "task": mode.task,
-                "child_variables": children,
-                "on_gpu": device["device"] == "cuda",
-                "scratch": str(scratch),
-            }
-        )
+        modules = [module for each in self._fixture.modules.values() for module in each]
+        children = child_variables(scratch, modules)
+        if task == "profile" and cases[0].command:
+            children["WHEELBISECT_PROFILE"] = device
+        return {
+            "cases": listed,
+            "modules": modules,
+            "task": task,
+            "child_variables": children,
+            "on_gpu": self._on_gpu,
+            "scratch": str(scratch),
+        }
 
     def _shows_environment(self, case: Case, children: Sequence[Event]) -> bool:
         """Whether the job ran the environment's Python, or a library or a program of its axes."""
-        folder = self._environment.folder
-        program = Path(shutil.which(case.command[0], path=self._variables["PATH"]) or "")
-        is_program = program.is_relative_to(folder) and not program.name.startswith("python")
-        loaded = any(event.files for event in children) and not self._modules
-        return is_program or loaded or any(event.prefix == str(folder) for event in children)
-
-    def _keep_log(self, transcript: Transcript, results: dict[str, CaseResult]) -> None:
-        if failed := [name for name, r in results.items() if r.status not in ("ok", "skipped")]:
-            logs = self._folder / "logs"
-            logs.mkdir(exist_ok=True)
-            name = "-".join(version for _, version in self._cell)
-            with (logs / f"{name}.log").open("a", encoding="utf-8") as log:
-                log.write(f"--- {failed[0]}\n{redact(transcript.text)[-_LOGGED_CHARACTERS:]}\n")
+        environment = self._fixture.environment
+        program = shutil.which(case.command[0], path=environment.python.parent) or ""
+        own = Path(program)
+        is_program = own.is_relative_to(environment.folder) and not own.name.startswith("python")
+        loaded = any(event.files for event in children) and not self._fixture.modules
+        ran_python = any(event.prefix == str(environment.folder) for event in children)
+        return is_program or loaded or ran_python
 
 
-def _groups(cases: Sequence[Case]) -> Iterator[list[Case]]:
+def _groups(order: Order) -> Iterator[list[Case]]:
     """The cases that share a worker: all the functions, and each whole process by itself."""
-    if functions := [case for case in cases if not case.command]:
+    functions = [case for case in order.cases if not case.command]
+    if functions or order.times_import:
         yield functions
-    yield from ([case] for case in cases if case.command)
+    yield from ([case] for case in order.cases if case.command)

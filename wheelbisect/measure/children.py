@@ -6,23 +6,18 @@ the rest: other programs, `python -I`, forks, and processes that end abruptly.
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-
-from wheelbisect.measure.process import Event
+from wheelbisect.measure.process import Event, decode_events
 
 _SITE = Path(__file__).parents[1] / "worker/site"
 _INITIALISED = re.compile(rb"calling init: (.*/lib(?:cudnn|cublas|nccl)[^/\n]*)$", re.MULTILINE)
 
 
-def child_variables(
-    folder: Path, modules: Sequence[str], inherited: Mapping[str, str]
-) -> dict[str, str]:
+def child_variables(folder: Path, modules: Sequence[str]) -> dict[str, str]:
     return {
-        "PYTHONPATH": ":".join(filter(None, [str(_SITE), inherited.get("PYTHONPATH")])),
+        "PYTHONPATH": ":".join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")])),
         "WHEELBISECT_WITNESS": str(folder / "witness"),
         "WHEELBISECT_MODULES": " ".join(modules),
         "LD_DEBUG": "files",
@@ -32,9 +27,7 @@ def child_variables(
 
 def child_events(folder: Path) -> Iterator[Event]:
     for witness in folder.glob("witness"):
-        for line in witness.read_bytes().splitlines():
-            with suppress(msgspec.DecodeError):  # a child was killed while it wrote
-                yield msgspec.json.decode(line, type=Event)
+        yield from decode_events(witness.read_bytes().splitlines())
     for log in folder.glob("loader.*"):
         if found := _INITIALISED.findall(log.read_bytes()):
             yield Event("proof", files=[os.path.realpath(os.fsdecode(file)) for file in found])

@@ -1,30 +1,24 @@
-"""Runs one worker process to its end or its time limit, and collects what it said."""
+"""What one worker process said, up to its end or its time limit."""
 
 import os
 import selectors
-import signal
-import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import msgspec
 
 from wheelbisect.search.model import CaseStatus
 
-_START = Path(__file__).parents[1] / "worker/start.py"
 # A framework says at the start that it falls back to the CPU; a job's figure comes at the end.
 _KEPT_START = 64 * 1024
 _KEPT_END = 4 * 1024 * 1024
-_POLL_SECONDS = 0.2
-_GRACE_SECONDS = 2.0
 
 
 class Event(msgspec.Struct):
-    event: str  # load, start, proof or done
+    event: str  # load, start, proof, done or exit
     case: str = ""
     status: CaseStatus = "ok"
     detail: str = ""
@@ -48,72 +42,36 @@ class Transcript:
         return "\n".join(self.output.decode(errors="replace").splitlines())
 
 
-def run_worker(
-    python: Path, request: Path, variables: Mapping[str, str], limit: float
-) -> Transcript:
-    read_end, write_end = os.pipe()
-    with (
-        open(read_end, "rb", buffering=0) as events,  # noqa: PTH123
-        open(write_end, "wb") as writer,  # noqa: PTH123
-        subprocess.Popen(
-            [python, _START, request, str(write_end)],
-            env=variables,
-            pass_fds=[write_end],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        ) as process,
-    ):
-        try:
-            writer.close()
-            return _follow(process, events.fileno(), time.monotonic() + limit)
-        finally:
-            _stop(process)
-
-
-def _follow(process: subprocess.Popen[bytes], events: int, deadline: float) -> Transcript:
-    assert process.stdout
+def follow(output: int, events: int, deadline: float) -> Transcript:
+    """Reads both pipes until they close, or until the deadline."""
     transcript, pending, step_start = Transcript(), b"", time.monotonic()
     with selectors.DefaultSelector() as selector:
         selector.register(events, selectors.EVENT_READ)
-        selector.register(process.stdout, selectors.EVENT_READ)
-        while selector.get_map() and time.monotonic() < deadline:
-            ended = process.poll() is not None
-            if ended:
-                _signal_group(process, signal.SIGKILL)  # its children may hold the pipes open
-            ready = selector.select(0 if ended else _POLL_SECONDS)
-            if ended and not ready:
-                break
+        selector.register(output, selectors.EVENT_READ)
+        while selector.get_map() and (left := deadline - time.monotonic()) > 0:
+            ready = selector.select(left if transcript.returncode is None else 0)
+            if not ready:
+                break  # what an import started may hold the output open
             for key, _ in ready:
                 chunk = os.read(key.fd, 65536)
                 if not chunk:
-                    selector.unregister(key.fileobj)
-                elif key.fd != events:
+                    selector.unregister(key.fd)
+                elif key.fd == output:
                     transcript.output += chunk
                     if len(transcript.output) > 2 * _KEPT_END:
                         transcript.output[_KEPT_START:-_KEPT_END] = b"\n"
                 else:
                     *lines, pending = (pending + chunk).split(b"\n")
-                    new = [msgspec.json.decode(line, type=Event) for line in lines]
-                    transcript.events += new
-                    if any(event.event == "done" for event in new):
-                        step_start = time.monotonic()
-    with suppress(subprocess.TimeoutExpired):
-        transcript.returncode = process.wait(max(0, deadline - time.monotonic()))
+                    for event in decode_events(lines):
+                        transcript.events.append(event)
+                        step_start = time.monotonic() if event.event == "done" else step_start
+                        if event.event == "exit":
+                            transcript.returncode = int(event.values["returncode"])
     transcript.last_step_seconds = time.monotonic() - step_start
     return transcript
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Ends the worker and all that it started, so that nothing runs beside the next sample."""
-    if process.poll() is None:
-        _signal_group(process, signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_SECONDS)
-    _signal_group(process, signal.SIGKILL)
-
-
-def _signal_group(process: subprocess.Popen[bytes], number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, number)
+def decode_events(lines: Iterable[bytes]) -> Iterator[Event]:
+    for line in lines:
+        with suppress(msgspec.DecodeError):  # its process was killed while it wrote
+            yield msgspec.json.decode(line, type=Event)

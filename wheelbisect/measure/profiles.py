@@ -7,9 +7,8 @@ from wheelbisect.measure.recordings import Part, Recording
 from wheelbisect.measure.sampler import ProcessSampler
 from wheelbisect.progress import Progress
 from wheelbisect.search.inquiry import Inquiry
-from wheelbisect.search.model import METRICS, Cell, Step, label
+from wheelbisect.search.model import IMPORT, METRICS, Cell, Step, label
 
-_ROUNDS = 3
 MOST_AT_A_BOUNDARY = 6
 
 _Taken = dict[Part, Recording] | str  # or why there is nothing
@@ -27,7 +26,7 @@ class Sides:
 class Profiler:
     def __init__(self, inquiry: Inquiry, sampler: ProcessSampler, progress: Progress) -> None:
         self._inquiry, self._sampler, self._progress = inquiry, sampler, progress
-        self._taken: dict[tuple[Cell, str, bool, int], _Taken] = {}
+        self._taken: dict[tuple[Cell, Cell, str, bool], list[_Taken]] = {}
 
     def profile_steps(self, found: dict[Step, Sides]) -> None:
         """Fills `found` as it goes, so that a run that is cut short keeps what it has."""
@@ -48,22 +47,23 @@ class Profiler:
             found[step] = self._sides(step, "steady" if shares else "first", is_cold)
 
     def _sides(self, step: Step, part: Part, cold: bool) -> Sides:
+        if step.case == IMPORT:
+            return Sides(problem="`python -X importtime` does that better for an import")
         if not step.metric:
             record = self._inquiry.evidence[step.after if step.worse else step.before]
             if record.problems[step.case].status != "wrong-result":
                 return Sides(problem="the case does not finish on one side")
-        where = f"{label(step.before)} -> {step.line.versions[step.after]}"
-        self._progress.say(f"Profiling {where}: {step.case} {step.metric or 'result'}")
+        cells = [step.before, step.after, step.after, step.before, step.before, step.after]
+        key = step.before, step.after, step.case, cold
+        if key not in self._taken:
+            where = f"{label(step.before)} -> {step.line.versions[step.after]}"
+            self._progress.say(f"Profiling {where}: {step.case}")
+            self._taken[key] = self._sampler.profile(cells, step.case, cold)
         sides = Sides()
-        for number in range(_ROUNDS):
-            turns = [(step.before, sides.before), (step.after, sides.after)]
-            for cell, recordings in turns[::-1] if number % 2 else turns:
-                key = cell, step.case, cold, number
-                if key not in self._taken:
-                    self._taken[key] = self._sampler.profile(cell, step.case, cold)
-                if isinstance(taken := self._taken[key], str):
-                    return Sides(problem=taken)
-                recordings.append(taken[part])
+        for cell, taken in zip(cells, self._taken[key], strict=False):
+            if isinstance(taken, str):
+                return Sides(problem=taken)
+            (sides.before if cell == step.before else sides.after).append(taken[part])
         return sides
 
 

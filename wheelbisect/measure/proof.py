@@ -11,7 +11,6 @@ from wheelbisect import nvidia
 from wheelbisect.envs.environment import Environment
 from wheelbisect.envs.loader import bundled_shims
 from wheelbisect.measure.process import Event
-from wheelbisect.plan.wheels import Wheel
 from wheelbisect.search.model import Loaded
 
 # The shim and the graph library are mapped by an import or a version call. These need real work.
@@ -29,14 +28,13 @@ class Proof:
 def check_proof(
     events: Sequence[Event],
     environment: Environment,
-    wheels: Mapping[str, Wheel],
+    versions: Mapping[str, Version],
     modules: Mapping[str, Sequence[str]],
 ) -> Proof:
     """`modules` holds the top-level modules of each axis that is no NVIDIA library."""
     mapped = {Path(file) for event in events for file in event.files}
     reported = {Path(file): said for event in events for file, said in event.versions.items()}
     imported = {pair for event in events for pair in event.modules.items()}
-    versions = {package: wheel.version for package, wheel in wheels.items()}
     problems = [
         f"{file} was imported instead of the environment's copy"
         for name, file in sorted(imported)

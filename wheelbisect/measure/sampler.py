@@ -1,64 +1,60 @@
-"""The real `Sampler`: builds environments as they are needed, and takes shuffled blocks."""
+"""The real `Sampler`: takes shuffled blocks, or recalls them from the journal."""
 
 import random
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
-from wheelbisect.envs.cache import EnvironmentCache
-from wheelbisect.errors import CannotRunError, UninstallableError
+from wheelbisect import nvidia
+from wheelbisect.errors import CannotRunError
 from wheelbisect.measure import tracing
-from wheelbisect.measure.activity import watch_activity
-from wheelbisect.measure.bench import Bench, Mode
+from wheelbisect.measure.executors import Executor
+from wheelbisect.measure.fixtures import Fixtures
+from wheelbisect.measure.orders import Block, Fixture, Order
 from wheelbisect.measure.recordings import Part, Recording
+from wheelbisect.measure.rig import Rig
 from wheelbisect.measure.tolerance import Tolerance
 from wheelbisect.measure.values import ValueStore
 from wheelbisect.plan.cases import Case
 from wheelbisect.plan.plan import Plan
 from wheelbisect.progress import Progress
-from wheelbisect.runs.journal import Run, Slot
-from wheelbisect.search.model import CaseResult, Cell, OutOfTimeError, Sample, label
-
-_SEARCH_SHARE = 0.9  # of a budget; the rest is kept for explaining the result
+from wheelbisect.runs.blocks import RecordedBlock, Slot
+from wheelbisect.runs.journal import Run
+from wheelbisect.search.model import IMPORT, CaseResult, Cell, Requests, Sample, label
 
 
 class ProcessSampler:
     def __init__(
-        self, plan: Plan, cache: EnvironmentCache, run: Run, progress: Progress, started: float
+        self, plan: Plan, fixtures: Fixtures, run: Run, executor: Executor, progress: Progress
     ) -> None:
-        self._plan, self._cache, self._run, self._progress = plan, cache, run, progress
-        self._started, self._budget = started, plan.settings.budget or float("inf")
+        self._fixtures, self._run, self._executor = fixtures, run, executor
+        self._plan, self._progress = plan, progress
         self._cases = {case.name: case for case in plan.settings.cases}
-        self._benches: dict[Cell, Bench | Sample] = {}  # a sample where the cell cannot be built
-        self._keys: dict[Cell, str] = {}
         self._primed: dict[Cell, set[str]] = defaultdict(set)
-        self._blocks = 0
+        self._rounds = 0
+        self._is_warm = False
+        self.width = executor.width
         tolerance = Tolerance(bool(plan.gpu), plan.settings.tolerance)
         self.values = ValueStore(run.values_folder, tolerance)
 
-    def block(self, requests: Mapping[Cell, Sequence[str]], cold: bool) -> list[Sample]:
-        self._blocks += 1
-        slots = {
-            cell: Slot(self._blocks, cell, self._key(cell), tuple(cases), cold)
-            for cell, cases in requests.items()
-        }
-        samples = {cell: found for cell in slots if (found := self._run.recall(slots[cell]))}
-        missing = [cell for cell in slots if cell not in samples]
-        self._build(missing)  # all of them first: nothing else may run while timing
+    def blocks(
+        self, requests: Sequence[Requests], cold: bool, independent: bool = False
+    ) -> list[list[Sample]]:
+        claimed = [self._claim(each, cold, independent) for each in requests]
+        missing = [slot for block in claimed for slot in block.missing]
+        self._rounds += 1
         if missing:
-            count = len({case for cases in requests.values() for case in cases})
-            kind = "cold " if cold else ""
-            self._progress.say(
-                f"  {kind}round {self._blocks} (cells: {len(missing)}, cases: {count})"
-            )
-        for done, cell in enumerate(random.sample(missing, len(missing))):
-            self._check_budget(_SEARCH_SHARE)
-            self._progress.status(f"sample {done + 1} of {len(missing)}: {label(cell)}")
-            samples[cell] = self._sample(slots[cell])
-            self._run.record(slots[cell], samples[cell])
-        for cell, sample in samples.items():
-            self._primed[cell].update(sample.cases)
-        return [samples[cell] for cell in slots]
+            self._fixtures.build([slot.cell for slot in missing])
+            cases = len({case for slot in missing for case in slot.cases})
+            about = f"cells: {len(missing)}, cases: {cases}"
+            self._progress.say(f"  {'cold ' * cold}round {self._rounds} ({about})")
+            self._take(claimed, independent)
+            self._fixtures.share_bytecode()
+        for block in claimed:
+            for cell, sample in block.samples.items():
+                self._primed[cell].update(sample.cases)
+        return [[block.samples[cell] for cell in block.slots] for block in claimed]
 
     def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
         return self._plan.swaps(before, after)
@@ -66,75 +62,94 @@ class ProcessSampler:
     def mismatch(self, reference: Sequence[str], value: str) -> str:
         return self.values.mismatch(reference, value)
 
-    def on_cpu(self, cell: Cell, case: Case, number: int, limit: float) -> CaseResult:
-        """One case alone, in a cell that has run, with the GPU hidden."""
-        slot = Slot(number, cell, self._key(cell), (case.name,), cold=False, cpu_reference=True)
-        if not (sample := self._run.recall(slot)):
-            mode = Mode(self._run.jit_folder("cpu"), "first", cpu_reference=True, limit=limit)
-            sample = self._ready(cell).sample([case], mode)
-            self._run.record(slot, sample)
-        return sample.cases.get(case.name) or CaseResult("unsupported", detail=sample.detail)
-
-    def gpu_busy(self, cell: Cell, cases: Sequence[Case]) -> dict[str, float]:
-        """The share of each case's time in which a kernel runs, unless it is plainly high."""
-        assert self._plan.gpu
-        bench = self._ready(cell)
-        with watch_activity(self._plan.gpu) as activity:
-            periods = bench.hold(cases, self._run.jit_folder(self._key(cell)))
-        shares = {case: activity.busy_share(*period) for case, period in periods.items()}
-        return {case: round(share, 3) for case, share in shares.items() if share is not None}
-
     def is_whole(self, case: str) -> bool:
         return bool(self._cases[case].command)
 
-    def profile(self, cell: Cell, case: str, cold: bool) -> dict[Part, Recording] | str:
-        jit_folder = self._run.jit_folder(self._key(cell))
-        return self._ready(cell).profile(self._cases[case], jit_folder, cold)
+    def on_cpu(self, cell: Cell, case: Case, limit: float) -> CaseResult:
+        """One case alone, in a cell that has run, with the GPU hidden."""
+        slot = Slot(0, cell, self._fixtures.key(cell), (case.name,), False, cpu_reference=True)
+        block = self._run.claim([slot], ())
+        if block.missing:
+            order = Order(self._ready(cell), (case,), self._run.jit_folder("cpu"), "first")
+            order = replace(order, cpu_reference=True, limit=limit)
+            self._execute([block], [Block(block.number, (order,), independent=True)])
+        sample = block.samples[cell]
+        return sample.cases.get(case.name) or CaseResult("unsupported", detail=sample.detail)
 
-    def _ready(self, cell: Cell) -> Bench:
-        self._check_budget()
-        self._build([cell])
-        if isinstance(bench := self._benches[cell], Sample):
-            raise CannotRunError(f"{label(cell)} can no longer be built: {bench.detail}")
-        return bench
+    def gpu_busy(self, cell: Cell, cases: Sequence[Case]) -> dict[str, float]:
+        fixture = self._ready(cell)
+        order = Order(fixture, tuple(cases), fixture.warm_jit_folder, None, "hold")
+        return self._executor.call(partial(Rig.busy_shares, order=order))
 
-    def _key(self, cell: Cell) -> str:
-        if cell not in self._keys:
-            self._progress.status(f"resolving {label(cell)}")
-            self._keys[cell] = self._cache.key(self._plan.recipe(cell).wheels.values())
-        return self._keys[cell]
+    def profile(
+        self, cells: Sequence[Cell], case: str, cold: bool
+    ) -> list[dict[Part, Recording] | str]:
+        orders = [
+            Order(
+                each, (self._cases[case],), None if cold else each.warm_jit_folder, None, "profile"
+            )
+            for each in map(self._ready, cells)
+        ]
+        return self._executor.call(partial(Rig.profile, orders=orders))
 
-    def _build(self, cells: Sequence[Cell]) -> None:
-        new = [cell for cell in cells if cell not in self._benches]
-        for number, cell in enumerate(new, 1):
-            self._check_budget()
-            recipe = self._plan.recipe(cell)
-            if recipe.status != "ok":
-                self._benches[cell] = Sample(cell, recipe.status, detail=recipe.detail)
-                continue
-            verb = "Checking" if self._cache.is_built(recipe.wheels.values()) else "Building"
-            self._progress.say(f"{verb} environment {number} of {len(new)}: {label(cell)}")
-            self._progress.status(f"{verb.lower()} {label(cell)}")
-            try:
-                environment = self._cache.get(recipe.wheels.values())
-                folder = self._run.folder
-                self._benches[cell] = Bench(self._plan, cell, environment, folder, self.values)
-            except UninstallableError as error:
-                self._benches[cell] = Sample(cell, "uninstallable", detail=str(error))
+    def _ready(self, cell: Cell) -> Fixture:
+        if isinstance(fixture := self._fixtures[cell], Sample):
+            raise CannotRunError(f"{label(cell)} can no longer be built: {fixture.detail}")
+        return fixture
 
-    def _sample(self, slot: Slot) -> Sample:
-        bench = self._benches[slot.cell]
-        if isinstance(bench, Sample):
-            return bench
-        jit_folder = self._run.jit_folder(slot.environment)
-        if not self._primed[slot.cell].issuperset(slot.cases) or not jit_folder.exists():
-            # This process fills the JIT caches, the page cache and the bytecode, so its first
-            # calls are neither warm nor cleanly cold.
-            mode = Mode(jit_folder, None, "trace" if tracing.traceable(dict(slot.cell)) else "time")
-        else:
-            mode = Mode(jit_folder, "cold" if slot.cold else "first")
-        return bench.sample([self._cases[name] for name in slot.cases], mode)
+    def _claim(self, requests: Requests, cold: bool, independent: bool) -> RecordedBlock:
+        slots = [
+            Slot(0, cell, self._fixtures.key(cell), tuple(cases), cold, independent=independent)
+            for cell, cases in requests.items()
+        ]
+        return self._run.claim(slots, self._executor.devices)
 
-    def _check_budget(self, share: float = 1) -> None:
-        if time.monotonic() > self._started + share * self._budget:
-            raise OutOfTimeError
+    def _take(self, claimed: Sequence[RecordedBlock], independent: bool) -> None:
+        blocks = []
+        for block in claimed:
+            for slot in block.missing:
+                if isinstance(void := self._fixtures[slot.cell], Sample):
+                    self._run.record(block, "", void)
+            # With several blocks at once, another may be filling the same caches.
+            all_new = len(claimed) == 1 and not any(self._primed[cell] for cell in block.slots)
+            slots = random.sample(block.missing, len(block.missing))
+            orders = [self._order(slot, all_new, len(claimed) == 1) for slot in slots]
+            if orders and not self._is_warm and any(map(_fills_while_cold, orders)):
+                # Else the first of them would pay for reading torch from the disk.
+                orders.insert(0, replace(orders[0], jit_folder=None, task="prime"))
+            self._is_warm |= bool(orders)
+            blocks += [Block(block.number, tuple(orders), independent, block.device)] * bool(orders)
+        self._execute(claimed, blocks)
+
+    def _execute(self, claimed: Sequence[RecordedBlock], blocks: Sequence[Block]) -> None:
+        by_number = {block.number: block for block in claimed}
+        self._executor.take(
+            blocks, lambda block, device, s: self._run.record(by_number[block.number], device, s)
+        )
+
+    def _order(self, slot: Slot, all_new: bool, alone: bool) -> Order:
+        fixture = self._ready(slot.cell)
+        cases = tuple(self._cases[name] for name in slot.cases if name != IMPORT)
+        own, primed = fixture.warm_jit_folder, self._primed[slot.cell]
+        order = Order(fixture, cases, own, None, times_import=IMPORT in slot.cases)
+        if primed and primed.issuperset(case.name for case in cases) and own.exists():
+            return (
+                replace(order, jit_folder=None, startup="cold")
+                if slot.cold
+                else replace(order, startup="first")
+            )
+        # This process fills the JIT caches, the page cache and the bytecode. Its first calls are
+        # cleanly cold only if the cell's own wheels hold no Python and need no tracing.
+        packages = [package for package, _ in slot.cell]
+        is_clean = all(nvidia.library_of(package) == "cudnn" for package in packages)
+        is_clean &= alone and not own.exists() and not any(case.command for case in cases)
+        return replace(
+            order,
+            startup="cold" if is_clean and (all_new or slot.cold) else None,
+            task="trace" if tracing.traceable(packages) else "time",
+            is_primed=bool(primed),
+        )
+
+
+def _fills_while_cold(order: Order) -> bool:
+    return bool(order.jit_folder) and order.startup == "cold"

@@ -12,17 +12,18 @@ from wheelbisect.measure.tolerance import Part, Tolerance, Value, varies_in_form
 _MOST_REFERENCES = 12
 
 
+def keep_value(file: Path, folder: Path) -> str:
+    """Moves the file in, and returns the value's name."""
+    name = hashlib.sha256(file.read_bytes()).hexdigest()[:24]
+    folder.mkdir(exist_ok=True)
+    file.replace(folder / name)
+    return name
+
+
 class ValueStore:
     def __init__(self, folder: Path, tolerance: Tolerance) -> None:
         self._folder, self._tolerance = folder, tolerance
         self._mismatch = cache(self._compare)
-
-    def keep(self, file: Path) -> str:
-        """Moves the file in, and returns the value's name."""
-        name = hashlib.sha256(file.read_bytes()).hexdigest()[:24]
-        self._folder.mkdir(exist_ok=True)
-        file.replace(self._folder / name)
-        return name
 
     def mismatch(self, reference: Sequence[str], value: str) -> str:
         return "" if value in reference else self._mismatch(_distinct(reference), value)

@@ -30,7 +30,7 @@ def worker_variables(
     variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.visible) if gpu else ""
     _prepend(variables, "PATH", [environment.python.parent])
     _prepend(variables, "LD_LIBRARY_PATH", library_folders)  # the driver may be in the user's part
-    if environment.bytecode_folder.exists():
+    if environment.has_base:
         variables["PYTHONPYCACHEPREFIX"] = str(environment.bytecode_folder)
     if skip_check:
         variables["PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"] = "1"
@@ -39,9 +39,12 @@ def worker_variables(
 
 def jit_variables(folder: Path) -> dict[str, str]:
     names = [*_JIT_CACHES, *(name for name in _JIT_CACHES_IF_SET if name in os.environ)]
-    for name in names:
-        (folder / name.lower()).mkdir(parents=True, exist_ok=True)
     return {name: str(folder / name.lower()) for name in names}
+
+
+def make_jit_folders(folder: Path) -> None:
+    for cache in jit_variables(folder).values():
+        Path(cache).mkdir(parents=True, exist_ok=True)
 
 
 def jit_bytes(folder: Path) -> int:

@@ -19,7 +19,15 @@ _REPEATABLE = (
     *(*_KEYED, "workload", "skip", "with", "with-requirements", "extra-index-url", "find-links"),
     "command",
 )
-_SWITCHES = ("no-index", "check", "resume", "higher-is-better", "cpu-reference", "no-profile")
+_SWITCHES = (
+    "no-index",
+    "check",
+    "resume",
+    "higher-is-better",
+    "cpu-reference",
+    "no-profile",
+    "no-fork",
+)
 _SINGLE = (
     *("cuda", "per", "python", "device", "threshold", "timeout", "budget", "index-url"),
     *("installer", "cache-dir", "format", "json", "markdown", "metric", "tolerance", "base"),

@@ -42,6 +42,7 @@ class Settings:
     tolerance: float | None  # None for each dtype's own
     cpu_reference: bool
     profiles: bool
+    forks: bool
 
     @property
     def workloads(self) -> list[Workload]:
@@ -101,6 +102,7 @@ def read_settings(options: Options, needs_axes: bool = True) -> Settings:
         tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
         cpu_reference=bool(options.get("cpu-reference")),
         profiles=not options.get("no-profile"),
+        forks=not options.get("no-fork"),
     )
 
 

@@ -10,7 +10,7 @@ from wheelbisect.report.result import Answer, CaseReport, Figure
 from wheelbisect.search.columns import each
 from wheelbisect.search.evidence import Record
 from wheelbisect.search.inquiry import Inquiry
-from wheelbisect.search.model import METRICS, Cell, Metric, Status
+from wheelbisect.search.model import IMPORT, METRICS, Cell, Metric, Status
 from wheelbisect.search.stats import Mask
 
 
@@ -47,13 +47,17 @@ def case_reports(inquiry: Inquiry, cell: Cell, confirmed: Mask) -> dict[str, Cas
     for case in inquiry.question.cases:
         problem = record.problems.get(case)
         detail = anonymise(problem.detail) if problem else ""
+        last_lines = list(map(anonymise, problem.last_lines)) if problem else []
         if case in record.passed:
-            reports[case] = CaseReport("ok", detail, flaky=record.failures[case] > 0, metrics={})
+            reports[case] = CaseReport("ok", detail, record.failures[case] > 0, {}, last_lines)
         elif problem:
-            reports[case] = CaseReport(problem.status, detail, flaky=False, metrics={})
+            reports[case] = CaseReport(problem.status, detail, False, {}, last_lines)
     comparison = inquiry.compare(inquiry.baseline, cell)
     for column in each(record.measured):
         case, metric = inquiry.columns.names[column]
+        if case == IMPORT and not confirmed[column]:
+            continue  # it is only screened, and is no case of the user's
+        reports.setdefault(case, CaseReport("ok", "", flaky=False, metrics={}))
         mean, margin = float(comparison.mean[column]), float(comparison.margin[column])
         compared = cell != inquiry.baseline and comparison.count[column] > 0
         answer: Answer = "baseline" if cell == inquiry.baseline else "unresolved"

@@ -1,6 +1,7 @@
 """Puts a plan and its finished search together into a result."""
 
 import platform
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -65,7 +66,7 @@ def conclude(
 ) -> Result:
     standing = standings(inquiry)
     verdict, reason = judge(inquiry, standing)
-    unused = unused_axes(inquiry)
+    unused, records = unused_axes(inquiry), inquiry.evidence.records.values()
     published = {package: plan.published(package) for package in plan.axes}
     pins: dict[str, str] = {}
     if verdict != "inconclusive":
@@ -96,6 +97,8 @@ def conclude(
         uncompared=background.uncompared,
         unproven=unproven_cases(inquiry),
         gpu_busy=background.gpu_busy,
+        avoided=dict(sum((record.avoided for record in records), Counter())),
+        endured=dict(sum((record.endured for record in records), Counter())),
     )
     for cell in result.cells:
         result.fixed = {name: v for name, v in result.fixed.items() if name not in cell.moved}

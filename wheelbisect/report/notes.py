@@ -9,17 +9,24 @@ from packaging.requirements import Requirement
 from wheelbisect.plan.plan import Plan
 from wheelbisect.report.bounds import explain_slow_baseline
 from wheelbisect.report.nulls import explain_null_result
-from wheelbisect.report.phrases import listing
+from wheelbisect.report.phrases import counted, listing
 from wheelbisect.report.reference import reference_notes
 from wheelbisect.report.result import Result
 from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.pairs import open_pairs
+
+_DISTURBANCES = {
+    "process": "Another process used the GPU",
+    "throttling": "The GPU was throttled by heat or its power supply",
+    "lost": "The GPU stopped answering",
+}
 
 
 def make_notes(result: Result, inquiry: Inquiry, plan: Plan) -> list[str]:
     return [
         *_stopped(result),
         *(unconfirmed_leads(inquiry) if result.stopped else ()),
+        *_disturbances(result),
         *explain_slow_baseline(result),
         *explain_null_result(result, inquiry, plan.gpu),
         *reference_notes(result),
@@ -36,6 +43,16 @@ def _stopped(result: Result) -> Iterator[str]:
         yield "The budget ran out: this is what was known by then."
     elif result.stopped:
         yield "Interrupted: this is what is known so far. Add --resume to the command to go on."
+
+
+def _disturbances(result: Result) -> Iterator[str]:
+    for kind, count in result.avoided.items():
+        yield f"{_DISTURBANCES[kind]}: {counted(count, 'sample')} waited for it or ran again."
+    for kind, count in result.endured.items():
+        yield (
+            f"{_DISTURBANCES[kind]} for too long to wait, during {counted(count, 'sample')}."
+            " That blurs the figures, for all versions alike."
+        )
 
 
 def unconfirmed_leads(inquiry: Inquiry) -> Iterator[str]:

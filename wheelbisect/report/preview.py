@@ -1,12 +1,11 @@
 """What `plan` prints: the cells, the held versions and the cost."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import asdict
 
 from wheelbisect.envs.cache import EnvironmentCache
-from wheelbisect.plan.archives import read_sizes
+from wheelbisect.plan.archives import read_all_sizes
 from wheelbisect.plan.plan import Plan
 from wheelbisect.report import markup, phrases, terminal
 from wheelbisect.report.conclude import describe_setup
@@ -40,9 +39,7 @@ def make_preview(plan: Plan, cache: EnvironmentCache, command: Sequence[str]) ->
     installed = [wheel for cell in plan.cells for wheel in plan.recipe(cell).wheels.values()]
     installed = [wheel for wheel in installed if not wheel.is_local]
     distinct = list(dict.fromkeys(installed))
-    with ThreadPoolExecutor(8) as pool:
-        found = pool.map(lambda wheel: read_sizes(plan.index.client, wheel), distinct)
-        sizes = {wheel: size for wheel, size in zip(distinct, found, strict=True) if size}
+    sizes = read_all_sizes(plan.index.client, distinct)
     download = sum(size.download for size in sizes.values())
     if plan.settings.installer == "uv":
         disk = sum(size.unpacked for size in sizes.values())  # environments are hardlinks

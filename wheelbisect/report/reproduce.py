@@ -19,7 +19,7 @@ _KEPT = (
     *("workload", "skip", "param", "base", "device", "metric", "threshold", "tolerance"),
     *("timeout", "budget", "installer"),
 )
-_KEPT_SWITCHES = ("higher-is-better", "cpu-reference", "no-profile")
+_KEPT_SWITCHES = ("higher-is-better", "cpu-reference", "no-profile", "no-fork")
 _LONGEST_LIST = 12
 
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from packaging.version import Version
 
-from wheelbisect.search.model import CaseStatus, Loaded, Metric, Status
+from wheelbisect.search.model import CaseStatus, Disturbance, Loaded, Metric, Status
 
 FORMAT = 1
 
@@ -31,6 +31,7 @@ class CaseReport(Struct):
     detail: str
     flaky: bool
     metrics: dict[Metric, Figure]
+    last_lines: list[str] = []  # of the latest failure's output
 
 
 class CellReport(Struct):
@@ -174,6 +175,8 @@ class Result(Setup):
     bounds: dict[str, Bounds] = {}
     installs: list[Install] = []
     reproduce: list[str] = []
+    avoided: dict[Disturbance, int] = {}  # samples that waited for it, or were taken again
+    endured: dict[Disturbance, int] = {}  # samples that were kept in spite of it
 
 
 class PlannedCell(Struct):

@@ -7,87 +7,85 @@ and is handed recorded samples for as long as it asks for the same ones.
 import os
 import shutil
 import tempfile
+import threading
 import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from wheelbisect.search.model import Cell, Sample
+from wheelbisect.runs.blocks import Entry, RecordedBlock, Slot, Unclaimed
+from wheelbisect.search.model import Sample
 
 JOURNAL = "journal.jsonl"
 RESULT = "result.json"
 RESULT_SO_FAR = "result-so-far.json"  # of a run that was stopped, and can go on
+ENVIRONMENTS = "environments"  # those that `cache prune` must leave while the run lives
+JOBS = "jobs"
+_LOCK_SECONDS = 2  # `cache` takes the lock for a moment, to see whether the run lives
 
 
-class Slot(msgspec.Struct, frozen=True):
-    """One request for a sample."""
-
-    block: int
-    cell: Cell
-    environment: str
-    cases: tuple[str, ...]
-    cold: bool
-    cpu_reference: bool = False
-
-
-class _Header(msgspec.Struct):
+class Header(msgspec.Struct):
     format: int
-    command_key: str
-
-
-class _Entry(msgspec.Struct):
-    slot: Slot
-    sample: Sample
+    command_key: str  # of all that the samples depend on
+    lineage: str = ""  # the same, without what follows
+    gpu: str = ""
+    workloads: dict[str, str] = {}  # each one's digest
 
 
 class Run:
     def __init__(self, folder: Path) -> None:
+        """Raises filelock's `Timeout` if the run is still going."""
         self.folder = folder
-        self._lock = FileLock(folder / "lock")
-        self._lock.acquire(blocking=False)
-        self._recorded = _read_entries(folder / JOURNAL)
+        self._lock, self._writing = run_lock(folder), threading.Lock()
+        self._lock.acquire(_LOCK_SECONDS)
+        self._unclaimed = Unclaimed(self._read_entries())
+        self.scratch_folder.mkdir(exist_ok=True)
 
     @classmethod
-    def start(cls, cache_dir: Path, command_key: str) -> "Run":
+    def start(cls, cache_dir: Path, header: Header) -> "Run":
         runs = cache_dir / "runs"
         runs.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=runs, prefix=time.strftime("%Y%m%d-%H%M%S-")))
-        run = cls(folder)
-        run._append(_Header(1, command_key))
+        run = cls(Path(tempfile.mkdtemp(dir=runs, prefix=time.strftime("%Y%m%d-%H%M%S-"))))
+        run._write(JOURNAL, msgspec.json.encode(header).decode() + "\n")
         return run
-
-    @classmethod
-    def resume(cls, cache_dir: Path, command_key: str) -> "Run | None":
-        """The latest run of this command, unless it is finished or still going."""
-        header = msgspec.json.encode(_Header(1, command_key))
-        journals = sorted(cache_dir.glob(f"runs/*/{JOURNAL}"), key=lambda p: p.stat().st_mtime_ns)
-        for journal in reversed(journals):
-            with journal.open("rb") as file:
-                if file.readline().strip() != header:
-                    continue
-            try:
-                return None if (journal.parent / RESULT).exists() else cls(journal.parent)
-            except Timeout:
-                return None
-        return None
 
     @property
     def recorded_samples(self) -> int:
-        return len(self._recorded)
+        return len(self._unclaimed)
 
     @property
     def values_folder(self) -> Path:
         return self.folder / "values"
 
+    @property
+    def scratch_folder(self) -> Path:
+        return self.folder / "scratch"
+
     def jit_folder(self, environment: str) -> Path:
         return self.folder / "jit" / environment
 
-    def recall(self, slot: Slot) -> Sample | None:
-        return self._recorded.get(slot)
+    def use_environments(self, keys: Iterable[str]) -> None:
+        with (self.folder / ENVIRONMENTS).open("a") as file:
+            file.write("".join(f"\n{key}\n" for key in keys))
 
-    def record(self, slot: Slot, sample: Sample) -> None:
-        self._append(_Entry(slot, sample))
+    def claim(self, slots: Sequence[Slot], devices: Collection[str]) -> RecordedBlock:
+        return self._unclaimed.claim(slots, devices)
+
+    def record(self, block: RecordedBlock, device: str, sample: Sample) -> None:
+        self.append([Entry(block.slots[sample.cell], sample, device)])
+        block.samples[sample.cell] = sample
+
+    def append(self, entries: Iterable[Entry]) -> None:
+        with self._writing, (self.folder / JOURNAL).open("ab") as journal:
+            journal.write(msgspec.json.Encoder().encode_lines(entries))
+            journal.flush()
+            os.fsync(journal.fileno())
+
+    def reload(self) -> None:
+        self._unclaimed = Unclaimed(self._read_entries())
 
     def finish(self, result: str) -> None:
         self._write(RESULT, result)
@@ -99,6 +97,7 @@ class Run:
         self._write(RESULT_SO_FAR, result)
 
     def close(self) -> None:
+        shutil.rmtree(self.scratch_folder, ignore_errors=True)
         self._lock.release()
 
     def _write(self, name: str, text: str) -> None:
@@ -106,23 +105,25 @@ class Run:
         partial.write_text(text, encoding="utf-8")
         partial.replace(self.folder / name)
 
-    def _append(self, line: msgspec.Struct) -> None:
-        with (self.folder / JOURNAL).open("ab") as journal:
-            journal.write(msgspec.json.encode(line) + b"\n")
-            journal.flush()
-            os.fsync(journal.fileno())
+    def _read_entries(self) -> Iterator[Entry]:
+        journal = self.folder / JOURNAL
+        if not journal.exists():
+            return
+        whole, newline, _ = journal.read_bytes().rpartition(b"\n")
+        os.truncate(journal, len(whole + newline))  # drops a line torn by a kill
+        for line in whole.splitlines()[1:]:
+            with suppress(msgspec.DecodeError):  # that sample is taken again
+                entry = msgspec.json.decode(line, type=Entry)
+                values = filter(None, (result.value for result in entry.sample.cases.values()))
+                if all((self.values_folder / value).exists() for value in values):
+                    yield entry
 
 
-def _read_entries(journal: Path) -> dict[Slot, Sample]:
-    if not journal.exists():
-        return {}
-    whole, newline, _ = journal.read_bytes().rpartition(b"\n")
-    os.truncate(journal, len(whole + newline))  # drops a line torn by a kill
-    entries = {}
-    for line in whole.splitlines()[1:]:
-        try:
-            entry = msgspec.json.decode(line, type=_Entry)
-        except msgspec.DecodeError:
-            continue  # that sample is taken again
-        entries[entry.slot] = entry.sample
-    return entries
+def run_lock(folder: Path) -> FileLock:
+    return FileLock(folder / "lock", thread_local=False)
+
+
+def read_header(folder: Path) -> Header | None:
+    with suppress(OSError, msgspec.DecodeError), (folder / JOURNAL).open("rb") as journal:
+        return msgspec.json.decode(journal.readline(), type=Header)
+    return None

@@ -100,7 +100,9 @@ def _shows(
         )
     column, taken = inquiry.columns.index[step.case, step.metric], 0
     for rounds in (0, *(rounds for rounds in inquiry.looks if rounds <= _MOST_ROUNDS)):
-        inquiry.sample([before, after], inquiry.columns.only(column), rounds - taken)
+        inquiry.sample(
+            [before, after], inquiry.columns.only(column), rounds - taken, independent=True
+        )
         taken = rounds
         if not (evidence[before].may_run[column] and evidence[after].may_run[column]):
             return None

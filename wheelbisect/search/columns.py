@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from wheelbisect.search.model import METRICS, Metric
+from wheelbisect.search.model import IMPORT, METRICS, Metric
 from wheelbisect.search.stats import Floats, Mask
 
 OTHER_THRESHOLD = 0.25  # for all metrics but steady
@@ -16,6 +16,7 @@ SMALLEST_CHANGE: dict[Metric, float] = {
     "cold": 0.005,
     "memory": 16 * MEBIBYTE,
 }
+_SMALLEST_IMPORT_CHANGE = 0.05
 
 
 class Columns:
@@ -32,6 +33,8 @@ class Columns:
         self.startup = self.of_metric["first"] | self.cold
         self._thresholds = np.log1p(np.where(self.steady, threshold, OTHER_THRESHOLD))
         self._smallest = np.array([SMALLEST_CHANGE[metric] for _, metric in self.names])
+        self.imports = self.of_case(IMPORT) if IMPORT in cases else self.none()
+        self._smallest[self.imports] = _SMALLEST_IMPORT_CHANGE
 
     def none(self) -> Mask:
         return np.zeros(len(self.names), dtype=bool)

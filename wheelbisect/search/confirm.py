@@ -47,7 +47,7 @@ def _test(
 ) -> list[Step]:
     first_block, taken, steps = inquiry.evidence.blocks, 0, []
     for rounds in inquiry.looks:
-        inquiry.sample([before, after], columns, rounds - taken)
+        inquiry.sample([before, after], columns, rounds - taken, independent=True)
         taken = rounds
         fresh = inquiry.evidence.compare_fresh(before, after, first_block)
         expected = fresh.mean * np.sign(lead)

@@ -10,7 +10,7 @@ import numpy as np
 
 from wheelbisect.search import stats
 from wheelbisect.search.columns import MEBIBYTE, Columns
-from wheelbisect.search.model import FAILURES, CaseResult, Cell, Loaded, Sample
+from wheelbisect.search.model import FAILURES, IMPORT, CaseResult, Cell, Disturbance, Loaded, Sample
 from wheelbisect.search.stats import Comparison, Differences, Estimate, Floats, Mask, Noise
 
 _ENOUGH_ALONE = 3
@@ -47,6 +47,8 @@ class Record:
         self.loaded: dict[str, Loaded] = {}
         self.unimported: set[str] | None = None  # in every sample
         self.unproven: set[str] = set()
+        self.avoided: Counter[Disturbance] = Counter()
+        self.endured: Counter[Disturbance] = Counter()
         self._levels: Floats | None = None
 
     @property
@@ -75,9 +77,12 @@ class Record:
         self.samples += 1
         self.companies.add(tuple(sample.cases))
         self.used.update(sample.used)
+        self.avoided.update(sample.avoided)
+        self.endured.update(sample.endured)
         self.unproven.update(sample.unproven)
         earlier_unimported = sample.unimported if self.unimported is None else self.unimported
-        self.unimported = {*earlier_unimported} & {*sample.unimported}
+        if sample.cases:
+            self.unimported = {*earlier_unimported} & {*sample.unimported}
         for package, loaded in sample.loaded.items():
             earlier = self.loaded.get(package, loaded)
             files = sorted({*earlier.files, *loaded.files})
@@ -93,6 +98,8 @@ class Record:
                 self.values.setdefault(case, []).append(result.value)
             for metric, figure in result.figures.items():
                 row[index[case, metric]] = max(figure, MEBIBYTE) if metric == "memory" else figure
+        if sample.import_seconds and (IMPORT, "first") in index:
+            row[index[IMPORT, "first"]] = sample.import_seconds
         self._bar_what_never_passed()
         self.rows[block], self.case_counts[block] = np.log(row), len(sample.cases)
         self.measured |= self.rows[block] == self.rows[block]
@@ -110,6 +117,8 @@ class Record:
     def _bar_what_never_passed(self) -> None:
         for case in self.problems:
             self.may_run[self._columns.of_case(case)] = case in self.passed
+        imports = self._columns.imports
+        self.may_run[imports] = (self.may_run & ~imports & self._columns.measurable).any()
         self.may_run &= self._columns.measurable
 
 
@@ -140,9 +149,11 @@ class Evidence:
                 for case, result in sample.cases.items()
                 if result.value
             ]
-        if len({case for sample in block for case in sample.cases}) == 1:
+        if len({case for sample in block for case in sample.cases}) <= 1:
             self._single_case_blocks.add(self.blocks)
-        self._neighbours |= dict.fromkeys(pairwise(sorted(s.cell for s in block if s.cases)))
+        self._neighbours |= dict.fromkeys(
+            pairwise(sorted(s.cell for s in block if s.status == "ok"))
+        )
         self.blocks += 1
         self._estimates, self._comparisons, self._noise = {}, {}, None
 

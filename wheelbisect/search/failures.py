@@ -48,7 +48,7 @@ def _open_gaps(
 
 def _confirm(inquiry: Inquiry, line: Line, low: Cell, high: Cell, cases: list[str]) -> list[Step]:
     for _ in range(_CONFIRMING_ROUNDS):
-        inquiry.ask({low: cases, high: cases}, cold=False)
+        inquiry.ask({low: cases, high: cases}, cold=False, independent=True)
     steps = []
     for case in cases:
         for good, bad in ((low, high), (high, low)):

@@ -1,15 +1,17 @@
 """The state of one search: its evidence, its lines and the steps confirmed so far."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Literal
 
 from wheelbisect.progress import Progress
 from wheelbisect.search.columns import Columns
 from wheelbisect.search.evidence import Evidence
-from wheelbisect.search.model import Cell, Line, Question, Sampler, Step
+from wheelbisect.search.model import IMPORT, Cell, Line, Question, Requests, Sampler, Step
 from wheelbisect.search.stats import Comparison, Mask
 from wheelbisect.search.values import check_values
 
+_FEWEST_IN_A_PART = 2
 _MOST_ROUNDS = 64
 _MOST_ROUNDS_WITH_BUDGET = 256
 # The numbers of rounds at which the data is looked at. Few looks keep the correction small.
@@ -19,7 +21,8 @@ _LOOKS = (3, 4, 6, 9, 13, 19, 28, 42, 64, 100, 160, 256)
 class Inquiry:
     def __init__(self, question: Question, sampler: Sampler, progress: Progress) -> None:
         self.question, self.sampler, self.progress = question, sampler, progress
-        self.columns = Columns(question.cases, question.threshold, question.metrics)
+        cases = [*question.cases, *[IMPORT] * question.times_import]
+        self.columns = Columns(cases, question.threshold, {**question.metrics, IMPORT: ["first"]})
         self.evidence = Evidence(self.columns)
         self.most_rounds = _MOST_ROUNDS_WITH_BUDGET if question.has_budget else _MOST_ROUNDS
         self.looks = [rounds for rounds in _LOOKS if rounds <= self.most_rounds]
@@ -53,20 +56,33 @@ class Inquiry:
     def is_used(self, package: str, cells: Iterable[Cell]) -> bool:
         return any(package in self.evidence[cell].used for cell in cells)
 
-    def sample(self, cells: Iterable[Cell], columns: Mask, rounds: int = 1) -> None:
+    def sample(
+        self, cells: Iterable[Cell], columns: Mask, rounds: int = 1, independent: bool = False
+    ) -> None:
         """Rounds that measure these columns, running only the cases that they belong to."""
         cells = list(dict.fromkeys(cells))
         cold = self.columns.cases_in(columns & self.columns.cold)
         warm = self.columns.cases_in(columns & ~self.columns.cold)
         needs_warm = (columns & self.columns.of_metric["first"]).any() or set(warm) - set(cold)
-        for _ in range(rounds):
+        while rounds > 0:
+            # A cell's first sample fills its caches, which the next ones must find filled.
+            is_primed = all(self.evidence[cell].samples for cell in cells)
+            at_once = min(rounds, self.sampler.width if is_primed else 1)
             if needs_warm:
-                self.take(cells, warm, cold=False)
+                self.take(cells, warm, False, independent, at_once)
             if cold:
-                self.take(cells, cold, cold=True)
+                self.take(cells, cold, True, independent, at_once)
+            rounds -= at_once
 
-    def take(self, cells: Sequence[Cell], cases: Sequence[str], cold: bool) -> None:
-        """One block, without what is known not to run. A new failure is tried once more."""
+    def take(
+        self,
+        cells: Sequence[Cell],
+        cases: Sequence[str],
+        cold: bool,
+        independent: bool = False,
+        rounds: int = 1,
+    ) -> None:
+        """Without what is known not to run. A new failure is tried once more."""
         records = {cell: self.evidence[cell] for cell in cells if not self.evidence[cell].void}
         # Troubled cases go last, so that the others follow the same cases in every cell.
         troubled = {case for record in records.values() for case in record.problems}
@@ -75,18 +91,34 @@ class Inquiry:
             cell: [case for case in ordered if case in record.passed or case not in record.problems]
             for cell, record in records.items()
         }
-        self.ask(requests, cold)
+        self.ask(requests, cold, independent, rounds)
         retries = {
             cell: [case for case in requested if self.evidence[cell].fails(case)]
             for cell, requested in requests.items()
             if self.evidence[cell].problems
         }
-        self.ask(retries, cold=False)
+        self.ask(retries, cold=False, independent=True)
 
-    def ask(self, requests: dict[Cell, list[str]], cold: bool) -> None:
+    def ask(
+        self, requests: dict[Cell, list[str]], cold: bool, independent: bool, rounds: int = 1
+    ) -> None:
         if wanted := {cell: cases for cell, cases in requests.items() if cases}:
-            self.evidence.add(self.sampler.block(wanted, cold))
+            blocks = self._split(wanted, self.sampler.width // rounds) * rounds
+            for block in self.sampler.blocks(blocks, cold, independent):
+                self.evidence.add(block)
             check_values(self.evidence, self.sampler, self.baseline)
             # A foreign library can turn up late, and then voids what the cell had shown.
             void = {cell for cell in (*wanted, self.baseline) if self.evidence[cell].void}
             self.steps[:] = [step for step in self.steps if not void & {step.before, step.after}]
+
+    def _split(self, requests: dict[Cell, list[str]], devices: int) -> list[Requests]:
+        """Each part holds the baseline, through which cells on different devices are compared."""
+        others = [cell for cell in requests if cell != self.baseline]
+        parts = min(devices, len(others) // _FEWEST_IN_A_PART)
+        if parts < 2 or self.baseline not in requests:
+            return [requests]
+        ends = [len(others) * number // parts for number in range(parts + 1)]
+        return [
+            {cell: requests[cell] for cell in (self.baseline, *others[start:end])}
+            for start, end in pairwise(ends)
+        ]

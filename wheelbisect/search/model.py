@@ -18,6 +18,11 @@ CaseStatus = Literal[
     "ok", "skipped", "unsupported", "crashed", "timeout", "out-of-memory", "wrong-result"
 ]
 
+Disturbance = Literal["process", "throttling", "lost"]
+Requests = Mapping[Cell, Sequence[str]]  # the cases to run in each cell
+
+# The workloads' imports, as a case with only a `first`. A sample from a new parent brings it free.
+IMPORT = "(import)"
 METRICS: tuple[Metric, ...] = ("steady", "first", "cold", "memory")
 FAILURES: tuple[CaseStatus, ...] = ("crashed", "timeout", "out-of-memory", "wrong-result")
 
@@ -27,6 +32,7 @@ class CaseResult(Struct, omit_defaults=True):
     figures: dict[Metric, float] = {}  # seconds, or bytes for memory
     detail: str = ""
     value: str = ""  # the sampler's name for what the first call returned
+    last_lines: list[str] = []  # of a failed process's output
 
 
 class Loaded(Struct):
@@ -47,6 +53,11 @@ class Sample(Struct, omit_defaults=True):
     loaded: dict[str, Loaded] = {}
     unimported: list[str] = []  # the axes that no Python process imported
     unproven: list[str] = []  # the cases whose processes showed nothing of the environment
+    import_seconds: float | None = None
+    avoided: list[Disturbance] = []  # by waiting, or by taking the sample again
+    endured: list[Disturbance] = []
+    seconds: float = 0  # all that it took
+    own_seconds: float = 0  # the part in the workload's set-up and calls
 
 
 class OutOfTimeError(Exception):
@@ -54,8 +65,15 @@ class OutOfTimeError(Exception):
 
 
 class Sampler(Protocol):
-    def block(self, requests: Mapping[Cell, Sequence[str]], cold: bool) -> list[Sample]:
-        """One sample of each cell's cases, taken in shuffled order on one device."""
+    width: int  # how many blocks it can take at once
+
+    def blocks(
+        self, requests: Sequence[Requests], cold: bool, independent: bool = False
+    ) -> list[list[Sample]]:
+        """For each request, one sample of each cell's cases, in shuffled order on one device.
+
+        Samples of one cell may share the luck of a parent process, unless they are `independent`.
+        """
 
     def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
         """The libraries that moved between two cells, each with its releases from old to new."""
@@ -72,6 +90,7 @@ class Question:
     baselines: Mapping[str, str] = field(default_factory=dict)
     bisect: bool = False
     has_budget: bool = False
+    times_import: bool = False
     # The metrics of each case that does not have all four.
     metrics: Mapping[str, Sequence[Metric]] = field(default_factory=dict)
 

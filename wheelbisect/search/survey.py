@@ -140,7 +140,7 @@ def _unsettled(inquiry: Inquiry, pairs: list[Pair], taken: int) -> Iterator[_Nee
         if taken < patience:
             wanted |= columns.steady & ~_jittery(inquiry, comparison, taken)
             wanted |= ~columns.steady & (comparison.count < _STARTUP_ROUNDS) & anchors
-        yield cells, shared & wanted & comparison.unresolved
+        yield cells, shared & wanted & comparison.unresolved & ~columns.imports
 
 
 def _jittery(inquiry: Inquiry, comparison: Comparison, taken: int) -> Mask:

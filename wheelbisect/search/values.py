@@ -23,7 +23,7 @@ def check_values(evidence: Evidence, sampler: Sampler, baseline: Cell) -> None:
             known = len(home.values.get(returned.case, ())) >= _VALUES_TO_KNOW_THE_SPREAD
             if (known and company in home.companies) or not mismatch(returned):
                 break
-            evidence.add(sampler.block({baseline: company}, cold=False))
+            evidence.add(*sampler.blocks([{baseline: company}], cold=False, independent=True))
         if detail := mismatch(returned):
             evidence.reject(returned, detail)
         evidence.unchecked.remove(returned)

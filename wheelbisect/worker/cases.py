@@ -4,29 +4,15 @@ from __future__ import annotations
 
 import gc
 import json
-import os
 import sys
 import traceback
-from contextlib import suppress
 from pathlib import Path
+from time import perf_counter
 from types import ModuleType
 from typing import Any
 from unittest import SkipTest
 
 from . import command, driver, libraries, memory, timing, values
-
-
-def serve(request_file: Path, descriptor: int) -> None:
-    command.die_with_parent()
-    os.set_inheritable(descriptor, False)
-    request = json.loads(request_file.read_text())
-    os.environ.update(request["child_variables"])
-    with os.fdopen(descriptor, "w", buffering=1) as events:
-        Worker(request, events).run()
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()
-    os._exit(0)  # a workload's threads or exit handlers must not hold up the next sample
 
 
 class Worker:
@@ -64,7 +50,9 @@ class Worker:
             raise SkipTest(f"{case['function']} is not defined in this environment")
         gc.collect()
         meter = memory.PeakMemory()
+        started = perf_counter()
         call = set_up(**case["arguments"])
+        setting_up = perf_counter() - started
         if not callable(call):
             raise TypeError(f"{case['function']} must return the callable to time")
         if self._request["task"] == "profile":
@@ -74,7 +62,10 @@ class Worker:
             return {}
         figures = _first_call(call, meter, case["value_file"])
         if self._request["task"] == "time":
-            return {**figures, "steady": timing.steady_seconds(call)}
+            started = perf_counter()
+            figures["steady"] = timing.steady_seconds(call)
+            figures["own"] = setting_up + figures["first"] + perf_counter() - started
+            return figures
         return timing.hold(call) if self._request["task"] == "hold" else {}
 
     def _prove(self) -> None:

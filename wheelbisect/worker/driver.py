@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 
+_NOT_STARTED = 3
 # Not initialised, shut down, no device, and no context: there is nothing to wait for.
-_NO_WORK = (3, 4, 100, 201)
+_NO_WORK = (_NOT_STARTED, 4, 100, 201)
 _found: list[ctypes.CDLL] = []
 
 
@@ -17,6 +18,11 @@ def loaded() -> ctypes.CDLL | None:
         except OSError:
             return None
     return _found[0]
+
+
+def is_started() -> bool:
+    driver = loaded()
+    return bool(driver and driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) != _NOT_STARTED)
 
 
 def has_context() -> bool:

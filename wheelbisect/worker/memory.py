@@ -28,6 +28,14 @@ class PeakMemory:
         return float(on_gpu or _host_peak() - self._host_start)
 
 
+def private_bytes() -> int:
+    return _status_bytes(b"RssAnon") or _host_peak()
+
+
 def _host_peak() -> int:
-    found = re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes())
+    return _status_bytes(b"VmHWM")
+
+
+def _status_bytes(name: bytes) -> int:
+    found = re.search(name + rb":\s*(\d+) kB", Path("/proc/self/status").read_bytes())
     return int(found[1]) * 1024 if found else 0

@@ -16,7 +16,7 @@ from typing import Any
 from . import timing, waiting
 from .cupti import KernelTrace, TraceError
 
-_STEADY_SECONDS = 0.1
+_STEADY_SECONDS = 0.05
 _OWN_FOLDER = str(Path(__file__).parent)
 _DECORATION = re.compile(r"^<(built-in )?(method|function) |( objects| at 0x\w+)?>$|'")
 
@@ -67,14 +67,14 @@ def record_case(call: Callable[[], object], on_gpu: bool, folder: Path) -> None:
     recorder.start()
     timing.time_calls(call, 1)
     _write(folder, "first", recorder.stop())
-    count = math.ceil(_STEADY_SECONDS / timing.steady_seconds(call))
+    count = math.ceil(_STEADY_SECONDS / timing.warm_up(call))
     passes = []
     # Apart, since watching the host slows the launches, and so changes how kernels overlap.
-    for kernels in (True, False):
+    for kernels in (True, False) if on_gpu else (False,):
         recorder.start(kernels, functions=not kernels)
         timing.time_calls(call, count)
         passes.append(recorder.stop(count))
-    _write(folder, "steady", {**passes[0], "functions": passes[1]["functions"]})
+    _write(folder, "steady", {**passes[0], "functions": passes[-1]["functions"]})
 
 
 def record_process(on_gpu: bool, folder: Path) -> Callable[[], None]:

@@ -1,4 +1,4 @@
-"""The script that an environment's Python runs: `start.py REQUEST_FILE EVENT_DESCRIPTOR`."""
+"""The script that an environment's Python runs: `start.py SOCKET_DESCRIPTOR`."""
 
 import importlib
 import importlib.util
@@ -24,7 +24,7 @@ def main() -> None:
     inherited = {str(Path(p).resolve()) for p in os.environ.get("PYTHONPATH", "").split(":") if p}
     entries = [entry for entry in sys.path if Path(entry).resolve() != _FOLDER]
     sys.path[:] = sorted(entries, key=lambda entry: str(Path(entry).resolve()) in inherited)
-    load("cases").serve(Path(sys.argv[1]), int(sys.argv[2]))
+    load("parent").serve(int(sys.argv[1]))
 
 
 if __name__ == "__main__":

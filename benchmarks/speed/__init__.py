@@ -1,0 +1,1 @@
+"""Each module compares two ways to do one thing, side by side."""

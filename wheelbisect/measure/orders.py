@@ -1,0 +1,71 @@
+"""What a device is asked to run. With no index or plan in them, these can go to another node."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from packaging.version import Version
+
+from wheelbisect.envs.environment import Environment
+from wheelbisect.plan.cases import Case
+from wheelbisect.plan.figure import FigureRule
+from wheelbisect.search.model import Cell, Metric
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The same for all of a run."""
+
+    workloads: tuple[Path, ...]  # the files of `bench_*` functions
+    forks: bool
+    timeout: float
+    figure_rule: FigureRule | None
+    compares: bool
+    folder: Path  # for what lasts no longer than a process
+    run_folder: Path
+    values_folder: Path
+
+
+@dataclass(frozen=True, eq=False)
+class Fixture:
+    """A cell that is built."""
+
+    cell: Cell
+    environment: Environment
+    versions: dict[str, Version]
+    caveat: str
+    library_folders: list[Path]
+    modules: dict[str, list[str]]  # the top-level ones of each axis that is no NVIDIA library
+    warm_jit_folder: Path
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class Order:
+    """One process, or more if its cases cannot share one."""
+
+    fixture: Fixture
+    cases: tuple[Case, ...]
+    jit_folder: Path | None  # None for empty caches that are thrown away
+    startup: Metric | None  # what the first call counts as
+    task: Literal["time", "trace", "prime", "hold", "profile"] = "time"
+    is_primed: bool = True  # else its imports may still have to be compiled, or read from disk
+    times_import: bool = False
+    cpu_reference: bool = False
+    limit: float | None = None  # in place of --timeout
+
+    @property
+    def may_fork(self) -> bool:
+        """Tracing and hiding the GPU take variables that an import may already have read."""
+        has_functions = any(not case.command for case in self.cases)
+        return has_functions and self.task != "trace" and not self.cpu_reference
+
+
+@dataclass(frozen=True)
+class Block:
+    """Samples that are compared with each other, and so are taken on one device, in this order."""
+
+    number: int
+    orders: tuple[Order, ...]
+    independent: bool  # no two samples may come from one parent
+    device: str = ""  # where its other samples were taken, before the run was resumed
