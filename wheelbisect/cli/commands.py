@@ -32,8 +32,8 @@ def run_command(name: str, request: Request) -> int:
     sources = read_sources(options, settings.installer)
     command = ["wheelbisect", *map(redact, sys.argv[1:])]
     document: Preview | Fetched | Result
-    host = _host(name, request)
-    with show_progress() as progress, open_plan(settings, sources, host, progress) as plan:
+    host, resumes = _host(name, request), bool(options.get("resume"))
+    with show_progress() as progress, open_plan(settings, sources, host, progress, resumes) as plan:
         installer = _installer(settings, plan.uv, progress)
         cache = EnvironmentCache(settings.cache_dir, installer, plan.toolchain.python, plan.base)
         if name == "plan":

@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx2
 from unearth import Link
 
+from wheelbisect import network
 from wheelbisect.errors import CannotRunError
 from wheelbisect.plan.wheels import Wheel
 
@@ -29,7 +30,7 @@ def download(
         if link.is_file:
             shutil.copyfile(link.file_path, partial)
         else:
-            _receive(client, wheel, partial, on_bytes)
+            network.persist(lambda: _receive(client, wheel, partial, on_bytes))
         if _is_whole(partial, wheel):
             partial.replace(target)
             return
@@ -56,7 +57,10 @@ def _receive(
                     on_bytes(file.write(piece))
     except httpx2.HTTPError as error:
         cause = str(error).partition("\n")[0] or type(error).__name__
-        raise CannotRunError(f"cannot download {wheel.filename}: {cause}", _AGAIN) from None
+        status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else None
+        fault = network.NetworkError(f"cannot download {wheel.filename}: {cause}", status)
+        fault.tip += f" {_AGAIN}"
+        raise fault from None
 
 
 def _is_whole(path: Path, wheel: Wheel) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,7 +10,8 @@ from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 
 import httpx2
-from packaging.requirements import Requirement
+from msgspec import Struct
+from packaging.requirements import InvalidRequirement, Requirement
 from unearth import Link
 
 from wheelbisect.plan.wheels import Wheel
@@ -27,7 +29,19 @@ class Sizes:
     unpacked: int
 
 
-def read_requirements(client: httpx2.Client, wheel: Wheel) -> list[Requirement]:
+class Metadata(Struct):
+    requires: list[str]
+    requires_python: str
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        try:
+            return [Requirement(line) for line in self.requires]
+        except InvalidRequirement as error:
+            raise UnreadableWheelError(str(error)) from None
+
+
+def read_metadata(client: httpx2.Client, wheel: Wheel) -> Metadata:
     metadata = _metadata_file(client, wheel)
     if metadata is None:
         with _open(client, wheel) as (archive, _):
@@ -36,7 +50,8 @@ def read_requirements(client: httpx2.Client, wheel: Wheel) -> list[Requirement]:
                 raise UnreadableWheelError(wheel.filename)
             metadata = archive.read(min(names, key=len))
     headers = BytesHeaderParser().parsebytes(metadata)
-    return [Requirement(line) for line in headers.get_all("Requires-Dist", [])]
+    requires = [str(line) for line in headers.get_all("Requires-Dist", [])]
+    return Metadata(requires, str(headers.get("Requires-Python", "")))
 
 
 def read_sizes(client: httpx2.Client, wheel: Wheel) -> Sizes | None:
@@ -72,7 +87,7 @@ def _open(client: httpx2.Client, wheel: Wheel) -> Iterator[tuple[zipfile.ZipFile
         remote = None if link.is_file else _RemoteFile(client, wheel.url)
         with zipfile.ZipFile(io.BufferedReader(remote, 65536) if remote else link.file_path) as zip:
             yield zip, remote.size if remote else 0
-    except (httpx2.HTTPError, zipfile.BadZipFile, OSError) as error:
+    except (httpx2.HTTPError, zipfile.BadZipFile, zlib.error, OSError) as error:
         raise UnreadableWheelError(wheel.filename) from error
 
 

@@ -4,10 +4,13 @@ import os
 import ssl
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import cast
 
 import httpx2
+from msgspec import Struct
 from packaging.version import Version
 from unearth import Link
 from unearth.auth import MultiDomainBasicAuth
@@ -21,18 +24,46 @@ from unearth.collector import (
 from unearth.fetchers import Fetcher
 from unearth.fetchers.sync import PyPIClient
 
+from wheelbisect import network
 from wheelbisect.errors import CannotRunError
+from wheelbisect.plan.answers import Answers
+from wheelbisect.plan.archives import Metadata, UnreadableWheelError, read_metadata
 from wheelbisect.plan.listing import read_listing
 from wheelbisect.plan.platforms import Platform
 from wheelbisect.plan.sources import Sources
 from wheelbisect.plan.wheels import Wheel
 
-_NETWORK_TIP = "Check the network and the index settings, or use --no-index --find-links DIR."
+
+class _File(Struct, array_like=True):
+    url: str
+    yank_reason: str | None
+    requires_python: str | None
+    has_metadata: bool
+    hashes: dict[str, str] | None
+
+    @classmethod
+    def of(cls, link: Link) -> "_File":
+        has_metadata = bool(link.dist_info_metadata)
+        return cls(link.url, link.yank_reason, link.requires_python, has_metadata, link.hashes)
+
+    def link(self) -> Link:
+        known = self.yank_reason, self.requires_python, self.has_metadata, self.hashes
+        return Link(self.url, None, *known)
+
+
+class _Listing(Struct):
+    files: list[_File]
 
 
 class Index:
-    def __init__(self, sources: Sources, platform: Platform, local: Sequence[Wheel] = ()) -> None:
-        self.sources, self.platform = sources, platform
+    def __init__(
+        self,
+        sources: Sources,
+        platform: Platform,
+        local: Sequence[Wheel] = (),
+        answers: Answers | None = None,
+    ) -> None:
+        self.sources, self.platform, self.answers = sources, platform, answers or Answers()
         self.in_base = {wheel.package: wheel for wheel in local if wheel.is_in_base}
         self.copies = [wheel for wheel in local if wheel.place]
         self._local = {(wheel.package, wheel.version): wheel for wheel in local}
@@ -40,7 +71,8 @@ class Index:
         self.fetched = {p: each for f in folders for p, each in read_listing(f).items()}
         self.client = _client(sources)
         self._wheels: dict[str, list[Wheel]] = {}
-        self._flat: list[Wheel] | None = None
+        self._releases: dict[tuple[str, Version], dict[Version, Wheel]] = {}
+        self._metadata: dict[Wheel, Metadata | None] = {}
 
     def close(self) -> None:
         self.client.close()
@@ -57,15 +89,54 @@ class Index:
         return bool(self.sources.indexes) or package in self.fetched
 
     def prefetch(self, packages: Iterable[str]) -> None:
-        if self._flat is None:
-            links = (link for url in self.sources.find_links for link in self._list(url))
-            self._flat = self._parse(links)
         if missing := [package for package in packages if package not in self._wheels]:
+            self.flat  # noqa: B018 - once, and not in each thread
             with ThreadPoolExecutor(8) as pool:
                 self._wheels.update(zip(missing, pool.map(self._fetch, missing), strict=True))
 
+    @cached_property
+    def flat(self) -> list[Wheel]:
+        """All that the find-links locations hold."""
+        return self._parse(link for url in self.sources.find_links for link in self._list(url))
+
+    def remembered(self, package: str) -> set[Version]:
+        """The releases that are known with no network."""
+        urls = [*self.sources.find_links, *(_page(i, package) for i in self.sources.indexes)]
+        stored = (self.answers.recall(self._key(url), _Listing) for url in urls)
+        links = [each.link() for listing in stored if listing for each in listing.files]
+        links += [
+            link for url in self.sources.find_links if Link(url).is_file for link in self._list(url)
+        ]
+        return {wheel.version for wheel in self._parse(links) if wheel.package == package}
+
+    def refresh(self, package: str) -> None:
+        """Where a remembered listing turns out to be behind."""
+        trusted, self.answers.trusted_seconds = self.answers.trusted_seconds, 0
+        if trusted:
+            self._wheels[package], self._releases = self._fetch(package), {}
+        self.answers.trusted_seconds = trusted
+
+    def metadata(self, wheel: Wheel) -> Metadata:
+        if wheel not in self._metadata:
+            self._metadata[wheel] = None
+            read = partial(read_metadata, self.client, wheel)
+            with suppress(UnreadableWheelError):
+                self._metadata[wheel] = (
+                    read()
+                    if Link(wheel.url).is_file
+                    else self.answers.get(wheel.identity, Metadata, read, is_final=True)
+                )
+        if found := self._metadata[wheel]:
+            return found
+        raise UnreadableWheelError(wheel.filename)
+
     def releases(self, package: str, python: Version) -> dict[Version, Wheel]:
         """The best wheel of each release that this Python can install, oldest first."""
+        if (package, python) not in self._releases:
+            self._releases[package, python] = self._best_wheels(package, python)
+        return self._releases[package, python]
+
+    def _best_wheels(self, package: str, python: Version) -> dict[Version, Wheel]:
         ranks = ((wheel, wheel.rank(python, self.platform)) for wheel in self.wheels(package))
         ranked = [(wheel, -1 if wheel.is_local else r) for wheel, r in ranks if r is not None]
         best: dict[Version, Wheel] = {}
@@ -76,14 +147,15 @@ class Index:
     def _fetch(self, package: str) -> list[Wheel]:
         listed: list[Wheel] = []
         for index in self.sources.indexes:
-            links = self._list(f"{index.rstrip('/')}/{package}/", is_index=True)
+            links = self._list(_page(index, package), is_index=True)
             listed += self._parse(links)
             if links and self.sources.first_index_only:
                 break
         # A local copy of a yanked wheel is still yanked.
         yanked = {wheel.filename for wheel in listed if wheel.yanked}
         yanked.update(self.fetched[package].yanked if package in self.fetched else ())
-        flat = [replace(w, yanked=w.filename in yanked) for w in self._flat or []]
+        own = (wheel for wheel in self.flat if wheel.package == package)
+        flat = [replace(wheel, yanked=wheel.filename in yanked) for wheel in own]
         return [wheel for wheel in [*flat, *listed] if wheel.package == package]
 
     def _list(self, url: str, is_index: bool = False) -> list[Link]:
@@ -92,19 +164,35 @@ class Index:
             if not (location.file_path / ("index.html" if is_index else "")).exists():
                 return []
             return list(collect_links_from_location(fetcher, location, expand=not is_index))
+        ask = partial(network.persist, partial(self._download_listing, url, is_index))
+        return [each.link() for each in self.answers.get(self._key(url), _Listing, ask).files]
+
+    def _key(self, url: str) -> object:
+        return url, self.platform.tags
+
+    def _download_listing(self, url: str, is_index: bool) -> _Listing:
         try:
-            page = fetch_page(fetcher, location)
+            page = fetch_page(cast(Fetcher, self.client), Link(url))
         except (LinkCollectError, httpx2.HTTPError, httpx2.InvalidURL) as error:
             # Some indexes, PyTorch's among them, answer 403 for a package that they lack.
             several = len(self.sources.indexes) > 1
             if is_index and ("(404)" in str(error) or (several and "(403)" in str(error))):
-                return []
-            raise CannotRunError(f"cannot list {url}: {error}", _NETWORK_TIP) from None
+                return _Listing([])
+            status = network.status_in(str(error))
+            raise network.NetworkError(f"cannot list {url}: {error}", status) from None
         parse = parse_json_response if "json" in page.content_type else parse_html_page
-        return list(parse(page))
+        # One is kept even if none fits, since that makes this the package's first index.
+        links = list(parse(page))
+        return _Listing(
+            [*map(_File.of, [each for each in links if self._parse([each])] or links[:1])]
+        )
 
     def _parse(self, links: Iterable[Link]) -> list[Wheel]:
         return [w for link in links if (w := Wheel.from_link(link)) and w.fits(self.platform)]
+
+
+def _page(index: str, package: str) -> str:
+    return f"{index.rstrip('/')}/{package}/"
 
 
 def _client(sources: Sources) -> PyPIClient:

@@ -3,20 +3,24 @@
 import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
+from msgspec import Struct
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 from unearth import Link
 
-from wheelbisect import nvidia
+from wheelbisect import network, nvidia
+from wheelbisect.disk import FULL_DISK_TIP, says_full
 from wheelbisect.envs.uv import Uv, summarise
 from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.plan.index import Index
 from wheelbisect.plan.platforms import this_platform
 from wheelbisect.plan.pythons import Python
 from wheelbisect.plan.settings import Settings
+from wheelbisect.plan.swapping import Swapper
 from wheelbisect.plan.wheels import Wheel
 
 Lock = dict[str, Wheel]
@@ -24,15 +28,23 @@ _NO_SOLUTION = "No solution found"
 _NO_WHEEL = re.compile(r"([\w.-]+)===?\S+ has no (?:usable )?wheels")
 
 
+class _Resolution(Struct):
+    lines: list[str]
+    problem: str = ""
+
+
 class Resolver:
     def __init__(self, uv: Uv, index: Index, settings: Settings) -> None:
         self._uv, self._index, self._requirements = uv, index, settings.requirements
+        self._swapper = Swapper(index, self._requirements)
         self._varied = {
             nvidia.package_name(k, c) for k in settings.libraries for c in nvidia.CUDA_MAJORS
         }
 
     def resolve(self, python: Python, exact: Mapping[str, Version], held: Lock) -> Lock:
         """The `exact` versions and all they need. Versions in `held` move only where they must."""
+        if lock := self._swapper.swap(python.version, exact, held):
+            return lock
         base = self._index.in_base
         # Naming the base's stubs by URL keeps uv from asking any index about its packages.
         kept = [
@@ -74,31 +86,54 @@ class Resolver:
     def _run_uv(
         self, python: Python, pins: Mapping[str, str], held: Lock, constraints: Sequence[str]
     ) -> Lock:
-        with tempfile.TemporaryDirectory() as folder:
+        overrides = [pin for package, pin in pins.items() if nvidia.comes_with_torch(package)]
+        overrides += sorted(self._varied - {*pins})  # a wheelhouse need not hold torch's choice
+        files = {
             # An override alone installs nothing, so an exact version is required as well.
-            wanted = _write(Path(folder, "in"), [*pins.values(), *map(str, self._requirements)])
-            overrides = [pin for package, pin in pins.items() if nvidia.comes_with_torch(package)]
-            overrides += self._varied - {*pins}  # a wheelhouse need not hold torch's own choice
-            # uv prefers the versions that its output file already holds.
-            output = _write(Path(folder, "out"), (f"{p}=={w.version}" for p, w in held.items()))
+            "in": [*pins.values(), *map(str, self._requirements)],
+            "out": [f"{p}=={w.version}" for p, w in held.items()],  # uv prefers what this holds
+            "overrides": overrides,
+            "constraints": list(constraints),
+        }
+        index = self._index
+        key = files, self._target(python), index.sources, self._offered
+        is_local = not index.sources.indexes and all(Link(w.url).is_file for w in index.flat)
+        is_local &= not any(requirement.url for requirement in self._requirements)
+        ask = partial(network.persist, partial(self._ask_uv, files, python))
+        answer = index.answers.get(key, _Resolution, ask, is_final=is_local)
+        if answer.problem:
+            raise UninstallableError(answer.problem)
+        resolved = list(map(Requirement, answer.lines))
+        index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
+        return {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
+
+    @cached_property
+    def _offered(self) -> list[str]:
+        return sorted(w.identity for w in (*self._index.flat, *self._index.in_base.values()))
+
+    def _ask_uv(self, files: Mapping[str, Sequence[str]], python: Python) -> _Resolution:
+        with tempfile.TemporaryDirectory() as folder:
+            paths = {name: _write(Path(folder, name), lines) for name, lines in files.items()}
             done = self._uv.run(
-                *("pip", "compile", wanted, "--quiet", "--output-file", output),
-                *("--overrides", _write(Path(folder, "overrides"), overrides)),
-                *("--constraints", _write(Path(folder, "constraints"), constraints)),
+                *("pip", "compile", paths["in"], "--quiet", "--output-file", paths["out"]),
+                *("--overrides", paths["overrides"], "--constraints", paths["constraints"]),
                 *("--only-binary", ":all:", "--no-header", "--no-annotate"),
                 *self._target(python),
                 stubs={Link(w.url).file_path.parent for w in self._index.in_base.values()},
             )
-            if done.returncode and _is_fault_of_wheels(done.stderr):
-                raise UninstallableError(summarise(done.stderr))
-            if done.returncode:
-                raise CannotRunError(
-                    f"uv could not resolve: {summarise(done.stderr)}",
-                    "Check the network and the index settings.",
-                )
-            resolved = list(map(Requirement, filter(None, Path(output).read_text().splitlines())))
-        self._index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
-        return {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
+            if not done.returncode:
+                return _Resolution([*filter(None, Path(paths["out"]).read_text().splitlines())])
+        summary = summarise(done.stderr)
+        if says_full(done.stderr):
+            raise CannotRunError(f"uv could not resolve: {summary}", FULL_DISK_TIP)
+        # uv takes an index that refuses it for one that lacks the package, and says so in a hint.
+        if fault := network.fault_in("uv could not resolve", done.stderr, summary):
+            raise fault
+        if _is_fault_of_wheels(done.stderr):
+            return _Resolution([], summary)
+        raise CannotRunError(
+            f"uv could not resolve: {summary}", "Check the network and the index settings."
+        )
 
     def _target(self, python: Python) -> list[str]:
         platform = self._index.platform
@@ -117,7 +152,10 @@ class Resolver:
                 return self._index.local(wheel.package, wheel.version) or wheel
             raise BadInputError(f"{requirement} is not a wheel", "Only wheels are installed.")
         (pin,) = requirement.specifier
-        releases = self._index.releases(canonicalize_name(requirement.name), python.version)
+        package = canonicalize_name(requirement.name)
+        if Version(pin.version) not in self._index.releases(package, python.version):
+            self._index.refresh(package)
+        releases = self._index.releases(package, python.version)
         if Version(pin.version) not in releases:
             raise UninstallableError(f"{requirement} has no wheel for Python {python.version}")
         return releases[Version(pin.version)]

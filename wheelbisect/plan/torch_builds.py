@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from wheelbisect import nvidia
 from wheelbisect.measure.gpu import Gpu
-from wheelbisect.plan.archives import UnreadableWheelError, read_requirements
+from wheelbisect.plan.archives import UnreadableWheelError
 from wheelbisect.plan.index import Index
 from wheelbisect.plan.wheels import Minor, Wheel
 
@@ -106,7 +106,7 @@ class TorchBuilds:
         markers = {"platform_machine": self._index.platform.machine}
         installed = wheel.installed
         for requirement in (
-            read_requirements(self._index.client, wheel) if installed is None else installed
+            self._index.metadata(wheel).requirements if installed is None else installed
         ):
             marker, pinned = requirement.marker, _pinned(requirement)
             if pinned and (

@@ -76,7 +76,7 @@ class Wheel:
         """Lower is the better match; None if this Python cannot install the wheel."""
         order = _tag_order((python.major, python.minor), platform.tags)
         ranks = [order[tag] for tag in self.tags if tag in order]
-        return min(ranks) if ranks and _allows(self.requires_python, python) else None
+        return min(ranks) if ranks and allows_python(self.requires_python, python) else None
 
 
 @cache
@@ -90,7 +90,7 @@ def _tag_order(minor: Minor, platforms: tuple[str, ...]) -> dict[tags.Tag, int]:
 
 
 @cache
-def _allows(requires_python: str, python: Version) -> bool:
+def allows_python(requires_python: str, python: Version) -> bool:
     try:
         return SpecifierSet(requires_python).contains(python, prereleases=True)
     except InvalidSpecifier:

@@ -61,7 +61,8 @@ def _specifier(
     releases: Sequence[str], admitted: Sequence[str], refused: set[str], baseline: str
 ) -> str:
     low, high = Version(admitted[0]).public, Version(admitted[-1]).public
-    outside = [release for release in releases if release not in admitted]
+    inside = set(admitted)
+    outside = [release for release in releases if release not in inside]
     later = [Version(r).public for r in outside if Version(Version(r).public) > Version(high)]
     upper = f"<={high}"
     if any(Version(release) > Version(high) for release in refused) and later:

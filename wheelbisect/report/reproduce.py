@@ -63,10 +63,10 @@ def _exact_range(versions: Sequence[str], offered: set[Version]) -> list[str]:
         unusual = [v for v in versions if v != Version(v).base_version]
         forms.append([f"{versions[0]}..{versions[-1]}", *unusual])
     chosen = {Version(version).public for version in versions}
+    others = sorted(v for v in offered if v.public not in chosen and not v.is_prerelease)
     for form in forms:
         holds = parse_range(",".join(form)).holds
-        extra = {v.public for v in offered if holds(v) and not v.is_prerelease} - chosen
-        form += [f"!={version}" for version in sorted(extra, key=Version)]
+        form += dict.fromkeys(f"!={version.public}" for version in others if holds(version))
     return min(forms, key=len)
 
 

@@ -48,7 +48,14 @@ class Pursuit:
             found = [(pair, columns & wanted) for pair, columns in leads]
             near = [(pair, columns) for pair, columns in found if pair.neighbours]
             widest = list(_widest(found))
-            if any(self._bisect(*lead) for lead in [*near, *widest]):
+            # One on each line, so that a large grid is not looked over again for each of them.
+            followed: set[Line] = set()
+            for pair, columns in [*near, *widest]:
+                if pair.line not in followed and columns.any() and self._bisect(pair, columns):
+                    followed.add(pair.line)
+                    if self._inquiry.question.bisect:
+                        break  # what it found guides the search of the other lines
+            if followed:
                 return True
             if any(self._span(*lead) for lead in widest):
                 return True
