@@ -93,7 +93,7 @@ def main():
         print(
             f"{title}: {medians[-1]:.1f} s ({min(times):.1f} to {max(times):.1f}), named {answers}"
         )
-    own = sum(sample["own_seconds"] for sample in samples)
+    own = sum(sample.get("own_seconds", 0) for sample in samples)
     print(
         f"its last run: {runs[-1][1][0]:.1f} s, {own:.1f} s of it in {len(samples)} samples' calls"
     )

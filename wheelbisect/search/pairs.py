@@ -14,6 +14,7 @@ _CONTAINING: dict[Metric | None, tuple[Metric, ...]] = {
     "steady": ("first", "cold"),
     "first": ("cold",),
 }
+_WIDEST_MARGIN = 0.35  # a figure that was taken once has no interval, yet can be far out
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _explained(inquiry: Inquiry, step: Step, low: Cell, comparison: Comparison) 
         share /= np.exp(inquiry.evidence[low].levels()[column])
         bounds = np.array([step.change - step.margin, step.change + step.margin])
         least, most = np.log(np.maximum(1 + share * np.expm1(bounds), 1e-9))
-        slack = comparison.threshold[column] + comparison.margin[column]
+        slack = comparison.threshold[column] + min(comparison.margin[column], _WIDEST_MARGIN)
         explained[column] = not abs(comparison.mean[column] - (least + most) / 2) > (
             slack + (most - least) / 2
         )

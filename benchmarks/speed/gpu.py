@@ -1,0 +1,151 @@
+"""Whole runs of the default workloads on a GPU, with their environments built.
+
+    python -m benchmarks.speed.gpu WHEELHOUSE FOLDER [forks] [grid] [bisect]
+
+The wheelhouse holds torch and two releases of cuDNN that differ. `forks` compares forked samples
+with fresh ones on those two. `grid` and `bisect` run over 11 replicas of them. FOLDER gets the
+cache, the replicas, and each run's result, journal and timed log.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+from benchmarks.replicas import replicate
+from benchmarks.simulation import Silent
+from benchmarks.speed.common import TOOL, journal_entries, report, timed
+from wheelbisect.envs.cache import EnvironmentCache
+from wheelbisect.envs.installers import UvInstaller
+from wheelbisect.measure.gpu import find_gpu
+from wheelbisect.plan.host import Host
+from wheelbisect.plan.opening import open_plan
+from wheelbisect.plan.settings import read_settings
+from wheelbisect.plan.sources import Sources
+
+COPIES = 7, 4  # of the older release and of the newer, each with its original
+MOST_SECONDS = {"grid": 240, "bisect": 150}
+
+
+class Bench:
+    def __init__(self, wheelhouse, folder):
+        self.folder, self.cache, self.links = folder, folder / "cache", [wheelhouse]
+        self.wheels = sorted(wheelhouse.glob("nvidia_cudnn_cu*"), key=parts)
+        self.range = "..".join("{}.{}".format(*parts(wheel)) for wheel in self.wheels)
+
+    def add_replicas(self):
+        if (replicas := self.folder / "replicas") not in self.links:
+            self.links.append(replicas)
+        if not replicas.exists():
+            replicas.mkdir(parents=True)
+            with ThreadPoolExecutor() as pool:
+                for wheel, copies in zip(self.wheels, COPIES, strict=True):
+                    *release, build = parts(wheel)
+                    for number in range(1, copies):
+                        version = ".".join(map(str, [*release, build + number]))
+                        pool.submit(replicate, wheel, replicas, version)
+
+    def build(self):
+        settings = read_settings({"cudnn": [self.range], "cache-dir": [str(self.cache)]})
+        sources = Sources((), tuple(folder.as_uri() for folder in self.links))
+        with open_plan(settings, sources, Host(find_gpu(0)), Silent()) as plan:
+            installer = UvInstaller(plan.uv, Silent())
+            cache = EnvironmentCache(self.cache, installer, plan.toolchain.python)
+            first, *others = (plan.recipe(cell).wheels.values() for cell in plan.cells)
+            if not cache.is_built(first):
+                timed([cache.get(first).python, "-I", "-c", "import torch"])
+                cache.give_bytecode(cache.get(first), first)
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(cache.get, others))
+
+    def run(self, name, *arguments):
+        """The seconds, the result and the samples. Prints where the time went."""
+        file, start = self.folder / f"{name}.json", time.monotonic()
+        command = [*TOOL, *arguments, "--cudnn", self.range, "--no-index", "--json", file]
+        command += ["--cache-dir", self.cache, *(f"--find-links={each}" for each in self.links)]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as tool:
+            lines = [(time.monotonic() - start, line.decode()) for line in tool.stderr]
+        seconds = time.monotonic() - start
+        log = "".join(f"{at:6.1f} {line}" for at, line in lines)
+        file.with_suffix(".log").write_text(log)
+        if tool.returncode:
+            sys.exit(log)
+        shutil.copy(max(self.cache.glob("runs/*/journal.jsonl")), file.with_suffix(".jsonl"))
+        samples = [entry["sample"] for entry in journal_entries(self.cache)]
+        planning = next(at for at, line in lines if "round" in line)
+        profiling = seconds - next((at for at, line in lines if "Profiling" in line), seconds)
+        own, whole = (sum(each.get(key, 0) for each in samples) for key in ("own_seconds", "seconds"))
+        print(
+            f"{name}: {seconds:.0f} s = planning {planning:.0f} + {len(samples)} samples' set-up"
+            f" and calls {own:.0f} + their overhead {whole - own:.0f} + profiles {profiling:.0f}"
+            f" + imports and the rest {seconds - planning - whole - profiling:.0f}"
+        )
+        result = json.loads(file.read_text())
+        print(*sorted(findings(result)), sep="\n", flush=True)
+        return seconds, result, samples
+
+
+def parts(wheel):
+    return [int(part) for part in wheel.name.split("-")[1].split(".")]
+
+
+def findings(result):
+    keys = "before", "after", "case", "metric", "kind"
+    return {" ".join(finding[key] for key in keys) for finding in result["findings"]}
+
+
+def steady(result):
+    cases = (case for cell in result["cells"] for case in cell["cases"].values())
+    return [case["metrics"]["steady"] for case in cases if "steady" in case["metrics"]]
+
+
+def overhead(name, samples):
+    beyond = sorted(each["seconds"] - each.get("own_seconds", 0) for each in samples)
+    text = f"median {median(beyond):.2f} s, nine in ten under {beyond[len(beyond) * 9 // 10]:.2f} s"
+    return report(f"{name}, a sample's overhead", text, median(beyond) <= 0.6)
+
+
+def forks(bench):
+    bench.build()
+    _, forked, samples = bench.run("forked", "grid", "--threshold=2%")
+    met = overhead("forked", samples)
+    _, fresh, _ = bench.run("fresh", "grid", "--threshold=2%", "--no-fork", "--no-profile")
+    pairs = zip(steady(forked), steady(fresh), strict=True)
+    gaps = sorted(abs(one["median"] / other["median"] - 1) for one, other in pairs)
+    same = findings(forked) == findings(fresh)
+    text = f"{sum(gap <= 0.02 for gap in gaps)} of {len(gaps)} steady medians within 2%, the"
+    text += f" farthest {gaps[-1]:.1%}; {'the same' if same else 'other'} findings"
+    return report("forked against fresh", text, gaps[-1] <= 0.02 and same) and met
+
+
+def search(bench, mode):
+    bench.add_replicas()
+    bench.build()
+    seconds, result, samples = bench.run(mode, mode)
+    answers = [each["answer"] for each in steady(result) if each["ratio"]]
+    unresolved = answers.count("unresolved") / len(answers)
+    step = bench.wheels[1].name.split("-")[1]
+    right = {finding["after"] for finding in result["findings"]} == {step}
+    text = (
+        f"{seconds:.0f} s, {'right' if right else 'WRONG'}, {unresolved:.1%} unresolved"
+    )
+    met = right and seconds <= MOST_SECONDS[mode] and (mode == "bisect" or unresolved <= 0.05)
+    return all([overhead(mode, samples), report(mode, text, met)])
+
+
+def main():
+    wanted = sys.argv[3:] or ["forks", *MOST_SECONDS]
+    if len(sys.argv) < 3 or not {*wanted} <= {"forks", *MOST_SECONDS}:
+        sys.exit(__doc__)
+    bench = Bench(*(Path(name).resolve() for name in sys.argv[1:3]))
+    met = [forks(bench)] if "forks" in wanted else []
+    met += [search(bench, mode) for mode in MOST_SECONDS if mode in wanted]
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()
