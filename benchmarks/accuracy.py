@@ -11,7 +11,7 @@ import random
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from itertools import product
 from statistics import median
 
@@ -20,6 +20,7 @@ from tabulate import tabulate
 from benchmarks.simulation import SOURCES, World, position, releases, simulate
 
 SIZES = (11, 40)
+SMALL = SIZES[:1]  # for rows that would take a second a run to simulate
 OUTLIER_SHARES = (0, 0.02)
 MOST_WRONG = 0.01
 MOST_SAMPLES = 50
@@ -100,11 +101,13 @@ class Row:
     least_clean: float = 0
     limits_cost: bool = False
     bisect: bool = True
-    wander: float = 0
-    whole: bool = False
+    sizes: tuple = SIZES
+    world: dict = field(default_factory=dict)  # how else it differs from the plain one
 
 
 QUIET, NOISY, CPU = SOURCES
+WHOLE = {"cases": 1, "whole": True}
+NODES = {"nodes": 4, "node_spread": 0.3}
 ROWS = [
     Row("nothing", nothing, QUIET, least_clean=0.9),
     Row("nothing", nothing, NOISY),
@@ -119,10 +122,14 @@ ROWS = [
     Row("window", window, QUIET, 0.98),
     Row("broken neighbour", broken_neighbour, QUIET, 0.98),
     Row("pair", pair, QUIET, 0.98),
-    Row("nothing, drifting machine", nothing, QUIET, wander=0.01),
-    *(Row("nothing, grid", nothing, source, bisect=False) for source in SOURCES),
-    Row("nothing, one whole process", nothing, CPU, whole=True),
-    Row("2x step, one whole process", one_step(2), CPU, 0.99, whole=True),
+    Row("nothing, drifting machine", nothing, QUIET, world={"wander": 0.01}),
+    Row("nothing, unlucky parents", nothing, QUIET, sizes=SMALL, world={"layout": 0.03}),
+    Row("nothing, uneven nodes", nothing, QUIET, world=NODES),
+    Row("nothing, uneven nodes, grid", nothing, QUIET, bisect=False, sizes=SMALL, world=NODES),
+    Row("1.2x step, uneven nodes", one_step(1.2), QUIET, 0.99, world=NODES),
+    *(Row("nothing, grid", nothing, source, bisect=False, sizes=SMALL) for source in SOURCES),
+    Row("nothing, one whole process", nothing, CPU, world=WHOLE),
+    Row("2x step, one whole process", one_step(2), CPU, 0.99, world=WHOLE),
 ]
 
 
@@ -140,9 +147,7 @@ def score(row_number, count, outliers, run):
     rng = random.Random(f"{row.name} {row.source} {count} {outliers} {run}")
     planted = row.plant(rng, count)
     axes = {package: releases(count) for package in ("ab" if planted.second_axis else "a")}
-    world = World(axes, planted.effect, row.source, outliers=outliers, wander=row.wander)
-    if row.whole:
-        world = replace(world, cases=1, whole=True)
+    world = World(axes, planted.effect, row.source, outliers=outliers, **row.world)
     outcome = simulate(world, rng, bisect=row.bisect)
     named = {(f.package, position(f.before), position(f.after), f.kind) for f in outcome.findings}
     wrong = not all(_holds_a_change(finding, planted) for finding in outcome.findings)
@@ -189,8 +194,7 @@ def main():
     table, missed = [], False
     with ProcessPoolExecutor() as pool:
         for (number, row), count in product(enumerate(ROWS), SIZES):
-            # A grid of 40 noisy cells takes a second a run to simulate.
-            if options.only not in f"{row.name} {row.source}" or (not row.bisect and count > 11):
+            if options.only not in f"{row.name} {row.source}" or count not in row.sizes:
                 continue
             results = []
             for outliers in OUTLIER_SHARES:

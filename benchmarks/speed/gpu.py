@@ -78,7 +78,9 @@ class Bench:
         samples = [entry["sample"] for entry in journal_entries(self.cache)]
         planning = next(at for at, line in lines if "round" in line)
         profiling = seconds - next((at for at, line in lines if "Profiling" in line), seconds)
-        own, whole = (sum(each.get(key, 0) for each in samples) for key in ("own_seconds", "seconds"))
+        own, whole = (
+            sum(each.get(key, 0) for each in samples) for key in ("own_seconds", "seconds")
+        )
         print(
             f"{name}: {seconds:.0f} s = planning {planning:.0f} + {len(samples)} samples' set-up"
             f" and calls {own:.0f} + their overhead {whole - own:.0f} + profiles {profiling:.0f}"
@@ -130,9 +132,7 @@ def search(bench, mode):
     unresolved = answers.count("unresolved") / len(answers)
     step = bench.wheels[1].name.split("-")[1]
     right = {finding["after"] for finding in result["findings"]} == {step}
-    text = (
-        f"{seconds:.0f} s, {'right' if right else 'WRONG'}, {unresolved:.1%} unresolved"
-    )
+    text = f"{seconds:.0f} s, {'right' if right else 'WRONG'}, {unresolved:.1%} unresolved"
     met = right and seconds <= MOST_SECONDS[mode] and (mode == "bisect" or unresolved <= 0.05)
     return all([overhead(mode, samples), report(mode, text, met)])
 

@@ -16,6 +16,8 @@ _FALSE_FINDING_RATE = 0.006
 # Three rounds can all catch one side in a slow mode far more often than a t bound allows for.
 _FIRST_LOOK_SHARE = 0.03
 _ROUNDS_BEFORE_GIVING_UP = 9
+# Leads that keep failing show that the noise is not what it seemed.
+_MOST_REFUTED, _ROUNDS_ONCE_WARY = 2, 6
 
 
 def confirm(
@@ -55,6 +57,7 @@ def _test(
             columns
             & fresh.certain(tail * (_FIRST_LOOK_SHARE if rounds <= 3 else 1))
             & (expected > 0)
+            & (inquiry.refuted < _MOST_REFUTED or rounds >= _ROUNDS_ONCE_WARY)
         )
         for column in each(confirmed):
             case, metric = inquiry.columns.names[column]

@@ -14,6 +14,7 @@ from wheelbisect.search.model import FAILURES, IMPORT, CaseResult, Cell, Disturb
 from wheelbisect.search.stats import Comparison, Differences, Estimate, Floats, Mask, Noise
 
 _ENOUGH_ALONE = 3
+_UNLIKE_THE_POOL = 1.5
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,10 @@ class Evidence:
         """From recent blocks only. What looks like outliers may be a case's slow mode: be wary."""
         noise = replace(self.noise(), sd=self.noise().wary_sd)
         found = stats.estimate(self._differences_of(before, after, first_block), noise)
+        # Forks of one parent can agree more than new parents do, and the pool then says nothing.
+        apart = found.error > _UNLIKE_THE_POOL * np.maximum(found.usual_error, found.least_error)
+        own_degrees = np.minimum(found.degrees, found.count - 1)
+        found = replace(found, degrees=np.where(apart, own_degrees, found.degrees))
         return Comparison(found, self._thresholds(before, after))
 
     def noise(self) -> Noise:

@@ -144,12 +144,13 @@ def _is_far(pair: Pair, guess: Floats, spreads: float) -> Mask:
 
 
 def _unaccounted(inquiry: Inquiry, line: Line) -> Mask:
-    """Columns whose steps do not add up to the change between the ends: one was missed."""
-    changes = defaultdict(list)
+    """Columns that change on other lines only, or whose steps do not add up to the whole change."""
+    changes, found = defaultdict(list), inquiry.columns.none()
     for step in inquiry.steps:
-        if step.line is line and step.metric:
-            changes[inquiry.columns.index[step.case, step.metric]].append(step.change)
-    found = inquiry.columns.none()
+        if step.metric:
+            found[column := inquiry.columns.index[step.case, step.metric]] = True
+            if step.line is line:
+                changes[column].append(step.change)
     for column, steps in changes.items():
         cells = [cell for cell in line.cells if members(inquiry, cell)[column]]
         whole = inquiry.compare(cells[0], cells[-1]).estimate.centre[column] if cells else 0

@@ -14,7 +14,7 @@ from wheelbisect.search.stats import Comparison, Mask
 _LOOKS = (0, 2, 3, 4, 6, 9, 13, 19, 28, 42)
 _DOUBT = 2.5  # standard errors past the threshold at which a half may hold a second step
 _ROUNDS_TO_SEE_DRIFT = 4
-_GUIDE_TAIL = 0.07  # a wrong turn only costs time, since its confirmation fails
+_GUIDE_TAIL = 0.1  # a wrong turn only costs time, since its confirmation fails
 
 
 def locate(

@@ -15,6 +15,7 @@ _CONTAINING: dict[Metric | None, tuple[Metric, ...]] = {
     "first": ("cold",),
 }
 _WIDEST_MARGIN = 0.35  # a figure that was taken once has no interval, yet can be far out
+_LEAST_PART = 0.02  # a step that moves a start-up figure by less explains nothing of it
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ def _explained(inquiry: Inquiry, step: Step, low: Cell, comparison: Comparison) 
         share /= np.exp(inquiry.evidence[low].levels()[column])
         bounds = np.array([step.change - step.margin, step.change + step.margin])
         least, most = np.log(np.maximum(1 + share * np.expm1(bounds), 1e-9))
+        if max(abs(least), abs(most)) < _LEAST_PART:
+            continue
         slack = comparison.threshold[column] + min(comparison.margin[column], _WIDEST_MARGIN)
         explained[column] = not abs(comparison.mean[column] - (least + most) / 2) > (
             slack + (most - least) / 2
