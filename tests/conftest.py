@@ -1,9 +1,13 @@
 import os
+import signal
 
 import pytest
 
 from tests.support.nvml import fake_gpu
 from tests.support.tool import Tool
+
+# A shell's background job ignores Ctrl-C, and so would the tool under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -11,6 +15,8 @@ def hermetic(request, monkeypatch, tmp_path):
     """No test reads this machine's index settings or reaches its network, unless marked."""
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     if request.node.get_closest_marker("real_index"):
         return
     for name in list(os.environ):

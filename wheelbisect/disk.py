@@ -10,6 +10,10 @@ FULL_DISK_TIP = (
     "Free some space, as with `wheelbisect cache prune --older-than 7d`, or use another"
     " --cache-dir.\nThe same command with --resume then goes on from the last sample."
 )
+NO_HARDLINKS = (
+    "The cache cannot hardlink, so each environment is a full copy, about 5 GiB with torch. Give a"
+    " --cache-dir on a file system that can."
+)
 _SPARE_BYTES = 16 * 2**20
 _SAYS_FULL = re.compile("No space left on device|Disk quota exceeded")
 

@@ -29,7 +29,7 @@ def test_each_form_installs_the_pinned_release(tool, baseline, expected):
         write_torch(tool.wheelhouse, torch, version)
     write_torch(tool.wheelhouse, "2.11.0", "9.5.1.17", "13.0")  # it would load another package
     tool.workload.write_text(JOB.format(good=baseline[2:]))
-    options = ["--cudnn", "9", "--baseline", baseline, "--with", "torch", "--no-profile"]
+    options = ["--cudnn", "9", "--baseline", baseline, "--with", "torch"]
     result = tool.measure("grid", *options, "--metric", r"took (\d)", "--pins", "pins.txt").json
     assert (tool.folder / "pins.txt").read_text().splitlines()[-1:] == result["pins"]
     links = dict.fromkeys(["PIP_FIND_LINKS", "UV_FIND_LINKS"], str(tool.wheelhouse))

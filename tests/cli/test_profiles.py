@@ -10,6 +10,11 @@ pytestmark = needs_compiler
 LAUNCH = "from kernels import launch; "
 
 
+@pytest.fixture(autouse=True)
+def profiling(tool):
+    tool.profiles = True
+
+
 def profile(tool, gpu, *options):
     write_cupti(tool.wheelhouse)
     options = ("--pkg", "slug=1", "--with", "kernels", "--device", "cuda", *options)

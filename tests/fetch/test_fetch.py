@@ -71,15 +71,21 @@ def test_the_libraries_between_two_torch_releases_come_too(tool):
 
 
 @pytest.mark.parametrize(("ranges", "kept"), [(True, 600_000), (False, 0)])
-def test_an_interrupted_fetch_goes_on_where_it_stopped(tool, ranges, kept):
+def test_a_cut_download_goes_on_where_it_stopped(tool, ranges, kept):
     wheel = write_big(tool)
     with serve_index(tool.wheelhouse, ranges=ranges, cut={BIG: 600_000}) as index:
-        broken = fetch(tool, index, *JOB, "--pkg", "slug=1")
-        assert (broken.status, "goes on where it stopped" in broken.stderr) == (4, True)
-        assert not (tool.folder / "house" / BIG).exists()
         sizes = [fetch(tool, index, *JOB, "--pkg", "slug=1").json["download_bytes"] for _ in "12"]
-    assert sizes == [wheel.stat().st_size - kept, 0]
+    assert sizes == [600_000 + wheel.stat().st_size - kept, 0]
     assert (tool.folder / "house" / BIG).read_bytes() == wheel.read_bytes()
+
+
+def test_an_interrupted_fetch_goes_on_where_it_stopped(tool):
+    content = write_big(tool).read_bytes()
+    (tool.folder / "house").mkdir()
+    (tool.folder / "house" / f"{BIG}.part").write_bytes(content[:600_000])
+    with serve_index(tool.wheelhouse) as index:
+        fetched = fetch(tool, index, *JOB, "--pkg", "slug=1").json
+    assert fetched["download_bytes"] == len(content) - 600_000
 
 
 @pytest.mark.parametrize(

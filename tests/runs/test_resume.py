@@ -1,54 +1,53 @@
-import json
 import signal
-import time
 
 import pytest
 
+from tests.support import cudnn
+from tests.support.tool import finish, processes_in, wait_until
 from tests.support.wheels import FAST, SLOW, write_slugs
 
-# Each process leaves a line. The eighth waits, so that the signal finds a sample in flight.
+# Each process leaves a line. The fourth waits, so that the signal finds a sample in flight, with
+# a grandchild that has left its session and ignores SIGTERM.
 WORKLOAD = """
-import pathlib, time, slug
+import pathlib, subprocess, time, slug
 def bench_work():
     with open("started", "a") as started:
         print(slug.MINOR, file=started)
-    if len(pathlib.Path("started").read_text().split()) == 8:
+    if len(pathlib.Path("started").read_text().split()) == 4:
+        stubborn = "trap '' TERM; (touch waiting; sleep 1000) &"
+        subprocess.run(["sh", "-c", stubborn], start_new_session=True)
         time.sleep(1000)
     return slug.work
 """
-OPTIONS = ["--pkg", "slug=1..", "--no-profile"]
+OPTIONS = ["--pkg", "slug=1.."]
 
 
-def started(tool):
-    path = tool.folder / "started"
-    return len(path.read_text().split()) if path.exists() else 0
-
-
-def stop_midway(tool, number):
-    write_slugs(tool.wheelhouse, [FAST] * 3 + [SLOW] * 2)
+def stop_midway(tool, number, *options, **variables):
+    write_slugs(tool.wheelhouse, [FAST, SLOW])
     tool.workload.write_text(WORKLOAD)
-    process = tool.start(*tool.arguments("bisect", *OPTIONS))
-    while started(tool) < 8 and process.poll() is None:
-        time.sleep(0.05)
+    process = tool.begin("bisect", *OPTIONS, *options, **variables)
+    wait_until((tool.folder / "waiting").exists, process)
+    assert len(processes_in(tool.folder)) > 3
     process.send_signal(number)
-    stdout, _ = process.communicate()
-    return process.returncode, stdout
+    outcome = finish(process)
+    wait_until(lambda: not processes_in(tool.folder))
+    return outcome
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_resume_measures_no_finished_sample_again(tool, number):
-    status, stdout = stop_midway(tool, number)
-    if number == signal.SIGINT:
-        known = json.loads(stdout)
-        assert (status, known["stopped"], known["verdict"]) == (130, "interrupted", "inconclusive")
-        assert sum(cell["samples"] for cell in known["cells"]) >= 6
+    stopped = stop_midway(tool, number)
+    if number != signal.SIGKILL:
+        assert (stopped.status, stopped.json["stopped"]) == (130, "interrupted")
+        assert stopped.json["verdict"] == "inconclusive"
     (journal,) = tool.cache.glob("runs/*/journal.jsonl")
     with journal.open("a") as file:
         file.write('{"slot":{"block":3,')  # torn by the kill
     outcome = tool.measure("bisect", *OPTIONS, "--resume")
-    assert "Resuming with 7 samples" in outcome.stderr
-    assert outcome.boundaries == {("slug", "slower", "1.2", "1.3")}
-    assert started(tool) == sum(cell["samples"] for cell in outcome.json["cells"]) + 1
+    assert "Resuming with 3 samples" in outcome.stderr
+    assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
+    started = (tool.folder / "started").read_text().split()
+    assert len(started) == sum(bool(e["sample"].get("cases")) for e in tool.samples()) + 1
 
 
 def test_edited_workload_is_refused_and_loses_nothing(tool):
@@ -59,4 +58,27 @@ def test_edited_workload_is_refused_and_loses_nothing(tool):
     assert "the workload job was edited" in outcome.stderr
     tool.workload.write_text(WORKLOAD)
     outcome = tool.measure("bisect", *OPTIONS, "--resume", "--budget", "0.001")
-    assert "Resuming with 7 samples" in outcome.stderr
+    assert "Resuming with 3 samples" in outcome.stderr
+
+
+@cudnn.needs_compiler
+def test_another_gpu_model_or_driver_is_refused(tool, gpu):
+    stop_midway(tool, signal.SIGKILL, "--device", "cuda", **gpu)
+    for change, now in (("FAKE_ODD_CARD", "Odd card with driver 1.2.3"), ("FAKE_DRIVER", "1.2.1")):
+        options = (*OPTIONS, "--device", "cuda", "--resume")
+        outcome = tool.measure("bisect", *options, **gpu, **{change: "1"})
+        assert outcome.status == 4
+        assert "samples so far are from Fake card with driver 1.2.3" in outcome.stderr
+        assert now in outcome.stderr
+
+
+def test_a_lost_terminal_still_leaves_the_result_so_far(tool):
+    write_slugs(tool.wheelhouse, [FAST, SLOW])
+    tool.workload.write_text(WORKLOAD)
+    with tool.begin("bisect", *OPTIONS) as process:
+        wait_until((tool.folder / "waiting").exists, process)
+        process.stdout.close()
+        process.stderr.close()
+        process.send_signal(signal.SIGHUP)
+    wait_until(lambda: not processes_in(tool.folder))
+    assert tool.run("report", "--cache-dir", tool.cache, "--format", "json").json["stopped"]

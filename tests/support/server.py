@@ -9,17 +9,25 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def serve_index(folder, yanked=(), credentials=None, ranges=True, wheel_status=200, cut=None):
+def serve_index(
+    folder, yanked=(), credentials=None, ranges=True, wheel_status=200, cut=None, faults=None
+):
     """Yields the index's URL. It serves neither metadata files nor JSON.
 
     `cut` maps a wheel's name to the byte at which the tool's next whole download of it breaks off.
+    `faults(path, agent)` may give a status to answer with, or "cut".
     """
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             expected = credentials and f"Basic {base64.b64encode(credentials.encode()).decode()}"
             name = self.path.strip("/").split("/")[-1]
-            if expected and self.headers["Authorization"] != expected:
+            fault = faults and faults(self.path, self.headers["User-Agent"])
+            if fault == "cut":
+                self.reply(200, (folder / name).read_bytes(), {}, 100)
+            elif fault:
+                self.reply(fault, b"", {})
+            elif expected and self.headers["Authorization"] != expected:
                 self.reply(401, b"", {"WWW-Authenticate": 'Basic realm="index"'})
             elif name.endswith(".whl"):
                 self.send_wheel(name, (folder / name).read_bytes())

@@ -4,12 +4,16 @@ import json
 import os
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.preloaded import run_preloaded
 from tests.support.wheels import WORKLOAD
 
 CHECKOUT = Path(__file__).parents[2]
+_READ_AT_START = ("LD_", "PYTHON", "LC_", "LANG")
 
 
 @dataclass
@@ -34,8 +38,34 @@ class Outcome:
         return {(f["package"], f["kind"], f["before"], f["after"]) for f in found}
 
 
+def wait_until(condition, process=None):
+    """The deadline only turns a hang into a failure."""
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        assert not process or process.poll() is None, process.communicate()
+        time.sleep(0.02)
+    return found
+
+
+def processes_in(folder):
+    """Those that are alive and were started there."""
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        with suppress(OSError):
+            found += [int(link.parent.name)] * (link.readlink() == folder)
+    return found
+
+
+def finish(process):
+    stdout, stderr = process.communicate()
+    assert "Traceback" not in stderr, stderr
+    return Outcome(process.returncode, stdout, stderr)
+
+
 class Tool:
     checkout = CHECKOUT
+    profiles = False
 
     def __init__(self, folder):
         self.folder = folder
@@ -56,10 +86,21 @@ class Tool:
         )
 
     def run(self, *arguments, **variables):
-        process = self.start(*arguments, **variables)
-        stdout, stderr = process.communicate()
-        assert "Traceback" not in stderr, stderr
-        return Outcome(process.returncode, stdout, stderr)
+        if any(name.startswith(_READ_AT_START) for name in variables):
+            return finish(self.start(*arguments, **variables))
+        variables = {**os.environ, "PYTHONPATH": str(CHECKOUT), **variables}
+        outcome = Outcome(*run_preloaded(list(map(str, arguments)), self.folder, variables))
+        assert "Traceback" not in outcome.stderr, outcome.stderr
+        return outcome
+
+    def samples(self):
+        """The whole lines of the journals."""
+        texts = (journal.read_text() for journal in self.cache.glob("runs/*/journal.jsonl"))
+        return [json.loads(line) for text in texts for line in text.split("\n")[1:-1]]
+
+    def kept_bytes(self):
+        files = (file for file in self.cache.rglob("*") if file.is_file() and not file.is_symlink())
+        return b"".join(file.read_bytes() for file in files)
 
     def arguments(self, command, *arguments):
         """For the made-up wheels, with a threshold far above a busy machine's noise."""
@@ -67,8 +108,11 @@ class Tool:
         return (
             *(command, "--no-index", "--find-links", self.wheelhouse, "--cache-dir", self.cache),
             *(*workload, "--device", "cpu", "--threshold", "60%"),
-            *("--format", "json", *arguments),
+            *("--format", "json", *["--no-profile"] * (not self.profiles), *arguments),
         )
+
+    def begin(self, command, *arguments, **variables):
+        return self.start(*self.arguments(command, *arguments), **variables)
 
     def measure(self, command, *arguments, **variables):
         return self.run(*self.arguments(command, *arguments), **variables)

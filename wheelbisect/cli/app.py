@@ -9,6 +9,7 @@ import typer
 
 from wheelbisect import __version__
 from wheelbisect.cli import options
+from wheelbisect.disk import FULL_DISK_TIP, says_full
 from wheelbisect.errors import CannotRunError, WheelbisectError
 from wheelbisect.redact import redact
 
@@ -25,6 +26,11 @@ _COMMANDS = {
     "report": ("Render a past run or a result file again.", options.FOR_REPORT),
     "doctor": ("Say whether this machine can run it, and if not, why.", options.FOR_DOCTOR),
     "workloads": ("List the built-in workloads, their cases and the presets.", options.FOR_LISTS),
+}
+_CACHE_COMMANDS = {
+    "info": ("Show what the cache holds.", options.FOR_CACHE),
+    "prune": ("Remove environments and downloads, by age or size.", options.FOR_PRUNE),
+    "clean": ("Remove all environments and downloads that are not in use.", options.FOR_CLEAN),
 }
 
 app = typer.Typer(
@@ -61,6 +67,10 @@ def _run(name: str, flags: dict[str, list[str]]) -> int:
             f"wheelbisect runs on Linux and WSL2, not on {sys.platform}",
             "Windows builds of torch bundle their own cuDNN, so it cannot be varied: use WSL2.",
         )
+    if name in _CACHE_COMMANDS:
+        from wheelbisect.cli.tidying import run_cache
+
+        return run_cache(name, flags)
     if name == "workloads":
         from wheelbisect.cli.inspect import list_workloads
 
@@ -82,6 +92,10 @@ def _run(name: str, flags: dict[str, list[str]]) -> int:
 for _name, (_help, _options) in _COMMANDS.items():
     _epilog = _RANGES if "cudnn" in _options else None
     app.command(_name, help=_help, epilog=_epilog)(options.with_options(_options, _run))
+_cache = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+for _name, (_help, _options) in _CACHE_COMMANDS.items():
+    _cache.command(_name, help=_help)(options.with_options(_options, _run))
+app.add_typer(_cache, name="cache", help="Show the cache, or give its space back.")
 
 
 def main() -> None:
@@ -96,7 +110,8 @@ def main() -> None:
     except WheelbisectError as error:
         _fail(error)
     except OSError as error:
-        _fail(CannotRunError(str(error), "Check that path's permissions and free space."))
+        tip = FULL_DISK_TIP if says_full(str(error)) else "Check that path and its permissions."
+        _fail(CannotRunError(str(error), tip))
     except Exception as error:
         print(redact(traceback.format_exc()), file=sys.stderr)
         _fail(

@@ -3,12 +3,12 @@
 import sys
 
 from wheelbisect.cli.console import show_progress
-from wheelbisect.cli.measuring import measure
 from wheelbisect.cli.outputs import CHECK_STATUS, Outputs
 from wheelbisect.cli.request import Request
 from wheelbisect.doctor.machine import read_target
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import Installer, UvInstaller, VirtualenvInstaller
+from wheelbisect.envs.layout import open_cache
 from wheelbisect.envs.uv import Uv
 from wheelbisect.errors import CannotRunError
 from wheelbisect.fetch.wheelhouse import fill_wheelhouse
@@ -33,7 +33,11 @@ def run_command(name: str, request: Request) -> int:
     command = ["wheelbisect", *map(redact, sys.argv[1:])]
     document: Preview | Fetched | Result
     host, resumes = _host(name, request), bool(options.get("resume"))
-    with show_progress() as progress, open_plan(settings, sources, host, progress, resumes) as plan:
+    with (
+        show_progress() as progress,
+        open_cache(settings.cache_dir),
+        open_plan(settings, sources, host, progress, resumes) as plan,
+    ):
         installer = _installer(settings, plan.uv, progress)
         cache = EnvironmentCache(settings.cache_dir, installer, plan.toolchain.python, plan.base)
         if name == "plan":
@@ -41,6 +45,8 @@ def run_command(name: str, request: Request) -> int:
         elif name == "fetch" and (dest := request.path("dest")):
             document = make_fetched(plan, cache, fill_wheelhouse(plan, dest, progress), command)
         else:
+            from wheelbisect.cli.measuring import measure
+
             for check in request.machine.checks:
                 if check.status == "warning":
                     progress.say(redact(f"warning: {check.message}. {check.tip}"))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from wheelbisect.cli.request import Request
+from wheelbisect.cluster.executor import SlurmExecutor
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.measure.background import look_further
 from wheelbisect.measure.budget import Budget
@@ -40,7 +41,7 @@ def measure(
         inquiry = search(question, sampler, progress)
         budget.release_reserve()
         background = look_further(plan, inquiry, sampler, progress)
-        result = conclude(plan, inquiry, background, command, request.options)
+        result = conclude(plan, inquiry, background, command, request.options, request.machine)
         (run.pause if result.stopped else run.finish)(to_json(result))
     return result
 
@@ -76,4 +77,6 @@ def _open_run(plan: Plan, question: Question, resumes: bool, progress: Progress)
 def _executor(
     request: Request, plan: Plan, run: Run, progress: Progress, budget: Budget
 ) -> Executor:
-    return LocalExecutor([plan.gpu], progress, budget.check)
+    if slurm := plan.settings.slurm:
+        return SlurmExecutor(slurm, plan.gpu, run, progress, budget.check)
+    return LocalExecutor(request.machine.gpus if plan.gpu else [None], progress, budget.check)

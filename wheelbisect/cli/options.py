@@ -49,6 +49,17 @@ _MEASURING: Table = {
     "timeout": ("SECONDS", "The limit for one sample. Default: 300."),
     "budget": ("DURATION", "The limit for the run, such as 20m."),
 }
+_PLACING: Table = {
+    "gpus": ("N,N,...", "Spread the samples over these GPUs, of one model."),
+    "executor": ("local|slurm", "slurm takes the samples in jobs. Default: local."),
+    "slurm-partition": ("NAME", "Default: the cluster's."),
+    "slurm-time": ("DURATION", "The limit for one job. Default: 30m."),
+    "slurm-gres": ("GRES", "Default: gpu:1."),
+    "slurm-cpus": ("N", "For each job. Default: the cluster's."),
+    "slurm-mem": ("SIZE", "For each job, such as 32G. Default: the cluster's."),
+    "slurm-jobs": ("N", "How many run at once. Default: 4."),
+    "slurm-option": ("NAME=VALUE", "Any other long option of sbatch. Repeatable."),
+}
 _INSTALLING: Table = {
     "index-url": ("URL", "As in pip and uv."),
     "extra-index-url": ("URL", "As in pip. Repeatable."),
@@ -67,7 +78,7 @@ _OUTPUT: Table = {
     "check": ("", "Exit 1 on a regression, 3 if inconclusive."),
     "resume": ("", "Go on with this command's interrupted run."),
 }
-FOR_RUNS: Table = {**_AXES, **_JOB, **_MEASURING, **_INSTALLING, **_OUTPUT}
+FOR_RUNS: Table = {**_AXES, **_JOB, **_MEASURING, **_PLACING, **_INSTALLING, **_OUTPUT}
 FOR_FETCH: Table = {
     "dest": ("DIR", "The folder to fill."),
     "target": ("FILE", "The offline host's `doctor --json`. Default: this machine."),
@@ -75,6 +86,13 @@ FOR_FETCH: Table = {
 }
 FOR_DOCTOR: Table = {**FOR_RUNS, "json": ("[FILE]", "The machine report, as JSON.")}
 FOR_LISTS: Table = {name: _OUTPUT[name] for name in ("format", "json", "markdown")}
+FOR_CACHE: Table = {"cache-dir": _INSTALLING["cache-dir"], **FOR_LISTS}
+FOR_CLEAN: Table = {"results": ("", "Remove past runs too."), **FOR_CACHE}
+FOR_PRUNE: Table = {
+    "older-than": ("AGE", "Remove what was not used for this long, such as 30d."),
+    "max-size": ("SIZE", "Remove the least recently used, down to this, such as 20GiB."),
+    **FOR_CLEAN,
+}
 FOR_REPORT: Table = {
     "run": ("[RUN | RESULT.json]", "Default: the latest run."),
     "list": ("", "Show the past runs."),

@@ -9,8 +9,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from wheelbisect.errors import BadInputError
-from wheelbisect.plan.matrix import Options
-from wheelbisect.plan.settings import choice, one
+from wheelbisect.plan.matrix import Options, choice, one
 from wheelbisect.report.result import Result, to_json
 
 CHECK_STATUS = {"clean": 0, "regression": 1, "inconclusive": 3}

@@ -8,9 +8,9 @@ from wheelbisect.cli.outputs import Outputs
 from wheelbisect.doctor.preflight import Preflight, preflight
 from wheelbisect.doctor.surroundings import Surroundings
 from wheelbisect.errors import BadInputError
-from wheelbisect.plan.matrix import Options, load_matrix, override
+from wheelbisect.plan.matrix import Options, load_matrix, one, override
 from wheelbisect.plan.requirement_files import expand_requirement_files
-from wheelbisect.plan.settings import Settings, one, read_settings
+from wheelbisect.plan.settings import Settings, read_settings
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,22 @@ def read_request(name: str, flags: Options) -> Request:
     options = expand_requirement_files(options)
     settings = read_settings(options, needs_axes=name != "doctor")
     outputs = Outputs(options, of_result=name in ("grid", "bisect"))
-    request = Request(options, settings, outputs, preflight(settings, Surroundings()), started)
+    on_cluster = settings.slurm and name in ("grid", "bisect", "doctor")
+    machine = _probe_node(settings) if on_cluster else preflight(settings, Surroundings())
+    request = Request(options, settings, outputs, machine, started)
     if name == "fetch":
         _check_fetch(request)
     if name in ("grid", "bisect"):
         request.machine.require_success()
     return request
+
+
+def _probe_node(settings: Settings) -> Preflight:
+    from wheelbisect.cli.console import show_progress
+    from wheelbisect.cluster.probe import probe_node
+
+    with show_progress() as progress:
+        return probe_node(settings, progress)
 
 
 def _check_fetch(request: Request) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from wheelbisect import __version__
 from wheelbisect.doctor.check import Check
 from wheelbisect.doctor.fit import check_fit
-from wheelbisect.doctor.machine import Machine, describe_machine
+from wheelbisect.doctor.machine import Machine
 from wheelbisect.doctor.preflight import Preflight
 from wheelbisect.doctor.shadows import Copy, check_copies, check_loads, find_copies
 from wheelbisect.envs.base import Base, read_base
@@ -37,7 +37,7 @@ def examine(settings: Settings, first: Preflight) -> Diagnosis:
         *(check_loads(base) if base else ()),
     ]
     return Diagnosis(
-        **asdict(describe_machine(first.here, first.gpu, first.usage)),
+        **asdict(first.describe()),
         tool=f"wheelbisect {__version__}",
         can_run=all(check.status != "error" for check in checks),
         checks=checks,

@@ -1,6 +1,7 @@
 """The checks that come before any download. They import little, so a refusal comes at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from wheelbisect.disk import free_disk
 from wheelbisect.doctor.check import Check
@@ -13,6 +14,9 @@ from wheelbisect.measure.gpu import Gpu, NoGpuError
 from wheelbisect.measure.usage import Usage, read_usage
 from wheelbisect.plan.settings import Settings
 
+if TYPE_CHECKING:
+    from wheelbisect.doctor.machine import Machine
+
 _WITHOUT_GPU = (
     "To see the tool work without a GPU: wheelbisect grid --matrix numpy-unique\n"
     "To run this same command on the CPU, add --device cpu."
@@ -22,9 +26,19 @@ _WITHOUT_GPU = (
 @dataclass(frozen=True)
 class Preflight:
     here: Surroundings
-    gpu: Gpu | None  # also where the job is for the CPU
+    gpus: list[Gpu]  # also where the job is for the CPU
     usage: Usage
     checks: list[Check]
+    node: "Machine | None" = None  # where the checks were made in a Slurm job
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return self.gpus[0] if self.gpus else None
+
+    def describe(self) -> "Machine":
+        from wheelbisect.doctor.machine import describe_machine
+
+        return self.node or describe_machine(self.here, self.gpu, self.usage)
 
     def require_success(self) -> None:
         for check in self.checks:
@@ -33,16 +47,28 @@ class Preflight:
 
 
 def preflight(settings: Settings, here: Surroundings) -> Preflight:
-    gpu, usage, checks = None, Usage(), []
+    gpus, usages, checks = [], [], []
     try:
-        gpu = require_gpu(settings.gpu or 0, here)
-        usage = read_usage(gpu)
+        for number in settings.gpus or [0]:
+            gpus.append(require_gpu(number, here))
+            usages.append(read_usage(gpus[-1]))
     except NoGpuError as error:
-        if settings.gpu is not None:
+        if settings.gpus:
             message, tip = f"there is no usable GPU: {error}", f"{error.tip}\n{_WITHOUT_GPU}"
             checks.append(Check("gpu", "error", message, tip))
-    if gpu and settings.gpu is not None:
-        checks.append(Check("gpu", "ok", f"cuda:{settings.gpu} is {gpu.name}, sm_{gpu.sm}"))
-        checks += [*check_driver(gpu, settings), *check_usage(usage, settings)]
+    for number, gpu, usage in zip(settings.gpus, gpus, usages, strict=False):
+        checks.append(_check_model(number, gpu, gpus[0]))
+        checks += check_driver(gpu, settings) if gpu is gpus[0] else ()
+        checks += check_usage(usage, settings)
+    if len(gpus) > 1:  # no sample may stray onto a card on which another is being timed
+        gpus = [replace(gpu, visible=gpu.visible[:1]) for gpu in gpus]
     checks += [*check_disk(settings, free_disk(settings.cache_dir)), *check_preloads(here)]
-    return Preflight(here, gpu, usage, checks)
+    return Preflight(here, gpus, usages[0] if usages else Usage(), checks)
+
+
+def _check_model(number: int, gpu: Gpu, first: Gpu) -> Check:
+    message = f"cuda:{number} is {gpu.name}, sm_{gpu.sm}"
+    if gpu.model == first.model:
+        return Check("gpu", "ok", message)
+    tip = "A release may be slow on one model only, so give --gpus of one model."
+    return Check("gpu", "error", f"{message}, unlike the first, which is {first.name}", tip)

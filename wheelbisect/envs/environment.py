@@ -91,8 +91,13 @@ class Environment:
 
     def shared_copy(self, package: str) -> str | None:
         """Names the unpacked copy that the package's files are hardlinks to, if they are."""
-        status = self.records[package].with_name("METADATA").stat()
-        return f"{package}-{status.st_ino}-{status.st_mtime_ns}" if status.st_nlink > 1 else None
+        metadata = self.records[package].with_name("METADATA")
+        return copy_name(metadata) if metadata.stat().st_nlink > 1 else None
+
+
+def copy_name(metadata: Path) -> str:
+    package, status = canonicalize_name(metadata.parent.name.partition("-")[0]), metadata.stat()
+    return f"{package}-{status.st_ino}-{status.st_mtime_ns}"
 
 
 def recorded_files(record: Path) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from wheelbisect import network
-from wheelbisect.disk import FULL_DISK_TIP, says_full
+from wheelbisect.disk import FULL_DISK_TIP, NO_HARDLINKS, says_full
 from wheelbisect.envs.uv import summarise
 from wheelbisect.errors import CannotRunError, UninstallableError
 from wheelbisect.guarded import start_guarded, stop_guarded
@@ -20,7 +20,7 @@ _BROKEN_WHEEL = re.compile(
     r"|\.dist-info|requires a different Python|not a supported wheel",
     re.IGNORECASE,
 )
-_NO_HARDLINKS = "Failed to hardlink"
+_COPIED_INSTEAD = "Failed to hardlink"
 
 
 class Steps:
@@ -56,12 +56,9 @@ class Steps:
     def _relay(self, line: str) -> None:
         if line.startswith("Downloading "):
             self._progress.say(f"  {redact(line)}")
-        elif _NO_HARDLINKS in line and not self._warned:
+        elif _COPIED_INSTEAD in line and not self._warned:
             self._warned = True
-            self._progress.say(
-                "warning: the cache cannot hardlink, so each environment is a full copy, about"
-                " 5 GiB with torch. Give a --cache-dir on a file system that can."
-            )
+            self._progress.say(f"warning: {NO_HARDLINKS}")
 
 
 def _error(output: str) -> CannotRunError:

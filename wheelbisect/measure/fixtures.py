@@ -31,6 +31,7 @@ class Fixtures:
         self._rules = Rules(
             workloads=tuple(each.path for each in settings.workloads if not each.command),
             forks=settings.forks,
+            spans_gpus=settings.spans_gpus,
             timeout=settings.timeout,
             figure_rule=settings.figure_rule,
             compares=settings.compares,

@@ -23,6 +23,10 @@ class Gpu:
     # CUDA_VISIBLE_DEVICES with this card first. UUIDs mean the same to NVML and to CUDA.
     visible: tuple[str, ...]
 
+    @property
+    def model(self) -> str:
+        return f"{self.name} with driver {self.driver}"
+
 
 @contextmanager
 def nvml() -> Iterator[None]:

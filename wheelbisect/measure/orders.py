@@ -1,6 +1,6 @@
 """What a device is asked to run. With no index or plan in them, these can go to another node."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +9,7 @@ from packaging.version import Version
 from wheelbisect.envs.environment import Environment
 from wheelbisect.plan.cases import Case
 from wheelbisect.plan.figure import FigureRule
+from wheelbisect.runs.blocks import Slot
 from wheelbisect.search.model import Cell, Metric
 
 
@@ -18,6 +19,7 @@ class Rules:
 
     workloads: tuple[Path, ...]  # the files of `bench_*` functions
     forks: bool
+    spans_gpus: bool
     timeout: float
     figure_rule: FigureRule | None
     compares: bool
@@ -60,12 +62,22 @@ class Order:
         has_functions = any(not case.command for case in self.cases)
         return has_functions and self.task != "trace" and not self.cpu_reference
 
+    @property
+    def fills_while_cold(self) -> bool:
+        return bool(self.jit_folder) and self.startup == "cold"
+
+    def primer(self) -> "Order":
+        """Goes before it, so that it does not pay for reading torch from the disk."""
+        jit_folder = None if self.fills_while_cold else self.jit_folder
+        return replace(self, jit_folder=jit_folder, task="prime")
+
 
 @dataclass(frozen=True)
 class Block:
     """Samples that are compared with each other, and so are taken on one device, in this order."""
 
     number: int
+    slots: dict[Cell, Slot]
     orders: tuple[Order, ...]
     independent: bool  # no two samples may come from one parent
     device: str = ""  # where its other samples were taken, before the run was resumed

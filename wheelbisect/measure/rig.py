@@ -38,7 +38,7 @@ class Rig:
 
     def take(self, block: Block) -> Iterator[Sample]:
         """Leaves out the orders that only prime."""
-        with self._lease():
+        with self._lease(block.orders[0]):
             self._nursery.prepare(block.orders, block.independent)
             for number, order in enumerate(block.orders, 1):
                 where = label(order.fixture.cell)
@@ -50,7 +50,7 @@ class Rig:
     def profile(self, orders: Sequence[Order]) -> list[dict[Part, Recording] | str]:
         """Ends at the first that cannot be profiled."""
         found: list[dict[Part, Recording] | str] = []
-        with self._lease():
+        with self._lease(orders[0]):
             self._nursery.prepare(orders, independent=False)
             for order in orders:
                 self._check()
@@ -65,7 +65,7 @@ class Rig:
         """The share of each case's time in which a kernel runs, unless it is plainly high."""
         assert self._gpu
         self._check()
-        with self._lease(), watch_activity(self._gpu) as activity:
+        with self._lease(order), watch_activity(self._gpu) as activity:
             periods = self._bench(order).hold()
         shares = {case: activity.busy_share(*period) for case, period in periods.items()}
         return {case: round(share, 3) for case, share in shares.items() if share is not None}
@@ -96,7 +96,7 @@ class Rig:
                 sample.endured = sorted(seen | ({trouble} if trouble and remains else set()))
                 return sample
             avoided += seen
-            if order.jit_folder and order.startup == "cold":  # that filled the caches
+            if order.fills_while_cold:  # that filled the caches
                 order = replace(order, startup=None)
         raise GpuLostError
 
@@ -113,8 +113,10 @@ class Rig:
         busy = self._nursery.busy
         return len(descendants(busy[0].pid)) - busy[1] if busy else 0
 
-    def _lease(self) -> AbstractContextManager[None]:
-        return lease(self._gpu.visible[:1] if self._gpu else (), self._progress, self._check)
+    def _lease(self, order: Order) -> AbstractContextManager[None]:
+        visible = self._gpu.visible if self._gpu else ()
+        used = visible if order.fixture.rules.spans_gpus else visible[:1]
+        return lease(used, self._progress, self._check)
 
     def _check(self) -> None:
         if self._stopped:

@@ -72,7 +72,7 @@ class ProcessSampler:
         if block.missing:
             order = Order(self._ready(cell), (case,), self._run.jit_folder("cpu"), "first")
             order = replace(order, cpu_reference=True, limit=limit)
-            self._execute([block], [Block(block.number, (order,), independent=True)])
+            self._execute([block], [Block(block.number, block.slots, (order,), independent=True)])
         sample = block.samples[cell]
         return sample.cases.get(case.name) or CaseResult("unsupported", detail=sample.detail)
 
@@ -114,11 +114,13 @@ class ProcessSampler:
             all_new = len(claimed) == 1 and not any(self._primed[cell] for cell in block.slots)
             slots = random.sample(block.missing, len(block.missing))
             orders = [self._order(slot, all_new, len(claimed) == 1) for slot in slots]
-            if orders and not self._is_warm and any(map(_fills_while_cold, orders)):
-                # Else the first of them would pay for reading torch from the disk.
-                orders.insert(0, replace(orders[0], jit_folder=None, task="prime"))
+            if orders and not self._is_warm and any(order.fills_while_cold for order in orders):
+                orders.insert(0, orders[0].primer())
             self._is_warm |= bool(orders)
-            blocks += [Block(block.number, tuple(orders), independent, block.device)] * bool(orders)
+            if orders:
+                blocks.append(
+                    Block(block.number, block.slots, (*orders,), independent, block.device)
+                )
         self._execute(claimed, blocks)
 
     def _execute(self, claimed: Sequence[RecordedBlock], blocks: Sequence[Block]) -> None:
@@ -149,7 +151,3 @@ class ProcessSampler:
             task="trace" if tracing.traceable(packages) else "time",
             is_primed=bool(primed),
         )
-
-
-def _fills_while_cold(order: Order) -> bool:
-    return bool(order.jit_folder) and order.startup == "cold"

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelbisect import bundled, nvidia
@@ -17,7 +17,7 @@ _RANGES = ("cudnn", "cublas", "nccl", "torch")
 _KEYED = ("pkg", "param", "baseline")
 _REPEATABLE = (
     *(*_KEYED, "workload", "skip", "with", "with-requirements", "extra-index-url", "find-links"),
-    "command",
+    *("command", "slurm-option"),
 )
 _SWITCHES = (
     "no-index",
@@ -31,7 +31,8 @@ _SWITCHES = (
 _SINGLE = (
     *("cuda", "per", "python", "device", "threshold", "timeout", "budget", "index-url"),
     *("installer", "cache-dir", "format", "json", "markdown", "metric", "tolerance", "base"),
-    *("dest", "target", "csv", "pins", "plot"),
+    *("dest", "target", "csv", "pins", "plot", "gpus", "executor"),
+    *(f"slurm-{name}" for name in ("partition", "time", "gres", "cpus", "mem", "jobs")),
 )
 KEYS = (*_RANGES, *_REPEATABLE, *_SWITCHES, *_SINGLE)
 _LARGEST_FILE = 1024 * 1024
@@ -68,6 +69,22 @@ def override(matrix: Options, flags: Options) -> Options:
             ]
             merged[key] = [*kept, *given]
     return merged
+
+
+def one(options: Options, key: str) -> str | None:
+    if not options.get(key):
+        return None
+    if not (word := options[key][-1].strip()):
+        raise BadInputError(f"--{key} is empty", "Give it a value, or leave it out.")
+    return word
+
+
+def choice(options: Options, key: str, allowed: Sequence[str]) -> str:
+    """One of `allowed`; the first is the default."""
+    word = (one(options, key) or allowed[0]).lower()
+    if word not in allowed:
+        raise BadInputError(f"--{key} cannot be {word!r}", suggest(word, allowed))
+    return word
 
 
 def read_small_text(path: Path, kind: str) -> str:
@@ -114,7 +131,7 @@ def _parse(path: Path) -> dict[str, object]:
 
 def _words(key: str, value: object, path: Path) -> list[str]:
     def word(item: object) -> str:
-        if isinstance(item, list) and key in (*_RANGES, "pkg"):
+        if isinstance(item, list) and key in (*_RANGES, "pkg", "gpus"):
             return ",".join(map(word, item))
         if isinstance(item, str | int) and (key == "param" or not isinstance(item, bool)):
             return str(item)
@@ -126,7 +143,7 @@ def _words(key: str, value: object, path: Path) -> list[str]:
         if not isinstance(value, bool):
             raise BadInputError(f"{path.name}: {key} must be true or false, without quotes")
         return ["true"] if value else []
-    if key in _KEYED and isinstance(value, dict):
+    if key in (*_KEYED, "slurm-option") and isinstance(value, dict):
         return [f"{name}={word(item)}" for name, item in value.items()]
     if key in _REPEATABLE and isinstance(value, list):
         return [word(item) for item in value]

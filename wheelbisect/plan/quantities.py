@@ -1,12 +1,13 @@
-"""Percentages and durations as people type them."""
+"""Percentages, durations, sizes and counts as people type them."""
 
 import re
 
 from wheelbisect.errors import BadInputError
 
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
-_PART = rf"{_NUMBER}\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
-_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_UNIT = r"(w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
+_PART = rf"{_NUMBER}\s*{_UNIT}\s*"
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _LONGEST_SECONDS = 14 * 24 * 3600
 
 
@@ -23,14 +24,39 @@ def parse_percent(text: str, option: str) -> float:
 
 def parse_duration(text: str, option: str) -> float:
     """Seconds, from `90`, `90s`, `10m` or `1h30m`."""
-    spelled = text.strip().lower()
-    if re.fullmatch(_NUMBER, spelled):
-        spelled += "s"
-    parts = re.findall(_PART, spelled) if re.fullmatch(f"(?:{_PART})+", spelled) else []
-    seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in parts)
+    seconds = _seconds(text + "s" * bool(re.fullmatch(_NUMBER, text.strip())))
     if not 0 < seconds <= _LONGEST_SECONDS:
         raise BadInputError(
             f"the {option} {text!r} is not a duration above zero and up to 14 days",
             "Write seconds, or add a unit: 90, 10m, 1h30m.",
         )
     return seconds
+
+
+def parse_age(text: str) -> float:
+    """The unit is required, since a bare 30 read as seconds would delete what was meant to stay."""
+    if not (seconds := _seconds(text)):
+        raise BadInputError(
+            f"{text!r} is not an age above zero, with its unit", "Write 12h or 30d."
+        )
+    return seconds
+
+
+def parse_size(text: str, option: str) -> int:
+    """Bytes. `G` and `GiB` are binary, as in du, and `GB` is decimal."""
+    if not (match := re.fullmatch(rf"{_NUMBER}\s*([kmgt])(i?b)?|0", text.strip().lower()[:40])):
+        raise BadInputError(f"{option} {text!r} is not a size with its unit", "For example: 20GiB")
+    base = 1000 if match[3] == "b" else 1024
+    return int(float(match[1]) * base ** " kmgt".index(match[2])) if match[1] else 0
+
+
+def parse_count(text: str, option: str, most: int) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text) or not 1 <= int(text) <= most:
+        raise BadInputError(f"{option} {text!r} is not a number from 1 to {most}")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    spelled = text.strip().lower()
+    parts = re.findall(_PART, spelled) if re.fullmatch(f"(?:{_PART})+", spelled) else []
+    return sum(float(number) * _SECONDS[unit[0]] for number, unit in parts)

@@ -24,6 +24,7 @@ from wheelbisect.plan.swapping import Swapper
 from wheelbisect.plan.wheels import Wheel
 
 Lock = dict[str, Wheel]
+_NOT_FOUND = re.compile(r"([\w.-]+) was not found in the package registry")
 _NO_SOLUTION = "No solution found"
 _NO_WHEEL = re.compile(r"([\w.-]+)===?\S+ has no (?:usable )?wheels")
 
@@ -126,9 +127,12 @@ class Resolver:
         summary = summarise(done.stderr)
         if says_full(done.stderr):
             raise CannotRunError(f"uv could not resolve: {summary}", FULL_DISK_TIP)
-        # uv takes an index that refuses it for one that lacks the package, and says so in a hint.
         if fault := network.fault_in("uv could not resolve", done.stderr, summary):
             raise fault
+        # uv takes an index that refuses it for one that lacks the package.
+        for package in _NOT_FOUND.findall(summary):
+            if any(not Link(wheel.url).is_file for wheel in self._index.wheels(package)):
+                raise network.NetworkError(f"the index lists {package}, but refused it to uv", 401)
         if _is_fault_of_wheels(done.stderr):
             return _Resolution([], summary)
         raise CannotRunError(

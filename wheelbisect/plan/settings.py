@@ -13,7 +13,8 @@ from wheelbisect import nvidia
 from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.plan.cases import Case, select_cases
 from wheelbisect.plan.figure import FigureRule, parse_figure_rule
-from wheelbisect.plan.matrix import Options
+from wheelbisect.plan.matrix import Options, choice, one
+from wheelbisect.plan.placement import Slurm, read_gpus, read_slurm
 from wheelbisect.plan.quantities import parse_duration, parse_percent
 from wheelbisect.plan.ranges import Range, parse_range
 from wheelbisect.plan.workloads import Workload, parse_requirement
@@ -31,7 +32,8 @@ class Settings:
     extra_requirements: tuple[Requirement, ...]
     python: str | None
     base: Path | None
-    gpu: int | None  # None on the CPU
+    gpus: tuple[int, ...]  # none on the CPU
+    slurm: Slurm | None
     threshold: float
     timeout: float
     budget: float | None
@@ -43,6 +45,16 @@ class Settings:
     cpu_reference: bool
     profiles: bool
     forks: bool
+
+    @property
+    def gpu(self) -> int | None:
+        return self.gpus[0] if self.gpus else None
+
+    @property
+    def spans_gpus(self) -> bool:
+        """Whether one sample is meant to use every visible GPU."""
+        collectives = (each.is_built_in and each.name == "allreduce" for each in self.workloads)
+        return "nccl" in self.ranges or any(collectives)
 
     @property
     def workloads(self) -> list[Workload]:
@@ -82,7 +94,8 @@ def read_settings(options: Options, needs_axes: bool = True) -> Settings:
     picks, skips, command = (options.get(key, []) for key in ("workload", "skip", "command"))
     cases = select_cases(picks, skips, _params(options), command)
     tolerance = (one(options, "tolerance") or "").lower()
-    return Settings(
+    gpus = read_gpus(options)
+    settings = Settings(
         ranges=ranges,
         baselines=_baselines(options.get("baseline", []), list(ranges)),
         cuda=cuda,
@@ -91,7 +104,8 @@ def read_settings(options: Options, needs_axes: bool = True) -> Settings:
         extra_requirements=tuple(parse_requirement(w, "--with") for w in options.get("with", [])),
         python=one(options, "python"),
         base=_base(options),
-        gpu=_gpu(one(options, "device") or "cuda"),
+        gpus=gpus,
+        slurm=read_slurm(options, gpus),
         threshold=parse_percent(one(options, "threshold") or "5%", "threshold"),
         timeout=parse_duration(one(options, "timeout") or "300", "timeout"),
         budget=parse_duration(budget, "budget") if budget else None,
@@ -104,6 +118,12 @@ def read_settings(options: Options, needs_axes: bool = True) -> Settings:
         profiles=not options.get("no-profile"),
         forks=not options.get("no-fork"),
     )
+    if len(gpus) > 1 and settings.spans_gpus:
+        raise BadInputError(
+            "--gpus gives each sample one GPU, and NCCL needs several",
+            "Leave it out, and choose the cards with CUDA_VISIBLE_DEVICES.",
+        )
+    return settings
 
 
 def read_cache_dir(options: Options) -> Path:
@@ -120,22 +140,6 @@ def _base(options: Options) -> Path | None:
 
 def read_axis_keys(options: Options) -> list[str]:
     return list(_ranges(options)[0])
-
-
-def one(options: Options, key: str) -> str | None:
-    if not options.get(key):
-        return None
-    if not (word := options[key][-1].strip()):
-        raise BadInputError(f"--{key} is empty", "Give it a value, or leave it out.")
-    return word
-
-
-def choice(options: Options, key: str, allowed: Sequence[str]) -> str:
-    """One of `allowed`; the first is the default."""
-    word = (one(options, key) or allowed[0]).lower()
-    if word not in allowed:
-        raise BadInputError(f"--{key} cannot be {word!r}", suggest(word, allowed))
-    return word
 
 
 def _ranges(options: Options) -> tuple[dict[str, Range], int | None]:
@@ -212,10 +216,3 @@ def _figure_rule(options: Options, cases: Sequence[Case]) -> FigureRule | None:
             "Give a command after --, or a script with no bench_* function as --workload.",
         )
     return parse_figure_rule(pattern, bool(options.get("higher-is-better")))
-
-
-def _gpu(device: str) -> int | None:
-    match = re.fullmatch(r"cpu|cuda(?:\s*:\s*(\d+))?", device.lower())
-    if not match:
-        raise BadInputError(f"there is no device {device!r}", "Choose cuda, cuda:N or cpu.")
-    return None if match[0] == "cpu" else int(match[1] or 0)

@@ -11,12 +11,11 @@ from msgspec.structs import asdict
 from packaging.version import Version
 
 from wheelbisect import __version__
-from wheelbisect.doctor.machine import describe_machine
+from wheelbisect.doctor.preflight import Preflight, preflight
 from wheelbisect.doctor.surroundings import Surroundings
 from wheelbisect.measure.background import Background
 from wheelbisect.measure.gpu import Gpu
 from wheelbisect.measure.profiles import Sides
-from wheelbisect.measure.usage import Usage, read_usage
 from wheelbisect.plan.matrix import Options
 from wheelbisect.plan.plan import Plan
 from wheelbisect.redact import anonymise
@@ -63,6 +62,7 @@ def conclude(
     background: Background,
     command: Sequence[str],
     options: Options | None = None,
+    machine: Preflight | None = None,
 ) -> Result:
     standing = standings(inquiry)
     verdict, reason = judge(inquiry, standing)
@@ -76,7 +76,7 @@ def conclude(
     result = Result(
         **asdict(describe_setup(plan, command)),
         mode="bisect" if inquiry.question.bisect else "grid",
-        machine=_machine(plan.gpu),
+        machine=_machine(plan.gpu, machine or preflight(plan.settings, Surroundings())),
         threshold=inquiry.question.threshold,
         baseline=dict(inquiry.baseline),
         published=published,
@@ -111,8 +111,8 @@ def conclude(
     return result
 
 
-def _machine(gpu: Gpu | None) -> Machine:
-    found = describe_machine(Surroundings(), gpu, read_usage(gpu) if gpu else Usage())
+def _machine(gpu: Gpu | None, machine: Preflight) -> Machine:
+    found = machine.describe()
     return Machine(
         gpu=gpu.name if gpu else None,
         driver=gpu.driver if gpu else None,
@@ -121,7 +121,7 @@ def _machine(gpu: Gpu | None) -> Machine:
         cpu=found.cpu.model,
         cores=found.cpu.cores,
         memory_bytes=found.memory_bytes,
-        gpu_memory_bytes=found.gpu.memory_bytes if found.gpu else None,
+        gpu_memory_bytes=found.gpu.memory_bytes if gpu and found.gpu else None,
     )
 
 

@@ -87,6 +87,7 @@ class _Report:
         yield from self._pins(room)
         yield folded("Every cell", room.table(self._cells)) if self._overview else ""
         yield folded("Every case", room.table(tables.cases_table(result)), self._every_figure(room))
+        yield folded("The last output of what failed", *self._last_words(room))
         yield folded("The machine", room.bullets(setup.machine_lines(result)))
         yield folded("Proof of the loaded libraries", *self._proof(room))
         yield folded("The method", room.bullets(setup.method_lines(result)))
@@ -127,6 +128,13 @@ class _Report:
         notable = tables.figures_table(self._result, only_notable=True)
         lead = f"Of {len(self._figures.rows)} rows, {len(notable.rows)} differ or are unresolved."
         return f"{lead}\n\n{room.table(notable)}".strip()
+
+    def _last_words(self, room: _Room) -> Iterator[str]:
+        endings = list(tables.last_words(self._result))
+        for title, lines in endings[: room.items]:
+            yield f"{paragraph(room.clip(title))}:\n\n{room.block(lines, 'text')}"
+        if len(endings) > room.items:
+            yield f"{len(endings) - room.items} more are left out. The JSON holds them."
 
     def _proof(self, room: _Room) -> Iterator[str]:
         yield paragraph(room.clip(setup.proof_note(self._result)))

@@ -136,6 +136,19 @@ def _about_cell(cell: CellReport) -> Iterator[str]:
         yield f"{phrases.listing(cases)} {status}: {detail.strip().partition(chr(10))[0][:300]}"
 
 
+def last_words(result: Result) -> Iterator[tuple[str, list[str]]]:
+    """How each failed process's output ended, and where. Like endings are joined."""
+    endings: dict[tuple[str, ...], dict[str, dict[str, None]]] = defaultdict(dict)
+    for cell in result.cells:
+        for case, report in cell.cases.items():
+            if report.last_lines:
+                cells = endings[tuple(report.last_lines)].setdefault(case, {})
+                cells[" with ".join(cell.versions.values())] = None
+    for lines, cases in endings.items():
+        cells = {name: None for names in cases.values() for name in names}
+        yield f"{phrases.listing(cases)} in {phrases.listing(cells)}", list(lines)
+
+
 def _metrics(result: Result) -> dict[Metric, str]:
     """The title of each metric that the run has."""
     found = {name for cell in result.cells for case in cell.cases.values() for name in case.metrics}

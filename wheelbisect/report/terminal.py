@@ -14,6 +14,7 @@ from wheelbisect.report.tables import Table
 
 WIDTH = 100
 _GAP = 2
+_MOST_ENDINGS = 5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -29,6 +30,7 @@ def render_terminal(result: Result) -> str:
         bullets("The pin", explain_bounds(result)),
         "\n".join(line for install in result.installs for line in _install(install)),
         bullets("Notes", tables.remarks(result)),
+        "\n".join(_last_words(result)),
         bullets("Set-up", setup),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
@@ -40,6 +42,16 @@ def _changes(result: Result) -> Iterator[str]:
         yield paragraph(changes.explain(result, finding), "- ")
         for name, what, change, *times in changes.shifts_table(finding).rows:
             yield paragraph(f"{what} {change} ({' -> '.join(filter(None, times))}): {name}", "    ")
+
+
+def _last_words(result: Result) -> Iterator[str]:
+    endings = list(tables.last_words(result))
+    yield from ["The last output of what failed"] * bool(endings)
+    for title, lines in endings[:_MOST_ENDINGS]:
+        yield paragraph(f"{title}:", "- ")
+        yield from (f"    {phrases.clip(_CONTROL.sub(' ', line), WIDTH - 4)}" for line in lines)
+    if len(endings) > _MOST_ENDINGS:
+        yield f"- {len(endings) - _MOST_ENDINGS} more are in the JSON, and in the run's logs."
 
 
 def _install(install: Install) -> Iterator[str]:

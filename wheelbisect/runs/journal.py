@@ -23,7 +23,9 @@ JOURNAL = "journal.jsonl"
 RESULT = "result.json"
 RESULT_SO_FAR = "result-so-far.json"  # of a run that was stopped, and can go on
 ENVIRONMENTS = "environments"  # those that `cache prune` must leave while the run lives
-JOBS = "jobs"
+JOBS = "jobs"  # Slurm's files, and the blocks that its jobs have finished
+SCRATCH = "scratch"
+OWN_FILES = (JOURNAL, RESULT, RESULT_SO_FAR, ENVIRONMENTS, JOBS, SCRATCH, "jit", "values", "logs")
 _LOCK_SECONDS = 2  # `cache` takes the lock for a moment, to see whether the run lives
 
 
@@ -41,7 +43,7 @@ class Run:
         self.folder = folder
         self._lock, self._writing = run_lock(folder), threading.Lock()
         self._lock.acquire(_LOCK_SECONDS)
-        self._unclaimed = Unclaimed(self._read_entries())
+        self.reload()
         self.scratch_folder.mkdir(exist_ok=True)
 
     @classmethod
@@ -62,7 +64,7 @@ class Run:
 
     @property
     def scratch_folder(self) -> Path:
-        return self.folder / "scratch"
+        return self.folder / SCRATCH
 
     def jit_folder(self, environment: str) -> Path:
         return self.folder / "jit" / environment
@@ -85,6 +87,12 @@ class Run:
             os.fsync(journal.fileno())
 
     def reload(self) -> None:
+        """Takes in the blocks that jobs finished while nobody was waiting for them."""
+        devices = {entry.slot.block: entry.device for entry in self._read_entries() if entry.device}
+        for file in self.folder.glob(f"{JOBS}/block-*.jsonl"):
+            entries = list(self._decode(file.read_bytes().splitlines()))
+            self.append(e for e in entries if devices.get(e.slot.block, e.device) == e.device)
+            file.unlink()
         self._unclaimed = Unclaimed(self._read_entries())
 
     def finish(self, result: str) -> None:
@@ -101,9 +109,7 @@ class Run:
         self._lock.release()
 
     def _write(self, name: str, text: str) -> None:
-        partial = self.folder / f"{name}.partial"
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(self.folder / name)
+        _write_whole(self.folder / name, text.encode())
 
     def _read_entries(self) -> Iterator[Entry]:
         journal = self.folder / JOURNAL
@@ -111,12 +117,29 @@ class Run:
             return
         whole, newline, _ = journal.read_bytes().rpartition(b"\n")
         os.truncate(journal, len(whole + newline))  # drops a line torn by a kill
-        for line in whole.splitlines()[1:]:
+        yield from self._decode(whole.splitlines()[1:])
+
+    def _decode(self, lines: Iterable[bytes]) -> Iterator[Entry]:
+        for line in lines:
             with suppress(msgspec.DecodeError):  # that sample is taken again
                 entry = msgspec.json.decode(line, type=Entry)
                 values = filter(None, (result.value for result in entry.sample.cases.values()))
                 if all((self.values_folder / value).exists() for value in values):
                     yield entry
+
+
+def left_block(folder: Path, number: int) -> Path:
+    return folder / JOBS / f"block-{number}.jsonl"
+
+
+def leave_block(folder: Path, number: int, entries: Iterable[Entry]) -> None:
+    _write_whole(left_block(folder, number), msgspec.json.Encoder().encode_lines(entries))
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_bytes(content)
+    partial.replace(path)
 
 
 def run_lock(folder: Path) -> FileLock:

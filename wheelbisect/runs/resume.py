@@ -31,7 +31,7 @@ def make_header(plan: Plan, question: Question) -> Header:
         format=1,
         command_key=_digest((*asked, exact, *rules, gpu and (gpu.name, gpu.driver))),
         lineage=_digest((*asked, named, arguments, *rules, bool(gpu))),
-        gpu=f"{gpu.name} with driver {gpu.driver}" if gpu else "",
+        gpu=gpu.model if gpu else "",
         workloads={each.name: each.digest for each in settings.workloads},
     )
 

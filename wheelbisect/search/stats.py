@@ -7,10 +7,10 @@ the difference between two cells in one block, so whatever the machine did to bo
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri, stdtrit
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -99,7 +99,7 @@ class Estimate:
         """Half the width of the interval that leaves `tail` on each side."""
         degrees = np.minimum(self.degrees + 1e-6, _MOST_DEGREES).astype(int)
         observed = _t_quantiles(tail)[degrees] * self.error
-        floored = np.maximum(observed, -ndtri(tail) * self.least_error)
+        floored = np.maximum(observed, -NormalDist().inv_cdf(tail) * self.least_error)
         return np.where(degrees > 0, floored, np.inf)
 
 
@@ -168,5 +168,7 @@ class Comparison:
 
 @lru_cache(maxsize=256)
 def _t_quantiles(tail: float) -> Floats:
+    from scipy.special import stdtrit  # slow to import, and a Slurm job never needs it
+
     quantiles: Floats = -stdtrit(np.maximum(np.arange(_MOST_DEGREES + 1), 1), tail)
     return quantiles

@@ -10,22 +10,26 @@ from pathlib import Path
 from time import perf_counter
 from types import ModuleType
 from typing import Any
-from unittest import SkipTest
 
 from . import command, driver, libraries, memory, timing, values
+
+
+class _UndefinedError(Exception):
+    pass
 
 
 class Worker:
     def __init__(self, request: dict[str, Any], events: Any) -> None:
         self._request, self._events = request, events
         self._modules: dict[str, ModuleType] = {}
+        self._versions: dict[str, str] = {}
 
     def run(self) -> None:
         """Stops at the first failure, after which CUDA's state cannot be trusted."""
         for case in self._request["cases"]:
             try:
                 outcome = {"status": "ok", "values": self._run_case(case)}
-            except SkipTest as reason:
+            except _skips() as reason:
                 outcome = {"status": "skipped", "detail": str(reason)}
             except BaseException as error:
                 traceback.print_exc()
@@ -47,7 +51,7 @@ class Worker:
         self._emit("start", case=case["name"])
         set_up = getattr(self._modules[case["path"]], case["function"], None)
         if set_up is None:
-            raise SkipTest(f"{case['function']} is not defined in this environment")
+            raise _UndefinedError(f"{case['function']} is not defined in this environment")
         gc.collect()
         meter = memory.PeakMemory()
         started = perf_counter()
@@ -73,11 +77,17 @@ class Worker:
         modules = libraries.module_files(self._request["modules"])
         # The files go first, since asking a mismatched library for its version can abort.
         self._emit("proof", files=files, modules=modules, on_gpu=driver.has_context())
-        versions = libraries.reported_versions(files)
-        self._emit("proof", files=libraries.mapped_files(), versions=versions)
+        if (versions := libraries.reported_versions(files)) != self._versions:
+            self._versions = versions
+            self._emit("proof", files=libraries.mapped_files(), versions=versions)
 
     def _emit(self, event: str, **fields: object) -> None:
         print(json.dumps({"event": event, **fields}), file=self._events)
+
+
+def _skips() -> tuple[type[Exception], ...]:
+    """unittest is slow to import, and a workload that raises its exception has done so."""
+    return _UndefinedError, getattr(sys.modules.get("unittest"), "SkipTest", _UndefinedError)
 
 
 def _first_call(call: Any, meter: memory.PeakMemory, value_file: str | None) -> dict[str, float]:

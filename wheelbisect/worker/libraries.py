@@ -10,13 +10,14 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-_MAPPED = re.compile(rb"^\S+ \S+ \S+ \S+ \S+\s+(/.*/lib(?:cudnn|cublas|nccl)[^/\n]*)$", re.M)
+_MAPPED = re.compile(rb"/.*/lib(?:cudnn|cublas|nccl)[^/]*")
 _ANSWERS_VERSION = re.compile(r"lib(cudnn|cublasLt|nccl)\.so[.\d]*")
 
 
 def mapped_files() -> list[str]:
-    maps = Path("/proc/self/maps").read_bytes()
-    return sorted({os.fsdecode(path) for path in _MAPPED.findall(maps)})
+    lines = Path("/proc/self/maps").read_bytes().split(b"\n")
+    paths = {line[line.find(b"/") :] for line in lines}
+    return sorted(map(os.fsdecode, filter(_MAPPED.fullmatch, paths)))
 
 
 def module_files(names: Iterable[str]) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Takes blocks as Slurm jobs."""

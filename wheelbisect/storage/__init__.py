@@ -1,0 +1,1 @@
+"""What the cache holds, and how to give its space back."""
