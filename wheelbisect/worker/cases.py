@@ -53,6 +53,7 @@ class Worker:
         if set_up is None:
             raise _UndefinedError(f"{case['function']} is not defined in this environment")
         gc.collect()
+        gc.freeze()  # a case's own imports would slow each later collection
         meter = memory.PeakMemory()
         started = perf_counter()
         call = set_up(**case["arguments"])
