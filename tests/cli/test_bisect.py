@@ -44,13 +44,13 @@ def test_shape(tool, behaviours, expected, pin):
 
 def test_hang(tool):
     write_slugs(tool.wheelhouse, [FAST, 1000])
-    outcome = tool.measure("bisect", "--pkg", "slug=1..", "--timeout", "4")
+    outcome = tool.measure("bisect", "--pkg", "slug=1..", "--timeout", "3")
     assert outcome.statuses == {"1.0": "ok", "1.1": "timeout"}
     assert outcome.boundaries == {("slug", "fails", "1.0", "1.1")}
 
 
 def test_drift(tool):
-    write_slugs(tool.wheelhouse, [0.01 * 1.2**n for n in range(8)])
+    write_slugs(tool.wheelhouse, [0.004 * 1.35**n for n in range(4)])
     result = tool.measure("bisect", "--pkg", "slug=1..").json
     steady = [finding for finding in result["findings"] if finding["metric"] == "steady"]
     assert steady

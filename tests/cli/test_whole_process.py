@@ -19,10 +19,10 @@ def run(tool, source, *options, releases=(0,), **variables):
 
 
 def test_script_is_bisected_by_wall_time(tool):
-    outcome = run(tool, "import slug\nslug.work()", releases=[0, 0, 1])
-    assert outcome.boundaries == {("slug", "slower", "1.1", "1.2")}
+    outcome = run(tool, "import slug\nslug.work()", releases=[0, 1])
+    assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
     assert outcome.json["findings"][0]["metric"] == "wall"
-    assert outcome.json["pins"] == ["slug>=1.0,<1.2"]
+    assert outcome.json["pins"] == ["slug>=1.0,<1.1"]
     metrics = outcome.json["cells"][-1]["cases"]["job"]["metrics"]
     assert set(metrics) == {"wall", "cold", "memory"}
     assert metrics["wall"]["median"] >= 1
@@ -34,7 +34,7 @@ def test_script_is_bisected_by_wall_time(tool):
 )
 def test_figure_from_the_jobs_output(tool, options, kind, ratio):
     command = ["--markdown", "r.md", "--", "python", "job.py"]
-    result = run(tool, RATE, *QUICK, *options, *command, releases=[0] * 4).json
+    result = run(tool, RATE, *QUICK, *options, *command, releases=[0] * 3).json
     (finding,) = result["findings"]
     assert (finding["kind"], finding["after"]) == (kind, "1.2")
     assert finding["ratio"] == pytest.approx(ratio, rel=1e-4)

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support import cudnn
 from tests.support.wheels import FAST, SLOW, write_slugs, write_wheel
 
 WITNESS = """
@@ -82,3 +83,21 @@ def test_a_crash_that_does_not_repeat_is_flaky_and_its_last_lines_are_shown(tool
     assert "````text\n@a ```\n````" in (tool.folder / "a.md").read_text()
     assert "\n    @a ```\n" in tool.run("report", "--cache-dir", tool.cache).stdout
     assert "@a ```" in next(tool.cache.glob("runs/*/logs/1.1.log")).read_text()
+
+
+@cudnn.needs_compiler
+def test_no_cold_call_pays_for_compiling_python(tool):
+    """Between cuDNN releases, even the first round is timed."""
+    for version in ("9.1.0.70", "9.2.0.82", "9.3.0.75"):
+        cudnn.write_cudnn(tool.wheelhouse, version)
+    write_wheel(tool.wheelhouse, "lazy", "1", {"lazy.py": ""})
+    tool.workload.write_text("""
+import importlib.util, os
+def bench_a():
+    with open("compiled", "a") as file:
+        print(os.path.exists(importlib.util.find_spec("lazy").cached), file=file)
+    return lambda: __import__("lazy") and None
+""")
+    tool.measure("grid", "--cudnn", "9", "--with", "lazy")
+    assert "cold" in tool.samples()[0]["sample"]["cases"]["a"]["figures"]
+    assert (tool.folder / "compiled").read_text().split().count("False") == 1

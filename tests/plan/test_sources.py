@@ -1,5 +1,10 @@
+import ast
+import subprocess
+import sys
+
 import pytest
 
+from wheelbisect.plan.pip_settings import read_pip_settings
 from wheelbisect.plan.sources import read_sources
 
 PIP, UV, FLAG = (f"https://{name}.invalid/simple" for name in ("pip", "uv", "flag"))
@@ -17,6 +22,22 @@ def test_pip_settings_apply_to_uv(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", str(config))
     sources = read_sources({}, "uv")
     assert (sources.indexes, sources.find_links) == ((PIP,), (tmp_path.as_uri(),))
+
+
+@pytest.mark.parametrize("own", ["own.conf", "absent.conf"])
+def test_pips_files_are_read_as_pip_reads_them(tmp_path, monkeypatch, own):
+    files = ["xdg/pip/pip.conf", ".pip/pip.conf", "config/pip/pip.conf", "own.conf"]
+    for number, name in enumerate(files):
+        lines = "".join(f"Test_{key} = {name}\r\n" for key in range(number, len(files)))
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"[global]\r\n{lines}")
+    places = {"HOME": "", "XDG_CONFIG_DIRS": "xdg", "XDG_CONFIG_HOME": "config"}
+    for variable, name in {**places, "PIP_CONFIG_FILE": own}.items():
+        monkeypatch.setenv(variable, str(tmp_path / name))
+    said = subprocess.check_output([sys.executable, "-m", "pip", "config", "list"], text=True)
+    listed = dict(line.split("=", 1) for line in said.splitlines())
+    for key in range(len(files)):
+        assert read_pip_settings()[f"test-{key}"] == ast.literal_eval(listed[f"global.test-{key}"])
 
 
 def test_flags_win_and_then_the_installers_own(monkeypatch):

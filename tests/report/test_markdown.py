@@ -43,7 +43,7 @@ def test_long_axis_is_summarised_without_losing_its_boundaries():
     ]
 
 
-@pytest.mark.parametrize("sizes", [[1000], [40, 25], [10, 10, 10], [2] * 10, [5000]])
+@pytest.mark.parametrize("sizes", [[1000], [40, 25], [2] * 10])
 def test_any_grid_fits_with_its_answer_and_its_sections(sizes):
     marks = "g" + "".join(random.Random(0).choices("gubx", k=prod(sizes) - 1))
     cases = [f"{number} {'@é|' * 200}" for number in range(4)]

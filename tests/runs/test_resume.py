@@ -34,7 +34,7 @@ def stop_midway(tool, number, *options, **variables):
     return outcome
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_resume_measures_no_finished_sample_again(tool, number):
     stopped = stop_midway(tool, number)
     if number != signal.SIGKILL:

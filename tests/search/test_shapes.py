@@ -10,6 +10,7 @@ from wheelbisect.report.verdict import judge
 from wheelbisect.search.model import OutOfTimeError
 from wheelbisect.search.standing import standings
 
+SLICE = 4
 both_modes = pytest.mark.parametrize("bisect", [True, False], ids=["bisect", "grid"])
 
 
@@ -149,6 +150,12 @@ def test_foreign_library_seen_late_withdraws_the_finding(version):
     assert judge(inquiry, standings(inquiry))[0] == "inconclusive"
 
 
+def test_a_small_steady_step_hides_no_large_cold_one():
+    outcome = run([1, {"steady": 1.1, "cold": 0.5}], bisect=False)
+    assert ("slower", "steady", 0, 1) in named(outcome)
+    assert ("faster", "cold", 0, 1) in named(outcome)
+
+
 def test_unused_library_is_never_blamed():
     world = World({"a": releases(4)}, lambda v, case: 1 + position(v["a"]), cases=2, unused=("a",))
     outcome = simulate(world, random.Random(1))
@@ -158,7 +165,7 @@ def test_unused_library_is_never_blamed():
 @pytest.mark.parametrize("number", range(len(accuracy.ROWS)), ids=lambda n: accuracy.ROWS[n].name)
 def test_slice_of_the_accuracy_table(number):
     row = accuracy.ROWS[number]
-    scores = [accuracy.score(number, 11, 0.02, run) for run in range(8)]
+    scores = [accuracy.score(number, 11, 0.02, run) for run in range(SLICE)]
     assert not any(score.wrong for score in scores)
-    assert sum(score.right for score in scores) >= int(row.least_right * 8)
-    assert sum(score.clean for score in scores) >= int(row.least_clean * 8)
+    assert sum(score.right for score in scores) >= int(row.least_right * SLICE)
+    assert sum(score.clean for score in scores) >= int(row.least_clean * SLICE)

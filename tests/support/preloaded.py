@@ -1,8 +1,10 @@
 """Runs the command line in a fork of a server that has imported it, which saves a second a run."""
 
+import ctypes
 import multiprocessing
 import os
 import sys
+from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -29,6 +31,9 @@ def _run(arguments, folder, variables, outputs):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
+    for entry in filter(None, variables.get("LD_LIBRARY_PATH", "").split(":")):
+        for nvml in Path(entry).glob("libnvidia-ml.so.1"):
+            ctypes.CDLL(nvml)  # the loader read its path when the server started
     for number, name in enumerate(outputs, 1):
         os.dup2(os.open(name, os.O_WRONLY), number)
     sys.argv = ["wheelbisect", *arguments]

@@ -13,7 +13,7 @@ from tests.support.preloaded import run_preloaded
 from tests.support.wheels import WORKLOAD
 
 CHECKOUT = Path(__file__).parents[2]
-_READ_AT_START = ("LD_", "PYTHON", "LC_", "LANG")
+_READ_AT_START = ("LD_PRELOAD", "PYTHON", "LC_", "LANG")
 
 
 @dataclass

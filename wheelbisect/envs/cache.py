@@ -62,6 +62,11 @@ class EnvironmentCache:
         for wheel in wheels if self._installer.links_files else ():
             give_bytecode(environment, wheel.package, self._store(wheel))
 
+    def take_bytecode(self, environment: Environment, wheels: Collection[Wheel]) -> None:
+        for wheel in wheels if self._installer.links_files else ():
+            self._store(wheel).mkdir(parents=True, exist_ok=True)
+            take_bytecode(environment, self._store(wheel))
+
     def stop(self) -> None:
         """Ends the builds that other threads are waiting for."""
         self._installer.stop()
@@ -78,9 +83,7 @@ class EnvironmentCache:
             fingerprints = self._install(folder, wheels)
             self._damaged_copies(Environment(folder), fingerprints)
         environment = Environment(folder)
-        for wheel in wheels if self._installer.links_files else ():
-            self._store(wheel).mkdir(parents=True, exist_ok=True)
-            take_bytecode(environment, self._store(wheel))
+        self.take_bytecode(environment, wheels)
         (folder / MANIFEST).write_text(json.dumps(fingerprints))
         return environment
 

@@ -1,6 +1,6 @@
 """Builds the cells' environments, side by side and never while anything is timed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from wheelbisect import nvidia
@@ -13,6 +13,7 @@ from wheelbisect.measure.budget import Budget
 from wheelbisect.measure.orders import Fixture, Rules
 from wheelbisect.plan.archives import read_all_sizes
 from wheelbisect.plan.plan import Plan
+from wheelbisect.plan.wheels import Wheel
 from wheelbisect.progress import Progress
 from wheelbisect.runs.journal import Run
 from wheelbisect.search.model import Cell, Sample, label
@@ -47,7 +48,7 @@ class Fixtures:
     def key(self, cell: Cell) -> str:
         if cell not in self._keys:
             self._progress.status(f"resolving {label(cell)}")
-            self._keys[cell] = self._cache.key(self._plan.recipe(cell).wheels.values())
+            self._keys[cell] = self._cache.key(self._wheels(cell))
         return self._keys[cell]
 
     def build(self, cells: Sequence[Cell]) -> None:
@@ -73,12 +74,21 @@ class Fixtures:
     def share_bytecode(self) -> None:
         """Of the environments that have just run for the first time."""
         for fixture in self._new:
-            wheels = self._plan.recipe(fixture.cell).wheels.values()
-            self._cache.give_bytecode(fixture.environment, wheels)
+            self._cache.give_bytecode(fixture.environment, self._wheels(fixture.cell))
         self._new = []
 
+    def spread_bytecode(self, source: Fixture) -> None:
+        """Else each other cell's first calls would pay for compiling what they import."""
+        self._cache.give_bytecode(source.environment, self._wheels(source.cell))
+        for cell, fixture in self._built.items():
+            if isinstance(fixture, Fixture) and fixture is not source:
+                self._cache.take_bytecode(fixture.environment, self._wheels(cell))
+
+    def _wheels(self, cell: Cell) -> Collection[Wheel]:
+        return self._plan.recipe(cell).wheels.values()
+
     def _require_room(self, cells: Sequence[Cell]) -> None:
-        recipes = [self._plan.recipe(cell).wheels.values() for cell in cells]
+        recipes = [self._wheels(cell) for cell in cells]
         wheels = self._cache.to_unpack(recipes)
         sizes = read_all_sizes(self._plan.index.client, wheels)
         needed = sum(sizes[wheel].unpacked for wheel in wheels if wheel in sizes)

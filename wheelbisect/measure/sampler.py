@@ -115,7 +115,8 @@ class ProcessSampler:
             slots = random.sample(block.missing, len(block.missing))
             orders = [self._order(slot, all_new, len(claimed) == 1) for slot in slots]
             if orders and not self._is_warm and any(order.fills_while_cold for order in orders):
-                orders.insert(0, orders[0].primer())
+                self._execute([block], [Block(block.number, {}, (orders[0].primer(),), False)])
+                self._fixtures.spread_bytecode(orders[0].fixture)
             self._is_warm |= bool(orders)
             if orders:
                 blocks.append(
@@ -144,6 +145,7 @@ class ProcessSampler:
         # cleanly cold only if the cell's own wheels hold no Python and need no tracing.
         packages = [package for package, _ in slot.cell]
         is_clean = all(nvidia.library_of(package) == "cudnn" for package in packages)
+        is_clean &= self._plan.settings.installer == "uv"  # the other shares no bytecode
         is_clean &= alone and not own.exists() and not any(case.command for case in cases)
         return replace(
             order,

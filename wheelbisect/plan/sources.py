@@ -1,9 +1,6 @@
 """Where wheels come from: the flags first, then the installer's own settings, then the other's."""
 
-import ast
 import os
-import subprocess
-import sys
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +13,7 @@ from unearth import PackageFinder
 
 from wheelbisect.errors import BadInputError
 from wheelbisect.plan.matrix import Options
+from wheelbisect.plan.pip_settings import read_pip_settings
 from wheelbisect.redact import remember_url
 
 _Layer = dict[str, list[str]]
@@ -85,21 +83,9 @@ def _urls(locations: list[str]) -> tuple[str, ...]:
 
 
 def _pip_settings() -> _Layer:
-    command = [sys.executable, "-m", "pip", "config", "list"]
-    quiet_off = {**os.environ, "PIP_QUIET": "0"}
-    listed = subprocess.run(command, capture_output=True, text=True, env=quiet_off)
-    if listed.returncode:
-        raise BadInputError(
-            f"pip cannot read its settings: {(listed.stdout + listed.stderr).strip()}",
-            "`pip config debug` lists the files that it reads.",
-        )
-    written = dict(line.split("=", 1) for line in listed.stdout.splitlines() if "=" in line)
-    layer: _Layer = {}
-    for section in ("global", "install", ":env:"):
-        for key in (*_PIP_LISTS, *_PIP_VALUES):
-            if quoted := written.get(f"{section}.{key}"):
-                value = ast.literal_eval(quoted)
-                layer[key] = value.split() if key in _PIP_LISTS else [value]
+    written, layer = read_pip_settings(), {}
+    for key in filter(written.__contains__, (*_PIP_LISTS, *_PIP_VALUES)):
+        layer[key] = written[key].split() if key in _PIP_LISTS else [written[key]]
     return layer
 
 

@@ -180,7 +180,9 @@ def _lead_columns(result: Result, cell: CellReport, lead: Finding) -> list[str]:
     if not figure:
         return [report.status if report and report.status != "ok" else "", ""]
     ratio = phrases.ratio_text(figure.ratio, figure.interval) if figure.ratio else ""
-    return [phrases.amount(result, figure.median, lead.metric), ratio]
+    # It never ran beside the baseline, but with other cases or on another device.
+    unpaired = "not comparable" if not ratio and cell.standing != "baseline" else ""
+    return [phrases.amount(result, figure.median, lead.metric), ratio or unpaired]
 
 
 def _tally(cell: CellReport) -> str:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import gc
 import json
 import sys
-import traceback
 from pathlib import Path
 from time import perf_counter
 from types import ModuleType
 from typing import Any
 
-from . import command, driver, libraries, memory, timing, values
+from . import driver, libraries, memory, timing, values
 
 
 class _UndefinedError(Exception):
@@ -32,7 +31,7 @@ class Worker:
             except _skips() as reason:
                 outcome = {"status": "skipped", "detail": str(reason)}
             except BaseException as error:
-                traceback.print_exc()
+                sys.__excepthook__(type(error), error, error.__traceback__)
                 detail = f"{type(error).__name__}: {error}"
                 outcome = {"status": "crashed", "detail": detail[:2000]}
             self._prove()
@@ -42,8 +41,10 @@ class Worker:
 
     def _run_case(self, case: dict[str, Any]) -> dict[str, float]:
         if case["command"]:
+            from .command import run_command
+
             self._emit("start", case=case["name"])
-            return command.run_command(case["command"])
+            return run_command(case["command"])
         if case["path"] not in self._modules:
             self._emit("load", case=case["name"])
             self._modules[case["path"]] = _load(Path(case["path"]))
