@@ -78,3 +78,10 @@ def test_report_names_no_home_or_host_and_its_command_makes_the_same_cells(tool)
     assert [again[key] for key in ("axes", "fixed", "cases")] == [
         first[key] for key in ("axes", "fixed", "cases")
     ]
+
+
+def test_accents_survive_an_ascii_locale(tool):
+    stored = (tool.checkout / "tests/report/format-1.json").read_text()
+    (tool.folder / "r.json").write_text(stored.replace("whisper", "café"), encoding="utf-8")
+    outcome = tool.run("report", "r.json", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert (outcome.status, "café" in outcome.stdout) == (0, True)

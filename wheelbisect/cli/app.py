@@ -115,7 +115,9 @@ def main() -> None:
     except Exception as error:
         print(redact(traceback.format_exc()), file=sys.stderr)
         _fail(
-            WheelbisectError(f"internal error: {error!r}", "Please report it with the lines above.")
+            WheelbisectError(
+                f"internal error: {error!r:.300}", "Please report it with the lines above."
+            )
         )
 
 

@@ -80,10 +80,14 @@ class Outputs:
     ) -> None:
         try:
             for kind, path in self._files.items():
-                content = renderers[kind](document)
-                path.write_bytes(content.encode() if isinstance(content, str) else content)
+                path.write_bytes(_encoded(renderers[kind](document)))
         finally:
-            print(renderers[self._format](document), end="", file=sys.stdout)
+            sys.stdout.buffer.write(_encoded(renderers[self._format](document)))
+            sys.stdout.flush()
+
+
+def _encoded(content: str | bytes) -> bytes:
+    return content.encode(errors="replace") if isinstance(content, str) else content
 
 
 def _writable(kind: str, name: str) -> Path:

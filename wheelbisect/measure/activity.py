@@ -1,6 +1,5 @@
 """How much of the time the GPU is running a kernel, as NVML sees it."""
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +8,7 @@ from statistics import fmean
 import pynvml
 
 from wheelbisect.measure.gpu import Gpu, nvml
+from wheelbisect.measure.polling import polling
 
 _PERIOD_SECONDS = 0.05
 
@@ -25,19 +25,13 @@ class Activity:
 
 @contextmanager
 def watch_activity(gpu: Gpu) -> Iterator[Activity]:
-    activity, over = Activity(), threading.Event()
+    activity = Activity()
 
-    def poll() -> None:
-        with suppress(pynvml.NVMLError), nvml():  # a MIG slice has no such figure
+    def read() -> None:
+        with suppress(pynvml.NVMLError):  # a MIG slice has no such figure
             card = pynvml.nvmlDeviceGetHandleByUUID(gpu.visible[0])
-            while not over.wait(_PERIOD_SECONDS):
-                percent = pynvml.nvmlDeviceGetUtilizationRates(card).gpu
-                activity.readings.append((time.monotonic(), percent / 100))
+            percent = pynvml.nvmlDeviceGetUtilizationRates(card).gpu
+            activity.readings.append((time.monotonic(), percent / 100))
 
-    thread = threading.Thread(target=poll)
-    thread.start()
-    try:
+    with nvml(), polling(read, _PERIOD_SECONDS):
         yield activity
-    finally:
-        over.set()
-        thread.join()

@@ -1,6 +1,5 @@
 """Notices through NVML what would spoil a timing: another process, throttling, or a lost GPU."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import pynvml
 
 from wheelbisect.errors import CannotRunError
 from wheelbisect.measure.gpu import Gpu
+from wheelbisect.measure.polling import polling
 from wheelbisect.progress import Progress
 from wheelbisect.search.model import Disturbance
 
@@ -92,26 +92,20 @@ class Watch:
     def during(self, own_processes: Callable[[], int]) -> Iterator[set[Disturbance]]:
         """In a container NVML's process ids are not ours, so processes are counted."""
         seen: set[Disturbance] = set()
-        residents, over = self._read().processes, threading.Event()
+        residents, most_own = self._read().processes, 1
 
-        def poll() -> None:
-            most_own = 1
-            while not over.wait(_POLL_SECONDS):
-                reading = self._read()
-                if reading.processes > residents + most_own:
-                    most_own = max(most_own, own_processes())
-                if reading.processes > residents + most_own:
-                    seen.add("process")
-                if reading.throttled:
-                    seen.add("throttling")
+        def look() -> None:
+            nonlocal most_own
+            reading = self._read()
+            if reading.processes > residents + most_own:
+                most_own = max(most_own, own_processes())
+            if reading.processes > residents + most_own:
+                seen.add("process")
+            if reading.throttled:
+                seen.add("throttling")
 
-        thread = threading.Thread(target=poll)
-        thread.start()
-        try:
+        with polling(look, _POLL_SECONDS):
             yield seen
-        finally:
-            over.set()
-            thread.join()
         seen.update(filter(None, [self.trouble()]))
 
     def _read(self) -> _Reading:

@@ -123,7 +123,9 @@ class Resolver:
                 stubs={Link(w.url).file_path.parent for w in self._index.in_base.values()},
             )
             if not done.returncode:
-                return _Resolution([*filter(None, Path(paths["out"]).read_text().splitlines())])
+                return _Resolution(
+                    [*filter(None, Path(paths["out"]).read_text("utf-8").splitlines())]
+                )
         summary = summarise(done.stderr)
         if says_full(done.stderr):
             raise CannotRunError(f"uv could not resolve: {summary}", FULL_DISK_TIP)
@@ -170,5 +172,5 @@ def _is_fault_of_wheels(stderr: str) -> bool:
 
 
 def _write(path: Path, lines: Iterable[str]) -> str:
-    path.write_text("".join(f"{line}\n" for line in lines))
+    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
     return str(path)

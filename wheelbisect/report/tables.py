@@ -192,7 +192,8 @@ def _tally(cell: CellReport) -> str:
         else report.status
         for report in cell.cases.values()
     )
-    return ", ".join(f"{n} {word}" for word, n in answers.items() if word not in ("baseline", "ok"))
+    ordered = sorted(answers.items(), key=lambda pair: (-pair[1], pair[0]))
+    return ", ".join(f"{n} {word}" for word, n in ordered if word not in ("baseline", "ok"))
 
 
 def _worst(result: Result, case: str) -> str:
