@@ -35,3 +35,8 @@ def tool(tmp_path):
 @pytest.fixture(scope="session")
 def gpu(tmp_path_factory):
     return fake_gpu(tmp_path_factory.mktemp("driver"))
+
+
+def pytest_collection_modifyitems(items):
+    """The longest goes first, or it would run on alone at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("real_index"))

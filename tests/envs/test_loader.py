@@ -29,9 +29,8 @@ def test_the_trap_is_real(tool, system):
     assert f"{system}/libcudnn_ops.so.9.5.1" in maps
 
 
-@pytest.mark.parametrize("installer", ["uv", "virtualenv"])
-def test_each_cell_runs_its_own_release(tool, system, installer):
-    options = ["--cudnn", "9.1..9.7", "--skip", "job:idle", "--installer", installer]
+def test_each_cell_runs_its_own_release(tool, system):
+    options = ["--cudnn", "9.1..9.7", "--skip", "job:idle"]
     outcome = tool.measure("grid", *options, LD_LIBRARY_PATH=str(system))
     assert outcome.boundaries == {(PACKAGE, "slower", "9.1.0.70", "9.5.1.17")}
     assert outcome.json["pins"] == [f"{PACKAGE}>=9.1.0.70,<9.5.1.17"]

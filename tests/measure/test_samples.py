@@ -68,12 +68,12 @@ def bench_compiles():
 
 def test_lazy_results_are_timed_and_memory_is_each_cases_own(run_cases):
     source = """
-def bench_big(): return lambda: b"x" * 200 * 2**20
+def bench_big(): return lambda: b"x" * 60 * 2**20
 def bench_lazy(): return lambda: ({"segments": (time.sleep(0.03) for _ in range(2))}, "info")
 """
     cases = cases_of(run_cases(source))
     assert cases["lazy"]["metrics"]["steady"]["median"] >= 0.06
-    assert cases["big"]["metrics"]["memory"]["median"] > 190 * 2**20
+    assert cases["big"]["metrics"]["memory"]["median"] > 55 * 2**20
     assert cases["lazy"]["metrics"]["memory"]["median"] < 20 * 2**20
 
 
