@@ -105,7 +105,9 @@ def slurm():
         return outcome.boundaries, outcome.json["verdict"], outcome.json["pins"]
 
     def running_job():
-        return subprocess.check_output(["squeue", "-h", "-t", "R", "-o", "%i"]).split()
+        """One that is in the middle of a sample."""
+        is_sampling = any(tool.cache.glob("runs/*/scratch/*"))
+        return is_sampling and subprocess.check_output(["squeue", "-htR", "-o%i"]).split()
 
     with fresh_tool() as tool:
         command = "grid", "--matrix=numpy-unique", "--format=json", "--cache-dir", tool.cache

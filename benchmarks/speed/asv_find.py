@@ -36,7 +36,7 @@ CONFIGURATION = {
 def set_up(folder):
     wheels, repository = folder / "wheels", folder / "repository"
     download = [sys.executable, "-m", "pip", "download", "--dest", wheels]
-    timed([*download, "asv-runner", "pip", "setuptools", "wheel"])
+    timed([*download, "asv-runner", "build", "pympler", "pip", "setuptools", "wheel"])
     timed([sys.executable, "-m", "venv", folder / "asv"])
     timed([folder / "asv/bin/pip", "install", "asv==0.6.6", "virtualenv"])
     (repository / "benchmarks").mkdir(parents=True)
