@@ -85,17 +85,18 @@ class Rig:
         self._check()
         if not self._watch:
             return self._sample(order)
-        avoided: list[Disturbance] = []
+        avoided: set[Disturbance] = set()
         for tries in range(1, _MOST_TRIES + 1):
             trouble, remains = self._watch.wait_for_quiet(self._check)
-            avoided += [trouble] if trouble and not remains and trouble not in avoided else []
+            if trouble and not remains:
+                avoided.add(trouble)
             with self._watch.during(self._own_processes) as seen:
                 sample = self._sample(order)
             if not seen or ("lost" not in seen and (remains or tries == _MOST_TRIES)):
-                sample.avoided = sorted({*avoided})
+                sample.avoided = sorted(avoided)
                 sample.endured = sorted(seen | ({trouble} if trouble and remains else set()))
                 return sample
-            avoided += seen
+            avoided |= seen
             if order.fills_while_cold:  # that filled the caches
                 order = replace(order, startup=None)
         raise GpuLostError

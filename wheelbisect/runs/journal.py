@@ -88,12 +88,15 @@ class Run:
 
     def reload(self) -> None:
         """Takes in the blocks that jobs finished while nobody was waiting for them."""
-        devices = {entry.slot.block: entry.device for entry in self._read_entries() if entry.device}
+        entries = list(self._read_entries())
+        devices = {entry.slot.block: entry.device for entry in entries if entry.device}
         for file in self.folder.glob(f"{JOBS}/block-*.jsonl"):
-            entries = list(self._decode(file.read_bytes().splitlines()))
-            self.append(e for e in entries if devices.get(e.slot.block, e.device) == e.device)
+            left = self._decode(file.read_bytes().splitlines())
+            fitting = [e for e in left if devices.get(e.slot.block, e.device) == e.device]
+            self.append(fitting)
+            entries += fitting
             file.unlink()
-        self._unclaimed = Unclaimed(self._read_entries())
+        self._unclaimed = Unclaimed(entries)
 
     def finish(self, result: str) -> None:
         self._write(RESULT, result)

@@ -21,7 +21,7 @@ _NAMES = {
     "answers": r"[0-9a-f]{32}",
     "runs": r"\d{8}-\d{6}-\w{8}",
 }
-SMALL_STORES = ("bytecode", "seals", "stubs", "answers")
+_SMALL_STORES = ("bytecode", "seals", "stubs", "answers")
 
 
 class Contents:
@@ -31,6 +31,9 @@ class Contents:
     def entries(self, store: str) -> list[Path]:
         found = (p for p in self.folder.glob(f"{store}/*") if re.fullmatch(_NAMES[store], p.name))
         return [path for path in found if path.is_symlink() == (store == "seals")]
+
+    def small_entries(self) -> list[Path]:
+        return [entry for store in _SMALL_STORES for entry in self.entries(store)]
 
     def holds_anything(self) -> bool:
         return bool(self.installer_caches() or any(map(self.entries, _NAMES)))

@@ -13,7 +13,7 @@ from filelock import Timeout
 from wheelbisect.envs.environment import copy_name
 from wheelbisect.envs.layout import building, environment_lock, using
 from wheelbisect.runs.journal import OWN_FILES, SCRATCH, run_lock
-from wheelbisect.storage.contents import SMALL_STORES, TRASH, Contents, last_used, walk
+from wheelbisect.storage.contents import TRASH, Contents, last_used, walk
 
 _BEING_READ_SECONDS = 300  # a resolver may unpack a wheel for its metadata
 
@@ -85,10 +85,9 @@ class Pruner:
         if not self._is_alone:
             self.in_use["stores of downloads"] = 1
             return
-        small = [entry for store in SMALL_STORES for entry in contents.entries(store)]
         locks = contents.folder.glob(f"envs/{'[0-9a-f]' * 20}.lock")
         downloads = [entry for cache in contents.installer_caches() for entry in cache.iterdir()]
-        for path in (*downloads, *small, *locks):
+        for path in (*downloads, *contents.small_entries(), *locks):
             self._remove(path)
 
     def _trim_run(self, folder: Path, wholly: bool) -> None:

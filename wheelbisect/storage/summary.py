@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from wheelbisect.disk import NO_HARDLINKS
 from wheelbisect.envs.layout import INSTALLER_CACHES
-from wheelbisect.storage.contents import SMALL_STORES, TRASH, Contents, disk_bytes, is_going
+from wheelbisect.storage.contents import TRASH, Contents, disk_bytes, is_going
 
 
 class Part(Struct):
@@ -30,8 +30,11 @@ class CacheSummary(Struct):
 
 
 def summarise(contents: Contents) -> CacheSummary:
-    small = [entry for store in SMALL_STORES for entry in contents.entries(store)]
-    stores = [*contents.installer_caches(), *small, *contents.folder.glob(f"{TRASH}/*")]
+    stores = [
+        *contents.installer_caches(),
+        *contents.small_entries(),
+        *contents.folder.glob(f"{TRASH}/*"),
+    ]
     wheels = [metadata for _, metadata in contents.unpacked_wheels()]
     environments, runs = contents.entries("envs"), contents.runs()
     busy = contents.environments_in_use() & {folder.name for folder in environments}
