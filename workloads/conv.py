@@ -97,9 +97,6 @@ def _layer(
     layer = kind(inputs, outputs or inputs, kernel, stride, padding, groups=groups, bias=False)
     layer = layer.to(device, dtype).requires_grad_(False)
     batch = torch.randn(shape, device=device, dtype=dtype)
-    if outputs:  # the more power a call draws, the more the card's clock wanders
-        layer.weight.mul_(torch.rand_like(layer.weight) < 0.25)
-        batch.mul_(0.72).trunc_().mul_(1.1)
     if last:
         layout = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
         return layer.to(memory_format=layout), batch.contiguous(memory_format=layout)
@@ -112,10 +109,12 @@ def _forward(layer: Any, batch: Any) -> Call:
 
 def _backward(layer: Any, batch: Any) -> Call:
     """A training step: the forward pass, and the gradients of the input and the weight."""
-    sources = batch.requires_grad_(), layer.weight.requires_grad_()
+    geometry = layer.stride, layer.padding, layer.dilation, False, layer.output_padding
+    # What autograd calls. Through it, the first call would mostly time an import of sympy.
+    gradients = torch.ops.aten.convolution_backward.default
 
     def step() -> object:
-        output = layer(batch)
-        return torch.autograd.grad(output, sources, output.detach())
+        operands = layer(batch), batch, layer.weight, None
+        return gradients(*operands, *geometry, layer.groups, (True, True, False))[:2]
 
     return step

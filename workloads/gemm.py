@@ -70,11 +70,7 @@ def _random(device: str, dtype: Any, *shapes: tuple[int, ...]) -> list[Any]:
     if device == "cpu" and "WHEELBISECT_CPU_REFERENCE" not in os.environ:
         shapes = tuple(tuple(min(length, _CPU_LENGTH) for length in shape) for shape in shapes)
     torch.manual_seed(0)
-    # Five in six are zero. The more power a call draws, the more the card's clock wanders.
-    return [
-        torch.randn(shape, device=device, dtype=dtype).mul_(0.72).trunc_().mul_(1.1)
-        for shape in shapes
-    ]
+    return [torch.randn(shape, device=device, dtype=dtype) for shape in shapes]
 
 
 def _require_ampere(device: str, feature: str) -> None:
