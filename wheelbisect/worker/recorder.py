@@ -67,14 +67,17 @@ def record_case(call: Callable[[], object], on_gpu: bool, folder: Path) -> None:
     recorder.start()
     timing.time_calls(call, 1)
     _write(folder, "first", recorder.stop())
-    count = math.ceil(_STEADY_SECONDS / timing.warm_up(call))
-    passes = []
+    batches, kernels = timing.repeat(call), {}
+    count = math.ceil(_STEADY_SECONDS / timing.run_for(batches, timing.WARM_UP_SECONDS)[-1].seconds)
     # Apart, since watching the host slows the launches, and so changes how kernels overlap.
-    for kernels in (True, False) if on_gpu else (False,):
-        recorder.start(kernels, functions=not kernels)
-        timing.time_calls(call, count)
-        passes.append(recorder.stop(count))
-    _write(folder, "steady", {**passes[0], "functions": passes[-1]["functions"]})
+    if on_gpu:
+        recorder.start(functions=False)
+        traced = timing.run_for(batches, _STEADY_SECONDS)  # with rests, as a sample has them
+        kernels = recorder.stop(sum(batch.calls for batch in traced))
+    recorder.start(kernels=False)
+    timing.time_calls(call, count)
+    host = recorder.stop(count)
+    _write(folder, "steady", host | kernels | {key: host[key] for key in ("seconds", "functions")})
 
 
 def record_process(on_gpu: bool, folder: Path) -> Callable[[], None]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import median
 from time import monotonic, perf_counter
 from typing import NamedTuple
 
 from .waiting import device_waits, finish
 
-_WARM_UP_SECONDS = 0.01
+WARM_UP_SECONDS = 0.01
 _BATCH_SECONDS = 0.005  # long enough that one synchronisation is lost in it
-_MEASURE_SECONDS = 0.06
-_STABLE, _STABLE_SECONDS = 1.01, 0.025  # batches that agree this closely need only this long
-_STILL_WARMING = 1.25
-_FEWEST_BATCHES = 3
+_GROWTH = 4
+_LONGEST_REST_SECONDS = 2 * _BATCH_SECONDS
+_ENOUGH_BATCHES, _MEASURE_SECONDS = 3, 0.06
+_STABLE, _STABLE_SECONDS = 1.02, 0.025  # batches that agree this closely need only this long
 _SLOW_CALL_SECONDS = 5.0  # one such call is a measurement by itself
 # NVML reports the GPU's use over a period of up to a second.
 _SETTLE_SECONDS = 1.0
@@ -25,7 +25,12 @@ _HOLD_SECONDS = 2.0
 class Timed(NamedTuple):
     seconds: float  # for each call
     launching: float  # the part of that before the wait for the device
+    calls: int
     value: object  # the last call's
+
+    @property
+    def total(self) -> float:
+        return self.seconds * self.calls
 
 
 def time_calls(call: Callable[[], object], count: int, keep: bool = False) -> Timed:
@@ -39,33 +44,52 @@ def time_calls(call: Callable[[], object], count: int, keep: bool = False) -> Ti
     for wait in device_waits(results_were_waited_for=value is not None):
         wait()
         end = perf_counter()
-    return Timed((end - start) / count, (launched - start) / count, value if keep else None)
-
-
-def warm_up(call: Callable[[], object]) -> float:
-    """Returns how long a call took at the end."""
-    count, once = 1, time_calls(call, 1).seconds
-    while once * count < _WARM_UP_SECONDS:
-        count *= 2
-        once = time_calls(call, count).seconds
-    return once
+    return Timed((end - start) / count, (launched - start) / count, count, value if keep else None)
 
 
 def steady_seconds(call: Callable[[], object]) -> float:
     """The median over batches of warm calls. Most noise lies between processes, so few will do."""
-    if (once := warm_up(call)) >= _SLOW_CALL_SECONDS:
-        return once
-    count = math.ceil(_BATCH_SECONDS / once)
-    batches = [time_calls(call, count).seconds for _ in range(_FEWEST_BATCHES - 1)]
-    if _WARM_UP_SECONDS <= once < _STILL_WARMING * min(batches):
-        batches.append(once)  # a long call was warm already
-    while len(batches) < _FEWEST_BATCHES or sum(batches) * count < _seconds_needed(batches):
-        batches.append(time_calls(call, count).seconds)
-    return median(batches)
+    batches = repeat(call)
+    if (warming := run_for(batches, WARM_UP_SECONDS)[-1]).seconds >= _SLOW_CALL_SECONDS:
+        return warming.seconds
+    started, times = perf_counter(), []
+    for batch in (each for each in batches if each.total >= _BATCH_SECONDS / 2):
+        times.append(batch.seconds)
+        spent = perf_counter() - started
+        was_warm = WARM_UP_SECONDS <= warming.seconds <= _STABLE * min(times)
+        kept = times + [warming.seconds] * was_warm
+        if len(kept) > 1 and max(kept) <= _STABLE * min(kept) and spent >= _STABLE_SECONDS:
+            break
+        if len(kept) >= _ENOUGH_BATCHES and spent >= _MEASURE_SECONDS:
+            break
+    return median(kept)
 
 
-def _seconds_needed(batches: list[float]) -> float:
-    return _STABLE_SECONDS if max(batches) <= _STABLE * min(batches) else _MEASURE_SECONDS
+def repeat(call: Callable[[], object]) -> Iterator[Timed]:
+    """Batches without end. They grow to a length that can be timed well."""
+    count = 1
+    while True:
+        yield (batch := time_calls(call, count))
+        _rest(batch)
+        count = min(count * _GROWTH, math.ceil(_BATCH_SECONDS / batch.seconds))
+
+
+def run_for(batches: Iterator[Timed], seconds: float) -> list[Timed]:
+    taken: list[Timed] = []
+    while sum(batch.total for batch in taken) < seconds:
+        taken.append(next(batches))
+    return taken
+
+
+def _rest(batch: Timed) -> None:
+    """A card that is kept busy meets its power cap at a random moment, and lowers its clock.
+
+    The rest has no steps in it, which could turn a small change between releases into a large one.
+    """
+    waited = (batch.seconds - batch.launching) * batch.calls
+    end = perf_counter() + min(2 * waited, batch.total, _LONGEST_REST_SECONDS)
+    while perf_counter() < end:  # a core that slept would be slow to launch
+        pass
 
 
 def hold(call: Callable[[], object]) -> dict[str, float]:
