@@ -64,7 +64,7 @@ def test_host_takes_no_rest(machine):
     [
         (repeat(0.1), 2, 0.1),
         (chain([0.11], repeat(0.1)), 3, 0.1),  # the first was still warming
-        (cycle([0.15, 0.1, 0.12]), 4, 0.12),
+        (cycle([0.15, 0.1, 0.12]), 4, 0.11),  # the lower quartile
         (repeat(6), 1, 6),
     ],
 )

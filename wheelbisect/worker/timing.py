@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from statistics import median
+from statistics import quantiles
 from time import monotonic, perf_counter
 from typing import NamedTuple
 
@@ -48,7 +48,10 @@ def time_calls(call: Callable[[], object], count: int, keep: bool = False) -> Ti
 
 
 def steady_seconds(call: Callable[[], object]) -> float:
-    """The median over batches of warm calls. Most noise lies between processes, so few will do."""
+    """The lower quartile over batches of warm calls, since a disturbance only ever adds time.
+
+    Most noise lies between processes, so few batches will do.
+    """
     batches = repeat(call)
     if (warming := run_for(batches, WARM_UP_SECONDS)[-1]).seconds >= _SLOW_CALL_SECONDS:
         return warming.seconds
@@ -62,7 +65,7 @@ def steady_seconds(call: Callable[[], object]) -> float:
             break
         if len(kept) >= _ENOUGH_BATCHES and spent >= _MEASURE_SECONDS:
             break
-    return median(kept)
+    return quantiles(kept, method="inclusive")[0]
 
 
 def repeat(call: Callable[[], object]) -> Iterator[Timed]:
