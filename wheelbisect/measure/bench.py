@@ -16,7 +16,7 @@ from wheelbisect.measure.outcomes import Outcomes
 from wheelbisect.measure.process import Event, Transcript
 from wheelbisect.measure.proof import Proof, check_proof
 from wheelbisect.measure.recordings import Part, Recording, read_recordings
-from wheelbisect.measure.values import keep_value
+from wheelbisect.measure.values import keep_values
 from wheelbisect.measure.variables import jit_bytes
 from wheelbisect.plan.cases import Case
 from wheelbisect.redact import redact
@@ -125,10 +125,14 @@ class Bench:
         used_gpu = any(event.on_gpu for event in [*transcript.events, *children])
         if self._on_gpu and not used_gpu and (fallback := symptoms.fallback(transcript.text)):
             results = {name: CaseResult("unsupported", detail=redact(fallback)) for name in results}
-        for number, case in enumerate(cases):
-            result = results.get(case.name)
-            if result and result.status == "ok" and not case.command and self._compares:
-                result.value = keep_value(scratch / f"value-{number}", self._rules.values_folder)
+        passed = {name for name, result in results.items() if result.status == "ok"}
+        files = {
+            case.name: scratch / f"value-{number}"
+            for number, case in enumerate(cases)
+            if case.name in passed and not case.command and self._compares
+        }
+        for name, value in keep_values(files, self._rules.values_folder).items():
+            results[name].value = value
         if cases[0].command and not self._shows_environment(cases[0], children):
             self._taken.unproven.append(cases[0].name)
         keep_log(self._rules.run_folder, self._fixture.cell, transcript, results)

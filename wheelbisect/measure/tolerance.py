@@ -42,7 +42,12 @@ class Part(Struct):
 
     @property
     def numbers(self) -> Floats:
-        return np.frombuffer(self.data, self.stored)
+        if self.stored == "bfloat16":  # the upper half of a float32
+            widened = np.frombuffer(self.data, "uint16").astype("uint32") << 16
+            return np.frombuffer(widened.data, "float32")
+        numbers = np.frombuffer(self.data, self.stored)
+        # The difference of two halves can overflow.
+        return numbers.astype("float32") if self.stored == "float16" else numbers
 
     @property
     def form(self) -> tuple[str, list[int]]:

@@ -1,8 +1,10 @@
 """Keeps what the cases returned, each distinct value once, for as long as the run may go on."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 
 import msgspec
@@ -12,11 +14,18 @@ from wheelbisect.measure.tolerance import Part, Tolerance, Value, varies_in_form
 _MOST_REFERENCES = 12
 
 
+def keep_values(files: Mapping[str, Path], folder: Path) -> dict[str, str]:
+    """Side by side, since hashing a sample's values would take a tenth of a second."""
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(files, pool.map(keep_value, files.values(), repeat(folder)), strict=True))
+
+
 def keep_value(file: Path, folder: Path) -> str:
     """Moves the file in, and returns the value's name."""
     name = hashlib.sha256(file.read_bytes()).hexdigest()[:24]
     folder.mkdir(exist_ok=True)
-    file.replace(folder / name)
+    if not (folder / name).exists():  # ext4 writes out a file that replaces another
+        file.replace(folder / name)
     return name
 
 

@@ -23,6 +23,7 @@ MOST_PARTS = 10_000
 _MOST_CHARACTERS = 250_000  # shared between the texts; the rest counts by its hash
 _FEWEST_CHARACTERS_A_TEXT = 10_000
 _FEWEST_NUMBERS_A_PART = 100
+_STORED_AS_THEY_ARE = ("float64", "float16", "bfloat16")
 
 Part = dict[str, Any]
 
@@ -43,7 +44,8 @@ def write_value(value: object, path: Path) -> None:
             part, numbers = _other(item)
         parts[where] = {**part, "size": len(numbers)}
         data.append(numbers)
-    path.write_bytes(b"".join([json.dumps(parts).encode(), b"\n", *data]))
+    with path.open("wb") as file:
+        file.writelines([json.dumps(parts).encode(), b"\n", *data])
 
 
 def _flatten(value: object) -> list[tuple[str, Any]]:
@@ -93,7 +95,7 @@ def _tensor(tensor: Any, most: int) -> tuple[Part, bytes]:
     flat = tensor.detach().as_subclass(torch.Tensor).reshape(-1)
     flat = torch.view_as_real(flat.resolve_conj()).reshape(-1) if flat.is_complex() else flat
     inexact, dtype = flat.is_floating_point(), str(flat.dtype).rpartition(".")[2]
-    stored = "int64" if not inexact else "float64" if dtype == "float64" else "float32"
+    stored = "int64" if not inexact else dtype if dtype in _STORED_AS_THEY_ARE else "float32"
     kept = flat[:: _stride(flat.numel(), most)].cpu().to(getattr(torch, stored)).contiguous()
     broken = flat.numel() - int(flat.isfinite().count_nonzero()) if inexact else 0
     data = ctypes.string_at(kept.data_ptr(), kept.numel() * kept.element_size())
