@@ -1,5 +1,6 @@
 """Profiles both sides of each confirmed boundary, in processes that are never timed."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -10,6 +11,9 @@ from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.model import IMPORT, METRICS, Cell, Step, label
 
 MOST_AT_A_BOUNDARY = 6
+NOTABLE_SHARE = 0.1  # of the whole change
+MAIN_SHARE = 0.7
+_PLAIN_CHANGE = math.log(1.5)
 
 _Taken = dict[Part, Recording] | str  # or why there is nothing
 
@@ -53,18 +57,40 @@ class Profiler:
             record = self._inquiry.evidence[step.after if step.worse else step.before]
             if record.problems[step.case].status != "wrong-result":
                 return Sides(problem="the case does not finish on one side")
+        if step.metric != "memory" and abs(step.change) >= _PLAIN_CHANGE:
+            sides = self._rounds(step, part, cold, 1)
+            if sides.problem or is_plain(sides.before[0], sides.after[0], step.change):
+                return sides
+        return self._rounds(step, part, cold, 3)
+
+    def _rounds(self, step: Step, part: Part, cold: bool, rounds: int) -> Sides:
         cells = [step.before, step.after, step.after, step.before, step.before, step.after]
-        key = step.before, step.after, step.case, cold
-        if key not in self._taken:
+        known = self._taken.setdefault((step.before, step.after, step.case, cold), [])
+        if not known:
             where = f"{label(step.before)} -> {step.line.versions[step.after]}"
             self._progress.say(f"Profiling {where}: {step.case}")
-            self._taken[key] = self._sampler.profile(cells, step.case, cold)
+        missing = cells[len(known) : 2 * rounds]
+        if missing and not any(isinstance(taken, str) for taken in known):
+            known += self._sampler.profile(missing, step.case, cold)
         sides = Sides()
-        for cell, taken in zip(cells, self._taken[key], strict=False):
+        for cell, taken in zip(cells, known, strict=False):
             if isinstance(taken, str):
                 return Sides(problem=taken)
             (sides.before if cell == step.before else sides.after).append(taken[part])
         return sides
+
+
+def is_plain(before: Recording, after: Recording, change: float) -> bool:
+    """Whether one round shows the confirmed change, all in one function, and so is enough."""
+    if not MAIN_SHARE < math.log(after.seconds / before.seconds) / change < 1 / MAIN_SHARE:
+        return False
+    shares = [
+        (after.functions.get(name, 0) - before.functions.get(name, 0))
+        / (after.seconds - before.seconds)
+        for name in before.functions | after.functions
+    ]
+    notable = [share for share in shares if abs(share) >= NOTABLE_SHARE]
+    return len(notable) == 1 and notable[0] >= MAIN_SHARE
 
 
 def _importance(step: Step) -> tuple[bool, int, float]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 
-from wheelbisect.measure.profiles import Sides
+from wheelbisect.measure.profiles import MAIN_SHARE, NOTABLE_SHARE, Sides
 from wheelbisect.measure.recordings import Recording
 from wheelbisect.redact import anonymise
 from wheelbisect.report.numbers import rounded
@@ -15,8 +15,6 @@ from wheelbisect.search.model import Step
 
 _MOST_SHIFTS = 12
 _LONGEST_NAME = 1000
-_NOTABLE_SHARE = 0.1  # of the whole change
-_MAIN_SHARE = 0.7
 _BUSY_SHARE = 0.9
 _WAITS = re.compile("synchroni[sz]e|block_until_ready", re.IGNORECASE)
 
@@ -33,7 +31,7 @@ def make_profile(sides: Sides, timed: tuple[float, float] | None, change: float)
     profile = Profile(seconds=(rounded(before), rounded(after)))
     is_time = (after - before) * change > 0  # a job's own figure may not show in its wall time
     recordings = [*sides.before, *sides.after]
-    least = _NOTABLE_SHARE * abs(after - before) if is_time else math.inf
+    least = NOTABLE_SHARE * abs(after - before) if is_time else math.inf
     problem = next((each.problem for each in recordings if each.problem), "")
     on_gpu = bool(problem) or any(each.gpu_seconds is not None for each in recordings)
     if on_gpu and not problem and not any(each.kernels for each in recordings):
@@ -49,7 +47,7 @@ def make_profile(sides: Sides, timed: tuple[float, float] | None, change: float)
     elif is_time:
         profile.where = "host"
     if profile.where != "gpu":  # there the host only waits
-        least_new = min(least, _NOTABLE_SHARE * min(before, after))
+        least_new = min(least, NOTABLE_SHARE * min(before, after))
         shifts = _shifts(sides, lambda each: each.functions, least, least_new)
         profile.functions = [each for each in shifts if not _WAITS.search(each.name)][:_MOST_SHIFTS]
     profile.compiled_bytes = _compiled(sides.before, sides.after)
@@ -69,11 +67,11 @@ def timed_seconds(inquiry: Inquiry, step: Step) -> tuple[float, float] | None:
 
 def _place(on_gpu: tuple[float, float], whole: tuple[float, float]) -> Place:
     share = (on_gpu[1] - on_gpu[0]) / (whole[1] - whole[0])
-    if share <= 1 - _MAIN_SHARE:
+    if share <= 1 - MAIN_SHARE:
         return "host"
     # A small change's size is uncertain, but a GPU that is never idle leaves the host no part.
     always_busy = all(busy >= _BUSY_SHARE * call for busy, call in zip(on_gpu, whole, strict=True))
-    return "gpu" if share >= _MAIN_SHARE or always_busy else "both"
+    return "gpu" if share >= MAIN_SHARE or always_busy else "both"
 
 
 def _shifts(
