@@ -1,5 +1,6 @@
 """The command line. Heavy modules are imported only once a command runs."""
 
+import gc
 import signal
 import sys
 import traceback
@@ -13,6 +14,7 @@ from wheelbisect.disk import FULL_DISK_TIP, says_full
 from wheelbisect.errors import CannotRunError, WheelbisectError
 from wheelbisect.redact import redact
 
+_ALLOCATIONS_A_COLLECTION = 50_000  # Python's own would spend 0.2 s on our imports
 _INTERRUPTED = 130
 _RANGES = (
     "A range R is 9.1..9.7 (both ends inclusive, as prefixes), 9.5.., ..9.7, 9.1, latest, a comma"
@@ -103,6 +105,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP) if sys.platform == "linux" else ():
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
             signal.signal(number, signal.default_int_handler)
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     try:
         app(options.spell_out_json(sys.argv[1:]), prog_name="wheelbisect")
     except KeyboardInterrupt:
