@@ -26,6 +26,7 @@ from wheelbisect.plan.host import Host
 from wheelbisect.plan.opening import open_plan
 from wheelbisect.plan.settings import read_settings
 from wheelbisect.plan.sources import Sources
+from wheelbisect.search.model import METRICS
 
 COPIES = 7, 4  # of the older release and of the newer, each with its original
 MOST_SECONDS = {"grid": 240, "bisect": 150}
@@ -100,9 +101,18 @@ def findings(result):
     return {" ".join(finding[key] for key in keys) for finding in result["findings"]}
 
 
-def steady(result):
+def figures(result, metrics=METRICS):
     cases = (case for cell in result["cells"] for case in cell["cases"].values())
-    return [case["metrics"]["steady"] for case in cases if "steady" in case["metrics"]]
+    return [case["metrics"][name] for case in cases for name in metrics if name in case["metrics"]]
+
+
+def steady(result):
+    return figures(result, ["steady"])
+
+
+def unresolved_share(figures):
+    answers = [each["answer"] for each in figures if each["ratio"]]
+    return answers.count("unresolved") / len(answers)
 
 
 def overhead(name, samples):
@@ -133,11 +143,11 @@ def search(bench, mode):
     bench.add_replicas()
     bench.build()
     seconds, result, samples = bench.run(mode, mode)
-    answers = [each["answer"] for each in steady(result) if each["ratio"]]
-    unresolved = answers.count("unresolved") / len(answers)
+    unresolved = unresolved_share(steady(result))
     step = bench.wheels[1].name.split("-")[1]
     right = {finding["after"] for finding in result["findings"]} == {step}
-    text = f"{seconds:.0f} s, {'right' if right else 'WRONG'}, {unresolved:.1%} unresolved"
+    text = f"{seconds:.0f} s, {'right' if right else 'WRONG'}, {unresolved:.1%} of steady"
+    text += f" comparisons unresolved, and {unresolved_share(figures(result)):.1%} of all"
     met = right and seconds <= MOST_SECONDS[mode] and (mode == "bisect" or unresolved <= 0.05)
     return all([overhead(mode, samples), report(mode, text, met)])
 
