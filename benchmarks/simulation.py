@@ -84,7 +84,8 @@ class ReplaySampler:
 
     def blocks(self, requests, cold, independent=False):
         alone = len(requests) == 1 and self.world.source != "cpu-shared" and not self.world.whole
-        self.starts_cold = alone and (cold or not any(self.primed[cell] for cell in requests[0]))
+        all_new = len(requests[0]) > 1 and not any(self.primed[cell] for cell in requests[0])
+        self.starts_cold = alone and (cold or all_new)
         return [self.block(each, cold, independent) for each in requests]
 
     def block(self, requests, cold, independent):

@@ -17,7 +17,6 @@ from wheelbisect.search.model import Cell
 MOST_FORKS = 8
 _MOST_PARENTS = 64
 _MEMORY_SHARE = 0.25
-_MOST_SPARE_ROUNDS = 3
 
 
 class Nursery:
@@ -46,9 +45,7 @@ class Nursery:
             # One alone shows their size, and whether imports take the GPU's memory.
             self._keep(lacking[0], self._start(lacking.pop(0)))
         if independent and lacking:
-            lacking += [*wanted.values()] * (
-                min(self._width // len(wanted), _MOST_SPARE_ROUNDS) - 1
-            )
+            lacking += [*wanted.values()] * (self._width // len(wanted) - 1)  # for later rounds
         if lacking and self._largest and not self._hazard:
             others = [parent for cell, parent in self._waiting if cell not in wanted]
             for parent in others[: max(len(lacking) - self._room(), 0)]:

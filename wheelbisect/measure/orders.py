@@ -69,7 +69,7 @@ class Order:
     def primer(self) -> "Order":
         """Goes before it, so that it does not pay for reading torch from the disk."""
         jit_folder = None if self.fills_while_cold else self.jit_folder
-        return replace(self, jit_folder=jit_folder, task="prime")
+        return replace(self, jit_folder=jit_folder, task="prime", is_primed=False)
 
 
 @dataclass(frozen=True)

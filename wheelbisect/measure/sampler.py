@@ -110,9 +110,9 @@ class ProcessSampler:
             for slot in block.missing:
                 if isinstance(void := self._fixtures[slot.cell], Sample):
                     self._run.record(block, "", void)
-            # With several blocks at once, another may be filling the same caches.
-            all_new = len(claimed) == 1 and not any(self._primed[cell] for cell in block.slots)
+            all_new = len(block.slots) > 1 and not any(self._primed[cell] for cell in block.slots)
             slots = random.sample(block.missing, len(block.missing))
+            # With several blocks at once, another may be filling the same caches.
             orders = [self._order(slot, all_new, len(claimed) == 1) for slot in slots]
             if orders and not self._is_warm and any(order.fills_while_cold for order in orders):
                 self._execute([block], [Block(block.number, {}, (orders[0].primer(),), False)])
@@ -151,5 +151,5 @@ class ProcessSampler:
             order,
             startup="cold" if is_clean and (all_new or slot.cold) else None,
             task="trace" if tracing.traceable(packages) else "time",
-            is_primed=bool(primed),
+            is_primed=bool(primed) or is_clean,
         )

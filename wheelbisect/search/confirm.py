@@ -4,18 +4,21 @@ Whatever led to a candidate, its fresh samples are independent of it. So the rat
 findings is bounded here alone, over all looks and all candidates.
 """
 
+from functools import partial
+
 import numpy as np
 
 from wheelbisect.search.columns import each
 from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.model import Cell, Line, Step, label
-from wheelbisect.search.stats import Floats, Mask
+from wheelbisect.search.stats import Comparison, Floats, Mask
 
 # Spent over candidates with weights 1/k^2, whose sum is under 1.65: less than 1% in all.
 _FALSE_FINDING_RATE = 0.006
 # Three rounds can all catch one side in a slow mode far more often than a t bound allows for.
 _FIRST_LOOK_SHARE = 0.03
 _ROUNDS_BEFORE_GIVING_UP = 9
+_MARGINAL = 2  # times the threshold
 # Leads that keep failing show that the noise is not what it seemed.
 _MOST_REFUTED, _ROUNDS_ONCE_WARY = 2, 6
 
@@ -48,6 +51,7 @@ def _test(
     tail: float,
 ) -> list[Step]:
     first_block, taken, steps = inquiry.evidence.blocks, 0, []
+    is_aside = (before, after) in blamed_boundaries(inquiry, line, before, after)
     for rounds in inquiry.looks:
         inquiry.sample([before, after], columns, rounds - taken, independent=True)
         taken = rounds
@@ -59,15 +63,43 @@ def _test(
             & (expected > 0)
             & (inquiry.refuted < _MOST_REFUTED or rounds >= _ROUNDS_ONCE_WARY)
         )
-        for column in each(confirmed):
-            case, metric = inquiry.columns.names[column]
-            change, margin = float(fresh.mean[column]), float(fresh.margin[column])
-            steps.append(Step(line, before, after, case, metric, change > 0, change, margin))
-            inquiry.steps.append(steps[-1])
+        as_steps = partial(_as_steps, inquiry, line, before, after, fresh)
+        steps += (new := as_steps(confirmed))
+        inquiry.steps += new
         slack = fresh.margin * (0.8 if rounds < _ROUNDS_BEFORE_GIVING_UP else 0.3)
         hopeful = expected + slack >= np.maximum(fresh.threshold, np.abs(lead) / 2)
+        if is_aside:
+            marginal = columns & ~confirmed & is_marginal(fresh)
+            hopeful &= ~marginal | (rounds < _ROUNDS_BEFORE_GIVING_UP)
+            inquiry.asides += as_steps(marginal & ~hopeful)
         columns = columns & ~confirmed & hopeful
         columns &= inquiry.evidence[before].may_run & inquiry.evidence[after].may_run
         if not columns.any():
             break
+    return steps
+
+
+def blamed_boundaries(
+    inquiry: Inquiry, line: Line, low: Cell, high: Cell
+) -> list[tuple[Cell, Cell]]:
+    """Where one more finding would change neither the verdict nor the release named."""
+    if inquiry.question.has_budget or not inquiry.has_regression():
+        return []
+    ends = ((step.before, step.after) for step in inquiry.steps_on(line, low, high) if step.worse)
+    return [each for each in dict.fromkeys(ends) if not line.between(*each)]
+
+
+def is_marginal(comparison: Comparison) -> Mask:
+    marginal: Mask = comparison.size < _MARGINAL * comparison.threshold
+    return marginal
+
+
+def _as_steps(
+    inquiry: Inquiry, line: Line, before: Cell, after: Cell, fresh: Comparison, columns: Mask
+) -> list[Step]:
+    steps = []
+    for column in each(columns):
+        case, metric = inquiry.columns.names[column]
+        change, margin = float(fresh.mean[column]), float(fresh.margin[column])
+        steps.append(Step(line, before, after, case, metric, change > 0, change, margin))
     return steps

@@ -13,7 +13,7 @@ from wheelbisect.search.columns import MEBIBYTE, Columns
 from wheelbisect.search.model import FAILURES, IMPORT, CaseResult, Cell, Disturbance, Loaded, Sample
 from wheelbisect.search.stats import Comparison, Differences, Estimate, Floats, Mask, Noise
 
-_ENOUGH_ALONE = 3
+ENOUGH_ALONE = 3
 _UNLIKE_THE_POOL = 1.5
 
 
@@ -210,7 +210,7 @@ class Evidence:
         # Earlier cases warm shared state, so start-up figures of a case alone outrank the others.
         alone = np.array([block in self._single_case_blocks for block in blocks], dtype=bool)
         if alone.any():
-            enough = (values[alone] == values[alone]).sum(axis=0) >= _ENOUGH_ALONE
+            enough = (values[alone] == values[alone]).sum(axis=0) >= ENOUGH_ALONE
             values[np.ix_(~alone, enough & self.columns.startup)] = np.nan
         self._differences[key] = len(blocks), Differences(values)
         return self._differences[key][1]

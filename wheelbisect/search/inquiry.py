@@ -33,6 +33,8 @@ class Inquiry:
         self.lines: list[Line] = []
         self.anchors: dict[Cell, None] = {}  # the cells that run every case
         self.steps: list[Step] = []
+        # Unconfirmed, and followed no further, since their release is blamed already.
+        self.asides: list[Step] = []
         self.refuted = 0  # candidates that fresh samples did not confirm
         self.stopped: Literal["budget", "interrupted"] | None = None
 
@@ -53,6 +55,22 @@ class Inquiry:
                 distinct.setdefault((*key, *step.given.items()), step)
         return list(distinct.values())
 
+    def has_regression(self) -> bool:
+        """Whether the worse side of some step is also worse than the baseline."""
+        for step in self.steps:
+            if not step.metric:
+                return True
+            column = self.columns.index[step.case, step.metric]
+            against = self.compare(self.baseline, step.after if step.worse else step.before)
+            if against.mean[column] > against.threshold[column]:
+                return True
+            alike = (s for s in self.steps if (s.case, s.metric) == (step.case, step.metric))
+            home = step.line.position.get(self.baseline, len(step.line.cells))
+            behind = home <= step.line.position[step.before]
+            if not against.count[column] and behind and all(other.worse for other in alike):
+                return True
+        return False
+
     def is_used(self, package: str, cells: Iterable[Cell]) -> bool:
         return any(package in self.evidence[cell].used for cell in cells)
 
@@ -64,6 +82,8 @@ class Inquiry:
         cold = self.columns.cases_in(columns & self.columns.cold)
         warm = self.columns.cases_in(columns & ~self.columns.cold)
         needs_warm = (columns & self.columns.of_metric["first"]).any() or set(warm) - set(cold)
+        if rounds > 0 and not (columns & ~self.columns.startup).any():
+            self._prime(cells, self.columns.cases_in(columns & ~self.columns.imports))
         while rounds > 0:
             # A cell's first sample fills its caches, which the next ones must find filled.
             is_primed = all(self.evidence[cell].samples for cell in cells)
@@ -73,6 +93,12 @@ class Inquiry:
             if cold:
                 self.take(cells, cold, True, independent, at_once)
             rounds -= at_once
+
+    def _prime(self, cells: Sequence[Cell], cases: Sequence[str]) -> None:
+        """A case's first run in a cell has no start-up figure, so a whole round would be lost."""
+        records = {cell: self.evidence[cell] for cell in cells}
+        new = [c for c, each in records.items() if {*cases} - {*each.passed, *each.problems}]
+        self.take(new, cases, cold=False)
 
     def take(
         self,

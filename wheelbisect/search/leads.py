@@ -8,6 +8,7 @@ import numpy as np
 from wheelbisect.search.batching import Need
 from wheelbisect.search.columns import OTHER_THRESHOLD, each
 from wheelbisect.search.confirm import confirm
+from wheelbisect.search.evidence import ENOUGH_ALONE
 from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.model import METRICS, Cell, Line
 from wheelbisect.search.pairs import Pair, members
@@ -28,23 +29,6 @@ _CASES_TO_COMPARE = 5
 _SPREADS_A_MEDIAN = 1.5
 
 
-def has_regression(inquiry: Inquiry) -> bool:
-    """Whether the worse side of some step is also worse than the baseline."""
-    for step in inquiry.steps:
-        if not step.metric:
-            return True
-        column = inquiry.columns.index[step.case, step.metric]
-        against = inquiry.compare(inquiry.baseline, step.after if step.worse else step.before)
-        if against.mean[column] > against.threshold[column]:
-            return True
-        alike = (s for s in inquiry.steps if (s.case, s.metric) == (step.case, step.metric))
-        home = step.line.position.get(inquiry.baseline, len(step.line.cells))
-        behind = home <= step.line.position[step.before]
-        if not against.count[column] and behind and all(other.worse for other in alike):
-            return True
-    return False
-
-
 def sample_strongest_lead(inquiry: Inquiry, pairs: list[Pair], taken: int) -> bool:
     """If it is real, most of the other samples are not needed."""
     leads, guess = [], _guess_spread(inquiry, pairs)
@@ -59,7 +43,9 @@ def sample_strongest_lead(inquiry: Inquiry, pairs: list[Pair], taken: int) -> bo
         ]
     if leads:  # a cold one last, since its samples are slow
         _, pair, column = max(leads, key=lambda lead: lead[0])
-        inquiry.sample([pair.low, pair.high], inquiry.columns.only(column), _LEAD_ROUNDS)
+        in_company = inquiry.columns.startup[column] and len(inquiry.question.cases) > 1
+        rounds = ENOUGH_ALONE if in_company else _LEAD_ROUNDS
+        inquiry.sample([pair.low, pair.high], inquiry.columns.only(column), rounds)
     return bool(leads)
 
 
@@ -81,19 +67,13 @@ def confirm_at_known_boundaries(
             steps = inquiry.steps_on(pair.line, pair.low, pair.high) if far.any() else ()
             sharp = (s for s in steps if s.metric and not s.line.between(s.before, s.after))
             if step := next(sharp, None):
-                new = [c for c in each(far) if (step.before, step.after, c) not in tried]
-                tried.update((step.before, step.after, column) for column in new)
-                if (
-                    new
-                    and (
-                        again := _seen_again(
-                            inquiry, pair, sum(map(layout.only, new), layout.none())
-                        )
-                    ).any()
-                ):
-                    confirm(
-                        inquiry, step.line, step.before, step.after, again, pair.comparison.mean
-                    )
+                ends, new = (step.before, step.after), layout.none()
+                for column in each(far):
+                    new[column] = (*ends, column) not in tried
+                    tried.add((*ends, column))
+                plain = new & _is_far(pair, guess, _FAR_SPREADS)
+                if (leads := plain | _seen_again(inquiry, pair, new & ~plain)).any():
+                    confirm(inquiry, step.line, *ends, leads, pair.comparison.mean)
         if len(tried) > before:
             return True  # a change in a first call may account for that in a cold one
     return False
@@ -101,6 +81,8 @@ def confirm_at_known_boundaries(
 
 def _seen_again(inquiry: Inquiry, pair: Pair, columns: Mask) -> Mask:
     """One more round is much cheaper than a confirmation that fails."""
+    if not columns.any():
+        return columns
     first_block = inquiry.evidence.blocks
     inquiry.sample([pair.low, pair.high], columns)
     fresh = inquiry.evidence.compare_fresh(pair.low, pair.high, first_block)
@@ -110,7 +92,7 @@ def _seen_again(inquiry: Inquiry, pair: Pair, columns: Mask) -> Mask:
 
 def suspects_in(inquiry: Inquiry, pairs: list[Pair]) -> Iterator[Need]:
     errors = _SUSPICION
-    if has_regression(inquiry):
+    if inquiry.has_regression():
         errors, pairs = _SUSPICION_ONCE_FOUND, [pair for pair in pairs if pair.neighbours]
     taken_once = inquiry.evidence.noise().degrees < 1
     guess = _guess_spread(inquiry, pairs)
@@ -123,7 +105,9 @@ def suspects_in(inquiry: Inquiry, pairs: list[Pair]) -> Iterator[Need]:
             young = inquiry.columns.startup & (comparison.count < _ROUNDS_TO_SEE_A_TWIN)
             suspect |= young & _is_far(pair, guess, _FAR_SPREADS)
         thin = comparison.count < _ROUNDS_TO_SEE_A_TWIN
-        suspect |= unaccounted[pair.line] & thin & ~comparison.same
+        reach = comparison.size + comparison.estimate.error
+        flat = (comparison.count > 0) & (reach < comparison.threshold / 2)
+        suspect |= unaccounted[pair.line] & thin & ~comparison.same & ~flat
         yield (pair.low, pair.high), pair.columns & suspect
 
 

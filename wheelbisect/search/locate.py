@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 
@@ -11,26 +12,38 @@ from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.model import Cell, Line, Step
 from wheelbisect.search.stats import Comparison, Mask
 
-_LOOKS = (0, 2, 3, 4, 6, 9, 13, 19, 28, 42)
+_LOOKS = (0, 1, 2, 3, 4, 6, 9, 13, 19, 28, 42)
 _DOUBT = 2.5  # standard errors past the threshold at which a half may hold a second step
+_PLAIN, _FLAT_SHARE = 4.0, 0.2
 _ROUNDS_TO_SEE_DRIFT = 4
 _GUIDE_TAIL = 0.1  # a wrong turn only costs time, since its confirmation fails
 
 
 def locate(
-    inquiry: Inquiry, line: Line, low: Cell, high: Cell, columns: Mask, least_rounds: int = 0
+    inquiry: Inquiry,
+    line: Line,
+    low: Cell,
+    high: Cell,
+    columns: Mask,
+    least_rounds: int = 0,
+    hub: Cell | None = None,
 ) -> list[Step]:
-    """Follows each half that changed, so that several steps in one gap are all found."""
+    """Follows each half that changed, so that several steps in one gap are all found.
+
+    Both ends are already known against the `hub`, so at first a middle runs with that alone.
+    """
+    hub = hub or (inquiry.baseline if _is_known(inquiry, inquiry.baseline, low, columns) else low)
     steps = []
     for inside, group in _by_runnable_cells(inquiry, line, low, high, columns).items():
         if not inside:
-            steps += confirm(inquiry, line, low, high, group, inquiry.compare(low, high).mean)
+            lead = inquiry.evidence.compare(low, high, hub).mean
+            steps += confirm(inquiry, line, low, high, group, lead)
             continue
         middle = choose_middle(inquiry, line, low, high, inside)
-        lower, upper = _split(inquiry, low, middle, high, group, least_rounds)
+        lower, upper = _split(inquiry, hub, (low, middle, high), group, least_rounds)
         blocked = group & ~inquiry.evidence[middle].may_run
         for start, end, part in ((low, middle, lower), (middle, high, upper), (low, high, blocked)):
-            steps += locate(inquiry, line, start, end, part, least_rounds)
+            steps += locate(inquiry, line, start, end, part, least_rounds, hub)
     return steps
 
 
@@ -62,20 +75,22 @@ def _by_runnable_cells(
     return groups
 
 
+def _is_known(inquiry: Inquiry, hub: Cell, cell: Cell, columns: Mask) -> bool:
+    return cell == hub or bool((inquiry.compare(hub, cell).count >= 2)[columns].all())
+
+
 def _split(
-    inquiry: Inquiry, low: Cell, middle: Cell, high: Cell, columns: Mask, least_rounds: int
+    inquiry: Inquiry, hub: Cell, cells: tuple[Cell, Cell, Cell], columns: Mask, least_rounds: int
 ) -> tuple[Mask, Mask]:
     """The columns that change in the lower half, and those that change in the upper half."""
     lower, upper, taken = inquiry.columns.none(), inquiry.columns.none(), 0
+    low, middle, high = cells
+    compare = partial(inquiry.evidence.compare, hub=hub)
     for rounds in (rounds for rounds in _LOOKS if rounds >= least_rounds):
-        # The ends are already known against the baseline, so at first it is all that must run.
-        known = inquiry.compare(inquiry.baseline, low).count >= 2
-        through_baseline = rounds <= 2 and (low == inquiry.baseline or known[columns].all())
-        cells = [inquiry.baseline, middle] if through_baseline else [low, middle, high]
-        inquiry.sample(cells, columns, rounds - taken)
+        through_hub = rounds <= 2 and _is_known(inquiry, hub, low, columns)
+        inquiry.sample([hub, middle] if through_hub else cells, columns, rounds - taken)
         taken = rounds
-        whole = inquiry.compare(low, high)
-        first, second = inquiry.compare(low, middle), inquiry.compare(middle, high)
+        whole, first, second = compare(low, high), compare(low, middle), compare(middle, high)
         changed = _changed(first, second, whole), _changed(second, first, whole)
         in_doubt = (first.suspect(_DOUBT) & ~changed[0]) | (second.suspect(_DOUBT) & ~changed[1])
         decided = (changed[0] | changed[1]) & (~in_doubt | (rounds == _LOOKS[-1]))
@@ -102,4 +117,6 @@ def _changed(half: Comparison, other: Comparison, whole: Comparison) -> Mask:
     most = (half.mean * toward > np.maximum(half.threshold, margin)) & (
         (half.mean - other.mean) * toward > margin * 0.75
     )
-    return (most & (half.count >= 2)) | half.different
+    # One round will do if the other half is flat, since an outlier would hardly match the whole.
+    plain = half.suspect(_PLAIN) & (other.count > 0) & (other.size < whole.size * _FLAT_SHARE)
+    return (most & (half.count >= 2)) | half.different | plain

@@ -116,7 +116,7 @@ class Line:
 
 @dataclass(eq=False)
 class Step:
-    """A change that fresh samples confirmed."""
+    """A change as fresh samples showed it."""
 
     line: Line
     before: Cell

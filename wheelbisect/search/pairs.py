@@ -14,7 +14,7 @@ _CONTAINING: dict[Metric | None, tuple[Metric, ...]] = {
     "steady": ("first", "cold"),
     "first": ("cold",),
 }
-_WIDEST_MARGIN = 0.35  # a figure that was taken once has no interval, yet can be far out
+_WIDEST_MARGIN = 0.25  # a figure that was taken once has no interval, yet can be far out
 _LEAST_PART = 0.02  # a step that moves a start-up figure by less explains nothing of it
 
 
@@ -66,7 +66,17 @@ def _pair(
     comparison = inquiry.compare(low, high)
     for step in inquiry.steps_on(line, low, high):
         columns = columns & ~_explained(inquiry, step, low, comparison)
+    for aside in inquiry.asides:
+        if aside.line is line and aside.overlaps(line.position[low], line.position[high]):
+            columns = columns & ~_accounted_for(inquiry, aside, comparison)
     return Pair(line, low, high, columns, comparison, neighbours)
+
+
+def _accounted_for(inquiry: Inquiry, aside: Step, comparison: Comparison) -> Mask:
+    """Its column, unless the pair holds another change beside it."""
+    assert aside.metric
+    rest_is_small: Mask = np.abs(comparison.mean - aside.change) < comparison.threshold
+    return inquiry.columns.only(inquiry.columns.index[aside.case, aside.metric]) & rest_is_small
 
 
 def _explained(inquiry: Inquiry, step: Step, low: Cell, comparison: Comparison) -> Mask:
@@ -81,8 +91,7 @@ def _explained(inquiry: Inquiry, step: Step, low: Cell, comparison: Comparison) 
         least, most = np.log(np.maximum(1 + share * np.expm1(bounds), 1e-9))
         if max(abs(least), abs(most)) < _LEAST_PART:
             continue
-        slack = comparison.threshold[column] + min(comparison.margin[column], _WIDEST_MARGIN)
-        explained[column] = not abs(comparison.mean[column] - (least + most) / 2) > (
-            slack + (most - least) / 2
-        )
+        doubt = np.hypot(min(comparison.margin[column], _WIDEST_MARGIN), (most - least) / 2)
+        rest = abs(comparison.mean[column] - (least + most) / 2)
+        explained[column] = not rest > comparison.threshold[column] + doubt
     return explained

@@ -1,9 +1,10 @@
 """Follows up every difference that the evidence shows, until it is confirmed or refuted."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from wheelbisect.search.columns import each
+from wheelbisect.search.confirm import blamed_boundaries, confirm, is_marginal
 from wheelbisect.search.failures import find_failures
 from wheelbisect.search.inquiry import Inquiry
 from wheelbisect.search.locate import locate
@@ -24,6 +25,9 @@ class Pursuit:
         self._inquiry = inquiry
         self._bisected: Counter[tuple[Line, Cell, Cell | None, int]] = Counter()
         self._spanned: Counter[tuple[Line, Cell, int]] = Counter()
+        self._untried: dict[tuple[Line, Cell, Cell], Mask] = defaultdict(
+            lambda: ~inquiry.columns.none()
+        )
 
     def run(self) -> list[Pair]:
         """Returns the pairs that are left, without the columns that were given up."""
@@ -62,6 +66,8 @@ class Pursuit:
         return False
 
     def _bisect(self, pair: Pair, columns: Mask) -> bool:
+        if self._try_blamed_boundary(pair, columns):
+            return True
         # Far pairs that start in one cell are one question, whichever end looks the most distant.
         high = pair.high if pair.neighbours else None
         keys = {column: (pair.line, pair.low, high, column) for column in each(columns)}
@@ -74,6 +80,16 @@ class Pursuit:
             self._bisected[key] += int(due[column])
         locate(self._inquiry, pair.line, pair.low, pair.high, due, _ATTEMPTS[attempt])
         return True
+
+    def _try_blamed_boundary(self, pair: Pair, columns: Mask) -> bool:
+        """A marginal change takes very long to bisect, and most likely lies there."""
+        for ends in blamed_boundaries(self._inquiry, pair.line, pair.low, pair.high):
+            untried = self._untried[pair.line, *ends]
+            if (due := columns & untried & is_marginal(pair.comparison)).any():
+                untried[due] = False
+                confirm(self._inquiry, pair.line, *ends, due, pair.comparison.mean)
+                return True
+        return False
 
     def _span(self, pair: Pair, columns: Mask) -> bool:
         for column in each(columns):

@@ -6,12 +6,7 @@ import numpy as np
 
 from wheelbisect.search.batching import Need, batch
 from wheelbisect.search.inquiry import Inquiry
-from wheelbisect.search.leads import (
-    confirm_at_known_boundaries,
-    has_regression,
-    sample_strongest_lead,
-    suspects_in,
-)
+from wheelbisect.search.leads import confirm_at_known_boundaries, sample_strongest_lead, suspects_in
 from wheelbisect.search.model import Cell
 from wheelbisect.search.pairs import Pair, members
 from wheelbisect.search.pursuit import Pursuit
@@ -36,7 +31,7 @@ def survey(inquiry: Inquiry) -> None:
     for taken, rounds in zip(looks, [*looks[1:], None], strict=True):
         pairs = pursuit.run()
         for _ in range(_LEAD_TRIES):
-            if not has_regression(inquiry) and sample_strongest_lead(inquiry, pairs, taken):
+            if not inquiry.has_regression() and sample_strongest_lead(inquiry, pairs, taken):
                 pairs = pursuit.run()
         while confirm_at_known_boundaries(inquiry, pairs, tried):
             pairs = pursuit.run()
@@ -63,7 +58,7 @@ def _unsettled(inquiry: Inquiry, pairs: list[Pair], taken: int) -> Iterator[Need
         shared = members(inquiry, cell) & members(inquiry, baseline)
         if cell != baseline and shared.any():
             compared.append(((baseline, cell), shared, inquiry.compare(baseline, cell)))
-    found = has_regression(inquiry)
+    found = inquiry.has_regression()
     narrows = found and not inquiry.question.bisect and taken < _GRID_ROUNDS_ONCE_FOUND
     if narrows:
         opens = [each.unresolved[shared & columns.steady] for _, shared, each in compared]
