@@ -80,9 +80,15 @@ class Profiler:
         return sides
 
 
+def matches(before: float, after: float, change: float) -> bool:
+    """Whether a time moved by about the confirmed log ratio."""
+    share = math.log(after / before) / change if before and after else 0
+    return MAIN_SHARE < share < 1 / MAIN_SHARE
+
+
 def is_plain(before: Recording, after: Recording, change: float) -> bool:
     """Whether one round shows the confirmed change, all in one function, and so is enough."""
-    if not MAIN_SHARE < math.log(after.seconds / before.seconds) / change < 1 / MAIN_SHARE:
+    if not matches(before.seconds, after.seconds, change):
         return False
     shares = [
         (after.functions.get(name, 0) - before.functions.get(name, 0))

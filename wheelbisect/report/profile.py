@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 
-from wheelbisect.measure.profiles import MAIN_SHARE, NOTABLE_SHARE, Sides
+from wheelbisect.measure.profiles import MAIN_SHARE, NOTABLE_SHARE, Sides, matches
 from wheelbisect.measure.recordings import Recording
 from wheelbisect.redact import anonymise
 from wheelbisect.report.numbers import rounded
@@ -22,14 +22,15 @@ _WAITS = re.compile("synchroni[sz]e|block_until_ready", re.IGNORECASE)
 def make_profile(sides: Sides, timed: tuple[float, float] | None, change: float) -> Profile:
     """`timed` holds the call's seconds from the samples, which no profiler has slowed.
 
-    `change` has the sign of the confirmed change in time, and is 0 for any other finding.
+    `change` is the log ratio of the confirmed change in time, and 0 for any other finding.
     """
     if sides.problem:
         return Profile(problem=anonymise(sides.problem))
     both = sides.before, sides.after
     before, after = timed or (median(each.seconds for each in side) for side in both)
     profile = Profile(seconds=(rounded(before), rounded(after)))
-    is_time = (after - before) * change > 0  # a job's own figure may not show in its wall time
+    # A job's own figure may not show in its wall time.
+    is_time = (after - before) * change > 0 and bool(timed or _differ(sides, lambda r: r.seconds))
     recordings = [*sides.before, *sides.after]
     least = NOTABLE_SHARE * abs(after - before) if is_time else math.inf
     problem = next((each.problem for each in recordings if each.problem), "")
@@ -41,7 +42,10 @@ def make_profile(sides: Sides, timed: tuple[float, float] | None, change: float)
     elif on_gpu:
         old, new = (median(each.gpu_seconds or 0 for each in side) for side in both)
         profile.gpu_seconds = rounded(old), rounded(new)
-        profile.where = _place((old, new), (before, after)) if is_time else None
+        if is_time:
+            profile.where = _place((old, new), (before, after))
+        elif change and _differ(sides, lambda r: r.gpu_seconds or 0) and matches(old, new, change):
+            profile.where, least = "gpu", NOTABLE_SHARE * abs(new - old)
         shifts = _shifts(sides, lambda each: each.kernels, least, 0)
         profile.kernels, profile.more_kernels = shifts[:_MOST_SHIFTS], len(shifts[_MOST_SHIFTS:])
     elif is_time:
@@ -63,6 +67,12 @@ def timed_seconds(inquiry: Inquiry, step: Step) -> tuple[float, float] | None:
     fewest = min(record.case_counts[block] for block in logs)
     level = median(log for block, log in logs.items() if record.case_counts[block] == fewest)
     return math.exp(level), math.exp(level + step.change)
+
+
+def _differ(sides: Sides, figure: Callable[[Recording], float]) -> bool:
+    """Whether the gap between the sides is wider than either side's own spread."""
+    low, high = sorted(sorted(map(figure, side)) for side in (sides.before, sides.after))
+    return high[0] - low[-1] > max(low[-1] - low[0], high[-1] - high[0])
 
 
 def _place(on_gpu: tuple[float, float], whole: tuple[float, float]) -> Place:
