@@ -5,7 +5,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
-from wheelbisect.measure.tolerance import Tolerance
+from wheelbisect.measure.tolerance import Part, Tolerance
 from wheelbisect.measure.values import ValueStore, keep_value
 from wheelbisect.worker.values import MOST_NUMBERS, write_value
 
@@ -138,3 +138,22 @@ def test_value_that_contains_itself(mismatch):
 def test_secret_in_a_text_is_masked(mismatch, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", secret := "hf_" + "abcdefgh" * 8)
     assert "abcd" not in mismatch(f"{secret} old", f"{secret} new")
+
+
+def sixteen_bits(dtype, patterns):
+    data = np.array(patterns, "uint16").tobytes()
+    return Part("numbers", len(data), [len(patterns)], dtype, dtype, data=data)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "patterns"),
+    [("bfloat16", [0x3F80, 0xC020, 0x7F80]), ("float16", [0x3C00, 0xC100, 0x7C00])],
+)
+def test_tensor_kept_in_sixteen_bits(dtype, patterns):
+    assert sixteen_bits(dtype, patterns).numbers.tolist() == [1, -2.5, np.inf]
+
+
+def test_difference_of_halves_does_not_overflow():
+    largest, least = ({"": sixteen_bits("float16", [each])} for each in (0x7BFF, 0xFBFF))
+    assert Tolerance(on_gpu=True, relative=3).mismatch([largest], least) == ""
+    assert "-65504 where the baseline has 65504" in Tolerance(True).mismatch([largest], least)

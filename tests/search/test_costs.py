@@ -1,0 +1,54 @@
+"""The samples that the search saves, counted on replayed noise, and what it must still find."""
+
+import random
+from statistics import median
+
+import pytest
+
+from benchmarks.simulation import World, position, releases, simulate
+
+SEEDS = range(10)
+
+
+def runs(effect, count=11, at=7, seeds=SEEDS, **options):
+    """From release `at` on, the first of five cases has the effect."""
+
+    def planted(versions, case):
+        return effect if case == "case0" and position(versions["a"]) >= at else 1
+
+    world = World({"a": releases(count)}, planted, cases=5)
+    return [simulate(world, random.Random(seed), **options) for seed in seeds]
+
+
+def named(outcome):
+    return {(finding.metric, finding.after) for finding in outcome.findings}
+
+
+@pytest.mark.parametrize(
+    ("effect", "metric", "most"), [(2, "steady", 32), ({"first": 9, "cold": 1}, "first", 40)]
+)
+def test_plain_step_takes_one_round_a_halving(effect, metric, most):
+    outcomes = runs(effect, count=40, at=17)
+    assert all(named(each) == {(metric, "1.17")} for each in outcomes)
+    assert median(each.samples for each in outcomes) <= most
+
+
+def test_slow_first_call_hides_no_slower_cold_one():
+    for outcome in runs({"first": 2, "cold": 3.5}):
+        assert named(outcome) == {("first", "1.7"), ("cold", "1.7")}
+
+
+def test_marginal_change_in_a_blamed_release_is_followed_only_with_a_budget():
+    effect = {"first": 9, "steady": 1.06, "cold": 1}
+    plain, patient = (runs(effect, bisect=False, has_budget=each) for each in (False, True))
+    cut_short = [pair for pair in zip(plain, patient, strict=True) if pair[0].inquiry.asides]
+    assert cut_short
+    for short, long in cut_short:
+        assert named(short) == {("first", "1.7")}
+        assert named(long) == {("first", "1.7"), ("steady", "1.7")}
+        assert short.samples < long.samples
+
+
+def test_marginal_change_is_followed_while_nothing_is_blamed():
+    for outcome in runs(1.08):
+        assert named(outcome) == {("steady", "1.7")}
