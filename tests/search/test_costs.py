@@ -1,5 +1,6 @@
 """The samples that the search saves, counted on replayed noise, and what it must still find."""
 
+import math
 import random
 from statistics import median
 
@@ -52,3 +53,13 @@ def test_marginal_change_in_a_blamed_release_is_followed_only_with_a_budget():
 def test_marginal_change_is_followed_while_nothing_is_blamed():
     for outcome in runs(1.08):
         assert named(outcome) == {("steady", "1.7")}
+
+
+@pytest.mark.parametrize("at", [5, 17, 33])
+def test_bisected_cell_has_a_ratio_though_it_never_ran_with_the_baseline(at):
+    world = World({"a": releases(40)}, lambda v, case: 3 if position(v["a"]) >= at else 1, cases=1)
+    inquiry = simulate(world, random.Random(1)).inquiry
+    column = inquiry.columns.index["case0", "steady"]
+    for cell in set(inquiry.evidence.records) - {inquiry.baseline}:
+        ratio = math.exp(inquiry.compare(inquiry.baseline, cell).mean[column])
+        assert ratio == pytest.approx(world.effect(dict(cell), "case0"), rel=0.1)

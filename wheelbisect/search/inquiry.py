@@ -32,6 +32,7 @@ class Inquiry:
         )
         self.lines: list[Line] = []
         self.anchors: dict[Cell, None] = {}  # the cells that run every case
+        self.hubs: dict[Cell, Cell] = {}  # what a bisected cell ran with, if not the baseline
         self.steps: list[Step] = []
         # Unconfirmed, and followed no further, since their release is blamed already.
         self.asides: list[Step] = []
@@ -39,7 +40,8 @@ class Inquiry:
         self.stopped: Literal["budget", "interrupted"] | None = None
 
     def compare(self, before: Cell, after: Cell) -> Comparison:
-        return self.evidence.compare(before, after, hub=self.baseline)
+        hub = self.hubs.get(after, before) if before == self.baseline else self.baseline
+        return self.evidence.compare(before, after, hub)
 
     def steps_on(self, line: Line, before: Cell, after: Cell) -> Iterator[Step]:
         first, last = line.position[before], line.position[after]

@@ -32,7 +32,8 @@ def locate(
 
     Both ends are already known against the `hub`, so at first a middle runs with that alone.
     """
-    hub = hub or (inquiry.baseline if _is_known(inquiry, inquiry.baseline, low, columns) else low)
+    is_known = (inquiry.compare(inquiry.baseline, low).count >= 2)[columns].all()
+    hub = hub or (inquiry.baseline if is_known else low)
     steps = []
     for inside, group in _by_runnable_cells(inquiry, line, low, high, columns).items():
         if not inside:
@@ -40,6 +41,8 @@ def locate(
             steps += confirm(inquiry, line, low, high, group, lead)
             continue
         middle = choose_middle(inquiry, line, low, high, inside)
+        if hub != inquiry.baseline:
+            inquiry.hubs.setdefault(middle, hub)
         lower, upper = _split(inquiry, hub, (low, middle, high), group, least_rounds)
         blocked = group & ~inquiry.evidence[middle].may_run
         for start, end, part in ((low, middle, lower), (middle, high, upper), (low, high, blocked)):
@@ -75,10 +78,6 @@ def _by_runnable_cells(
     return groups
 
 
-def _is_known(inquiry: Inquiry, hub: Cell, cell: Cell, columns: Mask) -> bool:
-    return cell == hub or bool((inquiry.compare(hub, cell).count >= 2)[columns].all())
-
-
 def _split(
     inquiry: Inquiry, hub: Cell, cells: tuple[Cell, Cell, Cell], columns: Mask, least_rounds: int
 ) -> tuple[Mask, Mask]:
@@ -87,8 +86,7 @@ def _split(
     low, middle, high = cells
     compare = partial(inquiry.evidence.compare, hub=hub)
     for rounds in (rounds for rounds in _LOOKS if rounds >= least_rounds):
-        through_hub = rounds <= 2 and _is_known(inquiry, hub, low, columns)
-        inquiry.sample([hub, middle] if through_hub else cells, columns, rounds - taken)
+        inquiry.sample([hub, middle] if rounds <= 2 else cells, columns, rounds - taken)
         taken = rounds
         whole, first, second = compare(low, high), compare(low, middle), compare(middle, high)
         changed = _changed(first, second, whole), _changed(second, first, whole)
