@@ -68,8 +68,10 @@ class Queue:
             while tasks:
                 for task in list(tasks.values())[: self._slurm.jobs]:
                     task.job = task.job or self._submit(task)
+                files = _listed(self._folder)
                 for number, task in list(tasks.items()):
-                    if task.job and (answer := self._collect(task)):
+                    is_done = task.job and task.job.paths.result_pickle.name in files
+                    if is_done and (answer := self._collect(task)):
                         del tasks[number]
                         yield number, answer[0]
                 if tasks and (now := time.monotonic()) >= next_question:
@@ -116,8 +118,6 @@ class Queue:
             ) from None
 
     def _collect(self, task: _Task[Answer]) -> tuple[Answer] | None:
-        if not _shows(task.job.paths.result_pickle):
-            return None
         try:
             answer = task.job.result()
         except self._submitit.core.utils.FailedJobError:
@@ -176,9 +176,13 @@ class Queue:
         return None if done.returncode else {job: (state, why) for job, state, why in rows}
 
 
+def _listed(folder: Path) -> set[str]:
+    """Listing the folder makes NFS forget that a file was absent."""
+    return {file.name for file in folder.iterdir()}
+
+
 def _shows(file: Path) -> bool:
-    """Listing the folder makes NFS forget that the file was absent."""
-    return file in file.parent.iterdir()
+    return file.name in _listed(file.parent)
 
 
 def _import_submitit() -> Any:
