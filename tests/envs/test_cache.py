@@ -1,4 +1,5 @@
 import subprocess
+from itertools import combinations
 
 import pytest
 from unearth import Link
@@ -87,3 +88,33 @@ def test_edit_through_a_hardlink_does_not_reach_a_new_environment(tmp_path, whee
     cache, slug = make_cache(tmp_path), wheel()
     (cache.get([slug]).site_packages / "slug.py").write_text("V = 'edited in place'")
     assert value_in(cache.get([slug, wheel("other")])) == "original"
+
+
+@pytest.fixture
+def sibling(tmp_path):
+    def make(name, shared=""):
+        files = {"family/__init__.py": shared, f"family/{name}.py": ""}
+        return Wheel.from_link(Link.from_path(write_wheel(tmp_path / "wheels", name, "1", files)))
+
+    return make
+
+
+@pytest.mark.parametrize("contents", [("", "", ""), ("", "# one", "# another")])
+def test_file_that_several_wheels_hold_is_no_damage(tmp_path, sibling, contents, monkeypatch):
+    """Whichever of them uv links last provides it."""
+    forgotten = []
+    monkeypatch.setattr(UvInstaller, "forget", lambda self, packages: forgotten.extend(packages))
+    cache, wheels = make_cache(tmp_path), list(map(sibling, "abc", contents))
+    for count in (1, 2, 3):
+        for chosen in combinations(wheels, count):
+            cache.get(chosen)
+    assert forgotten == []
+
+
+@pytest.mark.parametrize("file", ["__init__.py", "a.py"])
+def test_edit_beside_other_wheels_of_the_folder_reaches_no_new_environment(
+    tmp_path, sibling, wheel, file
+):
+    cache, wheels = make_cache(tmp_path), [sibling("a"), sibling("b")]
+    (cache.get(wheels).site_packages / "family" / file).write_text("edited in place")
+    assert (cache.get([*wheels, wheel()]).site_packages / "family" / file).read_text() == ""

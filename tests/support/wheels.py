@@ -16,7 +16,13 @@ def write_wheel(folder, name, version, files=None, requires=(), tag="py3-none-an
         f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     record = f"{stem}.dist-info/RECORD"
-    members[record] = "".join(f"{member},,\n" for member in [*members, record])
+    members[record] = (
+        "".join(
+            f"{member},,{len(content.encode() if isinstance(content, str) else content)}\n"
+            for member, content in members.items()
+        )
+        + f"{record},,\n"
+    )
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{stem}-{tag}.whl"
     with zipfile.ZipFile(path, "w") as wheel:

@@ -31,7 +31,7 @@ class EnvironmentCache:
         interpreter = f"{self._python.path.resolve()} {self._python.version}"
         parts = [self._installer.name, interpreter, *sorted(wheel.identity for wheel in wheels)]
         parts += [self._overlay.digest] if self._overlay else []
-        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:20]
+        return _digest(parts)
 
     def is_built(self, wheels: Collection[Wheel]) -> bool:
         return (self._root / self.key(wheels) / MANIFEST).exists()
@@ -73,8 +73,7 @@ class EnvironmentCache:
 
     def _store(self, wheel: Wheel) -> Path:
         """For its bytecode. It exists from when the wheel is unpacked."""
-        digest = hashlib.sha256(wheel.identity.encode()).hexdigest()[:20]
-        return self._cache_dir / "bytecode" / f"{wheel.package}-{digest}"
+        return self._cache_dir / "bytecode" / f"{wheel.package}-{_digest([wheel.identity])}"
 
     def _build(self, folder: Path, wheels: Collection[Wheel]) -> Environment:
         fingerprints = self._install(folder, wheels)
@@ -110,12 +109,19 @@ class EnvironmentCache:
         damaged = []
         for package, fingerprint in found.items():
             if copy := environment.shared_copy(package):
+                if overlaps := sorted(environment.overlaps.keys() & environment.files(package)):
+                    fingerprint = environment.fingerprint(package, overlaps)
+                    copy = f"{_digest(overlaps)}.{copy}"  # they depend on the other wheels
                 seal = self._seals / copy
                 with suppress(FileExistsError):
                     seal.symlink_to(fingerprint)  # a link is written whole or not at all
                 if str(seal.readlink()) != fingerprint:
                     damaged.append(package)
         return damaged
+
+
+def _digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:20]
 
 
 def _read_manifest(folder: Path) -> dict[str, str] | None:

@@ -3,7 +3,8 @@
 import csv
 import hashlib
 import os
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,6 +53,15 @@ class Environment:
             if nvidia.library_of(package)
         }
 
+    @cached_property
+    def overlaps(self) -> dict[str, list[str]]:
+        """The files that several wheels hold, as `nvidia/__init__.py`, with each one's size."""
+        sizes = defaultdict(list)
+        for record in self.records.values():
+            for name, size in _recorded_sizes(record).items():
+                sizes[name].append(size)
+        return {name: each for name, each in sizes.items() if len(each) > 1}
+
     def files(self, package: str) -> list[str]:
         """What the package installed, relative to site-packages."""
         return recorded_files(self.records[package]) if package in self.records else []
@@ -78,15 +88,21 @@ class Environment:
                 (self.site_packages / name).symlink_to(file)
                 print(f"{name},,", file=record)
 
-    def fingerprint(self, package: str) -> str:
-        """Changes when one of the wheel's files is edited, replaced or removed."""
+    def fingerprint(self, package: str, overlaps: Collection[str] = ()) -> str:
+        """Changes when one of the wheel's files is edited, replaced or removed.
+
+        `overlaps` may have come from any of their wheels, so only a foreign size counts there.
+        """
         digest = hashlib.sha256()
         for name in self.files(package):
             # What the installer writes itself differs between environments of the same wheel.
             if not name.startswith("..") and ".dist-info/" not in name:
                 with suppress(OSError):
                     status = os.lstat(f"{self.site_packages}/{name}")
-                    digest.update(f"{name} {status.st_size} {status.st_mtime_ns}\n".encode())
+                    state = f"{status.st_size} {status.st_mtime_ns}"
+                    if name in overlaps:
+                        state = str({"", str(status.st_size)}.isdisjoint(self.overlaps[name]))
+                    digest.update(f"{name} {state}\n".encode())
         return digest.hexdigest()
 
     def shared_copy(self, package: str) -> str | None:
@@ -101,5 +117,11 @@ def copy_name(metadata: Path) -> str:
 
 
 def recorded_files(record: Path) -> list[str]:
+    return list(_recorded_sizes(record))
+
+
+def _recorded_sizes(record: Path) -> dict[str, str]:
+    """A size may be left empty."""
     with record.open(newline="", encoding="utf-8") as file:
-        return [row[0] for row in csv.reader(file) if row and not row[0].endswith(".pyc")]
+        rows = (row for row in csv.reader(file) if row and not row[0].endswith(".pyc"))
+        return {row[0]: "".join(row[2:3]) for row in rows}

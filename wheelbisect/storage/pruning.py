@@ -74,7 +74,8 @@ class Pruner:
         for pointer in list(self._contents.pointers(wheel)):
             self._remove(pointer)
         self._remove(wheel, "wheels")
-        seal.unlink(missing_ok=True)
+        for each in (seal, *seal.parent.glob(f"*.{seal.name}")):
+            each.unlink(missing_ok=True)
         for store in self._contents.entries("bytecode"):
             is_kin = store.name.rpartition("-")[0] == seal.name.rsplit("-", 2)[0]
             if is_kin and all(file.stat().st_nlink == 1 for file in store.iterdir()):
