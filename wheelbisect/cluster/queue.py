@@ -136,9 +136,10 @@ class Queue:
         waiting = [why for state, why in states.values() if state == "PENDING"]
         reason = f", {len(waiting)} of them in the queue ({waiting[0]})" if waiting else ""
         self._progress.status(f"waiting for Slurm jobs: {len(tasks)}{reason}")
+        files = _listed(self._folder)  # after the states, so that a job that just ended shows
         for task in tasks:
             state = states.get(task.job.job_id, ("COMPLETED",))[0]  # Slurm soon forgets a job
-            if state in _ENDED and not _shows(task.job.paths.result_pickle):
+            if state in _ENDED and task.job.paths.result_pickle.name not in files:
                 task.ended_at = task.ended_at or time.monotonic()
                 if state != "COMPLETED" or time.monotonic() > task.ended_at + _DISK_LAG_SECONDS:
                     tip = "Raise --slurm-time." if state == "TIMEOUT" else self._log_tip(task)
@@ -157,7 +158,8 @@ class Queue:
         self._progress.say(f"{said}. It runs again.")
 
     def _log_tip(self, task: _Task[Answer]) -> str:
-        if not _shows(log := task.job.paths.stdout):
+        log = task.job.paths.stdout
+        if log.name not in _listed(self._folder):
             return "It left no log. The --cache-dir and wheelbisect must be on a shared disk."
         lines = log.read_text(errors="replace").splitlines()[-5:]
         return "\n".join(["Its log ends:", *(f"  {line[:200]}" for line in lines)])
@@ -179,10 +181,6 @@ class Queue:
 def _listed(folder: Path) -> set[str]:
     """Listing the folder makes NFS forget that a file was absent."""
     return {file.name for file in folder.iterdir()}
-
-
-def _shows(file: Path) -> bool:
-    return file.name in _listed(file.parent)
 
 
 def _import_submitit() -> Any:
