@@ -4,8 +4,6 @@ Whatever led to a candidate, its fresh samples are independent of it. So the rat
 findings is bounded here alone, over all looks and all candidates.
 """
 
-from functools import partial
-
 import numpy as np
 
 from wheelbisect.search.columns import each
@@ -63,15 +61,15 @@ def _test(
             & (expected > 0)
             & (inquiry.refuted < _MOST_REFUTED or rounds >= _ROUNDS_ONCE_WARY)
         )
-        as_steps = partial(_as_steps, inquiry, line, before, after, fresh)
-        steps += (new := as_steps(confirmed))
+        new = _as_steps(inquiry, line, before, after, fresh, confirmed)
+        steps += new
         inquiry.steps += new
         slack = fresh.margin * (0.8 if rounds < _ROUNDS_BEFORE_GIVING_UP else 0.3)
         hopeful = expected + slack >= np.maximum(fresh.threshold, np.abs(lead) / 2)
         if is_aside:
             marginal = columns & ~confirmed & is_marginal(fresh)
             hopeful &= ~marginal | (rounds < _ROUNDS_BEFORE_GIVING_UP)
-            inquiry.asides += as_steps(marginal & ~hopeful)
+            inquiry.asides += _as_steps(inquiry, line, before, after, fresh, marginal & ~hopeful)
         columns = columns & ~confirmed & hopeful
         columns &= inquiry.evidence[before].may_run & inquiry.evidence[after].may_run
         if not columns.any():

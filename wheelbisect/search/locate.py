@@ -32,8 +32,9 @@ def locate(
 
     Both ends are already known against the `hub`, so at first a middle runs with that alone.
     """
-    is_known = (inquiry.compare(inquiry.baseline, low).count >= 2)[columns].all()
-    hub = hub or (inquiry.baseline if is_known else low)
+    if hub is None:
+        is_known = (inquiry.compare(inquiry.baseline, low).count >= 2)[columns].all()
+        hub = inquiry.baseline if is_known else low
     steps = []
     for inside, group in _by_runnable_cells(inquiry, line, low, high, columns).items():
         if not inside:
