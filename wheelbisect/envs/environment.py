@@ -101,7 +101,7 @@ class Environment:
                     status = os.lstat(f"{self.site_packages}/{name}")
                     state = f"{status.st_size} {status.st_mtime_ns}"
                     if name in overlaps:
-                        state = str({"", str(status.st_size)}.isdisjoint(self.overlaps[name]))
+                        state = str(self._is_foreign_size(name, status.st_size))
                     digest.update(f"{name} {state}\n".encode())
         return digest.hexdigest()
 
@@ -109,6 +109,10 @@ class Environment:
         """Names the unpacked copy that the package's files are hardlinks to, if they are."""
         metadata = self.records[package].with_name("METADATA")
         return copy_name(metadata) if metadata.stat().st_nlink > 1 else None
+
+    def _is_foreign_size(self, overlap: str, size: int) -> bool:
+        """A wheel that records no size may have any."""
+        return all(recorded not in ("", str(size)) for recorded in self.overlaps[overlap])
 
 
 def copy_name(metadata: Path) -> str:
