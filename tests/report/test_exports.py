@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 
-from tests.support.results import make_result
+from tests.support.results import holds, make_result
 from wheelbisect.report.markdown import render_markdown
 from wheelbisect.report.plot import render_plot
 from wheelbisect.report.result import to_json
@@ -18,14 +18,6 @@ from wheelbisect.report.stored import SCHEMA_FILE, make_schema, read_result
 from wheelbisect.report.terminal import render_terminal
 
 STORED = sorted(Path(__file__).parent.glob("format-*.json"))
-
-
-def holds(whole, part):
-    if isinstance(part, dict):
-        return all(key in whole and holds(whole[key], value) for key, value in part.items())
-    if isinstance(part, list):
-        return len(whole) == len(part) and all(map(holds, whole, part))
-    return whole == part
 
 
 def words_in(picture):

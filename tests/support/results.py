@@ -65,3 +65,11 @@ def make_findings(marked, case):
             ends, kind = (old[moved[0]], new[moved[0]]), "slower" if ratio > 1 else "faster"
             size = ratio, (ratio / 1.1, ratio * 1.1)
             yield Finding(moved[0], kind, case, "steady", *ends, [], *size, "release", {}, {}, "")
+
+
+def holds(whole, part):
+    if isinstance(part, dict):
+        return all(key in whole and holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
