@@ -13,12 +13,12 @@ from functools import cache
 from pathlib import Path
 from statistics import median
 
-from wheelbisect.measure.nursery import MOST_FORKS
-from wheelbisect.report.findings import make_findings
-from wheelbisect.report.verdict import judge
-from wheelbisect.search.model import CaseResult, Question, Sample
+from wheelbisect.analysis.findings import make_findings
+from wheelbisect.analysis.verdict import cell_verdicts, judge
+from wheelbisect.measure.workers.fork_server import MOST_FORKS
+from wheelbisect.model import CaseResult, Question, Sample
+from wheelbisect.progress import Silent
 from wheelbisect.search.search import search
-from wheelbisect.search.standing import standings
 
 SOURCES = ("h100-quiet", "h100-noisy", "cpu-shared")
 OUTLIER_FACTORS = 1.2, 3.0
@@ -151,20 +151,13 @@ class ReplaySampler:
         return CaseResult("ok", figures)
 
 
-class Silent:
-    def say(self, message):
-        pass
-
-    status = say
-
-
 @dataclass(frozen=True)
 class Outcome:
     findings: list
     verdict: str
     environments: int
     samples: int
-    inquiry: object
+    state: object
 
 
 def releases(count):
@@ -179,13 +172,13 @@ def simulate(world, rng, bisect=True, **options):
     sampler = ReplaySampler(world, rng)
     metrics = dict.fromkeys(sampler.series, ("steady", "cold", "memory")) if world.whole else {}
     question = Question(world.axes, list(sampler.series), bisect=bisect, metrics=metrics, **options)
-    inquiry = search(question, sampler, Silent())
-    standing = standings(inquiry)
+    state = search(question, sampler, Silent())
+    verdicts = cell_verdicts(state)
     findings = make_findings(
-        inquiry,
-        standing,
+        state,
+        verdicts,
         published=lambda package: world.axes.get(package) or world.moved[package],
         moved=lambda before, after: {},
     )
-    verdict, _ = judge(inquiry, standing)
-    return Outcome(findings, verdict, len(sampler.effects), sampler.samples, inquiry)
+    verdict, _ = judge(state, verdicts)
+    return Outcome(findings, verdict, len(sampler.effects), sampler.samples, state)

@@ -2,12 +2,23 @@ import os
 import signal
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.support.nvml import fake_gpu
 from tests.support.tool import Tool
 
 # A shell's background job ignores Ctrl-C, and so would the tool under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Seeded, and with no clock in the verdict.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,9 @@
 """How the slow steps tell the user what they are doing."""
 
+from collections.abc import Callable
 from typing import Protocol
+
+from wheelbisect.redact import redact
 
 
 class Progress(Protocol):
@@ -9,3 +12,23 @@ class Progress(Protocol):
 
     def status(self, message: str) -> None:
         """What is happening now. The next status replaces it."""
+
+
+class Silent:
+    def say(self, message: str) -> None:
+        pass
+
+    status = say
+
+
+class Lines:
+    """Hands on the lines that stay, with no secret in them."""
+
+    def __init__(self, write: Callable[[str], object]) -> None:
+        self._write = write
+
+    def say(self, message: str) -> None:
+        self._write(redact(message))
+
+    def status(self, message: str) -> None:
+        pass

@@ -17,22 +17,22 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.replicas import replicate
-from benchmarks.simulation import Silent
 from benchmarks.speed.common import TOOL, journal_entries, report, timed
+from wheelbisect.config.settings import read_config
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import UvInstaller
-from wheelbisect.measure.gpu import find_gpu
-from wheelbisect.plan.host import Host
-from wheelbisect.plan.opening import open_plan
-from wheelbisect.plan.settings import read_settings
-from wheelbisect.plan.sources import Sources
-from wheelbisect.search.model import METRICS
+from wheelbisect.model import METRICS
+from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.plan import open_plan
+from wheelbisect.packages.target import Target
+from wheelbisect.progress import Silent
+from wheelbisect.system.gpu import find_gpu
 
 COPIES = 7, 4  # of the older release and of the newer, each with its original
 MOST_SECONDS = {"grid": 240, "bisect": 150}
 
 
-class Bench:
+class SampleRunner:
     def __init__(self, wheelhouse, folder):
         self.folder, self.cache, self.links = folder, folder / "cache", [wheelhouse]
         self.wheels = sorted(wheelhouse.glob("nvidia_cudnn_cu*"), key=parts)
@@ -51,9 +51,9 @@ class Bench:
                         pool.submit(replicate, wheel, replicas, version)
 
     def build(self):
-        settings = read_settings({"cudnn": [self.range], "cache-dir": [str(self.cache)]})
+        config = read_config({"cudnn": [self.range], "cache-dir": [str(self.cache)]})
         sources = Sources((), tuple(folder.as_uri() for folder in self.links))
-        with open_plan(settings, sources, Host(find_gpu(0)), Silent()) as plan:
+        with open_plan(config, sources, Target(find_gpu(0)), Silent()) as plan:
             installer = UvInstaller(plan.uv, Silent())
             cache = EnvironmentCache(self.cache, installer, plan.toolchain.python)
             first, *others = (plan.recipe(cell).wheels.values() for cell in plan.cells)
@@ -156,7 +156,7 @@ def main():
     wanted = sys.argv[3:] or ["forks", *MOST_SECONDS]
     if len(sys.argv) < 3 or not {*wanted} <= {"forks", *MOST_SECONDS}:
         sys.exit(__doc__)
-    bench = Bench(*(Path(name).resolve() for name in sys.argv[1:3]))
+    bench = SampleRunner(*(Path(name).resolve() for name in sys.argv[1:3]))
     met = [forks(bench)] if "forks" in wanted else []
     met += [search(bench, mode) for mode in MOST_SECONDS if mode in wanted]
     sys.exit(not all(met))

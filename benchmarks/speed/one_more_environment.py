@@ -13,14 +13,14 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.simulation import Silent
 from benchmarks.speed.common import TOOL, from_folder, report, timed
+from wheelbisect.config.settings import read_config
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import UvInstaller
-from wheelbisect.plan.host import Host
-from wheelbisect.plan.opening import open_plan
-from wheelbisect.plan.settings import read_settings
-from wheelbisect.plan.sources import Sources
+from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.plan import open_plan
+from wheelbisect.packages.target import Target
+from wheelbisect.progress import Silent
 
 OPTIONS = {
     "cudnn": "9.1.0.70,9.5.1.17",
@@ -46,7 +46,7 @@ def with_the_tool(cache_dir, wheels):
     """From the cell to an environment that is checked and has its bytecode."""
     options = {key: [word] for key, word in OPTIONS.items()} | {"cache-dir": [str(cache_dir)]}
     with open_plan(
-        read_settings(options), Sources((), (wheels.as_uri(),)), Host(), Silent()
+        read_config(options), Sources((), (wheels.as_uri(),)), Target(), Silent()
     ) as plan:
         cache = EnvironmentCache(cache_dir, UvInstaller(plan.uv, Silent()), plan.toolchain.python)
         first, second = (plan.recipe(cell).wheels.values() for cell in plan.cells)

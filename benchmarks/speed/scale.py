@@ -14,21 +14,24 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.simulation import ReplaySampler, Silent, World, position
+from benchmarks.simulation import ReplaySampler, World, position
 from benchmarks.speed.common import report, timed
 from tests.support.wheels import write_wheel
-from wheelbisect.measure.background import Background
-from wheelbisect.plan.host import Host
-from wheelbisect.plan.opening import open_plan
-from wheelbisect.plan.settings import read_settings
-from wheelbisect.plan.sources import Sources
-from wheelbisect.report.conclude import conclude
-from wheelbisect.report.markdown import render_markdown
-from wheelbisect.report.result import to_json
-from wheelbisect.report.spreadsheet import render_csv
-from wheelbisect.report.terminal import render_terminal
-from wheelbisect.search.model import Question
+from wheelbisect.api.steps import analyse, describe_setup
+from wheelbisect.config.settings import read_config
+from wheelbisect.doctor.preflight import preflight
+from wheelbisect.explanation import FollowUp
+from wheelbisect.model import Question
+from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.plan import open_plan
+from wheelbisect.packages.target import Target
+from wheelbisect.progress import Silent
+from wheelbisect.render.markdown import render_markdown
+from wheelbisect.render.spreadsheet import render_csv
+from wheelbisect.render.terminal import render_terminal
+from wheelbisect.result import to_json
 from wheelbisect.search.search import search
+from wheelbisect.system.host import HostSystem
 
 SHAPES = {"two axes": ("10x10", "40x25"), "one axis": ("100", "1000")}
 REPEATS = 3
@@ -50,19 +53,20 @@ def measure(sizes, seed, folder):
             write_wheel(folder, name, f"1.{number}")
     (job := folder / "job.py").write_text("".join(f"def bench_case{n}(): ...\n" for n in range(20)))
     options = {"pkg": [f"{name}=1" for name in "ab"[: len(sizes)]], "workload": [str(job)]}
-    settings = read_settings(options | {"device": ["cpu"], "cache-dir": [str(folder / "cache")]})
+    config = read_config(options | {"device": ["cpu"], "cache-dir": [str(folder / "cache")]})
 
     def effect(versions, case):
         return 1.5 if case == "case0" and position(versions["a"]) >= sizes[0] // 2 else 1
 
     marks = [time.perf_counter()]
-    with open_plan(settings, Sources((), (folder.as_uri(),)), Host(), Silent()) as plan:
+    machine = preflight(config, HostSystem())
+    with open_plan(config, Sources((), (folder.as_uri(),)), Target(), Silent()) as plan:
         assert all(plan.recipe(cell).wheels for cell in plan.cells)
         sampler = UntimedSampler(World(plan.axes, effect), random.Random(seed))
         marks.append(time.perf_counter())
-        inquiry = search(Question(plan.axes, list(sampler.series)), sampler, Silent())
+        state = search(Question(plan.axes, list(sampler.series)), sampler, Silent())
         marks.append(time.perf_counter())
-        result = conclude(plan, inquiry, Background(), [], options)
+        result = analyse(plan, state, FollowUp(), describe_setup(plan, []), machine)
     for render in (render_terminal, render_markdown, render_csv, to_json):
         render(result)
     assert {finding.after for finding in result.findings} == {f"1.{sizes[0] // 2}"}

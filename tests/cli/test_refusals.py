@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import cudnn
 from tests.support.wheels import write_slugs
-from wheelbisect.measure import symptoms
+from wheelbisect.measure.workers.outcomes import version_refusal
 
 JAX = (
     "Outdated cuDNN installation found.\nVersion JAX was built against: 90800\nInstalled version: 1"
@@ -29,14 +29,14 @@ FIGURE = ("--pkg", "slug=1..", "--metric", r"took (\d+)")
     ],
 )
 def test_version_checks_are_known_by_their_words(output, reason):
-    assert symptoms.refusal(output).startswith(reason)
+    assert version_refusal(output).startswith(reason)
 
 
 @pytest.mark.parametrize(
     "output", ["cuDNN error: CUDNN_STATUS_EXECUTION_FAILED", "libfoo.so: cannot open shared object"]
 )
 def test_other_errors_are_no_refusal(output):
-    assert symptoms.refusal(output) == ""
+    assert version_refusal(output) == ""
 
 
 def test_refused_release_is_unsupported_and_no_finding(tool):

@@ -51,7 +51,7 @@ def test_stopped_run_can_be_rendered(tool):
     ],
 )
 def test_refusals(tool, change, options, cause):
-    stored = json.loads((tool.checkout / "tests/report/format-1.json").read_text())
+    stored = json.loads((tool.checkout / "tests/render/format-1.json").read_text())
     (tool.folder / "r.json").write_text(json.dumps(stored | change))
     outcome = tool.run("report", "r.json", *options)
     assert (outcome.status, outcome.stdout) == (2, "")
@@ -81,7 +81,7 @@ def test_report_names_no_home_or_host_and_its_command_makes_the_same_cells(tool)
 
 
 def test_accents_survive_an_ascii_locale(tool):
-    stored = (tool.checkout / "tests/report/format-1.json").read_text()
+    stored = (tool.checkout / "tests/render/format-1.json").read_text()
     (tool.folder / "r.json").write_text(stored.replace("whisper", "café"), encoding="utf-8")
     outcome = tool.run("report", "r.json", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
     assert (outcome.status, "café" in outcome.stdout) == (0, True)

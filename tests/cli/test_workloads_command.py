@@ -1,6 +1,6 @@
 import re
 
-from wheelbisect import bundled
+from wheelbisect.config import bundled
 
 
 def test_lists_every_workload_case_and_preset(tool):

@@ -6,8 +6,8 @@ import pytest
 from tests.support import cudnn
 from tests.support.venvs import make_venv
 from tests.support.wheels import write_torch
-from wheelbisect.doctor.resources import check_disk
-from wheelbisect.plan.settings import read_settings
+from wheelbisect.config.settings import read_config
+from wheelbisect.doctor.preflight import check_disk
 
 pytestmark = cudnn.needs_compiler
 GIB = 2**30
@@ -79,7 +79,7 @@ def test_a_run_makes_the_same_checks_before_it_installs(tool, gpu):
 )
 def test_disk(tmp_path, device, free, status):
     options = {"cudnn": ["9.1..9.7"], "cache-dir": [str(tmp_path)], "device": [device]}
-    assert [check.status for check in check_disk(read_settings(options), free * GIB)] == [status]
+    assert [check.status for check in check_disk(read_config(options), free * GIB)] == [status]
 
 
 def test_a_bases_own_torch_is_the_one_that_must_fit(tool, gpu):

@@ -4,15 +4,14 @@ from itertools import combinations
 import pytest
 from unearth import Link
 
-from benchmarks.simulation import Silent
 from tests.support.wheels import write_wheel
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import UvInstaller, VirtualenvInstaller
-from wheelbisect.envs.uv import Uv
 from wheelbisect.errors import UninstallableError
-from wheelbisect.plan.pythons import running_python
-from wheelbisect.plan.sources import Sources
-from wheelbisect.plan.wheels import Wheel
+from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.index.wheels import Wheel
+from wheelbisect.packages.uv import Uv, running_python
+from wheelbisect.progress import Silent
 
 SOURCES = Sources((), ())
 

@@ -9,19 +9,19 @@ import threading
 
 import pytest
 
-from benchmarks.simulation import Silent
 from tests.support.server import closed_port, serve_index
 from tests.support.tool import finish, processes_in, wait_until
 from tests.support.wheels import FAST, SLOW, write_slugs, write_wheel
-from wheelbisect import disk, network
+from wheelbisect.config.settings import read_config
 from wheelbisect.envs.cache import EnvironmentCache
-from wheelbisect.envs.installers import UvInstaller, VirtualenvInstaller
-from wheelbisect.envs.steps import Steps
+from wheelbisect.envs.installers import CommandRunner, UvInstaller, VirtualenvInstaller
 from wheelbisect.errors import CannotRunError
-from wheelbisect.plan.host import Host
-from wheelbisect.plan.opening import open_plan
-from wheelbisect.plan.settings import read_settings
-from wheelbisect.plan.sources import Sources
+from wheelbisect.packages.index import network
+from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.plan import open_plan
+from wheelbisect.packages.target import Target
+from wheelbisect.progress import Silent
+from wheelbisect.system import disk
 
 
 @pytest.fixture
@@ -34,8 +34,8 @@ def build(tool, monkeypatch):
 
     def run(index, installer="uv", then=lambda: None, versions="1"):
         options = {"pkg": f"slug={versions}", "workload": tool.workload, "cache-dir": tool.cache}
-        settings = read_settings({key: [str(word)] for key, word in options.items()})
-        with open_plan(settings, sources := Sources((index,), ()), Host(), Silent()) as plan:
+        config = read_config({key: [str(word)] for key, word in options.items()})
+        with open_plan(config, sources := Sources((index,), ()), Target(), Silent()) as plan:
             recipe = plan.recipe(plan.cells[0])
             assert recipe.status == "ok", recipe.detail
             then()
@@ -172,7 +172,7 @@ def bench_work():
 def test_an_installer_that_runs_out_of_room_blames_no_wheel():
     said = f"error: Failed to extract slug-1.0.dist-info: {os.strerror(errno.ENOSPC)}"
     with pytest.raises(CannotRunError, match="disk filled up") as error:
-        Steps(Silent()).run(["sh", "-c", 'echo "$0"; exit 1', said], os.environ)
+        CommandRunner(Silent()).run(["sh", "-c", 'echo "$0"; exit 1', said], os.environ)
     assert error.value.tip == disk.FULL_DISK_TIP
 
 

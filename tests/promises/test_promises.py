@@ -12,14 +12,14 @@ import pytest
 from packaging.version import Version
 from unearth import Link
 
-from benchmarks.simulation import Silent
 from tests.promises.record import COMMON, DOCUMENTS, KILLED, interface, key_paths, lay_out
 from tests.support.results import holds
 from tests.support.tool import CHECKOUT, finish
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import UvInstaller
-from wheelbisect.plan.pythons import Python
-from wheelbisect.plan.wheels import Wheel
+from wheelbisect.packages.index.wheels import Wheel
+from wheelbisect.packages.uv import Python
+from wheelbisect.progress import Silent
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/interface.json"))
 

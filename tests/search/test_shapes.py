@@ -6,9 +6,8 @@ import pytest
 
 from benchmarks import accuracy
 from benchmarks.simulation import ReplaySampler, World, position, releases, simulate
-from wheelbisect.report.verdict import judge
-from wheelbisect.search.model import OutOfTimeError
-from wheelbisect.search.standing import standings
+from wheelbisect.analysis.verdict import cell_verdicts, judge
+from wheelbisect.model import OutOfTimeError
 
 SLICE = 4
 both_modes = pytest.mark.parametrize("bisect", [True, False], ids=["bisect", "grid"])
@@ -105,7 +104,7 @@ def test_crash_that_does_not_repeat_is_no_boundary(monkeypatch):
         ),
     )
     outcome = run([1] * 4)
-    assert sum(r.failures.total() for r in outcome.inquiry.evidence.records.values()) == 1
+    assert sum(r.failures.total() for r in outcome.state.evidence.records.values()) == 1
     assert (outcome.findings, outcome.verdict) == ([], "inconclusive")
 
 
@@ -120,7 +119,7 @@ def test_unconfirmed_difference_is_no_finding(monkeypatch):
     monkeypatch.setattr(ReplaySampler, "block", limited)
     outcome = run([1, 3])
     assert (outcome.findings, outcome.verdict) == ([], "inconclusive")
-    assert outcome.inquiry.stopped == "budget"
+    assert outcome.state.stopped == "budget"
 
 
 def test_start_up_is_confirmed_with_the_case_alone(monkeypatch):
@@ -141,13 +140,13 @@ def test_start_up_is_confirmed_with_the_case_alone(monkeypatch):
 
 @pytest.mark.parametrize("version", ["1.0", "1.1"])
 def test_foreign_library_seen_late_withdraws_the_finding(version):
-    inquiry = run([1, 3]).inquiry
-    assert inquiry.steps
+    state = run([1, 3]).state
+    assert state.steps
     cell = (("a", version),)
-    inquiry.sampler.effects[cell] = dict.fromkeys(inquiry.question.cases, "wrong-library")
-    inquiry.take([cell], ["case0"], cold=False)
-    assert inquiry.steps == []
-    assert judge(inquiry, standings(inquiry))[0] == "inconclusive"
+    state.sampler.effects[cell] = dict.fromkeys(state.question.cases, "wrong-library")
+    state.take([cell], ["case0"], cold=False)
+    assert state.steps == []
+    assert judge(state, cell_verdicts(state))[0] == "inconclusive"
 
 
 def test_a_small_steady_step_hides_no_large_cold_one():

@@ -10,8 +10,8 @@ from tempfile import NamedTemporaryFile
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        *(f"wheelbisect.cli.{name}" for name in ("app", "commands", "inspect", "measuring")),
-        *("wheelbisect.report.markdown", "scipy.special", "pytest", __name__),
+        *(f"wheelbisect.{name}" for name in ("cli.app", "cli.commands", "api.steps")),
+        *("wheelbisect.render.markdown", "rich.progress", "scipy.special", "pytest", __name__),
     ]
 )
 

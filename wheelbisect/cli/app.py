@@ -1,18 +1,19 @@
-"""The command line. Heavy modules are imported only once a command runs."""
+"""The command line: parses, calls the API and prints. Heavy modules load once a command runs."""
 
 import gc
 import signal
 import sys
-import traceback
-from typing import Annotated
+from inspect import Parameter, Signature
+from itertools import takewhile
+from typing import Annotated, Any
 
 import typer
 
-from wheelbisect import __version__
-from wheelbisect.cli import options
-from wheelbisect.disk import FULL_DISK_TIP, says_full
-from wheelbisect.errors import CannotRunError, WheelbisectError
-from wheelbisect.redact import redact
+from wheelbisect.api import require_linux, typed_errors
+from wheelbisect.config import options
+from wheelbisect.config.option_kinds import Argument, Option, Options, Switch
+from wheelbisect.errors import BadInputError, Error, InternalError
+from wheelbisect.version import TOOL
 
 _ALLOCATIONS_A_COLLECTION = 50_000  # Python's own would spend 0.2 s on our imports
 _INTERRUPTED = 130
@@ -20,19 +21,22 @@ _RANGES = (
     "A range R is 9.1..9.7 (both ends inclusive, as prefixes), 9.5.., ..9.7, 9.1, latest, a comma"
     " list of those, or a specifier such as '>=9.1,<9.8'."
 )
-_COMMANDS = {
-    "grid": ("Measure every combination.", options.FOR_RUNS),
-    "bisect": ("Find each change with few environments.", options.FOR_RUNS),
-    "plan": ("Show what would be installed. Needs no GPU and no large download.", options.FOR_RUNS),
-    "fetch": ("Download all that a run needs, for a host with no network.", options.FOR_FETCH),
-    "report": ("Render a past run or a result file again.", options.FOR_REPORT),
-    "doctor": ("Say whether this machine can run it, and if not, why.", options.FOR_DOCTOR),
-    "workloads": ("List the built-in workloads, their cases and the presets.", options.FOR_LISTS),
+_COMMANDS: dict[str, tuple[str, type[Options]]] = {
+    "grid": ("Measure every combination.", options.RunOptions),
+    "bisect": ("Find each change with few environments.", options.RunOptions),
+    "plan": (
+        "Show what would be installed. Needs no GPU and no large download.",
+        options.RunOptions,
+    ),
+    "fetch": ("Download all that a run needs, for a host with no network.", options.FetchOptions),
+    "report": ("Render a past run or a result file again.", options.ReportOptions),
+    "doctor": ("Say whether this machine can run it, and if not, why.", options.DoctorOptions),
+    "workloads": ("List the built-in workloads, their cases and the presets.", options.ListOptions),
 }
-_CACHE_COMMANDS = {
-    "info": ("Show what the cache holds.", options.FOR_CACHE),
-    "prune": ("Remove environments and downloads, by age or size.", options.FOR_PRUNE),
-    "clean": ("Remove all environments and downloads that are not in use.", options.FOR_CLEAN),
+_CACHE_COMMANDS: dict[str, tuple[str, type[Options]]] = {
+    "info": ("Show what the cache holds.", options.CacheOptions),
+    "prune": ("Remove environments and downloads, by age or size.", options.PruneOptions),
+    "clean": ("Remove all environments and downloads that are not in use.", options.CleanOptions),
 }
 
 app = typer.Typer(
@@ -44,9 +48,27 @@ app = typer.Typer(
 )
 
 
+def main() -> None:
+    """The one place where errors become messages and exit statuses."""
+    for number in (signal.SIGTERM, signal.SIGHUP) if sys.platform == "linux" else ():
+        if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
+            signal.signal(number, signal.default_int_handler)
+    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+    try:
+        with typed_errors():
+            app(_spell_out_json(sys.argv[1:]), prog_name="wheelbisect")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except Error as error:
+        lines = [error.trace] if isinstance(error, InternalError) else []
+        lines += [f"error: {error}", *(f"  {line}" for line in error.tip.splitlines())]
+        print("\n".join(lines), file=sys.stderr)
+        sys.exit(error.exit_status)
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"wheelbisect {__version__}")
+        print(TOOL)
         raise typer.Exit
 
 
@@ -59,72 +81,60 @@ def _root(
     """Find the release that made your GPU job slow, and what to pin."""
 
 
-def _run(name: str, flags: dict[str, list[str]]) -> int:
-    if name == "report":
-        from wheelbisect.cli.rerender import run_report
+def _add_command(group: typer.Typer, name: str, text: str, kind: type[Options]) -> None:
+    def command(**given: Any) -> None:
+        flags = {
+            option.key: ["true"] if value is True else list(value)
+            for option in kind.declared.values()
+            if (value := given[option.keyword])
+        }
+        _require_separator(flags.get("command", []))
+        if name != "report":
+            require_linux(sys.platform)
+        from wheelbisect.cli.commands import run_command
 
-        return run_report(flags)
-    if sys.platform != "linux":
-        raise CannotRunError(
-            f"wheelbisect runs on Linux and WSL2, not on {sys.platform}",
-            "Windows builds of torch bundle their own cuDNN, so it cannot be varied: use WSL2.",
+        raise typer.Exit(run_command(name, kind.of(flags), sys.argv[1:]))
+
+    parameters = list(map(_parameter, kind.declared.values()))
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    group.command(name, help=text, epilog=_RANGES if "cudnn" in kind.declared else None)(command)
+
+
+def _parameter(option: Option[Any, Any]) -> Parameter:
+    flag, text = f"--{option.key}", option.help
+    text += " Repeatable." * (option.repeatable and not isinstance(option, Argument))
+    text += option.default and f" Default: {option.default}."
+    if isinstance(option, Argument):
+        default = typer.Argument(None, metavar=option.metavar, help=text, show_default=False)
+    elif isinstance(option, Switch):
+        default = typer.Option(False, flag, help=text)
+    else:
+        default = typer.Option(None, flag, metavar=option.metavar, help=text, show_default=False)
+    kind = bool if isinstance(option, Switch) else list[str] | None
+    return Parameter(option.keyword, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+
+
+def _spell_out_json(words: list[str]) -> list[str]:
+    """`doctor --json` with no file prints the report. typer has no optional values."""
+    if words[:1] == ["doctor"] and "--json" in takewhile("--".__ne__, words):
+        at = words.index("--json")
+        if "".join(words[at + 1 : at + 2])[:2] in ("", "--"):
+            return [*words[:at], "--format=json", *words[at + 1 :]]
+    return words
+
+
+def _require_separator(words: list[str]) -> None:
+    """A stray word, such as half of a range typed with a space, must not be run as a program."""
+    if words and sys.argv[-len(words) - 1 :] != ["--", *words]:
+        raise BadInputError(
+            f"unexpected argument {words[0]!r}",
+            "A command goes last, after --. Versions are joined by commas, with no space.",
         )
-    if name in _CACHE_COMMANDS:
-        from wheelbisect.cli.tidying import run_cache
-
-        return run_cache(name, flags)
-    if name == "workloads":
-        from wheelbisect.cli.inspect import list_workloads
-
-        return list_workloads(flags)
-
-    from wheelbisect.cli.request import read_request
-
-    request = read_request(name, flags)
-    if name == "doctor":
-        from wheelbisect.cli.inspect import run_doctor
-
-        return run_doctor(request)
-
-    from wheelbisect.cli.commands import run_command
-
-    return run_command(name, request)
 
 
-for _name, (_help, _options) in _COMMANDS.items():
-    _epilog = _RANGES if "cudnn" in _options else None
-    app.command(_name, help=_help, epilog=_epilog)(options.with_options(_options, _run))
 _cache = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-for _name, (_help, _options) in _CACHE_COMMANDS.items():
-    _cache.command(_name, help=_help)(options.with_options(_options, _run))
+for _group, _commands in ((app, _COMMANDS), (_cache, _CACHE_COMMANDS)):
+    for _name, _about in _commands.items():
+        _add_command(_group, _name, *_about)
 app.add_typer(_cache, name="cache", help="Show the cache, or give its space back.")
-
-
-def main() -> None:
-    """The one place where errors become messages and exit statuses."""
-    for number in (signal.SIGTERM, signal.SIGHUP) if sys.platform == "linux" else ():
-        if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
-            signal.signal(number, signal.default_int_handler)
-    gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
-    try:
-        app(options.spell_out_json(sys.argv[1:]), prog_name="wheelbisect")
-    except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)
-    except WheelbisectError as error:
-        _fail(error)
-    except OSError as error:
-        tip = FULL_DISK_TIP if says_full(str(error)) else "Check that path and its permissions."
-        _fail(CannotRunError(str(error), tip))
-    except Exception as error:
-        print(redact(traceback.format_exc()), file=sys.stderr)
-        _fail(
-            WheelbisectError(
-                f"internal error: {error!r:.300}", "Please report it with the lines above."
-            )
-        )
-
-
-def _fail(error: WheelbisectError) -> None:
-    lines = [f"error: {error}", *(f"  {line}" for line in error.tip.splitlines())]
-    print(redact("\n".join(lines)), file=sys.stderr)
-    sys.exit(error.exit_status)

@@ -1,104 +1,79 @@
-"""The steps of `plan`, `fetch`, `grid` and `bisect`."""
+"""Calls one command, shows its progress on standard error, and prints its answer."""
 
 import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from wheelbisect.cli.console import show_progress
-from wheelbisect.cli.outputs import CHECK_STATUS, Outputs
-from wheelbisect.cli.request import Request
-from wheelbisect.doctor.machine import read_target
-from wheelbisect.envs.cache import EnvironmentCache
-from wheelbisect.envs.installers import Installer, UvInstaller, VirtualenvInstaller
-from wheelbisect.envs.layout import open_cache
-from wheelbisect.envs.uv import Uv
+from msgspec import Struct
+
+from wheelbisect.api import commands
+from wheelbisect.api.outputs import IncompleteRunError, Result, encode
+from wheelbisect.config.options import ListOptions, ReportOptions, RunOptions
+from wheelbisect.documents import Diagnosis
 from wheelbisect.errors import CannotRunError
-from wheelbisect.fetch.wheelhouse import fill_wheelhouse
-from wheelbisect.plan.host import Host
-from wheelbisect.plan.opening import open_plan
-from wheelbisect.plan.settings import Settings
-from wheelbisect.plan.sources import read_sources
-from wheelbisect.progress import Progress
-from wheelbisect.redact import redact
-from wheelbisect.report import phrases
-from wheelbisect.report.fetched import fetched_markdown, fetched_terminal, make_fetched
-from wheelbisect.report.preview import make_preview, preview_markdown, preview_terminal
-from wheelbisect.report.result import Fetched, Preview, Result
+from wheelbisect.result import SCHEMA_FILE
 
-_INTERRUPTED = 130
+if TYPE_CHECKING:
+    import rich.progress
+
+_CHECK_STATUS = {"clean": 0, "regression": 1, "inconclusive": 3}
 
 
-def run_command(name: str, request: Request) -> int:
+def run_command(name: str, options: Any, arguments: Sequence[str]) -> int:
     """Returns the exit status."""
-    options, settings = request.options, request.settings
-    sources = read_sources(options, settings.installer)
-    command = ["wheelbisect", *map(redact, sys.argv[1:])]
-    document: Preview | Fetched | Result
-    host, resumes = _host(name, request), bool(options.get("resume"))
-    with (
-        show_progress() as progress,
-        open_cache(settings.cache_dir),
-        open_plan(settings, sources, host, progress, resumes) as plan,
-    ):
-        installer = _installer(settings, plan.uv, progress)
-        cache = EnvironmentCache(settings.cache_dir, installer, plan.toolchain.python, plan.base)
-        if name == "plan":
-            document = make_preview(plan, cache, command)
-        elif name == "fetch" and (dest := request.path("dest")):
-            document = make_fetched(plan, cache, fill_wheelhouse(plan, dest, progress), command)
+    if isinstance(options, ReportOptions) and options.schema and len(options.asked) == 1:
+        sys.stdout.write(SCHEMA_FILE.read_text())
+        return 0
+    try:
+        if isinstance(options, RunOptions):
+            with closing(_Console()) as progress:
+                request = commands.read_request(name, options, arguments, progress)
+                options = request.config.options
+                answer = getattr(commands, name)(request)
         else:
-            from wheelbisect.cli.measuring import measure
-
-            for check in request.machine.checks:
-                if check.status == "warning":
-                    progress.say(redact(f"warning: {check.message}. {check.tip}"))
-            document = measure(name == "bisect", request, plan, cache, command, progress)
-    return _deliver(document, request.outputs, check=bool(options.get("check")))
-
-
-def _host(name: str, request: Request) -> Host:
-    on_gpu = request.settings.gpu is not None
-    if name == "fetch" and (target := request.path("target")):
-        return read_target(target, on_gpu)
-    return Host(request.machine.gpu if on_gpu else None)
+            answer = getattr(commands, name)(options)
+    except IncompleteRunError as error:
+        _print(error.result, options)
+        raise
+    _print(answer, options)
+    if isinstance(answer, Diagnosis):
+        return 0 if answer.can_run else CannotRunError.exit_status
+    if isinstance(answer, Result) and answer.stopped == "interrupted" and name != "report":
+        raise KeyboardInterrupt
+    return _CHECK_STATUS[answer.verdict] if isinstance(answer, Result) and options.check else 0
 
 
-def _installer(settings: Settings, uv: Uv, progress: Progress) -> Installer:
-    if settings.installer == "uv":
-        return UvInstaller(uv, progress)
-    return VirtualenvInstaller(uv.sources, settings.cache_dir, progress)
+def _print(answer: Struct, options: ListOptions) -> None:
+    sys.stdout.buffer.write(encode(answer, options.format))
+    sys.stdout.flush()
 
 
-def _deliver(document: Preview | Fetched | Result, outputs: Outputs, check: bool) -> int:
-    if isinstance(document, Fetched):
-        outputs.write(document, fetched_terminal, fetched_markdown)
-        return 0
-    if isinstance(document, Preview):
-        outputs.write(document, preview_terminal, preview_markdown)
-        return 0
-    outputs.write_result(document)
-    if document.stopped == "interrupted":
-        return _INTERRUPTED
-    if not any(cell.standing == "baseline" for cell in document.cells):
-        raise _nothing_measured(document)
-    return CHECK_STATUS[document.verdict] if check else 0
+class _Console(ExitStack):
+    """A live status line on a terminal; in a log, only the lines that stay."""
 
+    def say(self, message: str) -> None:
+        self._display.console.out(message, highlight=False)
 
-def _nothing_measured(result: Result) -> CannotRunError:
-    tried = [cell for cell in result.cells if cell.status != "ok"]
-    if not tried:
-        return CannotRunError(
-            "the budget ran out before anything was measured",
-            "Run it again with --resume and a larger --budget.",
+    def status(self, message: str) -> None:
+        self._display.update(self._display.task_ids[0], description=message, refresh=True)
+
+    @cached_property
+    def _display(self) -> "rich.progress.Progress":
+        """Late, so that a refusal need not wait for rich."""
+        from rich import console, progress
+
+        terminal = console.Console(stderr=True)
+        display = progress.Progress(
+            progress.SpinnerColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=terminal,
+            transient=True,
+            refresh_per_second=1,  # drawing competes with the process being timed
+            redirect_stdout=False,
+            disable=not terminal.is_interactive,
         )
-    cell = next((cell for cell in tried if cell.versions == result.baseline), tried[0])
-    tip = "Mend that, or choose another range or --baseline."
-    if "ModuleNotFoundError" in cell.detail:
-        tip = (
-            "Name the job's packages with --with or --with-requirements, or give a venv as --base."
-        )
-    if cell.status == "wrong-library":
-        tip = "Take that file out of LD_PRELOAD, or whatever else loads it, and run again."
-    return CannotRunError(
-        f"nothing could be compared: {phrases.versions(cell.versions)} is {cell.status}:"
-        f" {cell.detail}",
-        tip,
-    )
+        display.add_task("", total=None)
+        return self.enter_context(display)

@@ -7,45 +7,43 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelbisect import nvidia
-from wheelbisect.doctor.check import Check
-from wheelbisect.doctor.resources import driver_tip
-from wheelbisect.measure.gpu import Gpu
-from wheelbisect.plan.ranges import Range
-from wheelbisect.plan.settings import Settings
-from wheelbisect.plan.torch_builds import TorchBuild, default_builds
+from wheelbisect.config.ranges import Range
+from wheelbisect.config.settings import Config
+from wheelbisect.doctor.preflight import driver_tip
+from wheelbisect.documents import Check
+from wheelbisect.packages.torch_builds import TorchBuild, default_builds
+from wheelbisect.system.gpu import Gpu
 
 _FIRST_BLACKWELL_CUDNN = Version("9.7")
 _MOST_MINORS = {8: range(8, 10), 9: range(30), 12: range(10), 13: range(6)}
 _MAJORS = {"cudnn": (8, 9), "cublas": nvidia.CUDA_MAJORS, "nccl": ()}
 
 
-def check_fit(settings: Settings, gpu: Gpu, own_torch: TorchBuild | None) -> Iterator[Check]:
+def check_fit(config: Config, gpu: Gpu, own_torch: TorchBuild | None) -> Iterator[Check]:
     """`own_torch` is the base's."""
-    builds = _torch_builds(settings, own_torch)
+    builds = _torch_builds(config, own_torch)
     usable = [build for build in builds if not build.cannot_use(gpu)]
     if builds and not usable:
         yield _no_torch(builds, gpu)
         return
-    if builds and ("torch" in settings.ranges or not settings.ranges):
+    if builds and ("torch" in config.ranges or not config.ranges):
         problems = {build.version: build.cannot_use(gpu) for build in builds}
-        yield from _summarise("torch", problems, is_wanted="torch" in settings.ranges)
-    for library in settings.libraries:
-        if versions := _samples(library, settings.ranges[library]):
-            problems = {v: _obstacle(library, v, gpu, settings.cuda, usable) for v in versions}
+        yield from _summarise("torch", problems, is_wanted="torch" in config.ranges)
+    for library in config.libraries:
+        if versions := _samples(library, config.ranges[library]):
+            problems = {v: _obstacle(library, v, gpu, config.cuda, usable) for v in versions}
             yield from _summarise(nvidia.TITLES[library], problems, is_wanted=True)
             running = [version for version in versions if not problems[version]]
             yield from _doubts(library, running, gpu, builds, usable)
 
 
-def _torch_builds(settings: Settings, own_torch: TorchBuild | None) -> list[TorchBuild]:
-    if own_torch and "torch" not in settings.ranges:
-        return [own_torch] if own_torch.cuda or settings.needs_torch else []
-    if not settings.needs_torch:
+def _torch_builds(config: Config, own_torch: TorchBuild | None) -> list[TorchBuild]:
+    if own_torch and "torch" not in config.ranges:
+        return [own_torch] if own_torch.cuda or config.needs_torch else []
+    if not config.needs_torch:
         return []
-    specifiers = [
-        r.specifier for r in settings.requirements if canonicalize_name(r.name) == "torch"
-    ]
-    wanted = settings.ranges.get("torch")
+    specifiers = [r.specifier for r in config.requirements if canonicalize_name(r.name) == "torch"]
+    wanted = config.ranges.get("torch")
     named = [Version(s.version.removesuffix(".*")) for each in specifiers for s in each]
     known = default_builds([*named, *(_named(wanted) if wanted else ())])
     wanted = wanted and wanted.among(build.version for build in known)
@@ -54,7 +52,7 @@ def _torch_builds(settings: Settings, own_torch: TorchBuild | None) -> list[Torc
         for build in known
         if all(each.contains(build.version) for each in specifiers)
         and (not wanted or wanted.holds(build.version))
-        and (not settings.cuda or (build.cuda and build.cuda[0] == settings.cuda))
+        and (not config.cuda or (build.cuda and build.cuda[0] == config.cuda))
     ]
 
 

@@ -2,19 +2,22 @@
 
 import hashlib
 import json
+import os
 import shutil
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from wheelbisect.envs.base import Base
-from wheelbisect.envs.bytecode import give_bytecode, take_bytecode
 from wheelbisect.envs.environment import Environment
 from wheelbisect.envs.installers import Installer
-from wheelbisect.envs.layout import MANIFEST, building, environment_lock
+from wheelbisect.envs.locks import MANIFEST, building, environment_lock
 from wheelbisect.envs.overlay import Overlay
-from wheelbisect.plan.pythons import Python
-from wheelbisect.plan.wheels import Wheel
+from wheelbisect.packages.base import Base
+from wheelbisect.packages.index.wheels import Wheel
+from wheelbisect.packages.uv import Python
+
+_SEPARATOR = ":"  # a store is one flat folder, and this stands for the slash
 
 
 class EnvironmentCache:
@@ -137,3 +140,52 @@ def _fingerprints(environment: Environment, wheels: Collection[Wheel]) -> dict[s
         return None
     own = environment.records.keys() - {wheel.package for wheel in wheels if wheel.is_in_base}
     return {package: environment.fingerprint(package) for package in own}
+
+
+def give_bytecode(environment: Environment, package: str, store: Path) -> None:
+    """Environments that hold the same wheel share its compiled Python, as hardlinks.
+
+    Python checks each file against its source's size and time, so a stale one is only compiled
+    again. Plain strings and `os` keep this to a tenth of a second for torch.
+    """
+    modules = defaultdict(set)
+    for file in environment.files(package):
+        folder, _, name = file.rpartition("/")
+        if name.endswith(".py") and not folder.startswith(".."):
+            modules[folder].add(name.removesuffix(".py"))
+    known = set(_names(str(store)))
+    for folder, stems in modules.items():
+        compiled = _compiled_folder(environment, folder)
+        for name in _names(compiled):
+            flat = f"{folder}/{name}".replace("/", _SEPARATOR)
+            if name.endswith(".pyc") and name.partition(".")[0] in stems and flat not in known:
+                with suppress(OSError):
+                    os.link(f"{compiled}/{name}", f"{store}/{flat}")
+
+
+def take_bytecode(environment: Environment, store: Path) -> None:
+    made = set()
+    for flat in _names(str(store)):
+        folder, _, name = flat.replace(_SEPARATOR, "/").rpartition("/")
+        compiled = _compiled_folder(environment, folder)
+        with suppress(OSError):
+            if compiled not in made:
+                made.add(compiled)
+                Path(compiled).mkdir(parents=True, exist_ok=True)
+            os.link(f"{store}/{flat}", f"{compiled}/{name}")
+
+
+def _compiled_folder(environment: Environment, folder: str) -> str:
+    source = f"{environment.site_packages}/{folder}"
+    return (
+        f"{environment.bytecode_folder}{source}"
+        if environment.has_base
+        else f"{source}/__pycache__"
+    )
+
+
+def _names(folder: str) -> Iterable[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except OSError:
+        return ()

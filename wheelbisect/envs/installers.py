@@ -2,17 +2,25 @@
 
 import os
 import re
+import subprocess
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Protocol
 
-from wheelbisect.envs.steps import Steps
-from wheelbisect.envs.uv import Uv
-from wheelbisect.plan.sources import Sources
-from wheelbisect.plan.wheels import Wheel
+from wheelbisect.packages.index import network
+from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.index.wheels import Wheel
+from wheelbisect.packages.installer_errors import building_error
+from wheelbisect.packages.uv import Uv
 from wheelbisect.progress import Progress
+from wheelbisect.redact import redact
+from wheelbisect.system.disk import NO_HARDLINKS
+from wheelbisect.system.processes import start_guarded, stop_guarded
+
+_COPIED_INSTEAD = "Failed to hardlink"
 
 
 class Installer(Protocol):
@@ -28,28 +36,68 @@ class Installer(Protocol):
         """End every build, from any thread."""
 
 
+class CommandRunner:
+    """Runs an installer's commands."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._stopped = self._warned = False
+
+    def run(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
+        network.persist(partial(self._attempt, command, variables))
+
+    def stop(self) -> None:
+        self._stopped = True
+        for process in list(self._running):
+            stop_guarded(process, wait=False)
+
+    def _attempt(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
+        if self._stopped:
+            raise KeyboardInterrupt
+        lines = []
+        with start_guarded(command, variables, subprocess.PIPE) as process:
+            self._running.add(process)
+            try:
+                for line in process.stdout or ():
+                    lines.append(line.decode(errors="replace"))
+                    self._relay(lines[-1].strip())
+                process.wait()
+            finally:
+                self._running.discard(process)
+        if process.returncode:
+            raise building_error("".join(lines))
+
+    def _relay(self, line: str) -> None:
+        if line.startswith("Downloading "):
+            self._progress.say(f"  {redact(line)}")
+        elif _COPIED_INSTEAD in line and not self._warned:
+            self._warned = True
+            self._progress.say(f"warning: {NO_HARDLINKS}")
+
+
 class UvInstaller:
     name = "uv"
     links_files = True
 
     def __init__(self, uv: Uv, progress: Progress) -> None:
-        self._uv, self._steps = uv, Steps(progress)
+        self._uv, self._runner = uv, CommandRunner(progress)
 
     def build(self, folder: Path, python: Path, wheels: Collection[Wheel]) -> None:
         variables = self._uv.variables()
         create = self._uv.command("venv", "--no-project", "--python", str(python), str(folder))
-        self._steps.run(create, variables)
+        self._runner.run(create, variables)
         install = self._uv.command(
             *("pip", "install", "--python", str(folder / "bin/python")),
             *("--no-deps", "--link-mode", "hardlink"),
         )
-        _install(self._steps, install, wheels, variables)
+        _install(self._runner, install, wheels, variables)
 
     def forget(self, packages: Collection[str]) -> None:
         self._uv.run("cache", "clean", *packages)
 
     def stop(self) -> None:
-        self._steps.stop()
+        self._runner.stop()
 
 
 class VirtualenvInstaller:
@@ -57,23 +105,23 @@ class VirtualenvInstaller:
     links_files = False
 
     def __init__(self, sources: Sources, cache_dir: Path, progress: Progress) -> None:
-        self._sources, self._cache_dir, self._steps = sources, cache_dir, Steps(progress)
+        self._sources, self._cache_dir, self._runner = sources, cache_dir, CommandRunner(progress)
 
     def build(self, folder: Path, python: Path, wheels: Collection[Wheel]) -> None:
         variables = self._variables()
         create = [sys.executable, "-m", "virtualenv", "--python", str(python), str(folder)]
         create += ["--no-setuptools", "--no-periodic-update"]
         create += ["--app-data", str(self._cache_dir / "virtualenv")]
-        self._steps.run(create, variables)
+        self._runner.run(create, variables)
         install = [str(folder / "bin/python"), "-IB", "-m", "pip", "install", "--no-deps"]
         install += ["--no-compile", "--no-input", "--progress-bar", "off"]
-        _install(self._steps, install, wheels, variables)
+        _install(self._runner, install, wheels, variables)
 
     def forget(self, packages: Collection[str]) -> None:
         """pip unpacks a wheel anew for each environment, so nothing is shared."""
 
     def stop(self) -> None:
-        self._steps.stop()
+        self._runner.stop()
 
     def _variables(self) -> dict[str, str]:
         """pip gets its index settings from the run, and no `target`, `user` or `constraint`."""
@@ -98,7 +146,10 @@ class VirtualenvInstaller:
 
 
 def _install(
-    steps: Steps, command: Sequence[str], wheels: Collection[Wheel], variables: Mapping[str, str]
+    runner: CommandRunner,
+    command: Sequence[str],
+    wheels: Collection[Wheel],
+    variables: Mapping[str, str],
 ) -> None:
     if not wheels:  # a base may hold them all
         return
@@ -106,4 +157,4 @@ def _install(
         for wheel in wheels:
             check = f"#sha256={wheel.sha256}" if wheel.sha256 else ""
             print(f"{wheel.package} @ {wheel.url}{check}", file=requirements, flush=True)
-        steps.run([*command, "-r", requirements.name], variables)
+        runner.run([*command, "-r", requirements.name], variables)

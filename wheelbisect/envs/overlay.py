@@ -13,8 +13,8 @@ from functools import cached_property
 from pathlib import Path
 
 from wheelbisect import nvidia
-from wheelbisect.envs.base import Base
 from wheelbisect.envs.environment import Environment, recorded_files
+from wheelbisect.packages.base import Base
 
 # These would act on the base.
 _OWN_SCRIPTS = re.compile(r"(python|pip)[\d.]*|(de)?activate.*", re.IGNORECASE)

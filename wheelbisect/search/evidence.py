@@ -2,19 +2,79 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
+from wheelbisect.model import (
+    FAILURES,
+    IMPORT,
+    MEBIBYTE,
+    METRICS,
+    OTHER_THRESHOLD,
+    SMALLEST_CHANGE,
+    CaseResult,
+    Cell,
+    Disturbance,
+    Loaded,
+    Metric,
+    Sample,
+)
 from wheelbisect.search import stats
-from wheelbisect.search.columns import MEBIBYTE, Columns
-from wheelbisect.search.model import FAILURES, IMPORT, CaseResult, Cell, Disturbance, Loaded, Sample
 from wheelbisect.search.stats import Comparison, Differences, Estimate, Floats, Mask, Noise
+
+_SMALLEST_IMPORT_CHANGE = 0.05
 
 ENOUGH_ALONE = 3
 _UNLIKE_THE_POOL = 1.5
+
+
+class Columns:
+    """The layout of the statistics' arrays: one column for each metric of each case."""
+
+    def __init__(
+        self, cases: Sequence[str], threshold: float, limited: Mapping[str, Sequence[Metric]]
+    ) -> None:
+        self.cases = list(cases)
+        self.names = [(case, metric) for metric in METRICS for case in cases]
+        self.index = {name: column for column, name in enumerate(self.names)}
+        self.measurable: Mask = np.array([m in limited.get(c, METRICS) for c, m in self.names])
+        metrics = np.repeat(METRICS, len(cases))
+        self.of_metric: dict[Metric, Mask] = {metric: metrics == metric for metric in METRICS}
+        self.steady, self.cold = self.of_metric["steady"], self.of_metric["cold"]
+        self.startup = self.of_metric["first"] | self.cold
+        self._thresholds = np.log1p(np.where(self.steady, threshold, OTHER_THRESHOLD))
+        self._smallest = np.array([SMALLEST_CHANGE[metric] for _, metric in self.names])
+        self.imports = self.of_case(IMPORT) if IMPORT in cases else self.none()
+        self._smallest[self.imports] = _SMALLEST_IMPORT_CHANGE
+
+    def none(self) -> Mask:
+        return np.zeros(len(self.names), dtype=bool)
+
+    def only(self, column: int) -> Mask:
+        mask = self.none()
+        mask[column] = True
+        return mask
+
+    def of_case(self, case: str) -> Mask:
+        mask = self.none()
+        mask[self.index[case, "steady"] :: len(self.cases)] = True
+        return mask
+
+    def cases_in(self, mask: Mask) -> list[str]:
+        chosen = mask.reshape(len(METRICS), -1).any(axis=0)
+        return [self.cases[number] for number in np.flatnonzero(chosen)]
+
+    def thresholds(self, levels: Floats) -> Floats:
+        """In logs, for figures whose own logs are `levels`."""
+        found: Floats = np.fmax(self._thresholds, np.log1p(self._smallest * np.exp(-levels)))
+        return found
+
+
+def each(mask: Mask) -> Iterator[int]:
+    return iter(np.flatnonzero(mask).tolist())
 
 
 @dataclass(frozen=True)

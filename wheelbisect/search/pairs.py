@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wheelbisect.search.inquiry import Inquiry
-from wheelbisect.search.model import Cell, Line, Metric, Step
+from wheelbisect.model import Cell, Metric
+from wheelbisect.search.state import Line, SearchState, Step
 from wheelbisect.search.stats import Comparison, Mask
 
 # A first call holds one steady call, and a cold call holds a first one.
@@ -16,6 +16,8 @@ _CONTAINING: dict[Metric | None, tuple[Metric, ...]] = {
 }
 _WIDEST_MARGIN = 0.25  # a figure that was taken once has no interval, yet can be far out
 _LEAST_PART = 0.02  # a step that moves a start-up figure by less explains nothing of it
+
+Need = tuple[tuple[Cell, Cell], Mask]
 
 
 @dataclass(frozen=True)
@@ -28,65 +30,65 @@ class Pair:
     neighbours: bool
 
 
-def open_pairs(inquiry: Inquiry, line: Line) -> Iterator[Pair]:
+def open_pairs(state: SearchState, line: Line) -> Iterator[Pair]:
     """For each column: neighbouring measured cells, and each cell against its stretch's first.
 
     A stretch ends at a confirmed step. The far pairs show small steps that add up.
     """
-    count = len(inquiry.columns.names)
+    count = len(state.columns.names)
     previous, start = np.full(count, -1), np.full(count, -1)
     for position, high in enumerate(line.cells):
-        member = members(inquiry, high)
+        member = members(state, high)
         if not member.any():
             continue
-        for step in inquiry.steps:
+        for step in state.steps:
             if step.line is line and step.metric and step.overlaps(position - 1, position):
-                column = inquiry.columns.index[step.case, step.metric]
+                column = state.columns.index[step.case, step.metric]
                 previous[column] = start[column] = -1
         far = np.where(start == previous, -1, start)
         for lows, neighbours in ((previous, True), (far, False)):
             for low in sorted(set(lows[member].tolist()) - {-1}):
-                if inquiry.is_used(line.package, [line.cells[low], high]):
+                if state.is_used(line.package, [line.cells[low], high]):
                     yield _pair(
-                        inquiry, line, line.cells[low], high, member & (lows == low), neighbours
+                        state, line, line.cells[low], high, member & (lows == low), neighbours
                     )
         start[member & (start < 0)] = position
         previous[member] = position
 
 
-def members(inquiry: Inquiry, cell: Cell) -> Mask:
+def members(state: SearchState, cell: Cell) -> Mask:
     """The columns in which the cell takes part."""
-    record = inquiry.evidence[cell]
-    return record.may_run if cell in inquiry.anchors else record.measured
+    record = state.evidence[cell]
+    return record.may_run if cell in state.anchors else record.measured
 
 
 def _pair(
-    inquiry: Inquiry, line: Line, low: Cell, high: Cell, columns: Mask, neighbours: bool
+    state: SearchState, line: Line, low: Cell, high: Cell, columns: Mask, neighbours: bool
 ) -> Pair:
-    comparison = inquiry.compare(low, high)
-    for step in inquiry.steps_on(line, low, high):
-        columns = columns & ~_explained(inquiry, step, low, comparison)
-    for aside in inquiry.asides:
+    comparison = state.compare(low, high)
+    for step in state.steps_on(line, low, high):
+        columns = columns & ~_explained(state, step, low, comparison)
+    for aside in state.asides:
         if aside.line is line and aside.overlaps(line.position[low], line.position[high]):
-            columns = columns & ~_accounted_for(inquiry, aside, comparison)
+            columns = columns & ~_accounted_for(state, aside, comparison)
     return Pair(line, low, high, columns, comparison, neighbours)
 
 
-def _accounted_for(inquiry: Inquiry, aside: Step, comparison: Comparison) -> Mask:
+def _accounted_for(state: SearchState, aside: Step, comparison: Comparison) -> Mask:
     """Its column, unless the pair holds another change beside it."""
     assert aside.metric
     rest_is_small: Mask = np.abs(comparison.mean - aside.change) < comparison.threshold
-    return inquiry.columns.only(inquiry.columns.index[aside.case, aside.metric]) & rest_is_small
+    return state.columns.only(state.columns.index[aside.case, aside.metric]) & rest_is_small
 
 
-def _explained(inquiry: Inquiry, step: Step, low: Cell, comparison: Comparison) -> Mask:
+def _explained(state: SearchState, step: Step, low: Cell, comparison: Comparison) -> Mask:
     """Start-up columns that changed by no more seconds than the step adds to every call."""
-    explained = inquiry.columns.none()
+    explained = state.columns.none()
     for metric in _CONTAINING.get(step.metric, ()):
         assert step.metric
-        column, own = (inquiry.columns.index[step.case, m] for m in (metric, step.metric))
-        share = np.exp(inquiry.evidence[step.before].levels()[own])
-        share /= np.exp(inquiry.evidence[low].levels()[column])
+        column, own = (state.columns.index[step.case, m] for m in (metric, step.metric))
+        share = np.exp(state.evidence[step.before].levels()[own])
+        share /= np.exp(state.evidence[low].levels()[column])
         bounds = np.array([step.change - step.margin, step.change + step.margin])
         least, most = np.log(np.maximum(1 + share * np.expm1(bounds), 1e-9))
         if max(abs(least), abs(most)) < _LEAST_PART:

@@ -1,23 +1,23 @@
 """The search, for `grid` and `bisect` alike: they differ in which cells are anchors."""
 
+from wheelbisect.model import OutOfTimeError, Question
 from wheelbisect.progress import Progress
+from wheelbisect.search.anchors import place_anchors
 from wheelbisect.search.blame import assign_blame
-from wheelbisect.search.inquiry import Inquiry
-from wheelbisect.search.layout import place_anchors
-from wheelbisect.search.model import OutOfTimeError, Question, Sampler
+from wheelbisect.search.state import Sampler, SearchState
 from wheelbisect.search.survey import survey
 
 
-def search(question: Question, sampler: Sampler, progress: Progress) -> Inquiry:
+def search(question: Question, sampler: Sampler, progress: Progress) -> SearchState:
     """Returns what is known also when the budget runs out or the user interrupts."""
-    inquiry = Inquiry(question, sampler, progress)
+    state = SearchState(question, sampler, progress)
     try:
-        place_anchors(inquiry)
-        if inquiry.evidence[inquiry.baseline].passed:
-            survey(inquiry)
-            assign_blame(inquiry)
+        place_anchors(state)
+        if state.evidence[state.baseline].passed:
+            survey(state)
+            assign_blame(state)
     except OutOfTimeError:
-        inquiry.stopped = "budget"
+        state.stopped = "budget"
     except KeyboardInterrupt:
-        inquiry.stopped = "interrupted"
-    return inquiry
+        state.stopped = "interrupted"
+    return state

@@ -24,7 +24,7 @@ def main() -> None:
     inherited = {str(Path(p).resolve()) for p in os.environ.get("PYTHONPATH", "").split(":") if p}
     entries = [entry for entry in sys.path if Path(entry).resolve() != _FOLDER]
     sys.path[:] = sorted(entries, key=lambda entry: str(Path(entry).resolve()) in inherited)
-    load("parent").serve(int(sys.argv[1]))
+    load("fork_server").serve(int(sys.argv[1]))
 
 
 if __name__ == "__main__":

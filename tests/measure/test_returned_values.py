@@ -1,0 +1,158 @@
+"""Values as the worker writes them, compared as the tool does."""
+
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+from wheelbisect.measure.returned_values import Part, Tolerance, ValueStore, keep_value
+from wheelbisect.worker.values import MOST_NUMBERS, write_value
+
+NUMBERS = np.random.default_rng(0).normal(size=(50, 40))
+NOISE = np.random.default_rng(1).normal(size=NUMBERS.shape)
+Pair = namedtuple("Pair", "left right")
+
+
+@pytest.fixture
+def mismatch(tmp_path):
+    def compare(*values, on_gpu=False, relative=None):
+        """The last value, against the others as the baseline's."""
+        store, names = ValueStore(tmp_path / "values", Tolerance(on_gpu, relative)), []
+        for value in values:
+            write_value(value, tmp_path / "value")
+            names.append(keep_value(tmp_path / "value", tmp_path / "values"))
+        return store.mismatch(names[:-1], names[-1])
+
+    return compare
+
+
+def changed(values, index, number):
+    copy = values.copy()
+    copy[index] = number
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (NUMBERS, NUMBERS + 1e-12 * NOISE),
+        (NUMBERS.astype("f4"), (NUMBERS + 1e-5 * NOISE).astype("f4")),
+        (NUMBERS.astype("f2"), (NUMBERS + 3e-3 * NOISE).astype("f2")),
+        (NUMBERS, NUMBERS.astype("f4")),
+        (NUMBERS, np.asfortranarray(NUMBERS)),
+        (1e-7, -3e-7),
+        (3, 3.0),
+        ([1, 2], np.array([1, 2])),
+        (Pair("a", [0.5]), ["a", (0.5,)]),
+        ({"a": 1, "b": {2, "x"}}, {"b": {"x", 2}, "a": 1}),
+        ([1.0, np.nan, np.inf], [1.0, 2.0, np.inf]),
+        ([object(), 1], ["anything", 1]),
+        (np.zeros((0, 3)), np.zeros((0, 3), "f4")),
+    ],
+)
+def test_no_finding(mismatch, old, new):
+    assert mismatch(old, new) == ""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        (NUMBERS, changed(NUMBERS, (3, 4), np.nan), "NaN or infinity in 1 places"),
+        (NUMBERS.astype("f2"), changed(NUMBERS, (3, 4), 9).astype("f2"), "1 of 2000"),
+        (NUMBERS, NUMBERS * 1.001, "far off"),
+        (NUMBERS, NUMBERS.T, "shape (40, 50), where the baseline has numbers of shape (50, 40)"),
+        (NUMBERS * 1j, NUMBERS * -1j, "far off"),
+        ([np.nan, 1.0], [1.0, np.nan], "nan where the baseline has 1"),
+        (2**60, 2**60 + 1, f"is {2**60 + 1} where"),
+        (10**30, 10**30 + 1, "where the baseline has"),
+        (True, False, "is 0 where the baseline has 1"),
+        ({"loss": [None, 0.5]}, {"loss": [None, 0.6]}, "result['loss'][1] is 0.6 where"),
+        ({"a": 1}, {"b": 1}, "a mapping of 'b'"),
+        (["a"], ["a", "b"], "length 2"),
+        (1.5, None, "is None"),
+        ("x" * 500 + " the cat", "x" * 500 + " the hat", "the hat' where"),
+        ("x" * 300_000 + "a", "x" * 300_000 + "b", "another text"),
+        (np.array(["a", "b"]), np.array(["a", "c"]), "result[1] has 'c'"),
+    ],
+    ids=lambda value: value[:12] if isinstance(value, str) else "",
+)
+def test_wrong(mismatch, old, new, said):
+    assert said in mismatch(old, new)
+
+
+def test_baselines_own_spread_widens_the_tolerance(mismatch):
+    assert mismatch(1.0, 1.2)
+    assert not mismatch(1.0, 1.1, 1.2)
+    assert mismatch(1.0, 1.1, 2.0)
+
+
+def test_gpu_allows_for_tf32_and_for_ties(mismatch):
+    tf32 = NUMBERS.astype("f4"), (NUMBERS + 1e-3 * NOISE).astype("f4")
+    labels = np.arange(500), changed(np.arange(500), 7, 0)
+    for pair in (tf32, labels):
+        assert mismatch(*pair)
+        assert not mismatch(*pair, on_gpu=True)
+    assert mismatch(*tf32, on_gpu=True, relative=1e-4)
+
+
+def test_gpu_allows_one_word_in_ten_of_a_text(mismatch):
+    text = "had he married a more amiable woman he might have been made still more respectable"
+    one, two = text.replace("amiable", "imiable"), text.replace("more", "less")
+    assert mismatch(text, one)
+    assert not mismatch(text, one, on_gpu=True)
+    assert mismatch(text, two, on_gpu=True)
+    assert mismatch("a cat", "a hat", on_gpu=True)
+
+
+def test_close_start_does_not_excuse_the_rest_of_a_long_text(mismatch):
+    words = [f"word{number}" for number in range(10_000)]
+    close = ["other", *words[1:]]
+    assert not mismatch(" ".join(words), " ".join(close), on_gpu=True)
+    assert mismatch(" ".join(words), " ".join(close[:3000] + ["noise"] * 7000), on_gpu=True)
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "said"), [(True, "it returns text past the limit"), (False, "")]
+)
+def test_text_past_the_limit_is_named_where_it_cannot_be_compared(tmp_path, on_gpu, said):
+    store = ValueStore(tmp_path / "values", Tolerance(on_gpu))
+    write_value("word " * 60_000, tmp_path / "value")
+    assert store.uncompared([keep_value(tmp_path / "value", tmp_path / "values")]) == said
+
+
+def test_large_array_is_thinned_but_no_nan_or_column_escapes(mismatch, tmp_path):
+    large = np.ones((MOST_NUMBERS // 16, 64), "f4")
+    assert "NaN" in mismatch(large, changed(large, (0, 1), np.nan))
+    assert "far off" in mismatch(large, changed(large, (..., 1), 0))
+    assert max(file.stat().st_size for file in tmp_path.glob("values/*")) < 4.1 * MOST_NUMBERS
+
+
+def test_value_that_contains_itself(mismatch):
+    old, new = ["a"], ["b"]
+    old += [old, old]
+    new += [new, new]
+    assert "result[0]" in mismatch(old, new)
+
+
+def test_secret_in_a_text_is_masked(mismatch, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", secret := "hf_" + "abcdefgh" * 8)
+    assert "abcd" not in mismatch(f"{secret} old", f"{secret} new")
+
+
+def sixteen_bits(dtype, patterns):
+    data = np.array(patterns, "uint16").tobytes()
+    return Part("numbers", len(data), [len(patterns)], dtype, dtype, data=data)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "patterns"),
+    [("bfloat16", [0x3F80, 0xC020, 0x7F80]), ("float16", [0x3C00, 0xC100, 0x7C00])],
+)
+def test_tensor_kept_in_sixteen_bits(dtype, patterns):
+    assert sixteen_bits(dtype, patterns).numbers.tolist() == [1, -2.5, np.inf]
+
+
+def test_difference_of_halves_does_not_overflow():
+    largest, least = ({"": sixteen_bits("float16", [each])} for each in (0x7BFF, 0xFBFF))
+    assert Tolerance(on_gpu=True, relative=3).mismatch([largest], least) == ""
+    assert "-65504 where the baseline has 65504" in Tolerance(True).mismatch([largest], least)

@@ -1,0 +1,1 @@
+"""From evidence to a result: findings, verdict and pins. Reaches no index, process or GPU."""

@@ -1,0 +1,148 @@
+"""Puts a finished search together into a result."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from msgspec.structs import asdict
+from packaging.version import Version
+
+from wheelbisect.analysis.cells import case_reports, cell_status, confirmed_columns, cpu_references
+from wheelbisect.analysis.findings import make_findings
+from wheelbisect.analysis.notes import make_notes
+from wheelbisect.analysis.pins import make_bounds, make_pins
+from wheelbisect.analysis.verdict import (
+    CellVerdict,
+    cell_verdicts,
+    judge,
+    unproven_cases,
+    unused_axes,
+)
+from wheelbisect.explanation import FollowUp
+from wheelbisect.model import Cell, Inventory, Metric, moved
+from wheelbisect.redact import anonymise
+from wheelbisect.result import CellReport, CpuFigure, Figure, Machine, Result, Setup, rounded
+from wheelbisect.search.state import SearchState
+
+_NAMES: dict[CellVerdict, Literal["good", "doubtful", "bad"]] = {
+    CellVerdict.GOOD: "good",
+    CellVerdict.DOUBTFUL: "doubtful",
+    CellVerdict.BAD: "bad",
+}
+
+_Figure = TypeVar("_Figure", Figure, CpuFigure)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How the samples were taken."""
+
+    setup: Setup
+    machine: Machine
+    visible_gpus: int
+    whole_cases: Sequence[str]  # those that are a whole process
+    metric_pattern: str | None
+    higher_is_better: bool
+    wants_cpu_reference: bool
+
+
+def conclude(
+    state: SearchState, follow_up: FollowUp, inventory: Inventory, conditions: Conditions
+) -> Result:
+    axes, verdicts = conditions.setup.axes, cell_verdicts(state)
+    verdict, reason = judge(state, verdicts)
+    unused, records = unused_axes(state), state.evidence.records.values()
+    published = {package: inventory.published[package] for package in axes}
+    pins: dict[str, str] = {}
+    if verdict != "inconclusive":
+        ran = {cell for cell, record in state.evidence.records.items() if record.passed}
+        pins = make_pins(axes, state.baseline, verdicts, ran, published, inventory.copies)
+    findings = make_findings(
+        state,
+        verdicts,
+        inventory.published.__getitem__,
+        partial(moved, inventory.installed),
+        follow_up.profiles.get,
+    )
+    result = Result(
+        **asdict(conditions.setup),
+        mode="bisect" if state.question.bisect else "grid",
+        machine=conditions.machine,
+        threshold=state.question.threshold,
+        baseline=dict(state.baseline),
+        published=published,
+        cells=_cells(state, inventory, verdicts),
+        findings=findings,
+        verdict=verdict,
+        reason=reason,
+        pins=[pin for package, pin in pins.items() if package not in unused],
+        unused=unused,
+        stopped=state.stopped,
+        notes=[],
+        copies={
+            p: {v: anonymise(Path(at).name) for v, at in found.items()}
+            for p, found in inventory.copies.items()
+        },
+        metric_pattern=conditions.metric_pattern and anonymise(conditions.metric_pattern),
+        higher_is_better=conditions.higher_is_better,
+        uncompared=follow_up.uncompared,
+        unproven=unproven_cases(state),
+        gpu_busy=follow_up.gpu_busy,
+        avoided=dict(sum((record.avoided for record in records), Counter())),
+        endured=dict(sum((record.endured for record in records), Counter())),
+    )
+    for cell in result.cells:
+        result.fixed = {name: v for name, v in result.fixed.items() if name not in cell.moved}
+    result.cpu_reference = cpu_references(result, follow_up.on_cpu)
+    _name_wall_figures(result, conditions.whole_cases)
+    result.bounds = make_bounds(result)
+    result.notes = make_notes(
+        result, state, inventory.unlisted, conditions.visible_gpus, conditions.wants_cpu_reference
+    )
+    return result
+
+
+def _cells(
+    state: SearchState, inventory: Inventory, verdicts: Mapping[Cell, CellVerdict]
+) -> list[CellReport]:
+    confirmed, reports = confirmed_columns(state), []
+    for cell in sorted(state.evidence.records, key=lambda c: [Version(v) for _, v in c]):
+        record = state.evidence[cell]
+        status, detail = cell_status(record)
+        judged = not record.void and status != "unsupported" and cell in verdicts
+        named = _NAMES[verdicts[cell]] if judged else None
+        reports.append(
+            CellReport(
+                versions=dict(cell),
+                status=status,
+                samples=0 if record.void else record.samples,
+                standing="baseline" if cell == state.baseline and record.passed else named,
+                detail=detail,
+                caveat=inventory.caveats[cell],
+                moved=moved(inventory.installed, state.baseline, cell),
+                loaded=record.loaded,
+                cases=case_reports(state, cell, confirmed),
+            )
+        )
+    return reports
+
+
+def _name_wall_figures(result: Result, whole: Collection[str]) -> None:
+    """The search knows a whole process's time as its `steady`, and a rate as its inverse."""
+
+    def rename(metrics: dict[Metric, _Figure]) -> dict[Metric, _Figure]:
+        if "steady" in metrics and result.higher_is_better:
+            metrics["steady"].median = rounded(1 / metrics["steady"].median)
+        return {"wall" if name == "steady" else name: each for name, each in metrics.items()}
+
+    for finding in result.findings:
+        if finding.case in whole and finding.metric == "steady":
+            finding.metric = "wall"
+    for case in whole:
+        for report in (cell.cases[case] for cell in result.cells if case in cell.cases):
+            report.metrics = rename(report.metrics)
+        if reference := result.cpu_reference.get(case):
+            reference.metrics = rename(reference.metrics)

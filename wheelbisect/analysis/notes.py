@@ -1,0 +1,169 @@
+"""What a reader must know to weigh a result."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import pairwise
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from wheelbisect import nvidia
+from wheelbisect.analysis.cells import reference_notes
+from wheelbisect.phrases import counted, figure_names, listing
+from wheelbisect.result import Result, losses
+from wheelbisect.search.pairs import open_pairs
+from wheelbisect.search.state import SearchState
+
+_DISTURBANCES = {
+    "process": "Another process used the GPU",
+    "throttling": "The GPU was throttled by heat or its power supply",
+    "lost": "The GPU stopped answering",
+}
+
+_MOSTLY_IDLE = 0.5
+_CTRANSLATE2_WITHOUT_CUDNN = Version("4.6.3")
+
+
+def explain_slow_baseline(result: Result) -> Iterator[str]:
+    """With --base the baseline is what is installed, which may be the very release at fault."""
+    for package, version in result.baseline.items():
+        if past := [f for f in losses(result, package, version) if not f.is_gain]:
+            is_copy = past[0].before in result.copies.get(package, ())
+            advice = (
+                f" To pin what came before, run again with --baseline {package}={past[0].before}."
+            )
+            yield (
+                f"The baseline itself, {package} {version}, is on the worse side of"
+                f" {figure_names(result, past)}, and the verdict and the pin compare with it."
+                + ("" if is_copy else advice)
+            )
+
+
+def make_notes(
+    result: Result, state: SearchState, unlisted: Collection[str], gpus: int, wants_cpu: bool
+) -> list[str]:
+    needless = "--cpu-reference was left out, since this run was on the CPU."
+    return [
+        *_stopped(result),
+        *(unconfirmed_leads(state) if result.stopped else ()),
+        *_disturbances(result),
+        *explain_slow_baseline(result),
+        *explain_null_result(result, state, gpus),
+        *reference_notes(result),
+        *[needless] * (wants_cpu and not gpus),
+        *_uncompared(result),
+        *_copies(result),
+        *_unlisted(result, unlisted),
+        *_blind_spots(state),
+    ]
+
+
+def _stopped(result: Result) -> Iterator[str]:
+    if result.stopped == "budget":
+        yield "The budget ran out: this is what was known by then."
+    elif result.stopped:
+        yield "Interrupted: this is what is known so far. Add --resume to the command to go on."
+
+
+def _disturbances(result: Result) -> Iterator[str]:
+    for kind, count in result.avoided.items():
+        yield f"{_DISTURBANCES[kind]}: {counted(count, 'sample')} waited for it or ran again."
+    for kind, count in result.endured.items():
+        yield (
+            f"{_DISTURBANCES[kind]} for too long to wait, during {counted(count, 'sample')}."
+            " That blurs the figures, for all versions alike."
+        )
+
+
+def unconfirmed_leads(state: SearchState) -> Iterator[str]:
+    """How far the search had got with each change that it had not yet confirmed."""
+    for line in state.lines:
+        for pair in open_pairs(state, line):
+            differing = pair.columns & pair.comparison.different
+            if pair.neighbours and differing.any():
+                yield (
+                    f"Not confirmed: {listing(state.columns.cases_in(differing))} seems to change"
+                    f" between {line.package} {line.versions[pair.low]} and"
+                    f" {line.versions[pair.high]}."
+                )
+
+
+def _uncompared(result: Result) -> Iterator[str]:
+    cases = defaultdict(list)
+    for case, reason in result.uncompared.items():
+        cases[reason].append(case)
+    for reason, names in cases.items():
+        yield f"Not compared for wrong results: {listing(names)} ({reason})."
+
+
+def _copies(result: Result) -> Iterator[str]:
+    for package, versions in result.copies.items():
+        yield f"Not from a wheel, and so never pinned: {package} {listing(versions)}."
+
+
+def _unlisted(result: Result, packages: Collection[str]) -> Iterator[str]:
+    named = {finding.package for finding in result.findings}
+    named |= {Requirement(pin).name for pin in result.pins}
+    if unlisted := sorted(named & {*packages}):
+        yield (
+            f"No index was read, so there may be releases of {listing(unlisted)} between these."
+            " One of those could hold a change, or lie inside the pin."
+        )
+
+
+def _blind_spots(state: SearchState) -> Iterator[str]:
+    if not state.question.bisect:
+        return
+    longest = dict.fromkeys((line.package for line in state.lines), 0)
+    for line in state.lines:
+        anchors = [c for c in line.cells if c in state.anchors and state.evidence[c].passed]
+        gaps = [len(line.between(low, high)) for low, high in pairwise(anchors)]
+        longest[line.package] = max([longest[line.package], *gaps])
+    for package, length in longest.items():
+        if length:
+            yield (
+                f"A bad window of up to {length} of these {package} releases could still hide"
+                " between the probes. grid measures them all."
+            )
+    if len(longest) > 1:
+        yield "Only the grid's edges were searched: two inner versions may still be bad as a pair."
+
+
+def explain_null_result(result: Result, state: SearchState, gpus: int) -> Iterator[str]:
+    """Why a job may show no change, whatever the releases do."""
+    ran = [record for record in state.evidence.records.values() if record.passed]
+    if not ran:
+        return
+    if result.unproven:
+        yield (
+            f"There is no proof of what {listing(result.unproven)} ran: no process of it reported"
+            " the environment's Python or loaded one of its libraries. Start it with plain"
+            " `python`, without -I, -E or -S, and let its children inherit their variables."
+        )
+    for package in result.unused:
+        yield _unused(result, package, gpus)
+    for package in result.axes:
+        if all(package in (record.unimported or ()) for record in ran):
+            yield f"No case imported {package}."
+    if idle := {case: share for case, share in result.gpu_busy.items() if share < _MOSTLY_IDLE}:
+        shares = listing(f"{case} {1 - share:.0%}" for case, share in idle.items())
+        yield (
+            f"The GPU was idle most of the time ({shares}). Such a job is launch-bound, or bound by"
+            " other work on the host, so a slower kernel would hardly show in it. To test the"
+            " kernels, give each call more work."
+        )
+
+
+def _unused(result: Result, package: str, gpus: int) -> str:
+    library = nvidia.library_of(package) or package
+    who = "The cases" if gpus else "The CPU"
+    why = "none of its kernels ran"
+    ctranslate2 = Version(result.fixed.get("ctranslate2", "0"))
+    if library == "nccl" and gpus == 1:
+        why = "with one GPU it has nothing to exchange"
+    elif gpus and library == "cudnn" and ctranslate2 >= _CTRANSLATE2_WITHOUT_CUDNN:
+        why += f", and ctranslate2 has not used it since {_CTRANSLATE2_WITHOUT_CUDNN}"
+    return (
+        f"{who} did not use {nvidia.TITLES.get(library, package)}: {why}. These figures say"
+        f" nothing about {package}, and it gets no pin."
+    )

@@ -1,0 +1,136 @@
+"""Requirements that admit the baseline, and no combination that was found bad."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from wheelbisect.analysis.verdict import CellVerdict
+from wheelbisect.model import Cell
+from wheelbisect.result import Bounds, CellReport, Edge, Result, losses
+
+
+def make_pins(
+    axes: Mapping[str, Sequence[str]],
+    baseline: Cell,
+    cell_verdicts: Mapping[Cell, CellVerdict],
+    measured: Collection[Cell],
+    published: Mapping[str, Sequence[str]],
+    copies: Mapping[str, Collection[str]],
+) -> dict[str, str]:
+    """Grows a box of versions from the baseline, one axis at a time. Copies are never pinned."""
+    box = {package: {version} for package, version in baseline}
+    cells = {cell: dict(cell) for cell in cell_verdicts if len(cell) == len(axes)}
+    pins = {}
+    # Where it takes a pair, the later axis is the one held back: rather a library than torch.
+    for package in sorted(axes, key=lambda name: name != "torch"):
+        others = [name for name in axes if name != package]
+        inside = [c for c, v in cells.items() if all(v[name] in box[name] for name in others)]
+        refused = {cells[c][package] for c in inside if cell_verdicts[c] != CellVerdict.GOOD}
+        good = {cells[c][package] for c in inside if c in measured} - refused
+        releases = sorted({*axes[package], *published[package]}, key=Version)
+        unpinned = copies.get(package, ())
+        admitted = [
+            r for r in _admitted(releases, good - {*unpinned}, refused) if r not in unpinned
+        ]
+        if admitted:
+            home = dict(baseline)[package]
+            home = admitted[0] if home in unpinned else home
+            wheels = [release for release in releases if release not in unpinned]
+            box[package] = set(admitted)
+            pins[package] = package + _specifier(wheels, admitted, refused, home)
+    return {package: pins[package] for package in axes if package in pins}
+
+
+def _admitted(releases: Sequence[str], good: set[str], refused: set[str]) -> list[str]:
+    """The good releases, and those between two good ones with nothing refused between."""
+    admitted: list[str] = []
+    waiting: list[str] | None = None
+    for release in releases:
+        if release in good:
+            admitted += [*(waiting or []), release]
+            waiting = []
+        elif release in refused:
+            waiting = None
+        elif waiting is not None:
+            waiting.append(release)
+    return admitted
+
+
+def _specifier(
+    releases: Sequence[str], admitted: Sequence[str], refused: set[str], baseline: str
+) -> str:
+    low, high = Version(admitted[0]).public, Version(admitted[-1]).public
+    inside = set(admitted)
+    outside = [release for release in releases if release not in inside]
+    later = [Version(r).public for r in outside if Version(Version(r).public) > Version(high)]
+    upper = f"<={high}"
+    if any(Version(release) > Version(high) for release in refused) and later:
+        # `<2.0` would shut out a good 2.0rc1.
+        upper = f"<{later[0]}" if SpecifierSet(f"<{later[0]}").contains(high, True) else upper
+    bounds = f">={low},{upper}"
+    holes = [f"!={release}" for release in outside if SpecifierSet(bounds).contains(release, True)]
+    text = (
+        f"=={admitted[0]}"
+        if (low, upper) == (high, f"<={high}") and not holes
+        else ",".join([bounds, *holes])
+    )
+    # Local builds of one release cannot always be told apart by ranges.
+    return text if SpecifierSet(text).contains(baseline, True) else f"==={baseline}"
+
+
+def make_bounds(result: Result) -> dict[str, Bounds]:
+    specifiers = {pin.name: pin.specifier for pin in map(Requirement, result.pins)}
+
+    def admits(package: str, version: str) -> bool:
+        is_copy = version in result.copies.get(package, ())
+        return not is_copy and specifiers[package].contains(version, prereleases=True)
+
+    bounds = {}
+    for package in specifiers:
+        releases = _releases(result, package)
+        cells = [
+            cell
+            for cell in result.cells
+            if cell.versions.keys() == result.axes.keys()
+            and all(admits(p, cell.versions[p]) for p in specifiers if p != package)
+        ]
+        admitted = [release for release in releases if admits(package, release)]
+        bounds[package] = _bounds(result, package, admitted, cells)
+    return bounds
+
+
+def _releases(result: Result, package: str) -> list[str]:
+    """A build on the axis, such as 2.6.0+cpu, stands for its release."""
+    wheels = [v for v in result.axes[package] if v not in result.copies.get(package, ())]
+    listed = {*result.published.get(package, ())} - {Version(v).public for v in wheels}
+    return sorted({*wheels, *listed}, key=Version)
+
+
+def _bounds(
+    result: Result, package: str, admitted: Sequence[str], cells: Sequence[CellReport]
+) -> Bounds:
+    needed = next((_timed_cases(c) for c in result.cells if c.standing == "baseline"), set())
+    partly = {cell.versions[package] for cell in cells if _timed_cases(cell)}
+    wholly = {cell.versions[package] for cell in cells if _timed_cases(cell) >= needed}
+    worse = {cell.versions[package] for cell in cells if cell.standing in ("bad", "doubtful")}
+    low, high = Version(admitted[0]), Version(admitted[-1])
+
+    def edge(beyond: Sequence[str]) -> Edge:
+        return "worse" if worse & {*beyond} else "unmeasured" if beyond else "range"
+
+    axis = result.axes[package]
+    return Bounds(
+        measured=[release for release in admitted if release in wholly],
+        partly_measured=[release for release in admitted if release in partly - wholly],
+        inferred=[release for release in admitted if release not in partly],
+        shut_out=sorted(worse - {*admitted}, key=Version),
+        lower=edge([version for version in axis if Version(version) < low]),
+        upper=edge([version for version in axis if Version(version) > high]),
+        every_release_loses=all(any(losses(result, package, v)) for v in partly),
+    )
+
+
+def _timed_cases(cell: CellReport) -> set[str]:
+    return {case for case, report in cell.cases.items() if report.metrics}

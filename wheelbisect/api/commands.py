@@ -1,0 +1,216 @@
+"""Each command as a list of steps. Little is imported until the request is found sound."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from wheelbisect.api.outputs import OutputFiles, Preview, Result
+from wheelbisect.config import bundled
+from wheelbisect.config.matrix import load_matrix, override
+from wheelbisect.config.options import (
+    CacheOptions,
+    CleanOptions,
+    FetchOptions,
+    ListOptions,
+    PruneOptions,
+    ReportOptions,
+    ResultOptions,
+    RunOptions,
+)
+from wheelbisect.config.requirement_files import expand_requirement_files
+from wheelbisect.config.settings import Config, read_cache_dir, read_config
+from wheelbisect.config.workloads import read_workload
+from wheelbisect.doctor.preflight import Preflight, preflight
+from wheelbisect.documents import (
+    CacheSummary,
+    Catalogue,
+    Diagnosis,
+    Fetched,
+    ListedPreset,
+    ListedWorkload,
+    PastRun,
+    PastRuns,
+)
+from wheelbisect.errors import BadInputError
+from wheelbisect.progress import Progress
+from wheelbisect.result import FORMAT, read_result
+from wheelbisect.system.host import HostSystem
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    outputs: OutputFiles
+    arguments: Sequence[str]  # of the command line, or what they would be
+    progress: Progress
+    started: float
+
+
+def read_request(
+    name: str, options: RunOptions, arguments: Sequence[str], progress: Progress
+) -> Request:
+    started, words = time.monotonic(), options.words
+    merged = override(load_matrix(words["matrix"][-1]), words) if "matrix" in words else words
+    config = read_config(expand_requirement_files(merged), needs_axes=name != "doctor")
+    outputs = OutputFiles(config.options, of_result=name in ("grid", "bisect"))
+    return Request(config, outputs, arguments, progress, started)
+
+
+def grid(request: Request) -> Result:
+    return _run(request, bisect=False)
+
+
+def bisect(request: Request) -> Result:
+    return _run(request, bisect=True)
+
+
+def _run(request: Request, bisect: bool) -> Result:
+    machine = _check_machine(request)
+    machine.require_success()
+    from wheelbisect.api import steps
+
+    with steps.open_workspace(request.config, machine, request.arguments, request.progress) as work:
+        result = steps.measure(work, bisect, request.started)
+    request.outputs.write(result)
+    steps.require_baseline(result)
+    return result
+
+
+def plan(request: Request) -> Preview:
+    from wheelbisect.api import steps
+
+    machine = preflight(request.config, HostSystem())
+    with steps.open_workspace(request.config, machine, request.arguments, request.progress) as work:
+        preview = steps.preview(work)
+    request.outputs.write(preview)
+    return preview
+
+
+def fetch(request: Request) -> Fetched:
+    config, own = request.config, FetchOptions.of(request.config.options.words)
+    if not own.dest:
+        raise BadInputError("fetch needs a folder to fill", "Add --dest DIR.")
+    if own.dest.exists() and not own.dest.is_dir():
+        raise BadInputError(f"--dest {own.dest} is a file", "Give a folder.")
+    if own.target and (config.base or any(map(config.places, config.ranges))):
+        raise BadInputError(
+            "--base, `system` and library folders would be read here, and not on the --target",
+            "Fetch the versions alone. The run there takes from the folder only what it lacks.",
+        )
+    from wheelbisect.api import steps
+
+    machine = preflight(config, HostSystem())
+    with steps.open_workspace(
+        config, machine, request.arguments, request.progress, own.target
+    ) as work:
+        fetched = steps.fetch(work, own.dest)
+    request.outputs.write(fetched)
+    return fetched
+
+
+def doctor(request: Request) -> Diagnosis:
+    from wheelbisect.doctor.diagnosis import examine
+
+    diagnosis = examine(request.config, _check_machine(request))
+    request.outputs.write(diagnosis)
+    return diagnosis
+
+
+def _check_machine(request: Request) -> Preflight:
+    """The one that would take the samples."""
+    if not request.config.slurm:
+        return preflight(request.config, HostSystem())
+    from wheelbisect.measure.executors.slurm import probe_node
+
+    return probe_node(request.config, request.progress)
+
+
+def report(options: ReportOptions) -> Result | PastRuns:
+    from wheelbisect.measure.history import list_runs, result_file
+
+    if len(options.asked) > 1:
+        raise BadInputError("report takes one run, or --list, or --schema", "Give only one.")
+    if not options.list:
+        return load(next(iter(options.run), None), options)
+    outputs, folders = OutputFiles(options), list_runs(read_cache_dir(options))
+    past = PastRuns(FORMAT, [_past_run(folder.name, result_file(folder)) for folder in folders])
+    outputs.write(past)
+    return past
+
+
+def load(run: str | None, options: ResultOptions) -> Result:
+    from wheelbisect.measure.history import find_result
+
+    outputs = OutputFiles(options, of_result=True)
+    outputs.spare(file := find_result(read_cache_dir(options), run))
+    outputs.write(result := Result.read(file))
+    return result
+
+
+def _past_run(name: str, file: Path | None) -> PastRun:
+    if not file:
+        return PastRun(name, "no result")
+    try:
+        result, _ = read_result(file)
+    except BadInputError:
+        return PastRun(name, "unreadable")
+    return PastRun(name, result.stopped or "finished", result.verdict, result.axes, result.pins)
+
+
+def workloads(options: ListOptions) -> Catalogue:
+    outputs, catalogue = OutputFiles(options), Catalogue(FORMAT, {}, {})
+    for name, path in bundled.workloads().items():
+        workload = read_workload(name, path)
+        parameters = {parameter for case in workload.cases.values() for parameter in case}
+        catalogue.workloads[name] = ListedWorkload(
+            workload.summary,
+            list(workload.cases),
+            sorted(parameters - {"device"}),
+            [str(requirement) for requirement in workload.requirements],
+        )
+    for name, path in bundled.presets().items():
+        comment = takewhile(lambda line: line.startswith("#"), path.read_text().splitlines())
+        summary = " ".join(line.lstrip("# ") for line in comment)
+        catalogue.presets[name] = ListedPreset(summary, dict(load_matrix(name)))
+    outputs.write(catalogue)
+    return catalogue
+
+
+def info(options: CacheOptions) -> CacheSummary:
+    from wheelbisect.storage import CacheContents, summarise
+
+    outputs = OutputFiles(options)
+    outputs.write(summary := summarise(CacheContents(read_cache_dir(options))))
+    return summary
+
+
+def prune(options: PruneOptions) -> CacheSummary:
+    if options.older_than is None and options.max_size is None:
+        raise BadInputError("prune needs a limit", "Add --older-than 30d or --max-size 20GiB.")
+    return _free_space(options, options.older_than, options.max_size)
+
+
+def clean(options: CleanOptions) -> CacheSummary:
+    return _free_space(options, None, None, everything=True)
+
+
+def _free_space(
+    options: CleanOptions, age: float | None, size: int | None, everything: bool = False
+) -> CacheSummary:
+    from wheelbisect.storage import CacheContents, Pruner, summarise
+
+    contents, outputs = CacheContents(read_cache_dir(options)), OutputFiles(options)
+    pruner = Pruner(contents, options.results)
+    if contents.holds_anything():
+        excess = 0 if size is None else summarise(contents).total_bytes - size
+        pruner.prune(age, math.inf if everything else excess)
+    summary = summarise(contents)
+    summary.freed_bytes = max(pruner.freed, 0)
+    summary.removed, summary.skipped = dict(+pruner.removed), dict(+pruner.in_use)
+    if size is not None and summary.total_bytes > size:
+        summary.warnings.append("The rest is in use, or is results, which go only with --results.")
+    outputs.write(summary)
+    return summary

@@ -1,0 +1,90 @@
+"""What `wheelbisect` exports. Keywords are the long options, with underscores."""
+
+import os
+import sys
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar
+
+from wheelbisect.api import commands, require_linux, typed_errors
+from wheelbisect.api.outputs import IncompleteRunError, Preview, Result
+from wheelbisect.config.options import ResultOptions, RunOptions
+from wheelbisect.errors import BadInputError
+from wheelbisect.progress import Lines, Progress, Silent
+
+__all__ = ["IncompleteRunError", "Preview", "Result", "bisect", "grid", "load", "plan"]
+
+_Keywords = ParamSpec("_Keywords")
+_Answer = TypeVar("_Answer", Result, Preview)
+
+
+class _RunKeywords(RunOptions):
+    """Only for its signature: a type checker reads the keywords from the declarations."""
+
+    progress: bool | Callable[[str], object] | None = None
+
+
+class _Load(Protocol, Generic[_Keywords]):
+    def __call__(
+        self,
+        run: str | os.PathLike[str] | None = None,
+        /,
+        *_: _Keywords.args,
+        **__: _Keywords.kwargs,
+    ) -> Result: ...
+
+
+def _command(
+    keywords: Callable[_Keywords, RunOptions],
+    steps: Callable[[commands.Request], _Answer],
+    text: str,
+) -> Callable[_Keywords, _Answer]:
+    name = steps.__name__
+
+    def call(*, progress: object = None, **given: Any) -> _Answer:
+        with typed_errors():
+            require_linux(sys.platform)
+            options: RunOptions = RunOptions(**given)
+            arguments = [name, *options.as_flags()]
+            answer = steps(commands.read_request(name, options, arguments, _progress(progress)))
+        if isinstance(answer, Result) and answer.stopped == "interrupted":
+            raise KeyboardInterrupt  # the caller's own loop must stop too
+        return answer
+
+    return _describe(call, name, text, RunOptions, _keyword("progress"))  # type: ignore[no-any-return]
+
+
+def _loader(keywords: Callable[_Keywords, ResultOptions], text: str) -> _Load[_Keywords]:
+    def call(run: str | os.PathLike[str] | None = None, /, **given: Any) -> Result:
+        with typed_errors():
+            if not isinstance(run, str | os.PathLike | None):
+                raise BadInputError(f"a run cannot be {run!r}", "Give a file, or a run's name.")
+            return commands.load(None if run is None else os.fspath(run), ResultOptions(**given))
+
+    run = Parameter("run", Parameter.POSITIONAL_ONLY, default=None)
+    return _describe(call, "load", text, ResultOptions, run)  # type: ignore[no-any-return]
+
+
+def _describe(call: Any, name: str, text: str, kind: type[ResultOptions], first: Parameter) -> Any:
+    """For `help`, a notebook's completion, and pickle."""
+    options = kind.declared.values()
+    call.__signature__ = Signature([first, *(_keyword(option.keyword) for option in options)])
+    call.__doc__ = "\n".join([text, "", *(f"{each.keyword}: {each.help}" for each in options)])
+    call.__name__ = call.__qualname__ = name
+    return call
+
+
+def _keyword(name: str) -> Parameter:
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None)
+
+
+def _progress(wanted: object) -> Progress:
+    if callable(wanted):
+        return Lines(wanted)
+    return Lines(lambda line: print(line, file=sys.stderr, flush=True)) if wanted else Silent()
+
+
+grid = _command(_RunKeywords, commands.grid, "Measures every combination.")
+bisect = _command(_RunKeywords, commands.bisect, "Finds each change with few environments.")
+plan = _command(_RunKeywords, commands.plan, "Says what a run would install.")
+load = _loader(ResultOptions, "Opens a result file, a run by its name, or else the latest run.")

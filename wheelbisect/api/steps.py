@@ -1,0 +1,237 @@
+"""The steps that need a plan: measuring it, previewing it, and fetching its wheels."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import asdict, astuple, replace
+
+from wheelbisect import phrases
+from wheelbisect.analysis.conclude import Conditions, conclude
+from wheelbisect.api.outputs import IncompleteRunError, Preview, Result
+from wheelbisect.config.settings import Config
+from wheelbisect.doctor.preflight import Preflight
+from wheelbisect.documents import Fetched, PlannedCell
+from wheelbisect.envs.cache import EnvironmentCache
+from wheelbisect.envs.installers import Installer, UvInstaller, VirtualenvInstaller
+from wheelbisect.envs.locks import open_cache
+from wheelbisect.explanation import FollowUp
+from wheelbisect.explanation.follow_up import follow_up_on
+from wheelbisect.measure.builder import CellBuilder
+from wheelbisect.measure.executors import Executor
+from wheelbisect.measure.executors.local import LocalExecutor
+from wheelbisect.measure.executors.slurm import SlurmExecutor
+from wheelbisect.measure.history import make_header, resume
+from wheelbisect.measure.journal import Run
+from wheelbisect.measure.sampler import Budget, ProcessSampler
+from wheelbisect.measure.workers.outcomes import lacks_module
+from wheelbisect.model import Metric, Question
+from wheelbisect.packages.index.archives import read_all_sizes
+from wheelbisect.packages.index.sources import read_sources
+from wheelbisect.packages.installs import make_installs
+from wheelbisect.packages.plan import Plan, open_plan
+from wheelbisect.packages.reproduce import reproducing_command
+from wheelbisect.packages.target import Target, read_target
+from wheelbisect.packages.wheelhouse import fill_wheelhouse
+from wheelbisect.progress import Progress
+from wheelbisect.redact import redact
+from wheelbisect.result import FORMAT, Setup
+from wheelbisect.search.search import search
+from wheelbisect.search.state import SearchState
+from wheelbisect.version import TOOL
+
+
+@dataclass(frozen=True)
+class Workspace:
+    plan: Plan
+    cache: EnvironmentCache
+    machine: Preflight
+    setup: Setup
+    progress: Progress
+
+
+@contextmanager
+def open_workspace(
+    config: Config,
+    machine: Preflight,
+    arguments: Sequence[str],
+    progress: Progress,
+    target_file: Path | None = None,
+) -> Iterator[Workspace]:
+    options, on_gpu = config.options, bool(config.gpus)
+    sources = read_sources(options.words, options.installer)  # it learns what must be redacted
+    command = ["wheelbisect", *map(redact, arguments)]
+    here = Target(machine.gpu if on_gpu else None)
+    target = read_target(target_file, on_gpu) if target_file else here
+    progress.status("planning")
+    with open_cache(config.cache_dir), open_plan(config, sources, target, progress) as plan:
+        installer: Installer = (
+            UvInstaller(plan.uv, progress)
+            if options.installer == "uv"
+            else VirtualenvInstaller(plan.uv.sources, config.cache_dir, progress)
+        )
+        cache = EnvironmentCache(config.cache_dir, installer, plan.toolchain.python, plan.base)
+        yield Workspace(plan, cache, machine, describe_setup(plan, command), progress)
+
+
+def describe_setup(plan: Plan, command: list[str]) -> Setup:
+    return Setup(
+        format=FORMAT,
+        tool=TOOL,
+        command=command,
+        axes=plan.axes,
+        fixed=plan.fixed,
+        python=str(plan.toolchain.python.version),
+        cuda=plan.toolchain.cuda,
+        cases={case.name: case.workload.name for case in plan.config.cases},
+        reasons=list(plan.toolchain.reasons),
+    )
+
+
+def measure(work: Workspace, bisect: bool, started: float) -> Result:
+    plan, progress = work.plan, work.progress
+    warnings = [
+        f"warning: {c.message}. {c.tip}" for c in work.machine.checks if c.status == "warning"
+    ]
+    for line in (*warnings, *plan.toolchain.reasons):
+        progress.say(redact(line))
+    question, budget = _pose_question(plan, bisect), Budget(started, plan.config.options.budget)
+    with (
+        closing(_open_run(plan, question, progress)) as run,
+        closing(_choose_executor(work, run, budget)) as executor,
+    ):
+        builder = CellBuilder(plan, work.cache, run, progress, budget.check)
+        sampler = ProcessSampler(plan, builder, run, executor, progress)
+        state = search(question, sampler, progress)
+        budget.release_reserve()
+        follow_up = follow_up_on(plan.config, state, sampler, progress)
+        result = analyse(plan, state, follow_up, work.setup, work.machine)
+        (run.pause if result.stopped else run.finish)(result.to_json())
+    return result
+
+
+def _pose_question(plan: Plan, bisect: bool) -> Question:
+    config = plan.config
+    whole: list[Metric] = ["steady", "memory"]
+    whole += [] if config.figure_rule else ["cold"]
+    return Question(
+        axes=plan.axes,
+        cases=[case.name for case in config.cases],
+        threshold=config.options.threshold,
+        baselines={a.package: str(a.baseline) for a in plan.toolchain.axes if a.baseline},
+        bisect=bisect,
+        has_budget=config.options.budget is not None,
+        times_import=any(not case.command for case in config.cases),
+        metrics={case.name: whole for case in config.cases if case.command},
+    )
+
+
+def _open_run(plan: Plan, question: Question, progress: Progress) -> Run:
+    config, header = plan.config, make_header(plan.config, plan.gpu, question)
+    if config.options.resume and (run := resume(config.cache_dir, header)):
+        progress.say(f"Resuming with {run.recorded_samples} samples from {run.folder}")
+        return run
+    if config.options.resume:
+        progress.say("This command has no interrupted run here, so it starts afresh.")
+    run = Run.start(config.cache_dir, header)
+    progress.say(f"Samples and logs go to {run.folder}")
+    return run
+
+
+def _choose_executor(work: Workspace, run: Run, budget: Budget) -> Executor:
+    if slurm := work.plan.config.slurm:
+        return SlurmExecutor(slurm, work.plan.gpu, run, work.progress, budget.check)
+    return LocalExecutor(
+        work.machine.gpus if work.plan.gpu else [None], work.progress, budget.check
+    )
+
+
+def analyse(
+    plan: Plan, state: SearchState, follow_up: FollowUp, setup: Setup, machine: Preflight
+) -> Result:
+    config, rule = plan.config, plan.config.figure_rule
+    conditions = Conditions(
+        setup=setup,
+        machine=machine.summarise(on_gpu=bool(plan.gpu)),
+        visible_gpus=len(plan.gpu.visible) if plan.gpu else 0,
+        whole_cases=[case.name for case in config.cases if case.command],
+        metric_pattern=rule.pattern.pattern if rule else None,
+        higher_is_better=config.options.higher_is_better,
+        wants_cpu_reference=config.options.cpu_reference,
+    )
+    inventory = plan.inventory([state.baseline, *state.evidence.records])
+    result = conclude(state, follow_up, inventory, conditions)
+    result.installs = make_installs(result, plan)
+    result.reproduce = reproducing_command(plan, result)
+    return Result(*astuple(result))
+
+
+def require_baseline(result: Result) -> None:
+    if result.stopped == "interrupted" or any(c.standing == "baseline" for c in result.cells):
+        return
+    if not (tried := [cell for cell in result.cells if cell.status != "ok"]):
+        tip = "Run it again with --resume and a larger --budget."
+        raise IncompleteRunError("the budget ran out before anything was measured", tip, result)
+    cell = next((cell for cell in tried if cell.versions == result.baseline), tried[0])
+    tip = "Mend that, or choose another range or --baseline."
+    if lacks_module(cell.detail):
+        tip = (
+            "Name the job's packages with --with or --with-requirements, or give a venv as --base."
+        )
+    if cell.status == "wrong-library":
+        tip = "Take that file out of LD_PRELOAD, or whatever else loads it, and run again."
+    cause = f"{phrases.versions(cell.versions)} is {cell.status}: {cell.detail}"
+    raise IncompleteRunError(f"nothing could be compared: {cause}", tip, result)
+
+
+def preview(work: Workspace) -> Preview:
+    plan, cells = work.plan, _planned_cells(work)
+    installed = [w for c in plan.cells for w in plan.recipe(c).wheels.values() if not w.is_local]
+    sizes = read_all_sizes(plan.index.client, installed)
+    download = sum(size.download for size in sizes.values())
+    if plan.config.options.installer == "uv":
+        disk = sum(size.unpacked for size in sizes.values())  # environments are hardlinks
+    else:
+        disk = download + sum(sizes[wheel].unpacked for wheel in installed if wheel in sizes)
+    return Preview(
+        **asdict(_without_moved(work.setup, cells)),
+        cells=cells,
+        download_bytes=download,
+        disk_bytes=disk,
+        unsized_wheels=[wheel.filename for wheel in dict.fromkeys(installed) if wheel not in sizes],
+    )
+
+
+def fetch(work: Workspace, folder: Path) -> Fetched:
+    filled, cells = fill_wheelhouse(work.plan, folder, work.progress), _planned_cells(work)
+    return Fetched(
+        **asdict(_without_moved(work.setup, cells)),
+        cells=cells,
+        dest=str(folder),
+        wheels=[wheel.filename for wheel in filled.wheels],
+        disk_bytes=sum((folder / wheel.filename).stat().st_size for wheel in filled.wheels),
+        download_bytes=filled.downloaded,
+        by_url=[item.name for item in work.plan.config.requirements if item.url],
+    )
+
+
+def _planned_cells(work: Workspace) -> list[PlannedCell]:
+    recipes = {cell: work.plan.recipe(cell) for cell in work.plan.cells}
+    first = next(cell for cell, recipe in recipes.items() if recipe.wheels)
+    return [
+        PlannedCell(
+            versions=dict(cell),
+            status=recipe.status,
+            detail=recipe.detail,
+            caveat=recipe.caveat,
+            moved=work.plan.moved(first, cell),
+            built=work.cache.is_built(recipe.wheels.values()),
+        )
+        for cell, recipe in recipes.items()
+    ]
+
+
+def _without_moved(setup: Setup, cells: Sequence[PlannedCell]) -> Setup:
+    held = {n: v for n, v in setup.fixed.items() if not any(n in cell.moved for cell in cells)}
+    return replace(setup, fixed=held)

@@ -1,1 +1,0 @@
-"""Takes blocks as Slurm jobs."""

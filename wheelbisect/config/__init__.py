@@ -1,0 +1,1 @@
+"""From flags, matrix files and keywords to a checked `Config`. Nothing here uses the network."""

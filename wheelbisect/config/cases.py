@@ -1,0 +1,139 @@
+"""Turns `--workload`, `--skip` and `--param` into the list of cases to run."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from wheelbisect.config import bundled
+from wheelbisect.config.workloads import PREFIX, read_command, read_workload
+from wheelbisect.errors import BadInputError, suggest
+from wheelbisect.model import Case, Workload
+
+DEFAULT_WORKLOADS = ("conv", "gemm", "transcribe")
+MOST_CASES = 500
+
+
+def select_cases(
+    picks: Sequence[str],
+    skips: Sequence[str],
+    params: Mapping[str, str],
+    command: Sequence[str] = (),
+) -> tuple[Case, ...]:
+    picks = picks if picks or command else DEFAULT_WORKLOADS
+    chosen = list(dict.fromkeys(pair for pick in picks for pair in _pick(pick)))
+    if command:
+        job = read_command(command)
+        chosen.append((job, job.name))
+    skipped = {pair for skip in skips for pair in _skip(skip, chosen)}
+    chosen = [pair for pair in chosen if pair not in skipped]
+    if not chosen:
+        raise BadInputError("--skip leaves no case to run", "Skip fewer cases.")
+    if len(chosen) > MOST_CASES:
+        raise BadInputError(
+            f"{len(chosen)} cases are more than the limit of {MOST_CASES}",
+            "Pick some with --workload NAME:case.",
+        )
+    _check_params_are_taken(params, chosen)
+    _check_workload_names([workload for workload, _ in chosen])
+    uses = Counter(case for _, case in chosen)
+    return tuple(
+        Case(
+            name=case if uses[case] == 1 else f"{workload.name}:{case}",
+            workload=workload,
+            function=PREFIX + case,
+            arguments=_arguments(workload, case, params),
+            takes_device="device" in workload.cases[case],
+        )
+        for workload, case in chosen
+    )
+
+
+def _split(text: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.*?)\s*(?::\s*([\w-]+))?", text.strip(), re.DOTALL)
+    assert match
+    return match[1], match[2] or ""
+
+
+def _pick(text: str) -> list[tuple[Workload, str]]:
+    name, case = _split(text)
+    workload = _load(name)
+    return [(workload, found) for found in _matching(workload, case)]
+
+
+def _skip(text: str, chosen: Sequence[tuple[Workload, str]]) -> list[tuple[Workload, str]]:
+    name, case = _split(text)
+    workloads = {_spelling(workload.name): workload for workload, _ in chosen}
+    workload = workloads.get(_spelling(re.sub(r"(?i)\.py$", "", Path(name).name)))
+    if not workload:
+        raise BadInputError(
+            f"--skip {text} names no workload of this run",
+            f"Write NAME:case. {suggest(name, (w.name for w in workloads.values()))}",
+        )
+    return [(workload, found) for found in _matching(workload, case)]
+
+
+def _load(name: str) -> Workload:
+    built_in = bundled.workloads()
+    if _spelling(name) in built_in:
+        return read_workload(_spelling(name), built_in[_spelling(name)])
+    path = Path(name).expanduser()
+    if path.is_file():
+        return read_workload(path.stem, path.resolve())
+    if path.suffix.lower() == ".py" or "/" in name:
+        raise BadInputError(f"there is no workload file {name}", "Check the path.")
+    raise BadInputError(
+        f"there is no workload {name!r}", f"{suggest(name, built_in)} Or give a Python file."
+    )
+
+
+def _matching(workload: Workload, case: str) -> list[str]:
+    if not case:
+        return list(workload.cases)
+    if case in workload.cases:
+        return [case]
+    spelled = _spelling(case.removeprefix(PREFIX))
+    if found := [name for name in workload.cases if _spelling(name) == spelled]:
+        return found
+    raise BadInputError(f"{workload.name} has no case {case!r}", suggest(case, workload.cases))
+
+
+def _spelling(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+def _check_workload_names(workloads: Sequence[Workload]) -> None:
+    for name, count in Counter(workload.name for workload in set(workloads)).items():
+        if count > 1:
+            raise BadInputError(f"two workloads are named {name}", "Rename one of the files.")
+
+
+def _check_params_are_taken(
+    params: Mapping[str, str], chosen: Sequence[tuple[Workload, str]]
+) -> None:
+    taken = sorted({name for w, case in chosen for name in w.cases[case]} - {"device"})
+    for name in params:
+        if name not in taken:
+            tip = suggest(name, taken) if taken else "These cases take no parameters."
+            raise BadInputError(f"no case takes the parameter {name!r}", tip)
+
+
+def _arguments(workload: Workload, case: str, params: Mapping[str, str]) -> dict[str, object]:
+    arguments: dict[str, object] = {}
+    for name, parameter in workload.cases[case].items():
+        if name in params:
+            text = params[name] if parameter.kind is str else params[name].strip()
+            try:
+                arguments[name] = msgspec.convert(text, parameter.kind, strict=False)
+            except msgspec.ValidationError:
+                raise BadInputError(
+                    f"--param {name}={text} does not fit {workload.name}:{case}",
+                    f"It takes a value of type {parameter.kind.__name__}.",
+                ) from None
+        elif parameter.required and name != "device":
+            raise BadInputError(
+                f"{workload.name}:{case} needs a value for {name}", f"Add --param {name}=VALUE."
+            )
+    return arguments

@@ -1,0 +1,267 @@
+"""Every option, declared once: its flag, its matrix key, its keyword and its row in the docs."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from wheelbisect.config.option_kinds import (
+    Argument,
+    CommaList,
+    Command,
+    File,
+    Options,
+    Pairs,
+    Parsed,
+    Pattern,
+    Repeatable,
+    Switch,
+    Text,
+    choice,
+)
+from wheelbisect.config.quantities import parse_age, parse_duration, parse_percent, parse_size
+
+
+def _path_if(is_path: Callable[[str], bool]) -> Callable[[str, Path], str]:
+    def anchor(word: str, folder: Path) -> str:
+        return str(folder / Path(word.strip()).expanduser()) if is_path(word) else word.strip()
+
+    return anchor
+
+
+_path = _path_if(lambda word: True)
+_script = _path_if(lambda word: ".py" in word.lower())
+_location = _path_if(lambda word: "://" not in word)
+
+
+def _folders(word: str, folder: Path) -> str:
+    """Each one in a list, which may follow `NAME=`."""
+    pattern = r"(?:^|(?<=[,=]))\s*([^,=]*/[^,]*)"
+    return re.sub(pattern, lambda found: _path(found[1], folder), word.strip())
+
+
+def _existing_file(word: str, folder: Path) -> str:
+    is_file = re.search("[./]", word) and os.path.isfile(folder / word)  # noqa: PTH113
+    return str(folder / word) if is_file else word
+
+
+def _verbatim(word: str, folder: Path) -> str:
+    return word
+
+
+def _axis(help: str) -> CommaList:
+    return CommaList("R", help, page="usage.md#axes", anchor=_folders, holds_versions=True)
+
+
+class ListOptions(Options):
+    format: Parsed[str] = choice("table|markdown|json|csv", "The form of standard output.")
+    json: File = File("FILE", "Also write the answer as JSON.", page="results.md")
+    markdown: File = File("FILE", "Also write the answer as Markdown.", page="reports.md")
+
+
+class CacheOptions(ListOptions):
+    cache_dir: File = File(
+        "DIR",
+        "Holds environments and runs.",
+        default="~/.cache/wheelbisect",
+        anchor=_path,
+        page="faults.md#the-cache",
+    )
+
+
+class CleanOptions(CacheOptions):
+    results: Switch = Switch("Remove past runs too.")
+
+
+class PruneOptions(CleanOptions):
+    older_than: Parsed[float | None] = Parsed(
+        "AGE", "Remove what was not used for this long, such as 30d.", lambda w, _: parse_age(w)
+    )
+    max_size: Parsed[int | None] = Parsed(
+        "SIZE",
+        "Remove the least recently used, down to this, such as 20GiB.",
+        lambda word, key: parse_size(word, f"--{key}"),
+    )
+
+
+class ResultOptions(CacheOptions):
+    csv: File = File("FILE", "Also write the result as CSV.", page="reports.md")
+    plot: File = File("FILE", "Also draw the result, as .png or .svg.", page="reports.md")
+    pins: File = File("FILE", "Write the pins as a requirements file.", page="reports.md")
+    check: Switch = Switch("Exit 1 on a regression, 3 if inconclusive.")
+
+
+class ReportOptions(ResultOptions):
+    run: Argument = Argument("[RUN | RESULT.json]", "The result to show.", default="the latest run")
+    list: Switch = Switch("Show the past runs.")
+    schema: Switch = Switch("Print the JSON Schema of a result.")
+
+    @property
+    def asked(self) -> Sequence[str]:
+        return [word for key in ("run", "list", "schema") for word in self.words.get(key, [])]
+
+
+class RunOptions(ResultOptions):
+    # What varies
+    cudnn: CommaList = _axis("cuDNN releases to compare; also `system`, or a folder.")
+    cublas: CommaList = _axis("cuBLAS releases to compare; also `system`, or a folder.")
+    nccl: CommaList = _axis("NCCL releases to compare.")
+    torch: CommaList = _axis("torch releases to compare.")
+    pkg: Pairs = Pairs("NAME=R", "Any package as an axis.", holds_versions=True)
+    cuda: Parsed[str | None] = choice(
+        "12|13",
+        "The CUDA major, where the ranges do not settle it.",
+        default="",
+        page="environments.md#cuda-python-and-torch",
+    )
+    per: Parsed[str] = choice("release|minor", "minor keeps the newest release of each minor.")
+    baseline: Pairs = Pairs(
+        "[NAME=]VERSION",
+        "The known-good version of an axis.",
+        default="the base's, or the oldest that runs",
+        page="usage.md#axes",
+        anchor=_folders,
+        holds_versions=True,
+    )
+    matrix: Text = Text(
+        "NAME|FILE",
+        "Options from a preset or a TOML file. Flags win.",
+        page="usage.md#matrix-files",
+    )
+
+    # The job
+    workload: Repeatable = Repeatable(
+        "NAME|FILE",
+        "What to run. NAME:case picks one case.",
+        default="conv, gemm, transcribe",
+        page="workloads.md",
+        anchor=_script,
+        reproduced=True,
+    )
+    command: Command = Command(
+        "[-- COMMAND]",
+        "A job to time as a whole process.",
+        page="workloads.md#a-script-or-a-command",
+        anchor=_existing_file,
+    )
+    skip: Repeatable = Repeatable("NAME:case", "Leave a case out.", anchor=_script, reproduced=True)
+    param: Pairs = Pairs(
+        "NAME=VALUE", "A value for the cases that take it.", anchor=_verbatim, reproduced=True
+    )
+    with_: Repeatable = Repeatable("REQ", "Also install this.", page="workloads.md#dependencies")
+    with_requirements: Repeatable = Repeatable(
+        "FILE", "Also install what this file lists.", page="workloads.md#dependencies", anchor=_path
+    )
+    base: File = File(
+        "VENV",
+        "Vary only the axes, on top of this venv or conda environment.",
+        page="environments.md#on-top-of-your-own-environment",
+        anchor=_path,
+        reproduced=True,
+    )
+    python: Text = Text(
+        "X",
+        "The environments' Python: a version or a path.",
+        page="environments.md#cuda-python-and-torch",
+        anchor=_path_if(lambda word: "/" in word),
+        holds_versions=True,
+    )
+    device: Text = Text(
+        "cuda|cuda:N|cpu",
+        "N counts the visible cards in nvidia-smi's order. Never falls back.",
+        default="cuda",
+        reproduced=True,
+    )
+
+    # Measuring
+    metric: Pattern = Pattern(
+        "REGEX",
+        "Take a whole process's figure from its output.",
+        default="its wall time",
+        page="workloads.md#a-script-or-a-command",
+        anchor=_verbatim,
+        reproduced=True,
+    )
+    higher_is_better: Switch = Switch("The --metric figure is a rate.", reproduced=True)
+    threshold: Parsed[float] = Parsed(
+        "PERCENT",
+        "The smallest steady or wall change that counts.",
+        parse_percent,
+        default="5%",
+        reproduced=True,
+    )
+    tolerance: Text = Text(
+        "PERCENT|off",
+        "How far a returned number may move.",
+        default="by its dtype",
+        page="workloads.md#wrong-results",
+        reproduced=True,
+    )
+    cpu_reference: Switch = Switch(
+        "Also time each case on the CPU, and flag a slower GPU.",
+        page="workloads.md#the-cpu-reference",
+        reproduced=True,
+    )
+    no_profile: Switch = Switch(
+        "Do not profile the two sides of each boundary.",
+        page="reports.md#what-changed",
+        reproduced=True,
+    )
+    no_fork: Switch = Switch(
+        "Start each sample as a fresh process, which imports anew.",
+        page="method.md#forks",
+        reproduced=True,
+    )
+    timeout: Parsed[float] = Parsed(
+        "SECONDS", "The limit for one sample.", parse_duration, default="300", reproduced=True
+    )
+    budget: Parsed[float | None] = Parsed(
+        "DURATION",
+        "The limit for the run, builds included, such as 20m.",
+        parse_duration,
+        reproduced=True,
+    )
+    resume: Switch = Switch(
+        "Go on with this command's interrupted run.", page="faults.md#stopping-and-resuming"
+    )
+
+    # Where samples are taken
+    gpus: CommaList = CommaList(
+        "N,N,...", "Spread the samples over these GPUs, of one model.", page="clusters.md"
+    )
+    executor: Parsed[str] = choice(
+        "local|slurm", "slurm takes the samples in jobs.", page="clusters.md"
+    )
+    slurm_partition: Text = Text("NAME", "The jobs' partition.", default="the cluster's")
+    slurm_time: Text = Text("DURATION", "The limit for one job.", default="30m")
+    slurm_gres: Text = Text("GRES", "What a job asks for.", default="gpu:1")
+    slurm_cpus: Text = Text("N", "Cores for each job.", default="the cluster's")
+    slurm_mem: Text = Text("SIZE", "Memory for each job, such as 32G.", default="the cluster's")
+    slurm_jobs: Text = Text("N", "How many jobs run at once.", default="4")
+    slurm_option: Pairs = Pairs("NAME=VALUE", "Any other long option of sbatch.", merges=False)
+
+    # Installing
+    index_url: Text = Text(
+        "URL",
+        "As in pip and uv.",
+        default="their settings",
+        page="environments.md#indexes",
+        anchor=_location,
+    )
+    extra_index_url: Repeatable = Repeatable("URL", "As in pip.", anchor=_location)
+    find_links: Repeatable = Repeatable("DIR|URL", "As in pip and uv.", anchor=_location)
+    no_index: Switch = Switch("Use --find-links only.")
+    installer: Parsed[str] = choice(
+        "uv|virtualenv", "What builds the environments.", reproduced=True
+    )
+
+
+class DoctorOptions(RunOptions):
+    json: File = File("[FILE]", "The machine report, as JSON.")
+
+
+class FetchOptions(RunOptions):
+    dest: File = File("DIR", "The folder to fill.")
+    target: File = File(
+        "FILE", "The offline host's `doctor --json`.", default="this machine", anchor=_path
+    )

@@ -1,0 +1,203 @@
+"""Options, checked and typed. Nothing here touches the network or installs anything."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import InvalidName, canonicalize_name
+from platformdirs import user_cache_path
+
+from wheelbisect import nvidia
+from wheelbisect.config.cases import select_cases
+from wheelbisect.config.metric import FigureRule, parse_figure_rule
+from wheelbisect.config.option_kinds import Words
+from wheelbisect.config.options import CacheOptions, RunOptions
+from wheelbisect.config.placement import Slurm, read_gpus, read_slurm
+from wheelbisect.config.quantities import parse_percent
+from wheelbisect.config.ranges import Range, parse_range
+from wheelbisect.config.workloads import parse_requirement
+from wheelbisect.errors import BadInputError, suggest
+from wheelbisect.model import Case, Workload
+from wheelbisect.redact import remember_if_secret
+
+
+@dataclass(frozen=True)
+class Config:
+    """The options, and what takes several of them, or a file, to tell."""
+
+    options: RunOptions
+    # Keyed by package, or by `cudnn`, `cublas` or `nccl`, whose package depends on the CUDA major.
+    ranges: dict[str, Range]
+    baselines: dict[str, Range]
+    cuda: int | None
+    cases: tuple[Case, ...]
+    extra_requirements: tuple[Requirement, ...]
+    base: Path | None
+    gpus: tuple[int, ...]  # none on the CPU
+    slurm: Slurm | None
+    cache_dir: Path
+    figure_rule: FigureRule | None
+    compares: bool  # whether returned values are
+    tolerance: float | None  # None for each dtype's own
+
+    @property
+    def gpu(self) -> int | None:
+        return self.gpus[0] if self.gpus else None
+
+    @property
+    def spans_gpus(self) -> bool:
+        """Whether one sample is meant to use every visible GPU."""
+        collectives = (each.is_built_in and each.name == "allreduce" for each in self.workloads)
+        return "nccl" in self.ranges or any(collectives)
+
+    @property
+    def workloads(self) -> list[Workload]:
+        return list(dict.fromkeys(case.workload for case in self.cases))
+
+    @property
+    def libraries(self) -> list[str]:
+        """The axes that are cuDNN, cuBLAS or NCCL."""
+        return [key for key in self.ranges if key in nvidia.TITLES]
+
+    def places(self, key: str) -> list[str]:
+        """The library copies that an axis or its baseline names."""
+        ranges = filter(None, (self.ranges[key], self.baselines.get(key)))
+        return list(dict.fromkeys(place for each in ranges for place in each.places))
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        needed = [item for workload in self.workloads for item in workload.requirements]
+        if self.gpu is not None:
+            needed += [item for workload in self.workloads for item in workload.cuda_requirements]
+        return list(dict.fromkeys([*needed, *self.extra_requirements]))
+
+    @property
+    def needs_torch(self) -> bool:
+        """As far as can be told without resolving."""
+        return "torch" in (*self.ranges, *(canonicalize_name(r.name) for r in self.requirements))
+
+
+def read_config(words: Words, needs_axes: bool = True) -> Config:
+    options = RunOptions.of(words)
+    ranges, cuda = _ranges(options)
+    if not ranges and (needs_axes or options.baseline):
+        raise BadInputError(
+            "there is nothing to vary",
+            "Give an axis, such as --cudnn 9.1..9.7 or --pkg numpy=2.2..2.3, or a --matrix.",
+        )
+    cases = select_cases(options.workload, options.skip, _params(options), options.command)
+    options.parse_all()
+    if options.python and options.base:
+        raise BadInputError("--base has a Python of its own", "Leave out --python.")
+    tolerance, gpus = (options.tolerance or "").lower(), read_gpus(options)
+    config = Config(
+        options=options,
+        ranges=ranges,
+        baselines=_baselines(options.baseline, list(ranges)),
+        cuda=cuda,
+        cases=cases,
+        extra_requirements=tuple(parse_requirement(word, "--with") for word in options.with_),
+        # Not resolved: a venv's interpreter is a link that leads out of it.
+        base=options.base and options.base.absolute(),
+        gpus=gpus,
+        slurm=read_slurm(options, gpus),
+        cache_dir=read_cache_dir(options),
+        figure_rule=_figure_rule(options, cases),
+        compares=tolerance != "off",
+        tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
+    )
+    if len(gpus) > 1 and config.spans_gpus:
+        raise BadInputError(
+            "--gpus gives each sample one GPU, and NCCL needs several",
+            "Leave it out, and choose the cards with CUDA_VISIBLE_DEVICES.",
+        )
+    return config
+
+
+def read_cache_dir(options: CacheOptions) -> Path:
+    folder = (options.cache_dir or user_cache_path("wheelbisect")).resolve()
+    if folder.is_file():
+        raise BadInputError(f"--cache-dir {folder} is a file", "Give a folder.")
+    return folder
+
+
+def read_axis_keys(options: RunOptions) -> list[str]:
+    return list(_ranges(options)[0])
+
+
+def _ranges(options: RunOptions) -> tuple[dict[str, Range], int | None]:
+    words = options.words
+    written = [(k, ",".join(words[k])) for k in (*nvidia.TITLES, "torch") if k in words]
+    written += [_split_pkg(word) for word in options.pkg]
+    ranges: dict[str, Range] = {}
+    for name, text in written:
+        if nvidia.axis_key(name) in ranges:
+            raise BadInputError(f"{name} is an axis twice", "Join its ranges with a comma.")
+        ranges[nvidia.axis_key(name)] = _range(nvidia.axis_key(name), text)
+    majors = {major for name, _ in written if (major := nvidia.cuda_of(name))}
+    if options.cuda:
+        majors.add(int(options.cuda))
+    if len(majors) > 1:
+        raise BadInputError("the options name two CUDA majors", "One run uses one CUDA major.")
+    return ranges, next(iter(majors), None)
+
+
+def _range(key: str, text: str) -> Range:
+    parsed = parse_range(text)
+    if parsed.places and key not in nvidia.TITLES:
+        raise BadInputError(
+            f"{parsed.text!r} is not a version range of {key}",
+            "Only cuDNN, cuBLAS and NCCL can be `system` or a folder. For a folder of wheels, use"
+            " --find-links.",
+        )
+    return parsed
+
+
+def _split_pkg(word: str) -> tuple[str, str]:
+    match = re.fullmatch(r"\s*([\w.-]+)\s*(?:=(?!=[^=])|(?=[<>=!~]))(.*)", word)
+    try:
+        if match:
+            return canonicalize_name(match[1], validate=True), match[2]
+    except InvalidName:
+        pass
+    raise BadInputError(f"--pkg {word!r} is not NAME=RANGE", "For example: --pkg numpy=2.2..2.3")
+
+
+def _baselines(words: Sequence[str], axes: Sequence[str]) -> dict[str, Range]:
+    baselines: dict[str, Range] = {}
+    for word in words:
+        name, _, version = word.replace("==", "=").rpartition("=")
+        if not name and len(axes) > 1:
+            raise BadInputError(
+                f"--baseline {word} does not say which axis it is for",
+                f"Write NAME=VERSION, such as {axes[0]}={version}.",
+            )
+        axis = nvidia.axis_key(name) if name else axes[0]
+        if axis not in axes:
+            raise BadInputError(f"--baseline names {name}, which is no axis", suggest(axis, axes))
+        if axis in baselines or (".." in version and "/" not in version) or "," in version:
+            raise BadInputError(f"{axis} has more than one baseline", "Give one version for it.")
+        baselines[axis] = _range(axis, version)
+    return baselines
+
+
+def _params(options: RunOptions) -> dict[str, str]:
+    params = {}
+    for word in options.param:
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise BadInputError(f"--param {word!r} is not NAME=VALUE", "For example: size=512")
+        remember_if_secret(name.strip(), value)
+        params[name.strip().replace("-", "_")] = value
+    return params
+
+
+def _figure_rule(options: RunOptions, cases: Sequence[Case]) -> FigureRule | None:
+    if options.metric and not any(case.command for case in cases):
+        raise BadInputError(
+            "--metric reads the output of a whole process, and this run has none",
+            "Give a command after --, or a script with no bench_* function as --workload.",
+        )
+    return parse_figure_rule(options.metric, options.higher_is_better)

@@ -1,0 +1,187 @@
+"""Reads a workload without running it: a file's `bench_*` functions, or `-- COMMAND`."""
+
+import ast
+import hashlib
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.util import decode_source
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from wheelbisect.config import bundled
+from wheelbisect.errors import BadInputError
+from wheelbisect.model import Parameter, Workload
+from wheelbisect.redact import remember_if_secret, remember_url
+
+PREFIX = "bench_"
+_METADATA_START = re.compile(r"^#\s*///\s*script\s*$", re.MULTILINE | re.IGNORECASE)
+_METADATA_END = re.compile(r"^#\s*///\s*$", re.MULTILINE)
+_CONVERTIBLE = {kind.__name__: kind for kind in (bool, int, float)}
+
+_PYTHON = re.compile(r"python[\d.]*")
+
+
+class _OwnMetadata(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
+    cuda_dependencies: list[str] = []
+
+
+class _Tools(msgspec.Struct):
+    wheelbisect: _OwnMetadata = msgspec.field(default_factory=_OwnMetadata)
+
+
+class _Metadata(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
+    dependencies: list[str] = []
+    requires_python: str = ""
+    tool: _Tools = msgspec.field(default_factory=_Tools)
+
+
+def read_workload(name: str, path: Path) -> Workload:
+    """A file with no `bench_*` function is a script, and is timed as a whole process."""
+    script = read_script(name, path)
+    try:
+        tree = ast.parse(_source(path), path.name)
+    except (ValueError, SyntaxError) as error:
+        raise _unreadable(path, error) from None
+    if not tree.body:
+        raise BadInputError(f"the workload {path.name} holds no code", "Check that it was saved.")
+    functions = {
+        node.name.removeprefix(PREFIX): _parameters(node.args)
+        for node in _module_functions(tree)
+        if node.name.startswith(PREFIX)
+    }
+    if not functions:
+        return replace(script, command=("python", str(path)))
+    summary = (ast.get_docstring(tree) or "").partition("\n")[0]
+    return replace(script, functions=functions, summary=summary)
+
+
+def read_script(name: str, path: Path) -> Workload:
+    """Only its metadata is read, so its code may be for a newer Python than the tool's."""
+    source = _source(path)
+    try:
+        metadata = msgspec.convert(tomllib.loads(_metadata_text(source)), _Metadata)
+        requires_python = SpecifierSet(metadata.requires_python)
+    except (ValueError, msgspec.ValidationError, InvalidSpecifier) as error:
+        raise BadInputError(
+            f"the script metadata of {path.name} is broken: {error}",
+            'Between `# /// script` and `# ///`, write: # dependencies = ["numpy"]',
+        ) from None
+    always, on_gpu = (
+        tuple(parse_requirement(text, path.name) for text in texts)
+        for texts in (metadata.dependencies, metadata.tool.wheelbisect.cuda_dependencies)
+    )
+    digest = hashlib.sha256(source.encode()).hexdigest()
+    is_built_in = path in bundled.workloads().values()
+    return Workload(name, path, digest, always, on_gpu, requires_python, is_built_in=is_built_in)
+
+
+def _source(path: Path) -> str:
+    try:
+        return decode_source(path.read_bytes())
+    except (OSError, ValueError, SyntaxError) as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: Exception) -> BadInputError:
+    return BadInputError(
+        f"cannot read the workload {path.name}: {error}", "It must be valid Python, in UTF-8."
+    )
+
+
+def parse_requirement(text: str, origin: str) -> Requirement:
+    try:
+        requirement = Requirement(text.strip())
+    except InvalidRequirement:
+        raise BadInputError(
+            f"{origin}: {text!r} is not a requirement", "Write it as for pip, such as 'scipy<1.15'."
+        ) from None
+    remember_url(requirement.url or "")
+    return requirement
+
+
+def _module_functions(node: ast.AST) -> Iterator[ast.FunctionDef]:
+    """Module-level functions, also those under an `if` or a `try`."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef):
+            yield child
+        elif not isinstance(child, ast.ClassDef | ast.AsyncFunctionDef | ast.expr):
+            yield from _module_functions(child)
+
+
+def _parameters(arguments: ast.arguments) -> dict[str, Parameter]:
+    positional = [*arguments.posonlyargs, *arguments.args]
+    padding = [None] * (len(positional) - len(arguments.defaults))
+    defaults = [*padding, *arguments.defaults, *arguments.kw_defaults]
+    return {
+        argument.arg: Parameter(_kind(argument, default), required=default is None)
+        for argument, default in zip([*positional, *arguments.kwonlyargs], defaults, strict=True)
+    }
+
+
+def _kind(argument: ast.arg, default: ast.expr | None) -> type:
+    """The type that a `--param` value is given: the annotation's, or else the default's."""
+    if isinstance(argument.annotation, ast.Name):
+        return _CONVERTIBLE.get(argument.annotation.id, str)
+    nodes = ast.walk(default) if isinstance(default, ast.BinOp | ast.UnaryOp) else [default]
+    found = {type(node.value) for node in nodes if isinstance(node, ast.Constant)}
+    return next((kind for kind in (str, float, int, bool) if kind in found), str)
+
+
+def _metadata_text(source: str) -> str:
+    start = _METADATA_START.search(source)
+    if not start:
+        return ""
+    end = _METADATA_END.search(source, start.end())
+    if not end:
+        raise ValueError("it has no closing line")
+    return "\n".join(line[1:] for line in source[start.end() : end.start()].splitlines())
+
+
+def read_command(words: Sequence[str]) -> Workload:
+    """The first Python file that it names gives it its name and its PEP 723 metadata."""
+    words = ["python", *words] if _is_script(words[0]) else list(words)
+    _check_program(words)
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        name, equals, value = word.partition("=")
+        if equals or name.startswith("-"):
+            remember_if_secret(name.replace("-", "_"), value if equals else following)
+    script = next((Path(word) for word in words if _is_script(word) and Path(word).is_file()), None)
+    workload = (
+        read_script(script.stem, script) if script else Workload(_command_name(words), Path())
+    )
+    digest = hashlib.sha256(repr((words, workload.digest)).encode()).hexdigest()
+    return replace(workload, digest=digest, command=tuple(words))
+
+
+def _check_program(words: Sequence[str]) -> None:
+    program, is_python = words[0], _PYTHON.fullmatch(Path(words[0]).name)
+    if is_python and "/" in program:
+        raise BadInputError(
+            f"{program} is the same interpreter for every cell",
+            "Write `python`, which is each cell's own. To build on a venv, add --base VENV.",
+        )
+    if re.match(r"\w+=", program):
+        raise BadInputError(
+            "the command starts with a variable", "Set it before wheelbisect, which passes it on."
+        )
+    if (not program or re.search(r"[\s/]", program)) and not Path(program).is_file():
+        raise BadInputError(
+            f"there is no program {program!r}",
+            "Give the command as separate words after --. For a shell line, use: -- sh -c 'LINE'",
+        )
+    script = next((word for word in words[1:] if not word.startswith("-")), "")
+    if is_python and "-c" not in words and _is_script(script) and not Path(script).is_file():
+        raise BadInputError(f"there is no script {script}", "Check the path.")
+
+
+def _is_script(word: str) -> bool:
+    return word.lower().endswith(".py") and len(word) < 255 and not word.startswith("python ")
+
+
+def _command_name(words: Sequence[str]) -> str:
+    return words[2] if len(words) > 2 and words[1] == "-m" else Path(words[0]).name

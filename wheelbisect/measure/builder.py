@@ -1,0 +1,127 @@
+"""Builds the cells' environments, side by side and never while anything is timed."""
+
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from wheelbisect import nvidia
+from wheelbisect.envs.cache import EnvironmentCache
+from wheelbisect.envs.environment import library_folders
+from wheelbisect.errors import UninstallableError
+from wheelbisect.measure.journal import Run
+from wheelbisect.measure.specs import BuiltCell, RunSettings
+from wheelbisect.model import Cell, Sample, label
+from wheelbisect.packages.index.archives import read_all_sizes
+from wheelbisect.packages.index.wheels import Wheel
+from wheelbisect.packages.plan import Plan
+from wheelbisect.progress import Progress
+from wheelbisect.system.disk import require_room
+from wheelbisect.system.host import parallel_width
+
+
+class CellBuilder:
+    def __init__(
+        self,
+        plan: Plan,
+        cache: EnvironmentCache,
+        run: Run,
+        progress: Progress,
+        check_budget: Callable[[], None],
+    ) -> None:
+        self._plan, self._cache, self._run = plan, cache, run
+        self._progress, self._check_budget = progress, check_budget
+        self._built: dict[Cell, BuiltCell | Sample] = {}  # a sample where the cell cannot be built
+        self._keys: dict[Cell, str] = {}
+        self._new: list[BuiltCell] = []
+        config = plan.config
+        self._settings = RunSettings(
+            workloads=tuple(each.path for each in config.workloads if not each.command),
+            forks=not config.options.no_fork,
+            spans_gpus=config.spans_gpus,
+            timeout=config.options.timeout,
+            figure_rule=config.figure_rule,
+            compares=config.compares,
+            folder=run.scratch_folder,
+            run_folder=run.folder,
+            values_folder=run.values_folder,
+        )
+
+    def __getitem__(self, cell: Cell) -> BuiltCell | Sample:
+        self.build([cell])
+        return self._built[cell]
+
+    def key(self, cell: Cell) -> str:
+        if cell not in self._keys:
+            self._progress.status(f"resolving {label(cell)}")
+            self._keys[cell] = self._cache.key(self._wheels(cell))
+        return self._keys[cell]
+
+    def build(self, cells: Sequence[Cell]) -> None:
+        if not (new := [cell for cell in dict.fromkeys(cells) if cell not in self._built]):
+            return
+        self._check_budget()
+        self._run.use_environments(map(self.key, new))
+        self._require_room(new)
+
+        def build_one(number: int) -> None:
+            self._built[new[number]] = self._built_cell(new[number], f"{number + 1} of {len(new)}")
+
+        build_one(0)  # it fetches what they all share
+        pool = ThreadPoolExecutor(parallel_width())
+        try:
+            list(pool.map(build_one, range(1, len(new))))
+        except KeyboardInterrupt:
+            self._cache.stop()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def share_bytecode(self) -> None:
+        """Of the environments that have just run for the first time."""
+        for built in self._new:
+            self._cache.give_bytecode(built.environment, self._wheels(built.cell))
+        self._new = []
+
+    def spread_bytecode(self, source: BuiltCell) -> None:
+        """Else each other cell's first calls would pay for compiling what they import."""
+        self._cache.give_bytecode(source.environment, self._wheels(source.cell))
+        for cell, built in self._built.items():
+            if isinstance(built, BuiltCell) and built is not source:
+                self._cache.take_bytecode(built.environment, self._wheels(cell))
+
+    def _wheels(self, cell: Cell) -> Collection[Wheel]:
+        return self._plan.recipe(cell).wheels.values()
+
+    def _require_room(self, cells: Sequence[Cell]) -> None:
+        recipes = [self._wheels(cell) for cell in cells]
+        wheels = self._cache.to_unpack(recipes)
+        sizes = read_all_sizes(self._plan.index.client, wheels)
+        needed = sum(sizes[wheel].unpacked for wheel in wheels if wheel in sizes)
+        if wheels:
+            require_room(self._plan.config.cache_dir, needed)
+
+    def _built_cell(self, cell: Cell, count: str) -> BuiltCell | Sample:
+        self._check_budget()
+        recipe = self._plan.recipe(cell)
+        if recipe.status != "ok":
+            return Sample(cell, recipe.status, detail=recipe.detail)
+        is_built = self._cache.is_built(recipe.wheels.values())
+        verb = "Checking" if is_built else "Building"
+        self._progress.say(f"{verb} environment {count}: {label(cell)}")
+        self._progress.status(f"{verb.lower()} {label(cell)}")
+        try:
+            environment = self._cache.get(recipe.wheels.values())
+        except UninstallableError as error:
+            return Sample(cell, "uninstallable", detail=str(error))
+        versions = {package: wheel.version for package, wheel in recipe.wheels.items()}
+        built = BuiltCell(
+            cell,
+            environment,
+            versions,
+            recipe.caveat,
+            library_folders(environment, versions),
+            {p: environment.top_level_modules(p) for p, _ in cell if not nvidia.library_of(p)},
+            self._run.jit_folder(self.key(cell)),
+            self._settings,
+        )
+        self._new += [] if is_built else [built]
+        return built

@@ -1,0 +1,53 @@
+"""The executor for this machine's GPUs, or its CPU."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+
+from wheelbisect.measure.device import Device
+from wheelbisect.measure.executors import Answer, Keep
+from wheelbisect.measure.specs import Block
+from wheelbisect.model import OutOfTimeError
+from wheelbisect.progress import Progress
+from wheelbisect.system.gpu import Gpu
+
+
+class LocalExecutor:
+    def __init__(
+        self, gpus: Sequence[Gpu | None], progress: Progress, check_budget: Callable[[], None]
+    ) -> None:
+        self._devices = [Device(gpu, progress, check_budget, len(gpus)) for gpu in gpus]
+        self.width = len(gpus)
+        self.devices = [device.key for device in self._devices]
+
+    def take(self, blocks: Sequence[Block], keep: Keep) -> None:
+        shares: dict[Device, list[Block]] = {device: [] for device in self._devices}
+        for block in sorted(blocks, key=lambda block: not block.device):
+            begun = (device for device in shares if device.key == block.device)
+            shares[next(begun, min(shares, key=lambda device: len(shares[device])))].append(block)
+
+        def work(device: Device) -> None:
+            for block in shares[device]:
+                for sample in device.take(block):
+                    keep(block, device.key, sample)
+
+        if self.width == 1:
+            return work(self._devices[0])
+        with ThreadPoolExecutor(self.width) as pool:
+            try:
+                done, _ = wait([pool.submit(work, r) for r in shares], return_when=FIRST_EXCEPTION)
+                for future in done:
+                    future.result()
+            except OutOfTimeError:
+                raise  # the others stop by themselves, after the sample in flight
+            except BaseException:
+                for device in self._devices:
+                    device.stop()
+                raise
+        return None
+
+    def call(self, task: Callable[[Device], Answer]) -> Answer:
+        return task(self._devices[0])
+
+    def close(self) -> None:
+        for device in self._devices:
+            device.close()

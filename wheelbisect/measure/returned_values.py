@@ -1,0 +1,202 @@
+"""Keeps what the cases returned, and tells a wrong value from rounding."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cache
+from itertools import repeat, zip_longest
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from wheelbisect.redact import redact
+
+# Shares of an element's size, or of its array's typical size where that is larger. They allow for
+# the errors of a deep model's many kernels, so they lie far above one rounding step.
+_RELATIVE = {"float64": 1e-6, "float32": 1e-3, "float": 1e-3, "float16": 0.03, "bfloat16": 0.1}
+_RELATIVE_BELOW_16_BITS = 0.5
+# On a GPU, float32 results and Python floats often come from TF32 or half-precision kernels.
+_RELATIVE_ON_GPU = {"float32": 0.02, "float": 0.02}
+# A residual or a sum that cancels is all rounding.
+_ABSOLUTE, _ABSOLUTE_FOR_FLOAT64 = 1e-5, 1e-9
+_SPREADS = 4
+_TIES_ON_GPU = 0.01  # rounding decides close calls, so a few labels or indices may differ
+_WORDS_FOR_A_TIE = 10  # and one word in this many of a decoded text
+_EXCERPT = 40
+
+_MOST_REFERENCES = 12
+
+
+class Part(Struct):
+    """One array, number, text or container of a value, as `worker/values.py` writes it."""
+
+    kind: Literal["numbers", "text", "container", "none", "other"]
+    size: int  # of its data, in bytes
+    shape: list[int] = []
+    dtype: str = ""
+    stored: str = "float64"
+    broken: int = 0  # NaNs and infinities in the whole of it
+    text: str = ""
+    is_cut: bool = False  # `text` is only its start
+    digest: str = ""
+    data: bytes = b""
+
+    @property
+    def numbers(self) -> NDArray[np.float64]:
+        if self.stored == "bfloat16":  # the upper half of a float32
+            widened = np.frombuffer(self.data, "uint16").astype("uint32") << 16
+            return np.frombuffer(widened.data, "float32")
+        numbers = np.frombuffer(self.data, self.stored)
+        # The difference of two halves can overflow.
+        return numbers.astype("float32") if self.stored == "float16" else numbers
+
+    @property
+    def form(self) -> tuple[str, list[int]]:
+        return self.kind, self.shape
+
+
+Value = Mapping[str, Part]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    on_gpu: bool
+    relative: float | None = None  # the user's, for every dtype
+
+    def mismatch(self, reference: Sequence[Value], value: Value) -> str:
+        for where, part in value.items():
+            known = [each[where] for each in reference if where in each]
+            if len(known) == len(reference) and (problem := self._compare(known, part)):
+                return redact(f"result{where} {problem}")
+        return ""
+
+    def _compare(self, known: Sequence[Part], part: Part) -> str:
+        first = known[0]
+        if "other" in (first.kind, part.kind) or varies_in_form(known):
+            return ""
+        if part.form != first.form:
+            return f"is {_form(part)}, where the baseline has {_form(first)}"
+        if part.digest != first.digest and not (self.on_gpu and _is_close_wording(first, part)):
+            return _text_difference(redact(first.text), redact(part.text))
+        counts = [each.broken for each in known]
+        if part.broken > max(counts) + _SPREADS * (max(counts) - min(counts)):
+            return f"has NaN or infinity in {part.broken} places, and the baseline in {max(counts)}"
+        if len({len(each.numbers) for each in (*known, part)}) > 1 or not part.size:
+            return ""
+        return self._far_off(known, part)
+
+    def _far_off(self, known: Sequence[Part], part: Part) -> str:
+        dtypes = {each.dtype for each in (*known, part) if "float" in each.dtype}
+        rows, numbers = np.array([each.numbers for each in known]), part.numbers
+        comparable = np.isfinite(rows).all(axis=0)
+        rows, numbers = rows[:, comparable], numbers[comparable]
+        if not numbers.size:
+            return ""
+        with np.errstate(all="ignore"):
+            expected, distance = rows[0].astype(float), np.abs((numbers - rows[0]).astype(float))
+            relative = max(map(self._relative, dtypes), default=0)
+            relative = relative if self.relative is None else self.relative
+            absolute = _ABSOLUTE if dtypes - {"float64"} else _ABSOLUTE_FOR_FLOAT64
+            sizes = np.maximum(np.abs(expected), np.sqrt(np.mean(expected**2)))
+            spread = np.ptp(rows.astype(float), axis=0).max()
+            far = ~(distance <= relative * sizes + absolute + _SPREADS * spread)
+        if far.mean() <= (_TIES_ON_GPU if self.on_gpu and not dtypes else 0):
+            return ""
+        worst = int(np.argmax(np.where(far, np.nan_to_num(distance, nan=np.inf), 0)))
+        style = ".7g" if dtypes else "d"
+        example = f"{numbers[worst]:{style}} where the baseline has {rows[0][worst]:{style}}"
+        if not part.shape:
+            return f"is {example}"
+        return f"is far off in {far.sum()} of {far.size} compared numbers, such as {example}"
+
+    def _relative(self, dtype: str) -> float:
+        table = _RELATIVE | _RELATIVE_ON_GPU if self.on_gpu else _RELATIVE
+        return table.get("float64" if dtype == "float128" else dtype, _RELATIVE_BELOW_16_BITS)
+
+
+def varies_in_form(known: Sequence[Part]) -> bool:
+    """Whether the baseline's own runs differ in more than their numbers."""
+    return any((each.form, each.digest) != (known[0].form, known[0].digest) for each in known)
+
+
+def _form(part: Part) -> str:
+    if part.kind == "numbers":
+        return f"numbers of shape {tuple(part.shape)}" if part.shape else "one number"
+    if part.kind == "container":
+        return f"a sequence of length {part.shape[0]}"
+    return "None" if part.kind == "none" else repr(redact(part.text)[:_EXCERPT])
+
+
+def _is_close_wording(first: Part, part: Part) -> bool:
+    if not first.dtype == part.dtype == "str":
+        return False
+    old, new = first.text.split(), part.text.split()
+    shared = sum(block.size for block in SequenceMatcher(None, old, new).get_matching_blocks())
+    changed = max(len(old), len(new)) - shared
+    return (changed > 0 or first.is_cut) and changed <= len(old) // _WORDS_FOR_A_TIE
+
+
+def _text_difference(old: str, new: str) -> str:
+    shared = next((at for at, pair in enumerate(zip_longest(old, new)) if len({*pair}) > 1), 0)
+    start = max(shared - _EXCERPT // 2, 0)
+    before, after = (text[start : start + _EXCERPT] for text in (old, new))
+    if before == after:
+        return "is another text than the baseline's"
+    return f"has {after!r} where the baseline has {before!r}"
+
+
+def keep_values(files: Mapping[str, Path], folder: Path) -> dict[str, str]:
+    """Side by side, since hashing a sample's values would take a tenth of a second."""
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(files, pool.map(keep_value, files.values(), repeat(folder)), strict=True))
+
+
+def keep_value(file: Path, folder: Path) -> str:
+    """Moves the file in, and returns the value's name."""
+    name = hashlib.sha256(file.read_bytes()).hexdigest()[:24]
+    folder.mkdir(exist_ok=True)
+    if not (folder / name).exists():  # ext4 writes out a file that replaces another
+        file.replace(folder / name)
+    return name
+
+
+class ValueStore:
+    def __init__(self, folder: Path, tolerance: Tolerance) -> None:
+        self._folder, self._tolerance = folder, tolerance
+        self._mismatch = cache(self._compare)
+
+    def mismatch(self, reference: Sequence[str], value: str) -> str:
+        return "" if value in reference else self._mismatch(_distinct(reference), value)
+
+    def uncompared(self, reference: Sequence[str]) -> str:
+        """What these values of the baseline hold that says nothing about another release."""
+        values = [self._load(name) for name in _distinct(reference)]
+        if [part.kind for part in values[0].values()] == ["none"]:
+            return "it returns nothing"
+        reasons = {f"it returns {part.text}" for part in values[0].values() if part.kind == "other"}
+        if any(varies_in_form([v[where] for v in values if where in v]) for where in values[0]):
+            reasons.add("its text or shape differs between the baseline's own runs")
+        if self._tolerance.on_gpu and any(part.is_cut for part in values[0].values()):
+            reasons.add("it returns text past the limit")
+        return "; ".join(sorted(reasons))
+
+    def _compare(self, reference: Sequence[str], value: str) -> str:
+        return self._tolerance.mismatch([self._load(name) for name in reference], self._load(value))
+
+    def _load(self, name: str) -> Value:
+        with (self._folder / name).open("rb") as file:
+            parts = msgspec.json.decode(file.readline(), type=dict[str, Part])
+            for part in parts.values():
+                part.data = file.read(part.size)
+        return parts
+
+
+def _distinct(names: Sequence[str]) -> tuple[str, ...]:
+    """The latest ones, since the baseline is sampled again beside a value that looks wrong."""
+    return tuple(dict.fromkeys(reversed(names)))[:_MOST_REFERENCES]

@@ -1,0 +1,1 @@
+"""Starts workers, and reads what they say."""

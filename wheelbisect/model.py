@@ -1,0 +1,163 @@
+"""The values that every layer shares: axes, cells, cases, metrics and samples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+# One combination: (package, version) for each axis, in the axes' order.
+Cell = tuple[tuple[str, str], ...]
+# `wall` stands only in results: the search knows it as the `steady` of a whole process.
+Metric = Literal["steady", "first", "cold", "memory", "wall"]
+Status = Literal[
+    "ok", "uninstallable", "unsupported", "wrong-library", "crashed", "timeout", "out-of-memory"
+]
+CaseStatus = Literal[
+    "ok", "skipped", "unsupported", "crashed", "timeout", "out-of-memory", "wrong-result"
+]
+
+Disturbance = Literal["process", "throttling", "lost"]
+Requests = Mapping[Cell, Sequence[str]]  # the cases to run in each cell
+
+# The workloads' imports, as a case with only a `first`. A sample from a new parent brings it free.
+IMPORT = "(import)"
+METRICS: tuple[Metric, ...] = ("steady", "first", "cold", "memory")
+FAILURES: tuple[CaseStatus, ...] = ("crashed", "timeout", "out-of-memory", "wrong-result")
+Moved = dict[str, tuple[str | None, str | None]]  # each package's version before and after
+
+OTHER_THRESHOLD = 0.25  # for all metrics but steady
+MEBIBYTE = 1024 * 1024
+# A start-up or memory change smaller than this does not count, whatever its ratio.
+SMALLEST_CHANGE: dict[Metric, float] = {
+    "steady": 0,
+    "first": 0.005,
+    "cold": 0.005,
+    "memory": 16 * MEBIBYTE,
+}
+
+
+class CaseResult(Struct, omit_defaults=True):
+    status: CaseStatus
+    figures: dict[Metric, float] = {}  # seconds, or bytes for memory
+    detail: str = ""
+    value: str = ""  # the sampler's name for what the first call returned
+    last_lines: list[str] = []  # of a failed process's output
+
+
+class Loaded(Struct):
+    """What a process had mapped of one NVIDIA wheel, and the version that the library gave."""
+
+    version: str | None
+    files: list[str]
+
+
+class Sample(Struct, omit_defaults=True):
+    """One process. A status other than `ok` voids the whole cell."""
+
+    cell: Cell
+    status: Status
+    cases: dict[str, CaseResult] = {}
+    detail: str = ""
+    used: list[str] = []  # the packages that did work
+    loaded: dict[str, Loaded] = {}
+    unimported: list[str] = []  # the axes that no Python process imported
+    unproven: list[str] = []  # the cases whose processes showed nothing of the environment
+    import_seconds: float | None = None
+    avoided: list[Disturbance] = []  # by waiting, or by taking the sample again
+    endured: list[Disturbance] = []
+    seconds: float = 0  # all that it took
+    own_seconds: float = 0  # the part in the workload's set-up and calls
+
+
+class OutOfTimeError(Exception):
+    """Raised by a sampler whose budget is spent."""
+
+
+@dataclass(frozen=True)
+class Question:
+    axes: Mapping[str, Sequence[str]]
+    cases: Sequence[str]
+    threshold: float = 0.05
+    baselines: Mapping[str, str] = field(default_factory=dict)
+    bisect: bool = False
+    has_budget: bool = False
+    times_import: bool = False
+    # The metrics of each case that does not have all four.
+    metrics: Mapping[str, Sequence[Metric]] = field(default_factory=dict)
+
+
+def with_version(cell: Cell, package: str, version: str) -> Cell:
+    return tuple({**dict(cell), package: version}.items())
+
+
+def label(cell: Cell) -> str:
+    return ", ".join(f"{package} {version}" for package, version in cell)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    kind: type
+    required: bool
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    path: Path
+    digest: str = ""
+    requirements: tuple[Requirement, ...] = ()
+    cuda_requirements: tuple[Requirement, ...] = ()  # needed only on a GPU
+    requires_python: SpecifierSet = field(default_factory=SpecifierSet)
+    summary: str = ""
+    # The parameters of each case, by the case's name.
+    functions: dict[str, dict[str, Parameter]] = field(default_factory=dict, compare=False)
+    command: tuple[str, ...] = ()  # set where the one case is a whole process
+    is_built_in: bool = False
+
+    @property
+    def cases(self) -> dict[str, dict[str, Parameter]]:
+        return {self.name: {}} if self.command else self.functions
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str  # unique in the run: `workload:case` where two workloads share a name
+    workload: Workload
+    function: str
+    arguments: dict[str, object]
+    takes_device: bool
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """Empty unless the case is a whole process."""
+        return self.workload.command
+
+
+@dataclass(frozen=True)
+class Axis:
+    package: str
+    versions: tuple[Version, ...]
+    baseline: Version | None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """What the indexes and the resolver said about a run's cells, for those who cannot ask."""
+
+    published: dict[str, list[str]]  # every release of each package that a cell names
+    unlisted: frozenset[str]  # those packages for which no index was read
+    copies: dict[str, dict[str, str]]  # each axis's versions that are no wheel, and where
+    installed: dict[Cell, dict[str, str]]  # empty for a cell that cannot be installed
+    caveats: dict[Cell, str]
+
+
+def moved(installed: Mapping[Cell, Mapping[str, str]], before: Cell, after: Cell) -> Moved:
+    """The packages, other than those that the cells name, that differ between two cells."""
+    old, new = installed[before], installed[after]
+    others = sorted({*old, *new} - {name for name, _ in (*before, *after)}) if new else []
+    return {n: (old.get(n), new.get(n)) for n in others if old.get(n) != new.get(n)}

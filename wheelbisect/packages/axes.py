@@ -1,0 +1,86 @@
+"""From a range to the releases that it holds."""
+
+from collections.abc import Mapping
+
+from packaging.version import Version
+
+from wheelbisect import nvidia
+from wheelbisect.config.ranges import Range, newest_of_each_minor
+from wheelbisect.config.settings import Config
+from wheelbisect.errors import BadInputError
+from wheelbisect.model import Axis
+from wheelbisect.packages.index.listing import Index
+from wheelbisect.packages.index.wheels import IN_BASE, Wheel
+
+
+def package_of(key: str, cuda: int | None) -> str:
+    return nvidia.package_name(key, cuda) if key in nvidia.TITLES and cuda else key
+
+
+def select_axis(
+    key: str, package: str, releases: Mapping[Version, Wheel], config: Config, index: Index
+) -> Axis:
+    """The axis may come out empty, or without its baseline: another Python or CUDA may do."""
+    # For any Python, so that an older release never passes for the latest.
+    offered = (w for w in index.wheels(package) if not (w.is_local or w.yanked))
+    finals = [wheel.version for wheel in offered if not wheel.version.is_prerelease]
+    versions = _select(config.ranges[key].among(finals), releases)
+    if config.options.per == "minor":
+        copies = [version for version in versions if releases[version].place]
+        versions = sorted([*copies, *newest_of_each_minor({*versions} - {*copies})])
+    baseline = next((v for v, w in releases.items() if w.is_in_base or w.place == IN_BASE), None)
+    if key in config.baselines:
+        matches = _select(config.baselines[key].among(finals), releases)
+        baseline = next(iter([v for v in matches if v in versions] or matches), None)
+    if versions and baseline and baseline not in versions:
+        versions = sorted([*versions, baseline])
+    return Axis(package, tuple(versions), baseline)
+
+
+def any_python_releases(index: Index, package: str) -> dict[Version, Wheel]:
+    """A base's copy stands for its release, which else counts as yanked if all its wheels are."""
+    wheels = sorted(index.wheels(package), key=lambda w: (w.version, w.is_local, not w.yanked))
+    return {wheel.version: wheel for wheel in wheels}
+
+
+def published(index: Index, package: str) -> list[Version]:
+    """Every final release with a wheel for this platform: any of them could hold a change."""
+    finals = {Version(w.version.public) for w in index.wheels(package) if not w.place}
+    finals.update(
+        map(Version, index.fetched[package].published if package in index.fetched else ())
+    )
+    return sorted(version for version in finals if not version.is_prerelease)
+
+
+def no_release_error(index: Index, package: str, wanted: Range) -> BadInputError:
+    releases = any_python_releases(index, package)
+    if not releases:
+        return BadInputError(
+            f"no index has a wheel of {package} for this platform",
+            "Check the name, and --index-url or --find-links. Source distributions are not used.",
+        )
+    ordinary = [v for v, w in releases.items() if not v.is_prerelease and not w.yanked]
+    shown = ordinary or list(releases)
+    tip = f"Releases for this platform run from {shown[0]} to {shown[-1]}."
+    if hidden := [str(version) for version in releases if wanted.holds(version)]:
+        tip += f" Yanked and pre-releases come only when named exactly: {', '.join(hidden)}."
+    return BadInputError(f"no {package} release is in {wanted.text}", tip)
+
+
+def _select(wanted: Range, releases: Mapping[Version, Wheel]) -> list[Version]:
+    held = [
+        version
+        for version, wheel in releases.items()
+        if not wheel.place
+        and wanted.holds(version)
+        and (
+            wheel.is_in_base or wanted.names(version) or not (wheel.yanked or version.is_prerelease)
+        )
+    ]
+    # Builds such as 2.6.0 and 2.6.0+cpu are one release: keep the base's or the plain one.
+    ordered = sorted(held, key=lambda v: (releases[v].is_in_base, not v.local, v))
+    plain = {version.public: version for version in ordered}
+    copies = [version for version, wheel in releases.items() if wheel.place in wanted.places]
+    return sorted(
+        {*plain.values(), *(v for v in held if v.local and str(v) in wanted.named), *copies}
+    )

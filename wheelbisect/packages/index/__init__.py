@@ -1,0 +1,1 @@
+"""Reads package indexes and find-links locations."""

@@ -1,0 +1,267 @@
+"""Lists a package's wheels on the user's indexes and find-links locations."""
+
+import logging
+import os
+import ssl
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import cast
+
+import httpx2
+import msgspec
+from msgspec import Struct
+from packaging.version import Version
+from unearth import Link
+from unearth.auth import MultiDomainBasicAuth
+from unearth.collector import (
+    LinkCollectError,
+    collect_links_from_location,
+    fetch_page,
+    parse_html_page,
+    parse_json_response,
+)
+from unearth.fetchers import Fetcher
+from unearth.fetchers.sync import PyPIClient
+
+from wheelbisect.errors import BadInputError, CannotRunError
+from wheelbisect.packages.index import network
+from wheelbisect.packages.index.archives import Metadata, UnreadableWheelError, read_metadata
+from wheelbisect.packages.index.cache import IndexCache
+from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.index.wheels import Wheel
+from wheelbisect.system.disk import write_whole
+from wheelbisect.system.host import Platform
+
+# With no handler, Python would print its warnings in a caller's output.
+logging.getLogger("unearth").addHandler(logging.NullHandler())
+
+_WHEELHOUSE_LISTING = "wheelbisect-releases.json"
+
+
+class Listed(msgspec.Struct):
+    """What an index said about an axis when a wheelhouse was filled.
+
+    A wheelhouse holds only the releases that were asked for. Without this, a finding there would
+    name one release where unmeasured ones lie between.
+    """
+
+    published: list[str]
+    yanked: list[str]  # file names
+
+    def __post_init__(self) -> None:
+        for version in self.published:
+            Version(version)
+
+
+def read_listing(folder: Path) -> dict[str, Listed]:
+    path = folder / _WHEELHOUSE_LISTING
+    if not path.is_file():
+        return {}
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=dict[str, Listed])
+    except msgspec.DecodeError as error:
+        raise BadInputError(f"cannot read {path}: {error}", "Delete it, and fetch again.") from None
+
+
+def extend_listing(folder: Path, packages: Mapping[str, Listed]) -> None:
+    known = {**read_listing(folder), **packages}
+    write_whole(folder / _WHEELHOUSE_LISTING, msgspec.json.encode(known))
+
+
+class _StrictFetcher:
+    """unearth would turn a status into words. This raises it first, with its number."""
+
+    def __init__(self, client: httpx2.Client) -> None:
+        self._client = client
+
+    def get(self, url: str, headers: Mapping[str, str]) -> httpx2.Response:
+        return self._client.get(url, headers=headers).raise_for_status()
+
+    def head(self, url: str) -> httpx2.Response:
+        return self._client.head(url).raise_for_status()
+
+
+class _File(Struct, array_like=True):
+    url: str
+    yank_reason: str | None
+    requires_python: str | None
+    has_metadata: bool
+    hashes: dict[str, str] | None
+
+    @classmethod
+    def of(cls, link: Link) -> "_File":
+        has_metadata = bool(link.dist_info_metadata)
+        return cls(link.url, link.yank_reason, link.requires_python, has_metadata, link.hashes)
+
+    def link(self) -> Link:
+        known = self.yank_reason, self.requires_python, self.has_metadata, self.hashes
+        return Link(self.url, None, *known)
+
+
+class _Listing(Struct):
+    files: list[_File]
+
+
+class Index:
+    def __init__(
+        self,
+        sources: Sources,
+        platform: Platform,
+        local: Sequence[Wheel] = (),
+        cache: IndexCache | None = None,
+    ) -> None:
+        self.sources, self.platform, self.cache = sources, platform, cache or IndexCache()
+        self.in_base = {wheel.package: wheel for wheel in local if wheel.is_in_base}
+        self.copies = [wheel for wheel in local if wheel.place]
+        self._local = {(wheel.package, wheel.version): wheel for wheel in local}
+        folders = (Link(url).file_path for url in sources.find_links if Link(url).is_file)
+        self.fetched = {p: each for f in folders for p, each in read_listing(f).items()}
+        self.client = _client(sources)
+        self._wheels: dict[str, list[Wheel]] = {}
+        self._releases: dict[tuple[str, Version], dict[Version, Wheel]] = {}
+        self._metadata: dict[Wheel, Metadata | None] = {}
+
+    def close(self) -> None:
+        self.client.close()
+
+    def wheels(self, package: str) -> list[Wheel]:
+        """The package's wheels for this platform, for any Python."""
+        self.prefetch([package])
+        return [*(w for w in self._local.values() if w.package == package), *self._wheels[package]]
+
+    def local(self, package: str, version: Version) -> Wheel | None:
+        return self._local.get((package, version))
+
+    def knows_every_release(self, package: str) -> bool:
+        return bool(self.sources.indexes) or package in self.fetched
+
+    def prefetch(self, packages: Iterable[str]) -> None:
+        if missing := [package for package in packages if package not in self._wheels]:
+            self.flat  # noqa: B018 - once, and not in each thread
+            with ThreadPoolExecutor(8) as pool:
+                self._wheels.update(zip(missing, pool.map(self._fetch, missing), strict=True))
+
+    @cached_property
+    def flat(self) -> list[Wheel]:
+        """All that the find-links locations hold."""
+        return self._parse(link for url in self.sources.find_links for link in self._list(url))
+
+    def remembered(self, package: str) -> set[Version]:
+        """The releases that are known with no network."""
+        urls = [*self.sources.find_links, *(_page(i, package) for i in self.sources.indexes)]
+        stored = (self.cache.recall(self._key(url), _Listing) for url in urls)
+        links = [each.link() for listing in stored if listing for each in listing.files]
+        links += [
+            link for url in self.sources.find_links if Link(url).is_file for link in self._list(url)
+        ]
+        return {wheel.version for wheel in self._parse(links) if wheel.package == package}
+
+    def refresh(self, package: str) -> None:
+        """Where a remembered listing turns out to be behind."""
+        trusted, self.cache.trusted_seconds = self.cache.trusted_seconds, 0
+        if trusted:
+            self._wheels[package], self._releases = self._fetch(package), {}
+        self.cache.trusted_seconds = trusted
+
+    def metadata(self, wheel: Wheel) -> Metadata:
+        if wheel not in self._metadata:
+            self._metadata[wheel] = None
+            read = partial(read_metadata, self.client, wheel)
+            with suppress(UnreadableWheelError):
+                self._metadata[wheel] = (
+                    read()
+                    if Link(wheel.url).is_file
+                    else self.cache.get(wheel.identity, Metadata, read, is_final=True)
+                )
+        if found := self._metadata[wheel]:
+            return found
+        raise UnreadableWheelError(wheel.filename)
+
+    def releases(self, package: str, python: Version) -> dict[Version, Wheel]:
+        """The best wheel of each release that this Python can install, oldest first."""
+        if (package, python) not in self._releases:
+            self._releases[package, python] = self._best_wheels(package, python)
+        return self._releases[package, python]
+
+    def _best_wheels(self, package: str, python: Version) -> dict[Version, Wheel]:
+        ranks = ((wheel, wheel.rank(python, self.platform)) for wheel in self.wheels(package))
+        ranked = [(wheel, -1 if wheel.is_local else r) for wheel, r in ranks if r is not None]
+        best: dict[Version, Wheel] = {}
+        for wheel, _ in sorted(ranked, key=lambda it: (it[0].version, it[0].yanked, it[1])):
+            best.setdefault(wheel.version, wheel)
+        return best
+
+    def _fetch(self, package: str) -> list[Wheel]:
+        listed: list[Wheel] = []
+        for index in self.sources.indexes:
+            links = self._list(_page(index, package), is_index=True)
+            listed += self._parse(links)
+            if links and self.sources.first_index_only:
+                break
+        # A local copy of a yanked wheel is still yanked.
+        yanked = {wheel.filename for wheel in listed if wheel.yanked}
+        yanked.update(self.fetched[package].yanked if package in self.fetched else ())
+        own = (wheel for wheel in self.flat if wheel.package == package)
+        flat = [replace(wheel, yanked=wheel.filename in yanked) for wheel in own]
+        return [wheel for wheel in [*flat, *listed] if wheel.package == package]
+
+    def _list(self, url: str, is_index: bool = False) -> list[Link]:
+        location, fetcher = Link(url), cast(Fetcher, self.client)
+        if location.is_file:
+            if not (location.file_path / ("index.html" if is_index else "")).exists():
+                return []
+            return list(collect_links_from_location(fetcher, location, expand=not is_index))
+        ask = partial(network.persist, partial(self._download_listing, url, is_index))
+        return [each.link() for each in self.cache.get(self._key(url), _Listing, ask).files]
+
+    def _key(self, url: str) -> object:
+        return url, self.platform.tags
+
+    def _download_listing(self, url: str, is_index: bool) -> _Listing:
+        try:
+            page = fetch_page(cast(Fetcher, _StrictFetcher(self.client)), Link(url))
+        except (LinkCollectError, httpx2.HTTPError, httpx2.InvalidURL) as error:
+            fault = network.fault_of(f"cannot list {url}", error)
+            # Some indexes, PyTorch's among them, answer 403 for a package that they lack.
+            absent = (404, 403) if len(self.sources.indexes) > 1 else (404,)
+            if is_index and fault.status in absent:
+                return _Listing([])
+            raise fault from None
+        parse = parse_json_response if "json" in page.content_type else parse_html_page
+        # One is kept even if none fits, since that makes this the package's first index.
+        links = list(parse(page))
+        return _Listing(
+            [*map(_File.of, [each for each in links if self._parse([each])] or links[:1])]
+        )
+
+    def _parse(self, links: Iterable[Link]) -> list[Wheel]:
+        return [w for link in links if (w := Wheel.from_link(link)) and w.fits(self.platform)]
+
+
+def _page(index: str, package: str) -> str:
+    return f"{index.rstrip('/')}/{package}/"
+
+
+def _client(sources: Sources) -> PyPIClient:
+    try:
+        context = ssl.create_default_context(cafile=os.environ.get("REQUESTS_CA_BUNDLE"))
+        if sources.cert:
+            context.load_verify_locations(sources.cert)
+        if sources.client_cert:
+            context.load_cert_chain(sources.client_cert)
+    except OSError as error:
+        raise CannotRunError(
+            f"cannot load a certificate: {error}", "Check pip's cert and client-cert settings."
+        ) from None
+    return PyPIClient(
+        trusted_hosts=sources.trusted_hosts,
+        verify=context,
+        proxy=sources.proxy,
+        timeout=60,
+        follow_redirects=True,
+        auth=MultiDomainBasicAuth(False, [*sources.indexes, *sources.find_links]),
+    )

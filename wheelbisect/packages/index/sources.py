@@ -1,0 +1,208 @@
+"""Where wheels come from: the flags first, then the installer's own settings, then the other's."""
+
+import configparser
+import os
+import sys
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from platformdirs import site_config_path, user_config_path
+from unearth import PackageFinder
+
+from wheelbisect.config.option_kinds import Words
+from wheelbisect.errors import BadInputError
+from wheelbisect.redact import remember_url
+
+_Layer = dict[str, list[str]]
+_TRUE = ("1", "true", "yes", "on")
+_PIP_LISTS = ("extra-index-url", "find-links", "trusted-host")
+_PIP_VALUES = ("index-url", "no-index", "cert", "client-cert", "proxy", "keyring-provider")
+
+
+@dataclass(frozen=True)
+class Sources:
+    indexes: tuple[str, ...]  # in order of priority, so the default index is last
+    find_links: tuple[str, ...]
+    trusted_hosts: tuple[str, ...] = ()
+    # uv's guard against dependency confusion: a package comes from the first index that has it.
+    first_index_only: bool = False
+    cert: str | None = None
+    client_cert: str | None = None
+    proxy: str | None = None
+    keyring_provider: str | None = None
+
+
+def read_sources(options: Words, installer: str) -> Sources:
+    uv_layers = [_uv_environment(), *_uv_files()]
+    pip_layers = [_pip_settings()]
+    configured = uv_layers + pip_layers if installer == "uv" else pip_layers + uv_layers
+    layers: list[Words] = [options, *configured]
+
+    def every(key: str, among: list[Any] = layers) -> list[str]:
+        return [word.strip() for layer in among for word in layer.get(key, []) if word.strip()]
+
+    def first(key: str) -> str | None:
+        return next(iter(every(key)), None)
+
+    for key in ("find-links", "index-url", "extra-index-url"):
+        for location in every(key, [options]):
+            if "://" not in location and not Path(location).expanduser().exists():
+                raise BadInputError(f"--{key} {location} does not exist", "Give a path or a URL.")
+    default_index = first("index-url") or PackageFinder().sources[0]["url"]
+    no_index = (first("no-index") or "").lower() in _TRUE
+    strategy = first("index-strategy") or "first-index"
+    remember_url(first("proxy") or "")
+    return Sources(
+        indexes=() if no_index else _urls([*every("extra-index-url"), default_index]),
+        find_links=_urls(every("find-links")),
+        trusted_hosts=tuple(every("trusted-host")),
+        first_index_only=bool(every("extra-index-url", uv_layers)) and strategy == "first-index",
+        cert=first("cert"),
+        client_cert=first("client-cert"),
+        proxy=first("proxy"),
+        keyring_provider=first("keyring-provider"),
+    )
+
+
+def _urls(locations: list[str]) -> tuple[str, ...]:
+    """Each location once, as a URL. Like pip, this passes over a configured path that is gone."""
+    urls = []
+    for location in locations:
+        if "://" in location:
+            try:
+                remember_url(location)
+            except ValueError as error:
+                raise BadInputError(f"{location} is not a URL: {error}") from None
+            urls.append(location)
+        elif (path := Path(location).expanduser()).exists():
+            urls.append(path.resolve().as_uri())
+    return tuple(dict.fromkeys(urls))
+
+
+def _pip_settings() -> _Layer:
+    written, layer = read_pip_settings(), {}
+    for key in filter(written.__contains__, (*_PIP_LISTS, *_PIP_VALUES)):
+        layer[key] = written[key].split() if key in _PIP_LISTS else [written[key]]
+    return layer
+
+
+def _uv_environment() -> _Layer:
+    def words(*names: str, separator: str | None = None) -> list[str]:
+        return [word for name in names for word in os.environ.get(name, "").split(separator)]
+
+    def indexes(*names: str) -> list[str]:
+        named = (word.partition("=") for word in words(*names))
+        return [
+            name + equals + url if "/" in name else _with_credentials(url, name)
+            for name, equals, url in named
+        ]
+
+    return {
+        "index-url": indexes("UV_DEFAULT_INDEX", "UV_INDEX_URL"),
+        "extra-index-url": indexes("UV_INDEX", "UV_EXTRA_INDEX_URL"),
+        "find-links": words("UV_FIND_LINKS", separator=","),
+        "trusted-host": words("UV_INSECURE_HOST"),
+        "index-strategy": words("UV_INDEX_STRATEGY"),
+        "keyring-provider": words("UV_KEYRING_PROVIDER"),
+    }
+
+
+def _uv_files() -> Iterator[_Layer]:
+    if explicit := os.environ.get("UV_CONFIG_FILE"):
+        paths = [Path(explicit)]
+    elif os.environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
+        paths = []
+    else:
+        folders = (Path.cwd(), *Path.cwd().parents)
+        nearby = (folder / name for folder in folders for name in ("uv.toml", "pyproject.toml"))
+        paths = [path for path in nearby if _uv_table(path)][:1]
+        paths += [user_config_path("uv") / "uv.toml", site_config_path("uv") / "uv.toml"]
+        paths.append(Path("/etc/uv/uv.toml"))
+    for path in paths:
+        table = _uv_table(path)
+        yield _uv_layer({**table, **table.get("pip", {})}, path.parent)
+
+
+def _uv_table(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise BadInputError(
+            f"cannot read uv's settings in {path}: {error}", "Mend it, or set UV_NO_CONFIG=1."
+        ) from None
+    return dict(table.get("tool", {}).get("uv", {})) if path.name == "pyproject.toml" else table
+
+
+def _uv_layer(table: Mapping[str, Any], folder: Path) -> _Layer:
+    def values(key: str) -> list[str]:
+        value = table.get(key, [])
+        return [str(item) for item in (value if isinstance(value, list) else [value])]
+
+    locations = {key: values(key) for key in ("index-url", "extra-index-url", "find-links")}
+    for index in table.get("index", []):
+        if not index.get("explicit"):
+            key = "index-url" if index.get("default") else "extra-index-url"
+            key = "find-links" if index.get("format") == "flat" else key
+            locations[key].append(_with_credentials(index.get("url", ""), index.get("name", "")))
+    return {
+        **{
+            key: [url if "://" in url else str(folder / url) for url in urls]
+            for key, urls in locations.items()
+        },
+        **{key: values(key) for key in ("no-index", "index-strategy", "keyring-provider")},
+        "trusted-host": values("allow-insecure-host"),
+    }
+
+
+def _with_credentials(url: str, index_name: str) -> str:
+    """Adds the user and password that uv's variables hold for a named index."""
+    variable = "UV_INDEX_" + "".join(c if c.isalnum() else "_" for c in index_name.upper())
+    user, password = (os.environ.get(f"{variable}_{part}", "") for part in ("USERNAME", "PASSWORD"))
+    parts = urlsplit(url)
+    if not (user or password) or parts.username:
+        return url
+    credentials = f"{quote(user, safe='')}:{quote(password, safe='')}"
+    return parts._replace(netloc=f"{credentials}@{parts.netloc}").geturl()
+
+
+def read_pip_settings() -> dict[str, str]:
+    """By long option. Asking pip itself takes most of a second."""
+    parser = configparser.RawConfigParser()
+    parser.optionxform = _long_option  # type: ignore[method-assign, assignment]
+    for file in _pip_files():
+        try:
+            parser.read(file, encoding="utf-8-sig")
+        except (configparser.Error, UnicodeDecodeError) as error:
+            # The parser's own message quotes the line, which may hold a password.
+            raise BadInputError(
+                f"cannot read pip's settings in {file}: {type(error).__name__}",
+                "`pip config list` says more.",
+            ) from None
+    written = [
+        pair for name in ("global", "install") if name in parser for pair in parser.items(name)
+    ]
+    written += [(_long_option(k[4:]), v) for k, v in os.environ.items() if k.startswith("PIP_")]
+    return {key: value for key, value in written if value}
+
+
+def _pip_files() -> Iterable[Path]:
+    """Later ones win."""
+    own = os.environ.get("PIP_CONFIG_FILE")
+    if own == os.devnull:
+        return
+    shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    folders = [*(Path(folder, "pip") for folder in shared), Path("/etc")]
+    if not (own and Path(own).exists()):
+        folders += [Path.home() / ".pip", user_config_path("pip")]
+    yield from (folder / "pip.conf" for folder in (*folders, Path(sys.prefix)))
+    yield from [Path(own)] if own else []
+
+
+def _long_option(name: str) -> str:
+    return name.lower().replace("_", "-").removeprefix("--")

@@ -1,0 +1,117 @@
+"""The ways to install the pins. torch requires its own cuDNN, so a plain one often cannot be."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from packaging.requirements import Requirement
+
+from wheelbisect import nvidia
+from wheelbisect.errors import CannotRunError
+from wheelbisect.model import with_version
+from wheelbisect.packages.plan import Plan
+from wheelbisect.packages.torch_builds import TorchBuild
+from wheelbisect.result import Install, Result
+
+_SKIP_CHECK = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK=1"
+
+
+def make_installs(result: Result, plan: Plan) -> list[Install]:
+    pins = {Requirement(pin).name: pin for pin in result.pins}
+    builds = list(_measured_builds(result, plan))
+    held = [name for name in pins if any(name in build.requires for build in builds)]
+    if not held:
+        return _plain(list(pins.values()), "") if pins else []
+    others = [pin for name, pin in pins.items() if name not in (*held, "torch")]
+    wanted = [pins[name] for name in held]
+    if fitting := next((build for build in builds if _fits(build, wanted)), None):
+        return _plain([_exact(fitting), *wanted, *others], f"{_requires(fitting, held)}.")
+    installs = _forced(builds[0], wanted, others)
+    if "torch" not in result.axes and (other := _other_torch(plan, wanted)):
+        why = f"{_requires(other, held)}. That torch was not measured here."
+        installs += _plain([_exact(other), *wanted, *others], why, form="torch")
+    for install in installs[:2] if _needs_skip(result, builds[0]) else ():
+        install.remark += f" Set {_SKIP_CHECK} for a cuDNN older than this torch was built against."
+    return installs
+
+
+def _measured_builds(result: Result, plan: Plan) -> Iterator[TorchBuild]:
+    """The torch releases that ran inside the pins, the newest first."""
+    cells = [baseline := tuple(result.baseline.items())]
+    if torch := result.bounds.get("torch"):
+        versions = reversed([*torch.partly_measured, *torch.measured])
+        cells = [with_version(baseline, "torch", version) for version in versions]
+    return filter(None, map(plan.torch_build, cells))
+
+
+def _other_torch(plan: Plan, wanted: Sequence[str]) -> TorchBuild | None:
+    with suppress(CannotRunError):  # a lost index must not cost the result
+        return next((build for build in plan.torch_releases() if _fits(build, wanted)), None)
+    return None
+
+
+def _fits(build: TorchBuild, wanted: Sequence[str]) -> bool:
+    """A torch that does not require the package at all would load another one, with no error."""
+    return all(
+        pin.name in build.requires and pin.specifier.contains(build.requires[pin.name], True)
+        for pin in map(Requirement, wanted)
+    )
+
+
+def _needs_skip(result: Result, build: TorchBuild) -> bool:
+    return any(
+        nvidia.library_of(package) == "cudnn" and build.is_too_old("cudnn", bounds.oldest)
+        for package, bounds in result.bounds.items()
+    )
+
+
+def _exact(build: TorchBuild) -> str:
+    return f"torch=={build.version}"
+
+
+def _requires(build: TorchBuild, packages: Sequence[str]) -> str:
+    own = " and ".join(f"{package} {build.requires[package]}" for package in packages)
+    return f"torch {build.version} itself requires {own}, which the pin admits"
+
+
+def _plain(requirements: list[str], why: str, form: str = "requirement") -> list[Install]:
+    names = [Requirement(requirement).name for requirement in requirements]
+    title = "With another torch." if form == "torch" else "As a plain requirement."
+    return [
+        Install(form, f"{title} {why}".strip(), [_command("pip install", requirements)]),
+        Install(
+            "constraints",
+            "The same as constraints.",
+            [_command("pip install -c constraints.txt", names)],
+            "constraints.txt",
+            requirements,
+        ),
+    ]
+
+
+def _forced(build: TorchBuild, wanted: Sequence[str], others: Sequence[str]) -> list[Install]:
+    names = [name for pin in wanted if (name := Requirement(pin).name) in build.requires]
+    own = " and ".join(f"{name} {build.requires[name]}" for name in names)
+    # An override drops torch's own marker, and these wheels are not made for every system.
+    overrides = json.dumps([f"{pin}; sys_platform == 'linux'" for pin in wanted])
+    first = [_exact(build), *others]
+    return [
+        Install(
+            "uv",
+            f"With uv. torch {build.version} requires {own}, so a plain requirement or constraint"
+            " cannot be installed beside it.",
+            [_command("uv pip install", first)],
+            "pyproject.toml",
+            ["[tool.uv]", f"override-dependencies = {overrides}"],
+        ),
+        Install(
+            "pip",
+            "With pip, in two steps. Repeat the second after any install that involves torch.",
+            [_command("pip install", first), _command("pip install --no-deps", wanted)],
+        ),
+    ]
+
+
+def _command(start: str, words: Sequence[str]) -> str:
+    return f"{start} {shlex.join(words)}"

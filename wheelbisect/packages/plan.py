@@ -1,0 +1,247 @@
+"""The plan of a run: its cells, and the wheels that each one holds."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import product
+from math import prod
+
+from packaging.version import Version
+
+from wheelbisect import nvidia
+from wheelbisect.config.settings import Config
+from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
+from wheelbisect.model import Cell, Inventory, Moved, Status, moved
+from wheelbisect.packages.axes import package_of, published
+from wheelbisect.packages.base import Base, read_base
+from wheelbisect.packages.index.cache import DAY, IndexCache
+from wheelbisect.packages.index.listing import Index
+from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.index.wheels import Wheel
+from wheelbisect.packages.local import local_wheels
+from wheelbisect.packages.resolver import Lock, Resolver
+from wheelbisect.packages.target import Target
+from wheelbisect.packages.toolchain import choose_toolchain
+from wheelbisect.packages.torch_builds import TorchBuild, TorchBuilds
+from wheelbisect.packages.uv import Uv
+from wheelbisect.progress import Progress
+
+MOST_CELLS = 5000
+
+_LONGEST_PAUSE = 14 * DAY
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What one cell installs, or why it cannot run."""
+
+    wheels: Lock = field(default_factory=dict)
+    status: Status = "ok"
+    detail: str = ""
+    # Says so where a release is not one that torch, or a package of the base, was made for.
+    caveat: str = ""
+
+
+class Plan:
+    def __init__(
+        self, config: Config, index: Index, target: Target, base: Base | None = None
+    ) -> None:
+        self.config, self.index, self.gpu, self.base = config, index, target.gpu, base
+        self.uv = Uv(index.sources, config.cache_dir)
+        self._builds = TorchBuilds(index, base.torch_cuda if base else None)
+        self._resolver = Resolver(self.uv, index, config)
+        self._recipes: dict[Cell, Recipe] = {}
+        self.toolchain = choose_toolchain(config, index, target, base, self._builds, self._resolver)
+        self.axes = {a.package: [str(v) for v in a.versions] for a in self.toolchain.axes}
+        if (count := prod(map(len, self.axes.values()))) > MOST_CELLS:
+            raise BadInputError(
+                f"{count} cells are more than the limit of {MOST_CELLS}",
+                "Narrow a range, or add --per minor.",
+            )
+        self._held = self._resolve_held()
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [tuple(zip(self.axes, each, strict=True)) for each in product(*self.axes.values())]
+
+    @property
+    def fixed(self) -> dict[str, str]:
+        return {name: str(w.version) for name, w in self._held.items() if name not in self.axes}
+
+    @property
+    def copies(self) -> dict[str, dict[str, str]]:
+        """For each axis, the versions that are no wheel, and what each was named by."""
+        found: dict[str, dict[str, str]] = {}
+        for wheel in self.index.copies:
+            if str(wheel.version) in self.axes.get(wheel.package, ()):
+                found.setdefault(wheel.package, {})[str(wheel.version)] = wheel.place
+        return found
+
+    def published(self, package: str) -> list[str]:
+        return [str(version) for version in published(self.index, package)]
+
+    def recipe(self, cell: Cell) -> Recipe:
+        if cell not in self._recipes:
+            self._recipes[cell] = self._make_recipe(cell, self._held)
+        return self._recipes[cell]
+
+    def installed(self, cells: Iterable[Cell]) -> dict[Cell, dict[str, str]]:
+        return {c: {n: str(w.version) for n, w in self.recipe(c).wheels.items()} for c in cells}
+
+    def inventory(self, cells: Collection[Cell]) -> Inventory:
+        packages = dict.fromkeys(package for cell in cells for package, _ in cell)
+        return Inventory(
+            published={package: self.published(package) for package in packages},
+            unlisted=frozenset(p for p in packages if not self.index.knows_every_release(p)),
+            copies=self.copies,
+            installed=self.installed(cells),
+            caveats={cell: self.recipe(cell).caveat for cell in cells},
+        )
+
+    def moved(self, before: Cell, after: Cell) -> Moved:
+        return moved(self.installed([before, after]), before, after)
+
+    def swaps(self, before: Cell, after: Cell) -> dict[str, list[str]]:
+        """For each NVIDIA library that moved between two cells, its releases from old to new."""
+        swaps = {}
+        for package, (old, new) in self.moved(before, after).items():
+            if nvidia.library_of(package) and old and new:
+                releases = self.index.releases(package, self.toolchain.python.version)
+                ordinary = [v for v, w in releases.items() if not (w.yanked or v.is_prerelease)]
+                between = [str(v) for v in ordinary if Version(old) < v < Version(new)]
+                swaps[package] = [old, *between, new]
+        return swaps
+
+    def torch_build(self, cell: Cell) -> TorchBuild | None:
+        if "torch" in self.axes:
+            releases = self.index.releases("torch", self.toolchain.python.version)
+            return self._builds.read(releases[Version(dict(cell)["torch"])])
+        return self.toolchain.torch.build if self.toolchain.torch else None
+
+    def torch_releases(self) -> Iterator[TorchBuild]:
+        """The ordinary releases that this Python and this GPU can use, the newest first."""
+        for wheel in reversed(self.index.releases("torch", self.toolchain.python.version).values()):
+            ordinary = not (wheel.yanked or wheel.version.is_prerelease)
+            build = self._builds.read(wheel) if ordinary else None
+            if build and not (self.gpu and build.cannot_use(self.gpu)):
+                yield build
+
+    def _resolve_held(self) -> Lock:
+        """Versions for everything else that suit both the oldest and the newest cell, if any do."""
+        cells = self.cells
+        oldest, held = self._first_installable(cells, {})
+        _, newest_lock = self._first_installable(cells[::-1], held)
+        moves = any(newest_lock.get(name) != w for name, w in held.items() if name not in self.axes)
+        if moves or any(wheel.place for wheel in held.values()):
+            return self._make_recipe(oldest, newest_lock).wheels
+        return held
+
+    def _first_installable(self, cells: list[Cell], held: Lock) -> tuple[Cell, Lock]:
+        problems = []
+        for cell in cells:
+            recipe = self._make_recipe(cell, held)
+            if recipe.status == "ok":
+                return cell, recipe.wheels
+            problems.append(recipe)
+        if self.gpu and all(recipe.status == "unsupported" for recipe in problems):
+            raise CannotRunError(
+                f"no cell can run here: {problems[-1].detail}", "Choose other releases."
+            )
+        raise BadInputError(
+            f"no cell can be installed: {problems[0].detail}",
+            "Check the ranges, the workload's dependencies and --with.",
+        )
+
+    def _make_recipe(self, cell: Cell, held: Lock) -> Recipe:
+        exact = {package: Version(version) for package, version in cell}
+        build = self.torch_build(cell)
+        if obstacle := next(self._obstacles(build, exact), None):
+            return Recipe(status="unsupported", detail=obstacle)
+        caveats = (
+            [c for p, v in exact.items() for c in self.base.objections(p, v)] if self.base else []
+        )
+        if build:
+            caveats += _caveats(build, exact)
+            exact["torch"] = build.version
+        if any(wheel.place for p, v in exact.items() if (wheel := self.index.local(p, v))):
+            # A copy requires nothing, yet must run beside the libraries that the wheels do.
+            exact = {p: w.version for p, w in held.items() if nvidia.library_of(p)} | exact
+        try:
+            wheels = self._resolver.resolve(self.toolchain.python, exact, held)
+        except UninstallableError as error:
+            return Recipe(status="uninstallable", detail=str(error))
+        if clash := _clash(wheels):
+            return Recipe(status="unsupported", detail=clash)
+        return Recipe(wheels, caveat="; ".join(caveats))
+
+    def _obstacles(self, build: TorchBuild | None, exact: Mapping[str, Version]) -> Iterator[str]:
+        gpu = self.gpu
+        if gpu and build and (obstacle := build.cannot_use(gpu)):
+            yield obstacle
+        if build:
+            yield from filter(None, (build.refuses(p, v, gpu) for p, v in exact.items()))
+        if gpu:
+            yield from filter(None, (nvidia.card_refuses(p, v, gpu.sm) for p, v in exact.items()))
+
+
+def _caveats(build: TorchBuild, exact: Mapping[str, Version]) -> Iterator[str]:
+    for package, version in exact.items():
+        library = nvidia.library_of(package)
+        if library and build.is_too_old(library, version):
+            built = ".".join(map(str, build.built_against(library) or ()))
+            skipped = ", so its version check is skipped" if library == "cudnn" else ""
+            title = nvidia.TITLES[library]
+            yield f"torch {build.version} was built against the newer {title} {built}{skipped}"
+
+
+def _clash(wheels: Lock) -> str | None:
+    """cuDNN's and NCCL's wheels for two CUDA majors install the same files over each other."""
+    for library in ("cudnn", "nccl"):
+        if len(both := [name for name in wheels if nvidia.library_of(name) == library]) > 1:
+            return f"it would hold both {' and '.join(both)}; choose the other major with --cuda"
+    return None
+
+
+@contextmanager
+def open_plan(
+    config: Config, sources: Sources, target: Target, progress: Progress
+) -> Iterator[Plan]:
+    base = read_base(config.base) if config.base else None
+    local = local_wheels(config, base)
+    if local and _needs_no_index(config, local):
+        try:
+            with closing(Index(sources, target.platform)) as index:
+                index.prefetch([package_of(next(iter(config.ranges)), nvidia.CUDA_MAJORS[0])])
+        except CannotRunError as error:
+            progress.say(f"Going on without an index, as each release named is here: {error}")
+            files = tuple(url for url in sources.find_links if url.startswith("file:"))
+            sources = replace(sources, indexes=(), find_links=files)
+    cache = IndexCache(config.cache_dir / "answers")
+    with closing(Index(sources, target.platform, local, cache)) as index:
+        if (
+            config.options.resume
+        ):  # a release that came out since must not change the run's environments
+            cache.trusted_seconds = _LONGEST_PAUSE
+        elif _is_exact(config, index):
+            cache.trusted_seconds = DAY
+        yield Plan(config, index, target, base)
+
+
+def _is_exact(config: Config, index: Index) -> bool:
+    """Whether each version is written out in full, so that no newer listing could add a cell."""
+    for key, wanted in (*config.ranges.items(), *config.baselines.items()):
+        packages = {package_of(key, cuda) for cuda in nvidia.CUDA_MAJORS}
+        known = [version for package in packages for version in index.remembered(package)]
+        named = {text for version in known for text in (str(version), version.public)}
+        if not wanted.names_only(known) or wanted.named - named:
+            return False
+    return True
+
+
+def _needs_no_index(config: Config, local: Sequence[Wheel]) -> bool:
+    return all(
+        wanted.names_only(
+            [w.version for w in local if w.is_in_base and nvidia.axis_key(w.package) == key]
+        )
+        for key, wanted in (*config.ranges.items(), *config.baselines.items())
+    )

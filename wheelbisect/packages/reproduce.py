@@ -1,0 +1,74 @@
+"""The command that makes the same cells on another machine, whatever has been released since."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelbisect import nvidia
+from wheelbisect.config.ranges import parse_range
+from wheelbisect.packages.index.wheels import IN_BASE
+from wheelbisect.packages.plan import Plan
+from wheelbisect.redact import anonymise
+from wheelbisect.result import Result
+
+_LONGEST_LIST = 12
+
+
+def reproducing_command(plan: Plan, result: Result) -> list[str]:
+    """The options left out are settled by exact versions, or belong to this machine."""
+    options = plan.config.options
+    words = ["wheelbisect", result.mode, *_axes(plan, result.baseline)]
+    kept = [key for key, each in options.declared.items() if each.reproduced]
+    words += map(_portable, options.as_flags(kept))
+    if not plan.base:
+        python = plan.toolchain.python.version
+        words += ["--python", f"{python.major}.{python.minor}"]
+    for package, version in result.fixed.items():
+        own = plan.index.in_base.get(package)
+        if not own or str(own.version) != version:
+            words += ["--with", f"{package}=={version}"]
+    command = [_portable(word) for word in options.command]
+    return [*words, *(["--", *command] if command else [])]
+
+
+def _axes(plan: Plan, baseline: Mapping[str, str]) -> Iterator[str]:
+    for package, versions in plan.axes.items():
+        key, copies = nvidia.axis_key(package), plan.copies.get(package, {})
+        named = {version: _folder(place) for version, place in copies.items() if place != IN_BASE}
+        wheels = [version for version in versions if version not in copies]
+        offered = {w.version for w in plan.index.wheels(package) if not w.place}
+        text = ",".join([*named.values(), *_exact_range(wheels, offered)])
+        is_flag = key in (*nvidia.TITLES, "torch")
+        yield from (f"--{key}", text) if is_flag else ("--pkg", f"{key}={text}")
+        if (home := baseline[package]) in (*named, *wheels):
+            yield from ("--baseline", f"{key}={named.get(home, home)}")
+    if plan.config.libraries and plan.toolchain.cuda:
+        yield from ("--cuda", str(plan.toolchain.cuda))
+
+
+def _exact_range(versions: Sequence[str], offered: set[Version]) -> list[str]:
+    """An item is a prefix, so releases that it would also take are shut out by name."""
+    if not versions:
+        return []
+    forms = [list(versions)]
+    if len(versions) > _LONGEST_LIST:
+        unusual = [v for v in versions if v != Version(v).base_version]
+        forms.append([f"{versions[0]}..{versions[-1]}", *unusual])
+    chosen = {Version(version).public for version in versions}
+    others = sorted(v for v in offered if v.public not in chosen and not v.is_prerelease)
+    for form in forms:
+        holds = parse_range(",".join(form)).holds
+        form += dict.fromkeys(f"!={version.public}" for version in others if holds(version))
+    return min(forms, key=len)
+
+
+def _folder(place: str) -> str:
+    short = _portable(place)
+    return short if "/" in short or "/" not in place else f"./{short}"
+
+
+def _portable(word: str) -> str:
+    """Paths inside the working folder become relative to it."""
+    return anonymise(re.sub(rf"(^|=){re.escape(str(Path.cwd()))}/", r"\1", word))

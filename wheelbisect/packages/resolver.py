@@ -1,0 +1,207 @@
+"""Resolves requirements to exact versions with uv, whichever installer builds the environments."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from pathlib import Path
+
+from msgspec import Struct
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from unearth import Link
+
+from wheelbisect import nvidia
+from wheelbisect.config.settings import Config
+from wheelbisect.errors import BadInputError, UninstallableError
+from wheelbisect.packages.index import network
+from wheelbisect.packages.index.archives import UnreadableWheelError
+from wheelbisect.packages.index.listing import Index
+from wheelbisect.packages.index.wheels import Wheel, allows_python
+from wheelbisect.packages.installer_errors import NoSolutionError, resolving_error
+from wheelbisect.packages.uv import Python, Uv
+from wheelbisect.system.host import this_platform
+
+Lock = dict[str, Wheel]
+
+
+class _Resolution(Struct):
+    lines: list[str]
+    problem: str = ""
+
+
+class Resolver:
+    def __init__(self, uv: Uv, index: Index, config: Config) -> None:
+        self._uv, self._index, self._requirements = uv, index, config.requirements
+        self._swapper = Swapper(index, self._requirements)
+        self._varied = {
+            nvidia.package_name(k, c) for k in config.libraries for c in nvidia.CUDA_MAJORS
+        }
+
+    def resolve(self, python: Python, exact: Mapping[str, Version], held: Lock) -> Lock:
+        """The `exact` versions and all they need. Versions in `held` move only where they must."""
+        if lock := self._swapper.swap(python.version, exact, held):
+            return lock
+        base = self._index.in_base
+        # Naming the base's stubs by URL keeps uv from asking any index about its packages.
+        kept = [
+            f"{package} @ {wheel.url}" for package, wheel in base.items() if package not in exact
+        ]
+        try:
+            lock = self._compile(python, exact, held, kept)
+        except UninstallableError:
+            if not kept:
+                raise
+            lock = self._compile(python, exact, base | held, [])
+        if "torch" in lock and not lock["torch"].is_in_base:  # it brings its own libraries
+            base = {name: w for name, w in base.items() if not nvidia.comes_with_torch(name)}
+        return base | lock
+
+    def _compile(
+        self, python: Python, exact: Mapping[str, Version], held: Lock, constraints: Sequence[str]
+    ) -> Lock:
+        """uv looks for a release only in the first index that has it, even if just for another
+        Python. The wheel that pip would take is then named by URL, which is slower to resolve."""
+        direct = {p: wheel for p, v in exact.items() if (wheel := self._index.local(p, v))}
+        while True:
+            pins = {
+                p: f"{p} @ {direct[p].url}" if p in direct else f"{p}==={v}"
+                for p, v in exact.items()
+            }
+            try:
+                return self._run_uv(python, pins, held, constraints) | direct
+            except NoSolutionError as error:
+                hidden = {
+                    package: wheel
+                    for package in (exact.keys() - direct.keys()) & error.without_wheels
+                    if (wheel := self._index.releases(package, python.version).get(exact[package]))
+                }
+                if not hidden:
+                    raise
+                direct |= hidden
+
+    def _run_uv(
+        self, python: Python, pins: Mapping[str, str], held: Lock, constraints: Sequence[str]
+    ) -> Lock:
+        overrides = [pin for package, pin in pins.items() if nvidia.comes_with_torch(package)]
+        overrides += sorted(self._varied - {*pins})  # a wheelhouse need not hold torch's choice
+        files = {
+            # An override alone installs nothing, so an exact version is required as well.
+            "in": [*pins.values(), *map(str, self._requirements)],
+            "out": [f"{p}=={w.version}" for p, w in held.items()],  # uv prefers what this holds
+            "overrides": overrides,
+            "constraints": list(constraints),
+        }
+        index = self._index
+        key = files, self._target(python), index.sources, self._offered
+        is_local = not index.sources.indexes and all(Link(w.url).is_file for w in index.flat)
+        is_local &= not any(requirement.url for requirement in self._requirements)
+        ask = partial(network.persist, partial(self._ask_uv, files, python))
+        answer = index.cache.get(key, _Resolution, ask, is_final=is_local)
+        if answer.problem:
+            raise NoSolutionError(answer.problem)
+        resolved = list(map(Requirement, answer.lines))
+        index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
+        return {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
+
+    @cached_property
+    def _offered(self) -> list[str]:
+        return sorted(w.identity for w in (*self._index.flat, *self._index.in_base.values()))
+
+    def _ask_uv(self, files: Mapping[str, Sequence[str]], python: Python) -> _Resolution:
+        with tempfile.TemporaryDirectory() as folder:
+            paths = {name: _write(Path(folder, name), lines) for name, lines in files.items()}
+            done = self._uv.run(
+                *("pip", "compile", paths["in"], "--quiet", "--output-file", paths["out"]),
+                *("--overrides", paths["overrides"], "--constraints", paths["constraints"]),
+                *("--only-binary", ":all:", "--no-header", "--no-annotate"),
+                *self._target(python),
+                stubs={Link(w.url).file_path.parent for w in self._index.in_base.values()},
+            )
+            if not done.returncode:
+                return _Resolution(
+                    [*filter(None, Path(paths["out"]).read_text("utf-8").splitlines())]
+                )
+        if not isinstance(error := resolving_error(done.stderr), NoSolutionError):
+            raise error
+        # uv takes an index that refuses it for one that lacks the package.
+        for package in error.not_found:
+            if any(not Link(wheel.url).is_file for wheel in self._index.wheels(package)):
+                raise network.NetworkError(f"the index lists {package}, but refused it to uv", 401)
+        return _Resolution([], str(error))
+
+    def _target(self, python: Python) -> list[str]:
+        platform = self._index.platform
+        other = ["--python-platform", platform.uv_name] if platform != this_platform() else []
+        return [
+            "--python",
+            str(python.path),
+            "--python-version",
+            python.version.base_version,
+            *other,
+        ]
+
+    def _wheel(self, requirement: Requirement, python: Python) -> Wheel:
+        if requirement.url:
+            if wheel := Wheel.from_link(Link(requirement.url)):
+                return self._index.local(wheel.package, wheel.version) or wheel
+            raise BadInputError(f"{requirement} is not a wheel", "Only wheels are installed.")
+        (pin,) = requirement.specifier
+        package = canonicalize_name(requirement.name)
+        if Version(pin.version) not in self._index.releases(package, python.version):
+            self._index.refresh(package)
+        releases = self._index.releases(package, python.version)
+        if Version(pin.version) not in releases:
+            raise UninstallableError(f"{requirement} has no wheel for Python {python.version}")
+        return releases[Version(pin.version)]
+
+
+def _write(path: Path, lines: Iterable[str]) -> str:
+    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return str(path)
+
+
+class Swapper:
+    """Gives a cell the held wheels with its own put in, where resolving could give nothing else."""
+
+    def __init__(self, index: Index, requirements: Sequence[Requirement]) -> None:
+        self._index, self._requirements = index, requirements
+        self._demands: dict[tuple[Wheel, ...], list[Requirement]] = {}
+
+    def swap(
+        self, python: Version, exact: Mapping[str, Version], held: Mapping[str, Wheel]
+    ) -> dict[str, Wheel] | None:
+        """None where anything else might have to move, or that cannot be told."""
+        if exact.keys() - held.keys() or any(wheel.is_local for wheel in held.values()):
+            return None
+        lock = dict(held)
+        for package, version in exact.items():
+            new = self._index.releases(package, python).get(version)
+            try:
+                if not new or (new != held[package] and not self._fits(new, held, python)):
+                    return None
+            except UnreadableWheelError:
+                return None
+            lock[package] = new
+        return lock
+
+    def _fits(self, new: Wheel, held: Mapping[str, Wheel], python: Version) -> bool:
+        if new.is_local:
+            return False
+        old, own = (self._index.metadata(wheel) for wheel in (held[new.package], new))
+        if {*old.requires} != {*own.requires} or not allows_python(own.requires_python, python):
+            return False
+        # What others ask of NVIDIA's wheels is overridden. Markers are ignored, which errs safely.
+        return nvidia.comes_with_torch(new.package) or all(
+            not demand.url and demand.specifier.contains(new.version, prereleases=True)
+            for demand in self._all_demands(tuple(held.values()))
+            if canonicalize_name(demand.name) == new.package
+        )
+
+    def _all_demands(self, wheels: tuple[Wheel, ...]) -> list[Requirement]:
+        if wheels not in self._demands:
+            with ThreadPoolExecutor(8) as pool:
+                found = [each.requirements for each in pool.map(self._index.metadata, wheels)]
+            self._demands[wheels] = [*self._requirements, *(r for each in found for r in each)]
+        return self._demands[wheels]

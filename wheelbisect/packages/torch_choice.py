@@ -1,0 +1,121 @@
+"""Picks the torch release to hold while the NVIDIA libraries vary."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from wheelbisect import nvidia
+from wheelbisect.config.settings import Config
+from wheelbisect.model import Axis
+from wheelbisect.packages.index.listing import Index
+from wheelbisect.packages.torch_builds import TorchBuild, TorchBuilds
+from wheelbisect.system.gpu import Gpu
+
+
+@dataclass(frozen=True)
+class TorchChoice:
+    build: TorchBuild
+    share: float  # of the cells that it accepts as they are
+
+
+class TorchChooser:
+    def __init__(self, config: Config, index: Index, builds: TorchBuilds, gpu: Gpu | None) -> None:
+        self._index, self._builds, self._gpu = index, builds, gpu
+        self._specifiers = [
+            item.specifier
+            for item in config.requirements
+            if canonicalize_name(item.name) == "torch"
+        ]
+
+    def choose(
+        self,
+        axes: Sequence[Axis],
+        cuda: int | None,
+        python: Version,
+        installs: Callable[[Version], bool],
+    ) -> TorchChoice | str:
+        """The newest release that fits the most cells, or else the reason why none will do."""
+        obstacles: list[str] = []
+        partial: list[tuple[tuple[bool, float, float], TorchChoice]] = []
+        for build in self._candidates(python):
+            if obstacle := self._obstacle(build, axes, cuda):
+                obstacles.append(obstacle)
+                continue
+            fitting, running = self._shares(build, axes)
+            if fitting < 1 or (cuda and not build.cuda):
+                partial.append(((bool(build.cuda), fitting, running), TorchChoice(build, fitting)))
+            elif installs(build.version):
+                return TorchChoice(build, 1)
+            else:
+                obstacles.insert(0, f"torch {build.version} conflicts with the other requirements")
+        for _, choice in sorted(partial, key=lambda item: item[0], reverse=True):
+            if installs(choice.build.version):
+                return choice
+        if obstacles:
+            return f"no torch release can run this: {obstacles[0]}"
+        wanted = ",".join(filter(None, map(str, self._specifiers)))
+        return f"no index has a usable wheel of torch{wanted} for Python {python}"
+
+    def _candidates(self, python: Version) -> Iterator[TorchBuild]:
+        """Newest first, and a plain build before the local builds of the same release."""
+        own = self._index.in_base.get("torch")
+        if own and all(s.contains(own.version, prereleases=True) for s in self._specifiers):
+            yield from filter(None, [self._builds.read(own)])
+            return
+        wheels = list(self._index.releases("torch", python).values())
+        wheels.sort(key=lambda w: (Version(w.version.public), not w.version.local, w.version))
+        named = {s.version for each in self._specifiers for s in each if s.operator == "=="}
+        for wheel in reversed(wheels):
+            hidden = wheel.yanked or wheel.version.is_prerelease
+            if hidden and not named & {str(wheel.version), wheel.version.public}:
+                continue
+            allowed = all(s.contains(wheel.version, prereleases=True) for s in self._specifiers)
+            if allowed and (build := self._builds.read(wheel)):
+                yield build
+
+    def _obstacle(self, build: TorchBuild, axes: Sequence[Axis], cuda: int | None) -> str | None:
+        if cuda and build.cuda and build.cuda[0] != cuda:
+            return f"torch {build.version} is built for CUDA {build.cuda[0]}, not {cuda}"
+        for axis in axes:
+            refusals = [build.refuses(axis.package, v, self._gpu) for v in axis.versions]
+            if all(refusals):
+                return refusals[-1]
+        return build.cannot_use(self._gpu) if self._gpu else None
+
+    def _shares(self, build: TorchBuild, axes: Sequence[Axis]) -> tuple[float, float]:
+        """The share of cells that fit, and the share that may run with torch's check skipped."""
+        fitting, running = [], []
+        for axis in axes:
+            if library := nvidia.library_of(axis.package):
+                allowed = [
+                    v for v in axis.versions if not build.refuses(axis.package, v, self._gpu)
+                ]
+                fits = [v for v in allowed if not build.is_too_old(library, v)]
+                fitting.append(len(fits) / len(axis.versions))
+                running.append(len(allowed) / len(axis.versions))
+        return prod(fitting), prod(running)
+
+
+def explain_torch(choice: TorchChoice, axes: Sequence[Axis], gpu: Gpu | None, in_base: bool) -> str:
+    build = choice.build
+    libraries = filter(None, (nvidia.library_of(axis.package) for axis in axes))
+    headers = " and ".join(
+        f"{nvidia.TITLES[library]} {built[0]}.{built[1]}"
+        for library in libraries
+        if (built := build.built_against(library))
+    )
+    machine = "this driver and GPU" if gpu else ""
+    if in_base:
+        marked = f", built against {headers}. Cells that it does not fit are marked"
+        return f"torch {build.version}: the base's{marked if headers and choice.share < 1 else ''}."
+    if choice.share < 1:
+        return (
+            f"torch {build.version}: no release fits the whole range, and this one, built against"
+            f" {headers}, fits the most. Cells that it does not fit are marked."
+        )
+    fits = ", and ".join(filter(None, ["the whole range" if headers else "", machine]))
+    why = f"the newest that fits {fits}" if fits else "the newest that the requirements allow"
+    return f"torch {build.version}: {why}{f' (built against {headers})' if headers else ''}."

@@ -1,0 +1,135 @@
+"""The words and numbers that a result's notes and all its renderings share."""
+
+from collections.abc import Iterable, Mapping
+
+from wheelbisect.model import OTHER_THRESHOLD, Metric, Moved
+from wheelbisect.result import Figure, Finding, Result
+
+MAIN: tuple[Metric, ...] = ("steady", "wall")  # each case has one of these
+
+
+def metric(result: Result, name: Metric) -> str:
+    return "own figure" if name == "wall" and result.metric_pattern else name
+
+
+def main_metric(result: Result) -> str:
+    """The names of the metrics that --threshold applies to in this run."""
+    found = {name for cell in result.cells for case in cell.cases.values() for name in case.metrics}
+    return " and ".join(metric(result, name) for name in MAIN if name in found) or "steady"
+
+
+def amount(result: Result, value: float, metric: Metric) -> str:
+    if metric == "wall" and result.metric_pattern:
+        return f"{value:.5g}"
+    return size(value) if metric == "memory" else seconds(value)
+
+
+def seconds(value: float) -> str:
+    scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "us")
+    return f"{value * scale:.4g} {unit}"
+
+
+def size(count: float) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
+
+
+def number(ratio: float) -> str:
+    return (
+        f"{ratio:.3f}" if 0.8 < ratio < 1.25 else f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
+    )
+
+
+def ratio_text(ratio: float, interval: tuple[float, float] | None) -> str:
+    if interval and interval[1] > 1000 * interval[0]:
+        return f"{number(ratio)}x [very wide]"
+    bounds = f" [{number(interval[0])}, {number(interval[1])}]" if interval else ""
+    return f"{number(ratio)}x{bounds}"
+
+
+def answer(figure: Figure, metric: Metric) -> str:
+    if figure.answer != "different":
+        return figure.answer
+    worse, better = ("more", "less") if metric == "memory" else ("slower", "faster")
+    return worse if (figure.ratio or 0) > 1 else better
+
+
+def versions(cell: Mapping[str, str]) -> str:
+    return ", ".join(f"{package} {version}" for package, version in cell.items())
+
+
+def moved_text(moved: Moved) -> str:
+    return ", ".join(
+        f"{name} {old or 'none'} -> {new or 'none'}" for name, (old, new) in moved.items()
+    )
+
+
+def change(finding: Finding) -> str:
+    """Such as `4.1% slower` or `1.72x faster`."""
+    if finding.ratio is None:
+        return finding.kind
+    word = {"more-memory": "more memory", "fixed": "less memory"}.get(finding.kind, finding.kind)
+    return f"{extent(max(finding.ratio, 1 / finding.ratio), finding.ratio)} {word}"
+
+
+def extent(factor: float, like: float) -> str:
+    """A percentage if the ratio `like` is near 1."""
+    return f"{factor - 1:.1%}" if 0.8 < like < 1.25 else f"{factor:.2f}x"
+
+
+def figure_name(result: Result, finding: Finding) -> str:
+    return f"{finding.case} {metric(result, finding.metric)}" if finding.ratio else finding.case
+
+
+def culprit(finding: Finding) -> str:
+    """Names one release only where nothing else lies between the two that were measured."""
+    package, given = finding.package, finding.given and f", only with {versions(finding.given)}"
+    if finding.cause == "drift":
+        where = f"{package} drifts from {finding.before} to {finding.after}, with no single step"
+    elif finding.untested:
+        count = len(finding.untested) + 1
+        where = f"one of the {count} {package} releases {finding.untested[0]} to {finding.after}"
+    else:
+        where = f"{package} {finding.after}"
+    return where + (given or "")
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def method(result: Result) -> str:
+    text = (
+        "Each sample is one process; versions take turns in shuffled rounds. Ratios come with 99%"
+        f" intervals. A change counts from {percent(result.threshold)} for {main_metric(result)},"
+        f" and from {percent(OTHER_THRESHOLD)} for first, cold and memory. Each finding was"
+        " confirmed with fresh samples."
+    )
+    if result.metric_pattern:
+        text += f" The job's own figure is the last match of {result.metric_pattern} in its output."
+    if result.higher_is_better:
+        text += " Higher is better, so its ratios are inverted: above 1 is slower."
+    return text
+
+
+def machine(result: Result) -> str:
+    found = result.machine
+    device = f"{found.gpu}, driver {found.driver}" if found.gpu else "CPU only"
+    return f"{device}, {found.platform}, {result.tool}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
+
+
+def clip(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
+
+
+def listing(names: Iterable[str], most: int = 4) -> str:
+    items = list(names)
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def figure_names(result: Result, findings: Iterable[Finding]) -> str:
+    return listing(figure_name(result, finding) for finding in findings)

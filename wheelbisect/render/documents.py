@@ -1,0 +1,217 @@
+"""What the commands other than `grid` and `bisect` print."""
+
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from wheelbisect import phrases
+from wheelbisect.documents import CacheSummary, Catalogue, Diagnosis, Fetched, PastRuns, Preview
+from wheelbisect.render import markup, tables, terminal
+from wheelbisect.render.tables import Table
+
+_INDENT = len("warning  ")
+
+
+def render_document(document: Struct, as_markdown: bool) -> str:
+    forms: dict[type, Sequence[Callable[[Any], str]]] = {
+        Preview: (_preview_terminal, _preview_markdown),
+        Fetched: (_fetched_terminal, _fetched_markdown),
+        Diagnosis: (_diagnosis_terminal, _diagnosis_markdown),
+        Catalogue: (_catalogue_terminal, _catalogue_markdown),
+        PastRuns: (_past_runs_terminal, _past_runs_markdown),
+        CacheSummary: (_storage_terminal, _storage_markdown),
+    }
+    return next(forms[kind] for kind in forms if isinstance(document, kind))[as_markdown](document)
+
+
+def _preview_terminal(preview: Preview) -> str:
+    sections = [
+        terminal.bullets("Plan", _preview_summary(preview)),
+        terminal.render_table(_cells_table(preview)),
+        terminal.bullets(
+            "Held in every cell", [", ".join(_held(preview))] if preview.fixed else []
+        ),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _preview_markdown(preview: Preview) -> str:
+    held = [f"Held in every cell: {', '.join(_held(preview))}"] if preview.fixed else []
+    table = markup.render_table(_cells_table(preview))
+    return f"{markup.bullets([*_preview_summary(preview), *held])}\n\n{table}\n"
+
+
+def _held(preview: Preview) -> list[str]:
+    return [f"{package}=={version}" for package, version in preview.fixed.items()]
+
+
+def _preview_summary(preview: Preview) -> list[str]:
+    workloads = ", ".join(dict.fromkeys(preview.cases.values()))
+    cost = (
+        f"With an empty cache: {phrases.size(preview.download_bytes)} to download,"
+        f" {phrases.size(preview.disk_bytes)} on disk."
+    )
+    if preview.unsized_wheels:
+        cost += (
+            f" Not counted, as their size is unknown: {phrases.listing(preview.unsized_wheels)}."
+        )
+    cases = phrases.counted(len(preview.cases), "case")
+    return [
+        f"{phrases.counted(len(preview.cells), 'cell')}, each running {cases} of {workloads}.",
+        *preview.reasons,
+        cost,
+    ]
+
+
+def _cells_table(preview: Preview) -> Table:
+    rows = []
+    for cell in preview.cells:
+        state = cell.status if cell.status != "ok" else "built" if cell.built else "to build"
+        moved = cell.moved and f"moves {phrases.moved_text(cell.moved)}"
+        remark = "; ".join(filter(None, [cell.detail, cell.caveat, moved or ""]))
+        rows.append([*cell.versions.values(), state, remark])
+    return Table("Cells", [*preview.axes, "state", "remark"], rows)
+
+
+def _fetched_terminal(fetched: Fetched) -> str:
+    return terminal.bullets("Wheelhouse", _fetched_summary(fetched)) + "\n"
+
+
+def _fetched_markdown(fetched: Fetched) -> str:
+    return markup.bullets(_fetched_summary(fetched)) + "\n"
+
+
+def _fetched_summary(fetched: Fetched) -> list[str]:
+    lines = [
+        f"{fetched.dest} holds {phrases.counted(len(fetched.wheels), 'wheel')} for"
+        f" {phrases.counted(len(fetched.cells), 'cell')}: {phrases.size(fetched.disk_bytes)},"
+        f" of which {phrases.size(fetched.download_bytes)} was downloaded now.",
+        *fetched.reasons,
+        *(
+            f"{phrases.versions(cell.versions)} is {cell.status}: {cell.detail}"
+            for cell in fetched.cells
+            if cell.status != "ok"
+        ),
+        "Copy the whole folder, and run grid or bisect with the same axes and workloads, and"
+        f" --no-index --find-links {shlex.quote(fetched.dest)}",
+    ]
+    if fetched.by_url:
+        lines.append(f"There, require {phrases.listing(fetched.by_url)} by name and not by URL.")
+    return lines
+
+
+def _diagnosis_terminal(diagnosis: Diagnosis) -> str:
+    lines = []
+    for check in diagnosis.checks:
+        lines.append(terminal.paragraph(check.message, check.status.ljust(_INDENT)))
+        lines += [terminal.paragraph(tip, " " * (_INDENT + 2)) for tip in check.tip.splitlines()]
+    sections = [_verdict(diagnosis), "\n".join(lines), terminal.paragraph(_machine(diagnosis))]
+    return "\n\n".join(sections) + "\n"
+
+
+def _diagnosis_markdown(diagnosis: Diagnosis) -> str:
+    rows = [[check.status, check.message, check.tip] for check in diagnosis.checks]
+    table = markup.render_table(Table("Checks", ["status", "check", "next step"], rows))
+    return f"**{_verdict(diagnosis)}**\n\n{table}\n\n{markup.escape(_machine(diagnosis))}\n"
+
+
+def _verdict(diagnosis: Diagnosis) -> str:
+    return f"This machine {'can' if diagnosis.can_run else 'cannot'} run it."
+
+
+def _machine(diagnosis: Diagnosis) -> str:
+    cpu, system = diagnosis.cpu, diagnosis.os
+    inside = (" in WSL" if system.wsl else "") + (" in a container" if system.container else "")
+    return (
+        f"{system.name}{inside}, Python {diagnosis.python}, {phrases.counted(cpu.cores, 'core')} of"
+        f" {cpu.model or cpu.machine}, {phrases.size(diagnosis.memory_bytes)} of memory."
+    )
+
+
+def _catalogue_terminal(catalogue: Catalogue) -> str:
+    sections = []
+    for title, entries in _entries(catalogue).items():
+        indent = max(map(len, entries)) + 2
+        lines = [
+            terminal.paragraph(line, ("" if number else name).ljust(indent))
+            for name, lines in entries.items()
+            for number, line in enumerate(lines)
+        ]
+        sections.append("\n".join([title, *lines]))
+    return "\n\n".join(sections) + "\n"
+
+
+def _catalogue_markdown(catalogue: Catalogue) -> str:
+    sections = [
+        f"{title}\n\n{markup.bullets(f'{n}: ' + ' '.join(lines) for n, lines in each.items())}"
+        for title, each in _entries(catalogue).items()
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _entries(catalogue: Catalogue) -> dict[str, dict[str, list[str]]]:
+    workloads = {
+        name: [each.summary, f"Cases: {', '.join(each.cases)}."]
+        + ([f"Parameters: {', '.join(each.parameters)}."] if each.parameters else [])
+        for name, each in catalogue.workloads.items()
+    }
+    presets = {name: [each.summary] for name, each in catalogue.presets.items()}
+    return {"Workloads, for --workload": workloads, "Presets, for --matrix": presets}
+
+
+def _past_runs_terminal(past: PastRuns) -> str:
+    return (terminal.render_table(_runs_table(past)) if past.runs else "There are no runs.") + "\n"
+
+
+def _past_runs_markdown(past: PastRuns) -> str:
+    return (markup.render_table(_runs_table(past)) or "There are no runs.") + "\n"
+
+
+def _runs_table(past: PastRuns) -> Table:
+    rows = []
+    for each in past.runs:
+        spans = {
+            tables.short(p): "..".join(dict.fromkeys(v[:1] + v[-1:])) for p, v in each.axes.items()
+        }
+        rows.append([each.run, each.state, each.verdict or "", phrases.versions(spans)])
+    return Table("Runs, the latest last", ["run", "state", "verdict", "axes"], rows)
+
+
+def _storage_terminal(summary: CacheSummary) -> str:
+    lines = [
+        *map(terminal.paragraph, _cache_lines(summary)),
+        terminal.render_table(_cache_table(summary)),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _storage_markdown(summary: CacheSummary) -> str:
+    parts = [
+        *map(markup.paragraph, _cache_lines(summary)),
+        markup.render_table(_cache_table(summary)),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _cache_lines(summary: CacheSummary) -> Iterator[str]:
+    if summary.freed_bytes is not None:
+        yield f"Freed {phrases.size(summary.freed_bytes)}."
+    yield from _counts("Removed", summary.removed)
+    yield from _counts("Skipped, as in use", summary.skipped)
+    yield from (f"warning: {warning}" for warning in summary.warnings)
+
+
+def _counts(title: str, counts: Mapping[str, int]) -> Iterator[str]:
+    if counts:
+        yield f"{title}: {', '.join(f'{kind} ({count})' for kind, count in counts.items())}."
+
+
+def _cache_table(summary: CacheSummary) -> Table:
+    rows = [
+        [name, str(part.count), str(part.in_use or ""), phrases.size(part.bytes)]
+        for name, part in summary.parts.items()
+    ]
+    total = ["total", "", "", phrases.size(summary.total_bytes)]
+    return Table(summary.folder, ["part", "count", "in use", "disk"], [*rows, total])

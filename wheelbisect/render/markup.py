@@ -1,0 +1,66 @@
+"""GitHub's Markdown, in which a user's text stays text and names no home folder or server."""
+
+import re
+from collections.abc import Iterable
+
+from wheelbisect.redact import mask_places
+from wheelbisect.render.tables import Code, Soft, Strong, Table
+
+_MARKUP = re.compile(r"[\\`*<>&|~$!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
+# GitHub makes links or emoji of these whatever the escaping, unless a character of no width breaks
+# them up.
+_REFERENCE = re.compile(r"([@#](?=\w)|\bGH-(?=\d)|\bwww(?=\.)|:(?=//|[\w+-]+:))", re.IGNORECASE)
+_BLOCK_START = re.compile(r"^(\d*)([#+\[=-]|(?<=\d)[.)](?=\s|$))")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def escape(text: str) -> str:
+    escaped = _MARKUP.sub(lambda match: f"\\{match[0]}", " ".join(_clean(text).split()))
+    return _REFERENCE.sub(r"\1&#8203;", escaped)
+
+
+def code(text: str) -> str:
+    fence = _fence(text, 1)
+    padding = " " if len(fence) > 1 else ""
+    return f"{fence}{padding}{' '.join(_clean(text).splitlines())}{padding}{fence}"
+
+
+def block(lines: Iterable[str], language: str = "") -> str:
+    text = _clean("\n".join(lines))
+    return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
+
+
+def paragraph(text: str) -> str:
+    return _BLOCK_START.sub(r"\1\\\2", escape(text))
+
+
+def bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {paragraph(item)}" for item in items)
+
+
+def render_table(table: Table) -> str:
+    """With no padding, which would count against GitHub's limit."""
+    if not table.rows:
+        return ""
+    header, *rows = ([_cell(text) for text in row] for row in [table.headers, *table.rows])
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def folded(summary: str, *parts: str) -> str:
+    body = "\n\n".join(filter(None, parts))
+    return body and f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+
+
+def _cell(text: str) -> str:
+    if isinstance(text, Code) and text.strip():
+        return code(text).replace("|", r"\|")
+    mark = "**" if isinstance(text, Strong) else "*" if isinstance(text, Soft) else ""
+    return escape(text) and f"{mark}{escape(text)}{mark}"
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _clean(text: str) -> str:
+    return mask_places(_CONTROL.sub(" ", text))

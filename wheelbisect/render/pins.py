@@ -1,0 +1,64 @@
+"""The pins as a requirements file, and what each one rests on in words."""
+
+from collections.abc import Iterator
+
+from wheelbisect import phrases
+from wheelbisect.phrases import figure_names
+from wheelbisect.result import Bounds, Edge, Result, losses
+
+_MOST_LISTED = 8
+
+
+def render_pins(result: Result) -> str:
+    """A requirements file, which also serves as constraints or as uv's overrides."""
+    comments = [f"{result.tool}: {result.verdict}" + ("" if result.pins else ", and no pin")]
+    if any(install.form == "uv" for install in result.installs):
+        comments.append("torch requires other releases. Give this file to uv as --overrides, or")
+        comments.append("install torch first, and then: pip install --no-deps -r THIS_FILE")
+    lines = [*(f"# {comment}" for comment in comments), *result.pins]
+    return "".join(" ".join(line.splitlines()) + "\n" for line in lines)
+
+
+def explain_bounds(result: Result) -> Iterator[str]:
+    for package, bounds in result.bounds.items():
+        lead = f"{package}: " if len(result.axes) > 1 else ""
+        yield lead + " ".join(_admitted(bounds))
+        yield f"{lead}{_edge('lower', bounds.lower)} {_edge('upper', bounds.upper)}"
+        if bounds.every_release_loses:
+            yield lead + _trade_off(result, package, bounds)
+    if len(result.bounds) > 1:
+        yield "A release counts as measured if it ran beside any admitted release of the others."
+
+
+def _admitted(bounds: Bounds) -> Iterator[str]:
+    groups = {
+        "Admitted and measured": bounds.measured,
+        "Admitted, and measured on some cases only": bounds.partly_measured,
+        "Admitted by inference, between two good releases": bounds.inferred,
+        "Shut out, as worse or in doubt": bounds.shut_out,
+    }
+    for title, releases in groups.items():
+        if releases:
+            yield f"{title}: {phrases.listing(releases, _MOST_LISTED)}."
+
+
+def _edge(side: str, edge: Edge) -> str:
+    beyond, verb = ("older", "began") if side == "lower" else ("newer", "ended")
+    return {
+        "worse": f"The {side} bound keeps out {beyond} releases that measured worse.",
+        "unmeasured": f"The {side} bound is the last release that can be vouched for.",
+        "range": f"The {side} bound is only where the range {verb}: no {beyond} release was tried.",
+    }[edge]
+
+
+def _trade_off(result: Result, package: str, bounds: Bounds) -> str:
+    kept = (bounds.measured or bounds.partly_measured)[-1]
+    worse = [
+        f"{version} at {figure_names(result, losses(result, package, version))}"
+        for version in (kept, *bounds.shut_out[:1])
+        if any(losses(result, package, version))
+    ]
+    return (
+        f"Every release measured is worse than another in some way: {'; '.join(worse)}."
+        " The pin keeps to the baseline, so weigh which matters for your job."
+    )

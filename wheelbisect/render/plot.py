@@ -1,0 +1,250 @@
+"""The result as a picture. Importing this loads matplotlib."""
+
+import io
+import math
+import re
+from collections.abc import Sequence
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, Rectangle
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from wheelbisect import phrases
+from wheelbisect.model import OTHER_THRESHOLD, Metric
+from wheelbisect.render import tables
+from wheelbisect.render.overview import arrange, varied_axes
+from wheelbisect.result import CellReport, Finding, Result
+
+_STYLE = {
+    "font.size": 9,
+    "text.parse_math": False,  # a case's name may hold dollar signs
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "wheelbisect",  # the same result gives the same bytes
+}
+
+# Told apart with any colour vision.
+WORSE, BETTER, SAME, OPEN = "#d55e00", "#0072b2", "#333333", "#8c8c8c"
+_MOST_TICKS = 25
+_LONGEST_LABEL = 70
+
+_MOST_PANELS = 6
+_MOST_CAPTIONS = 4
+_WIDEST_INTERVAL = 3  # times beyond the points; wider ones run off the panel
+_BAND = "#e8e8e8"
+_COLOURS = {
+    **dict.fromkeys(["slower", "more"], WORSE),
+    **dict.fromkeys(["faster", "less"], BETTER),
+    "unresolved": OPEN,
+}
+
+_Series = tuple[str, Metric]
+
+_MOST_WRITTEN = 25, 12  # rows and columns, past which there is no room for words
+_HEAT = LinearSegmentedColormap.from_list("ratio", ["#4a9fd0", "#e4e4e4", "#e8823a"])
+
+
+def render_plot(result: Result, kind: str) -> bytes:
+    """`kind` is png or svg."""
+    picture = io.BytesIO()
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
+        figure = Figure(layout="constrained")
+        (_draw_heat_map if varied_axes(result)[1:] else _draw_ratios)(figure, result)
+        figure.savefig(
+            picture, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {}
+        )
+    return picture.getvalue()
+
+
+def _label(text: str) -> str:
+    """SVG can hold no control character."""
+    return phrases.clip(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text), _LONGEST_LABEL)
+
+
+def _name_ticks(axis: Axis, versions: Sequence[str], slanted: bool = False) -> None:
+    positions = range(0, len(versions), -(-len(versions) // _MOST_TICKS) or 1)
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    axis.set_ticks(positions, [_label(versions[at]) for at in positions], minor=False, **slant)
+
+
+def _draw_ratios(figure: Figure, result: Result) -> None:
+    package = varied_axes(result)[0]
+    versions, (_, _, grid) = result.axes[package], arrange(result, package, None)
+    cells = {
+        at: grid[version, ""][0] for at, version in enumerate(versions) if (version, "") in grid
+    }
+    series = _choose_series(result)
+    columns = 2 if len(series) > 1 and len(versions) <= 6 else 1
+    rows = -(-len(series) // columns)
+    figure.set_size_inches(8, 1.5 + 2 * rows)
+    for number, (case, metric) in enumerate(series):
+        axes = figure.add_subplot(rows, columns, number + 1)
+        axes.set_title(_label(f"{case} {phrases.metric(result, metric)}"), loc="left")
+        _draw_points(axes, result, cells, (case, metric))
+        _draw_boundaries(axes, result, package, (case, metric))
+        axes.set_xlim(-0.5, len(versions) - 0.5)
+        _name_ticks(axes.xaxis, versions, slanted=len(versions) * columns > 6)
+        axes.tick_params(labelbottom=number + columns >= len(series))
+    baseline = result.baseline[package]
+    figure.suptitle(
+        f"{_label(package)}: ratio to {baseline}, with 99% intervals (above 1 is worse)"
+    )
+    figure.legend(handles=_legend(), loc="outside lower center", ncols=6, frameon=False)
+
+
+def _choose_series(result: Result) -> list[_Series]:
+    """Those with findings, or else the cases that moved the most."""
+    changed = list(dict.fromkeys((f.case, f.metric) for f in result.findings))
+    moved = sorted(
+        (-(figure.ratio or 0), case, metric)
+        for cell in result.cells
+        for case, report in cell.cases.items()
+        for metric, figure in report.metrics.items()
+        if metric in phrases.MAIN
+    )
+    others = list(dict.fromkeys((case, metric) for _, case, metric in moved))
+    return (changed or others or [(next(iter(result.cases), ""), "steady")])[:_MOST_PANELS]
+
+
+def _draw_points(axes: Axes, result: Result, cells: dict[int, CellReport], series: _Series) -> None:
+    case, metric = series
+    limit = 1 + (result.threshold if metric in phrases.MAIN else OTHER_THRESHOLD)
+    axes.axhspan(1 / limit, limit, color=_BAND, linewidth=0)
+    axes.axhline(1, color=OPEN, linewidth=0.6)
+    points = [1 / limit, limit]
+    ends: list[float] = []
+    size = 5 if len(cells) < 60 else 2
+    for at, cell in cells.items():
+        report = cell.cases.get(case)
+        if report and (found := report.metrics.get(metric)):
+            if not found.ratio and found.answer != "baseline":
+                continue
+            colour = _COLOURS.get(phrases.answer(found, metric), SAME)
+            points.append(found.ratio or 1)
+            ends += found.interval or ()
+            axes.plot([at] * 2, found.interval or points[-1:] * 2, color=colour, linewidth=size / 4)
+            face = "white" if found.answer == "unresolved" else colour
+            axes.plot(at, points[-1], "o", color=colour, markerfacecolor=face, markersize=size)
+        elif cell.status != "ok" or (report and report.status != "ok"):
+            word = report.status if report else tables.cell_state(cell)
+            edge = axes.get_xaxis_transform()
+            axes.plot(at, 0.05, "x", color=WORSE, markersize=size + 1, transform=edge)
+            if len(cells) <= 40:
+                axes.text(at, 0.12, word, transform=edge, rotation=90, ha="center", fontsize=7)
+    _scale(axes, points, ends)
+
+
+def _scale(axes: Axes, points: Sequence[float], ends: Sequence[float]) -> None:
+    low = max(min([*points, *ends]), min(points) / _WIDEST_INTERVAL)
+    high = min(max([*points, *ends]), max(points) * _WIDEST_INTERVAL)
+    axes.set_yscale("log")
+    axes.set_ylim(low / (high / low) ** 0.08, high * (high / low) ** 0.22)
+    steps = (1, 2, 5) if high / low < 300 else (1,)
+    axes.yaxis.set_major_locator(LogLocator(subs=steps) if high / low > 6 else MaxNLocator(5))
+    axes.yaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}x"))
+
+
+def _draw_boundaries(axes: Axes, result: Result, package: str, series: _Series) -> None:
+    """A line where one release is named, and a shaded stretch for a span."""
+    position = {version: at for at, version in enumerate(result.axes[package])}
+    own = [f for f in result.findings if (f.package, f.case, f.metric) == (package, *series)]
+    own = [f for f in own if f.before in position and f.after in position]
+    for finding in own:
+        first, last = position[finding.before], position[finding.after]
+        middle, colour = (first + last) / 2, BETTER if finding.is_gain else WORSE
+        if finding.untested or finding.cause == "drift":
+            axes.axvspan(first + 0.2, last - 0.2, color=colour, alpha=0.12, linewidth=0)
+        else:
+            axes.axvline(middle, color=colour, linestyle="--", linewidth=1)
+        if len(own) <= _MOST_CAPTIONS:
+            caption = phrases.change(finding) + " (span)" * bool(finding.untested)
+            backing = {"facecolor": "white", "edgecolor": colour, "linewidth": 0.6, "pad": 2}
+            edge = axes.get_xaxis_transform()
+            axes.text(middle, 0.97, caption, transform=edge, ha="center", va="top", bbox=backing)
+
+
+def _legend() -> list[Line2D | Patch]:
+    def point(name: str, colour: str, face: str = "", marker: str = "o") -> Line2D:
+        return Line2D([], [], ls="", marker=marker, color=colour, mfc=face or colour, label=name)
+
+    return [
+        point("same, or the baseline", SAME),
+        point("worse", WORSE),
+        point("better", BETTER),
+        point("unresolved", OPEN, "white"),
+        point("failed", WORSE, marker="x"),
+        Patch(color=_BAND, label="threshold"),
+    ]
+
+
+def _draw_heat_map(figure: Figure, result: Result) -> None:
+    down, across, *others = varied_axes(result)
+    rows, columns, lead = result.axes[down], result.axes[across], tables.lead_finding(result)
+    worst = {
+        (rows.index(row), columns.index(column)): max(cells, key=lambda c: _badness(c, lead))
+        for (row, column), cells in arrange(result, down, across)[2].items()
+    }
+    logs = [[math.nan] * len(columns) for _ in rows]
+    for (y, x), cell in worst.items():
+        logs[y][x] = _log_ratio(cell, lead)
+    # At least twice the threshold, so that noise is never drawn in full colour.
+    sizes = (abs(log) for row in logs for log in row if not math.isnan(log))
+    reach = max([2 * math.log1p(result.threshold), *sizes])
+    figure.set_size_inches(min(4 + len(columns), 13), min(2.2 + 0.45 * len(rows), 12))
+    axes = figure.add_subplot()
+    image = axes.imshow(logs, _HEAT, aspect="auto", interpolation="none", vmin=-reach, vmax=reach)
+    ticks = [reach * step / 2 for step in range(-2, 3)]
+    bar = figure.colorbar(image, label="ratio to the baseline (above 1 is worse)")
+    bar.set_ticks(ticks, labels=[f"{phrases.number(math.exp(tick))}x" for tick in ticks])
+    written = len(rows) <= _MOST_WRITTEN[0] and len(columns) <= _MOST_WRITTEN[1]
+    for (y, x), cell in worst.items():
+        _mark(axes, x, y, tables.cell_state(cell), logs[y][x], written)
+    _outline(axes, {key for key, cell in worst.items() if cell.standing == "bad"})
+    _name_ticks(axes.xaxis, columns, slanted=True)
+    _name_ticks(axes.yaxis, rows)
+    axes.set(xlabel=_label(across), ylabel=_label(down))
+    scope = f", at its worst over {phrases.listing(others, 2)}" if others else ""
+    key = "outlined: worse in any case; dotted: unresolved; crossed: failed; blank: not run"
+    figure.suptitle(f"{_label(tables.lead_title(result, lead) + scope)}\n{key}", fontsize=9)
+
+
+def _log_ratio(cell: CellReport, lead: Finding | None) -> float:
+    found = tables.lead_figure(cell, lead)
+    if found and found.answer == "baseline":
+        return 0
+    return math.log(found.ratio) if found and found.ratio else math.nan
+
+
+def _badness(cell: CellReport, lead: Finding | None) -> tuple[bool, bool, float]:
+    state, log = tables.cell_state(cell), _log_ratio(cell, lead)
+    return cell.standing == "bad", state not in tables.FINE, -math.inf if math.isnan(log) else log
+
+
+def _mark(axes: Axes, x: int, y: int, state: str, log: float, written: bool) -> None:
+    hatch = ".." if state in tables.OPEN else "" if state in (*tables.FINE, "worse") else "xx"
+    if hatch:
+        corner = x - 0.5, y - 0.5
+        axes.add_patch(Rectangle(corner, 1, 1, fill=False, hatch=hatch, color="#909090", lw=0))
+    if written:
+        ratio = "" if math.isnan(log) or state == "baseline" else phrases.number(math.exp(log))
+        text = f"{ratio}x\n{state}" if ratio else state
+        backing = {"facecolor": "white", "linewidth": 0, "pad": 1, "alpha": 0.85 * bool(hatch)}
+        axes.text(x, y, text, ha="center", va="center", fontsize=8, bbox=backing)
+
+
+def _outline(axes: Axes, region: set[tuple[int, int]]) -> None:
+    for y, x in sorted(region):
+        for step in (-1, 1):
+            if (y + step, x) not in region:
+                axes.hlines(y + step / 2, x - 0.5, x + 0.5, color="black", clip_on=False)
+            if (y, x + step) not in region:
+                axes.vlines(x + step / 2, y - 0.5, y + 0.5, color="black", clip_on=False)

@@ -1,0 +1,93 @@
+"""How a run was made: its machine, its proof, its method and its command."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from wheelbisect import phrases
+from wheelbisect.render import tables
+from wheelbisect.render.tables import Table
+from wheelbisect.result import Result
+
+COMMAND_NOTE = "Add any index options that these releases need. Files of your own are not included."
+_COMMAND_WIDTH = 96
+
+
+def machine_lines(result: Result) -> Iterator[str]:
+    found = result.machine
+    memory = f" with {phrases.size(found.gpu_memory_bytes)}" if found.gpu_memory_bytes else ""
+    yield f"{found.gpu}{memory}, driver {found.driver}." if found.gpu else "No GPU was used."
+    if found.cores and found.memory_bytes:
+        cores = phrases.counted(found.cores, "core") + (f" of {found.cpu}" if found.cpu else "")
+        yield f"{cores}, {phrases.size(found.memory_bytes)} of memory."
+    yield f"{', '.join(filter(None, [found.os, found.platform, result.tool]))}."
+    yield from result.reasons
+    if held := [f"{package} {version}" for package, version in result.fixed.items()]:
+        yield f"Held in every cell: {phrases.listing(held, 30)}."
+
+
+def method_lines(result: Result) -> Iterator[str]:
+    samples = sum(cell.samples for cell in result.cells)
+    yield f"{result.mode} took {samples} samples in {len(result.cells)} environments."
+    yield phrases.method(result)
+    yield (
+        "steady is a warm call; first, the first call in a process; cold, the same with empty JIT"
+        " caches; wall, a whole process. Ratios are formed inside rounds, so drift cancels."
+    )
+    yield (
+        "same means that the interval lies within the threshold. unresolved means that it reaches"
+        " past it, and the interval is then all that is known."
+    )
+    if any(finding.profile and finding.profile.seconds for finding in result.findings):
+        yield (
+            "Profiles are medians of up to three further processes a side, which were not timed:"
+            " CUPTI for kernels, and cProfile for the host."
+        )
+
+
+def proof_note(result: Result) -> str:
+    note = (
+        "Every sample recorded the cuDNN, cuBLAS and NCCL files that it had mapped, the version"
+        " that each library gave, and where the other axes were imported from. A copy from outside"
+        " its environment makes a cell wrong-library."
+    )
+    if result.unproven:
+        note += f" No such proof could be had for {phrases.listing(result.unproven)}."
+    return note
+
+
+def proof_table(result: Result) -> Table:
+    """Cells that loaded the same share a row."""
+    cells = defaultdict(list)
+    for cell in result.cells:
+        for package, loaded in cell.loaded.items():
+            installed = cell.versions.get(package) or result.fixed.get(package)
+            installed = installed or cell.moved.get(package, (None, None))[1] or ""
+            files = ", ".join(PurePath(file).name for file in loaded.files)
+            cells[package, installed, loaded.version or "no answer", files].append(cell)
+    rows = [
+        [tables.short(package), installed, said, str(len(group)), files]
+        for (package, installed, said, files), group in cells.items()
+    ]
+    rows.sort(key=lambda row: row[0] not in map(tables.short, result.axes))
+    return Table("Loaded", ["library", "installed", "it said", "cells", "files mapped"], rows)
+
+
+def command_lines(result: Result) -> list[str]:
+    """Each option stays on one line with its value."""
+    groups: list[str] = []
+    for word in result.reproduce or result.command:
+        quoted = f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
+        if groups and not word.startswith("--"):
+            groups[-1] += f" {quoted}"
+        else:
+            groups.append(quoted)
+    lines = groups[:1]
+    for group in groups[1:]:
+        if len(lines[-1]) + len(group) < _COMMAND_WIDTH:
+            lines[-1] += f" {group}"
+        else:
+            lines[-1] += " \\"
+            lines.append(f"  {group}")
+    return lines

@@ -1,0 +1,63 @@
+"""The result as CSV: one row for each cell, case and metric."""
+
+import csv
+import io
+from collections.abc import Iterator
+
+from wheelbisect.model import Metric
+from wheelbisect.result import CellReport, Result
+
+_COLUMNS = (
+    *("status", "standing", "case", "case_status", "metric", "unit", "median", "samples"),
+    *("ratio", "low", "high", "answer", "detail"),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def render_csv(result: Result) -> str:
+    packages = list(dict.fromkeys([*result.axes, *(p for c in result.cells for p in c.versions)]))
+    text = io.StringIO()
+    writer = csv.writer(text)
+    # A package's name has no space, so these cannot clash with the other columns.
+    writer.writerow([*(f"{package} version" for package in packages), *_COLUMNS])
+    for cell in result.cells:
+        versions = [cell.versions.get(package) for package in packages]
+        for row in _rows(result, cell):
+            row |= {"status": cell.status, "standing": cell.standing}
+            writer.writerow(map(_as_text, [*versions, *map(row.get, _COLUMNS)]))
+    return text.getvalue()
+
+
+def _rows(result: Result, cell: CellReport) -> Iterator[dict[str, object]]:
+    """A cell or a case with no figure still gets a row, which says why."""
+    if not cell.cases:
+        yield {"detail": cell.detail}
+    for case, report in cell.cases.items():
+        about: dict[str, object] = {"case": case, "case_status": report.status}
+        about["detail"] = report.detail
+        if not report.metrics:
+            yield about
+        for metric, figure in report.metrics.items():
+            low, high = figure.interval or (None, None)
+            yield about | {
+                "metric": metric,
+                "unit": _unit(result, metric),
+                "median": figure.median,
+                "samples": figure.samples,
+                "ratio": figure.ratio,
+                "low": low,
+                "high": high,
+                "answer": figure.answer,
+            }
+
+
+def _unit(result: Result, metric: Metric) -> str:
+    if metric == "wall" and result.metric_pattern:
+        return "own"
+    return "bytes" if metric == "memory" else "seconds"
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run a field that starts like a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,259 @@
+"""The tables of a report as rows of plain text, for any renderer."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from wheelbisect import nvidia, phrases
+from wheelbisect.model import METRICS, Metric
+from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Result
+
+FINE = ("baseline", "same", "faster")
+OPEN = ("unresolved", "doubtful", "not run")
+
+
+class Strong(str):
+    """Text that says that something is wrong."""
+
+
+class Soft(str):
+    """Text that says that something is not known."""
+
+
+class Code(str):
+    pass
+
+
+def marked(text: str, words: Collection[str]) -> str:
+    """As the worst of these states or answers calls for."""
+    if {*words} - {*FINE, *OPEN, "less"}:
+        return Strong(text)
+    return Soft(text) if {*words} & {*OPEN} else text
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: list[str]
+    rows: list[list[str]]
+
+
+def findings_table(result: Result) -> Table:
+    rows = [
+        [
+            boundary(finding),
+            finding.case,
+            phrases.metric(result, finding.metric) if finding.ratio else "",
+            phrases.change(finding),
+            phrases.ratio_text(finding.ratio, finding.interval) if finding.ratio else "",
+        ]
+        for finding in result.findings
+    ]
+    return Table("Findings", ["boundary", "case", "metric", "change", "after / before"], rows)
+
+
+def cells_table(result: Result) -> Table:
+    """One row a cell, with the figure of the leading finding."""
+    lead = lead_finding(result)
+    proven = [p for p in result.axes if any(p in cell.loaded for cell in result.cells)]
+    headers = [*map(short, result.axes), *(["loaded"] if proven else []), "status", "samples"]
+    headers += [phrases.figure_name(result, lead), "ratio"] if lead else []
+    rows = []
+    for cell in result.cells:
+        row = _version_columns(result, cell)
+        if proven:
+            row.append(", ".join(cell.loaded[p].version or "?" for p in proven if p in cell.loaded))
+        state = cell_state(cell)
+        row += [marked(state, [state]), str(cell.samples)]
+        rows.append([*row, *(_lead_columns(result, cell, lead) if lead else []), _tally(cell)])
+    return Table("Cells", [*headers, f"{phrases.main_metric(result)} cases"], rows)
+
+
+def cases_table(result: Result) -> Table:
+    """One row a case: the baseline's figures, and the cell that is least surely as good."""
+    baseline = next((cell for cell in result.cells if cell.standing == "baseline"), None)
+    rows, metrics = [], _metrics(result)
+    for case, report in baseline.cases.items() if baseline else ():
+        if found := report.metrics:
+            amounts = [
+                phrases.amount(result, found[m].median, m) if m in found else "" for m in metrics
+            ]
+            rows.append([case, *amounts, _worst(result, case)])
+    headers = ["case", *metrics.values(), f"worst {phrases.main_metric(result)} ratio"]
+    return Table("Cases (the baseline's figures)", headers, rows)
+
+
+def figures_table(result: Result, only_notable: bool = False) -> Table:
+    def is_notable(report: CaseReport) -> bool:
+        main = main_figure(report)
+        differs = any(figure.answer == "different" for figure in report.metrics.values())
+        return differs or bool(main and main.answer == "unresolved")
+
+    metrics = _metrics(result)
+    rows = [
+        [*_version_columns(result, cell), case]
+        + [_figure_text(result, report.metrics.get(metric), metric) for metric in metrics]
+        for cell in result.cells
+        for case, report in cell.cases.items()
+        if report.metrics and (not only_notable or is_notable(report))
+    ]
+    return Table("Every figure", [*map(short, result.axes), "case", *metrics.values()], rows)
+
+
+def remarks(result: Result) -> Iterator[str]:
+    """What does not fit in a table cell, with like remarks about several cells joined."""
+    yield from dict.fromkeys(remark for finding in result.findings for remark in _about(finding))
+    about_cells: dict[str, list[str]] = defaultdict(list)
+    for cell in result.cells:
+        for remark in _about_cell(cell):
+            about_cells[remark].append(" with ".join(cell.versions.values()))
+    for remark, cells in about_cells.items():
+        everywhere = len(cells) == len(result.cells) > 1
+        yield f"{'Every cell' if everywhere else phrases.listing(cells)}: {remark}"
+    yield from result.notes
+
+
+def _about(finding: Finding) -> Iterator[str]:
+    boundary = f"{finding.package} {finding.before} -> {finding.after}"
+    if finding.cause == "drift":
+        yield f"{boundary}: {finding.case} changes in small steps that add up."
+    elif finding.untested:
+        yield f"{boundary} is a span. Not ruled out: {phrases.listing(finding.untested, 8)}."
+    if finding.moved:
+        yield f"{boundary} also moved {phrases.moved_text(finding.moved)}."
+    if finding.detail and finding.ratio:
+        yield f"{boundary}: {finding.detail}."
+
+
+def _about_cell(cell: CellReport) -> Iterator[str]:
+    if cell.caveat:
+        yield f"(*) {cell.caveat}."
+    if not cell.cases:
+        yield f"{cell.status}: {cell.detail}"
+    problems = defaultdict(list)
+    for case, report in cell.cases.items():
+        if report.flaky or report.status != "ok":
+            problems["flaky" if report.flaky else report.status, report.detail].append(case)
+    for (status, detail), cases in problems.items():
+        yield f"{phrases.listing(cases)} {status}: {detail.strip().partition(chr(10))[0][:300]}"
+
+
+def last_words(result: Result) -> Iterator[tuple[str, list[str]]]:
+    """How each failed process's output ended, and where. Like endings are joined."""
+    endings: dict[tuple[str, ...], dict[str, dict[str, None]]] = defaultdict(dict)
+    for cell in result.cells:
+        for case, report in cell.cases.items():
+            if report.last_lines:
+                cells = endings[tuple(report.last_lines)].setdefault(case, {})
+                cells[" with ".join(cell.versions.values())] = None
+    for lines, cases in endings.items():
+        cells = {name: None for names in cases.values() for name in names}
+        yield f"{phrases.listing(cases)} in {phrases.listing(cells)}", list(lines)
+
+
+def _metrics(result: Result) -> dict[Metric, str]:
+    """The title of each metric that the run has."""
+    found = {name for cell in result.cells for case in cell.cases.values() for name in case.metrics}
+    return {
+        name: phrases.metric(result, name) for name in (*phrases.MAIN, *METRICS) if name in found
+    }
+
+
+def short(package: str) -> str:
+    return nvidia.library_of(package) or package
+
+
+def boundary(finding: Finding) -> str:
+    text = f"{short(finding.package)} {finding.before} -> {finding.after}"
+    text += " (drift)" if finding.cause == "drift" else " (span)" if finding.untested else ""
+    given = {short(package): version for package, version in finding.given.items()}
+    return f"{text} with {phrases.versions(given)}" if given else text
+
+
+def _version_columns(result: Result, cell: CellReport) -> list[str]:
+    columns = [cell.versions[package] for package in result.axes]
+    swapped = {short(p): v for p, v in cell.versions.items() if p not in result.axes}
+    columns[-1] += (f" + {phrases.versions(swapped)}" if swapped else "") + "*" * bool(cell.caveat)
+    return columns
+
+
+def _lead_columns(result: Result, cell: CellReport, lead: Finding) -> list[str]:
+    report, figure = cell.cases.get(lead.case), lead_figure(cell, lead)
+    if not figure:
+        return [report.status if report and report.status != "ok" else "", ""]
+    ratio = phrases.ratio_text(figure.ratio, figure.interval) if figure.ratio else ""
+    # It never ran beside the baseline, but with other cases or on another device.
+    unpaired = "not comparable" if not ratio and cell.standing != "baseline" else ""
+    return [phrases.amount(result, figure.median, lead.metric), ratio or unpaired]
+
+
+def _tally(cell: CellReport) -> str:
+    answers = Counter(
+        phrases.answer(figure, "steady") if (figure := main_figure(report)) else report.status
+        for report in cell.cases.values()
+    )
+    ordered = sorted(answers.items(), key=lambda pair: (-pair[1], pair[0]))
+    return ", ".join(f"{n} {word}" for word, n in ordered if word not in ("baseline", "ok"))
+
+
+def _worst(result: Result, case: str) -> str:
+    reports = [cell.cases[case] for cell in result.cells if case in cell.cases]
+    figures = list(filter(None, map(main_figure, reports)))
+
+    def badness(figure: Figure) -> tuple[int, float]:
+        word = phrases.answer(figure, "steady")
+        rank = {"slower": 2, "unresolved": 1}.get(word, 0)
+        return rank, figure.interval[1] if figure.interval and rank < 2 else figure.ratio or 0
+
+    worst = max((figure for figure in figures if figure.ratio), key=badness, default=None)
+    if not worst or not worst.ratio:
+        return ""
+    return f"{phrases.ratio_text(worst.ratio, worst.interval)} {phrases.answer(worst, 'steady')}"
+
+
+def _figure_text(result: Result, figure: Figure | None, metric: Metric) -> str:
+    if not figure:
+        return ""
+    text = phrases.amount(result, figure.median, metric)
+    if figure.ratio:
+        text += f", {phrases.ratio_text(figure.ratio, figure.interval)}"
+    word = phrases.answer(figure, metric)
+    return text if figure.answer == "baseline" else marked(f"{text} {word}", [word])
+
+
+def cell_state(cell: CellReport) -> str:
+    if cell.status != "ok":
+        return cell.status
+    if any(report.status == "wrong-result" for report in cell.cases.values()):
+        return "wrong-result"
+    if cell.standing in ("baseline", "doubtful", "bad"):
+        return "worse" if cell.standing == "bad" else cell.standing
+    figures = filter(None, map(main_figure, cell.cases.values()))
+    answers = {phrases.answer(figure, "steady") for figure in figures}
+    if not answers or answers - {*FINE}:
+        return "unresolved"
+    return "faster" if "faster" in answers else "same"
+
+
+def main_figure(report: CaseReport) -> Figure | None:
+    return next((report.metrics[name] for name in phrases.MAIN if name in report.metrics), None)
+
+
+def lead_finding(result: Result) -> Finding | None:
+    return next((finding for finding in result.findings if finding.ratio), None)
+
+
+def lead_figure(cell: CellReport, lead: Finding | None) -> Figure | None:
+    """With no finding, that of the cell's worst case."""
+    if lead:
+        report = cell.cases.get(lead.case)
+        return report.metrics.get(lead.metric) if report else None
+    figures = filter(None, map(main_figure, cell.cases.values()))
+    return max(figures, key=lambda figure: figure.ratio or 0, default=None)
+
+
+def lead_title(result: Result, lead: Finding | None) -> str:
+    if lead:
+        return phrases.figure_name(result, lead)
+    which = next(iter(result.cases)) if len(result.cases) == 1 else "the worst case's"
+    return f"{which} {phrases.main_metric(result)}"

@@ -1,1 +1,0 @@
-"""From evidence to a result, and from a result to text."""

@@ -1,0 +1,273 @@
+"""The result of a run. Its JSON holds all that is needed to render every report again."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.version import InvalidVersion, Version
+
+from wheelbisect.errors import BadInputError
+from wheelbisect.model import CaseStatus, Disturbance, Loaded, Metric, Moved, Status
+
+FORMAT = 1
+
+Answer = Literal["baseline", "same", "different", "unresolved"]
+Kind = Literal["slower", "faster", "more-memory", "wrong-result", "fails", "fixed"]
+Verdict = Literal["regression", "clean", "inconclusive"]
+Place = Literal["gpu", "host", "both"]
+Edge = Literal["worse", "unmeasured", "range"]  # what lies beyond a pin's bound
+
+SCHEMA_FILE = Path(__file__).parent / "report/result.schema.json"
+_LARGEST_RESULT = 1024**3
+_TIP = "Give a file that grid or bisect wrote with --json, or see: wheelbisect report --list"
+
+
+class Figure(Struct):
+    median: float  # seconds, or bytes for memory
+    samples: int
+    answer: Answer
+    ratio: float | None  # against the baseline
+    interval: tuple[float, float] | None
+
+
+class CaseReport(Struct):
+    status: CaseStatus
+    detail: str
+    flaky: bool
+    metrics: dict[Metric, Figure]
+    last_lines: list[str] = []  # of the latest failure's output
+
+
+class CellReport(Struct):
+    versions: dict[str, str]
+    status: Status
+    samples: int
+    standing: Literal["baseline", "good", "doubtful", "bad"] | None
+    detail: str
+    caveat: str
+    moved: Moved  # against the baseline
+    loaded: dict[str, Loaded]
+    cases: dict[str, CaseReport]
+
+
+class Shift(Struct):
+    """The seconds that a kernel or a function takes in one call; null where it does not run."""
+
+    name: str
+    before: float | None
+    after: float | None
+
+
+class Profile(Struct):
+    """What changed at a boundary. Each pair is before and after, for one call."""
+
+    problem: str = ""  # why nothing was profiled, or, beside `seconds`, why no kernel was
+    where: Place | None = None
+    seconds: tuple[float, float] | None = None
+    gpu_seconds: tuple[float, float] | None = None
+    compiled_bytes: tuple[int, int] | None = None
+    kernels: list[Shift] = []
+    more_kernels: int = 0
+    functions: list[Shift] = []
+
+
+class Finding(Struct):
+    package: str
+    kind: Kind
+    case: str
+    metric: Metric
+    before: str
+    after: str
+    untested: list[str]
+    ratio: float | None
+    interval: tuple[float, float] | None
+    cause: Literal["release", "pair", "drift"]
+    given: dict[str, str]
+    moved: Moved
+    detail: str
+    profile: Profile | None = None
+
+    @property
+    def is_gain(self) -> bool:
+        return self.kind in ("faster", "fixed")
+
+
+class Bounds(Struct):
+    """What one pin rests on."""
+
+    measured: list[str]
+    partly_measured: list[str]
+    inferred: list[str]
+    shut_out: list[str]
+    lower: Edge
+    upper: Edge
+    every_release_loses: bool
+
+    @property
+    def oldest(self) -> Version:
+        return min(map(Version, [*self.measured, *self.partly_measured, *self.inferred]))
+
+
+class Install(Struct):
+    """One way to install the pins: the lines to add to a file, if any, and then the commands."""
+
+    form: str  # requirement, constraints, torch, uv or pip
+    remark: str
+    commands: list[str]
+    file: str | None = None
+    lines: list[str] = []
+
+
+class CpuFigure(Struct):
+    median: float
+    samples: int
+    gpu_slower: list[dict[str, str]]  # these cells' versions
+
+
+class CpuReference(Struct):
+    status: CaseStatus
+    detail: str
+    metrics: dict[Metric, CpuFigure]
+
+
+class Machine(Struct):
+    gpu: str | None
+    driver: str | None
+    platform: str
+    os: str | None = None
+    cpu: str | None = None
+    cores: int | None = None
+    memory_bytes: int | None = None
+    gpu_memory_bytes: int | None = None
+
+
+class Setup(Struct):
+    """What `plan` and a run have in common."""
+
+    format: int
+    tool: str
+    command: list[str]
+    axes: dict[str, list[str]]
+    fixed: dict[str, str]
+    python: str
+    cuda: int | None
+    cases: dict[str, str]  # each case's workload
+    reasons: list[str]
+
+
+class Result(Setup):
+    mode: Literal["grid", "bisect"]
+    machine: Machine
+    threshold: float
+    baseline: dict[str, str]
+    published: dict[str, list[str]]
+    cells: list[CellReport]
+    findings: list[Finding]
+    verdict: Verdict
+    reason: str  # why the verdict is inconclusive
+    pins: list[str]
+    unused: list[str]
+    stopped: Literal["budget", "interrupted"] | None
+    notes: list[str]
+    copies: dict[str, dict[str, str]] = {}  # each axis's versions that are no wheel, and where
+    metric_pattern: str | None = None  # if set, `wall` is the job's own figure
+    higher_is_better: bool = False
+    uncompared: dict[str, str] = {}  # why a case's value was not compared, or not all of it
+    unproven: list[str] = []
+    gpu_busy: dict[str, float] = {}
+    cpu_reference: dict[str, CpuReference] = {}
+    bounds: dict[str, Bounds] = {}
+    installs: list[Install] = []
+    reproduce: list[str] = []
+    avoided: dict[Disturbance, int] = {}  # samples that waited for it, or were taken again
+    endured: dict[Disturbance, int] = {}  # samples that were kept in spite of it
+
+
+def to_json(document: Struct) -> str:
+    return msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n"
+
+
+def rounded(number: float) -> float:
+    return float(f"{number:.6g}")
+
+
+def ratio_interval(low: float, high: float) -> tuple[float, float] | None:
+    """From logs. None where the interval is too wide to mean anything."""
+    return (rounded(math.exp(low)), rounded(math.exp(high))) if high - low < 30 else None
+
+
+class Versioned(Struct):
+    format: int
+
+
+def read_result(path: Path) -> tuple[Result, str]:
+    """The result, and its JSON as it was written: a later release may have added keys."""
+    try:
+        if path.stat().st_size > _LARGEST_RESULT:
+            raise BadInputError(f"{path.name} is over 1 GiB, the limit for a result", _TIP)
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise BadInputError(f"cannot read the result: {error}", _TIP) from None
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"cannot read {path.name}: {error}", "Save it as UTF-8.") from None
+    try:
+        if (found := msgspec.json.decode(text, type=Versioned).format) > FORMAT:
+            raise BadInputError(
+                f"{path.name} has format {found}, and this wheelbisect reads up to {FORMAT}",
+                "Update wheelbisect.",
+            )
+        result = msgspec.json.decode(text, type=Result)
+        _check_consistency(result)
+    except (ValueError, msgspec.DecodeError, InvalidVersion, InvalidRequirement) as error:
+        raise BadInputError(f"{path.name} is no result of a run: {error}", _TIP) from None
+    return result, msgspec.json.format(text, indent=1) + "\n"
+
+
+def _check_consistency(result: Result) -> None:
+    """What the types cannot say, and an edit can break."""
+    if not result.axes or result.baseline.keys() != result.axes.keys():
+        raise ValueError("its baseline does not match its axes")
+    for versions in (result.baseline, *(cell.versions for cell in result.cells)):
+        if any(versions.get(package) not in result.axes[package] for package in result.axes):
+            raise ValueError(f"the cell {versions} is not on its axes")
+    ends = (end for finding in result.findings for end in (finding.before, finding.after))
+    for version in (*ends, *(each for versions in result.axes.values() for each in versions)):
+        Version(version)
+    for pin in result.pins:
+        Requirement(pin)
+    figures = (f for c in result.cells for r in c.cases.values() for f in r.metrics.values())
+    compared: list[Finding | Figure] = [*result.findings, *figures]
+    for each in compared:
+        if any(
+            number is not None and number <= 0 for number in (each.ratio, *(each.interval or ()))
+        ):
+            raise ValueError("a ratio is not above zero")
+
+
+def make_schema() -> str:
+    """What SCHEMA_FILE must hold."""
+    about = {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "wheelbisect result",
+    }
+    schema = msgspec.json.encode(about | msgspec.json.schema(Result))
+    return msgspec.json.format(schema, indent=1).decode() + "\n"
+
+
+def losses(result: Result, package: str, version: str) -> Iterator[Finding]:
+    """The boundaries of whose worse side this release is, with none of their kind between."""
+    here = Version(version)
+    own = [f for f in result.findings if f.package == package and not f.given]
+    for figure in dict.fromkeys((f.case, f.metric, f.ratio is None) for f in own):
+        steps = [f for f in own if (f.case, f.metric, f.ratio is None) == figure]
+        steps.sort(key=lambda finding: Version(finding.after))
+        behind = [finding for finding in steps if Version(finding.after) <= here]
+        ahead = [finding for finding in steps if Version(finding.before) >= here]
+        if behind and not behind[-1].is_gain:
+            yield behind[-1]
+        elif ahead and ahead[0].is_gain:
+            yield ahead[0]

@@ -1,0 +1,98 @@
+"""Which lines of the grid are searched, and which of their cells are measured from the start."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise, product
+
+from wheelbisect.model import Cell, with_version
+from wheelbisect.search.state import Line, SearchState
+
+_WINDOW_SHARE = 4  # a bad window of a quarter of the range always holds an anchor
+_ENOUGH_DEAD_CELLS = 5
+
+
+def place_anchors(state: SearchState) -> None:
+    """Takes the first round, and goes around the cells that turn out not to run."""
+    question, evidence = state.question, state.evidence
+
+    def alive(cell: Cell) -> bool:
+        return not evidence[cell].dead
+
+    def tells(cell: Cell) -> bool:
+        """A cell that fails is an answer too: bisection finds where the failures begin."""
+        return alive(cell) or (not evidence[cell].void and evidence[cell].failures.total() > 0)
+
+    everything = _all_cells(question.axes)
+    baselines = [cell for cell in everything if question.baselines.items() <= dict(cell).items()]
+    while baseline := next(filter(alive, baselines), None):
+        state.baseline = baseline
+        if question.bisect:
+            state.lines = _edge_lines(state)
+            anchors = [c for line in state.lines for c in _spread(line, baseline, tells)]
+        else:
+            state.lines = _lines_through(question.axes, everything)
+            anchors = list(filter(alive, everything))
+        state.anchors |= dict.fromkeys([baseline, *anchors])
+        new = [cell for cell in state.anchors if cell not in evidence.records]
+        if not new or _nothing_runs(state):
+            return
+        state.take(new, question.cases, cold=False)
+
+
+def _nothing_runs(state: SearchState) -> bool:
+    """A workload that fails in every cell so far is broken: more builds would not help."""
+    started = [record for record in state.evidence.records.values() if record.samples]
+    return len(started) >= _ENOUGH_DEAD_CELLS and all(record.dead for record in started)
+
+
+def _all_cells(axes: Mapping[str, Sequence[str]]) -> list[Cell]:
+    """Oldest first."""
+    numbered = product(*(list(enumerate(versions)) for versions in axes.values()))
+    ordered = sorted(numbered, key=lambda cell: sum(number for number, _ in cell))
+    return [tuple(zip(axes, (version for _, version in cell), strict=True)) for cell in ordered]
+
+
+def _lines_through(axes: Mapping[str, Sequence[str]], cells: Sequence[Cell]) -> list[Line]:
+    starts = dict.fromkeys(
+        (package, with_version(cell, package, versions[0]))
+        for cell in cells
+        for package, versions in axes.items()
+        if len(versions) > 1
+    )
+    return [
+        Line(package, {with_version(start, package, version): version for version in axes[package]})
+        for package, start in starts
+    ]
+
+
+def _edge_lines(state: SearchState) -> list[Line]:
+    """Each axis alone from the baseline, and again from the far corner, where a pair shows."""
+    axes, baseline, evidence = state.question.axes, state.baseline, state.evidence
+    corner = baseline
+    for line in _lines_through(axes, [baseline]):
+        others = [cell for cell in line.cells if not evidence[cell].dead and cell != baseline]
+        if any(evidence[cell].dead and evidence[cell].failures.total() for cell in line.cells):
+            # The untried neighbours of a failing cell are likely to fail too.
+            others = [cell for cell in others if evidence[cell].passed] or others
+        if others:
+            newer = line.position[others[-1]] > line.position[baseline]
+            far = line.versions[others[-1] if newer else others[0]]
+            corner = with_version(corner, line.package, far)
+    return _lines_through(axes, [baseline, corner])
+
+
+def _spread(line: Line, baseline: Cell, alive: Callable[[Cell], bool]) -> list[Cell]:
+    """Both ends, and enough cells between them that no quarter of the line lacks one."""
+    living = [position for position, cell in enumerate(line.cells) if alive(cell)]
+    if not living:
+        return []
+    widest = -(-len(line.cells) // _WINDOW_SHARE)
+    last = len(line.cells) - 1
+    gaps = -(-last // widest)
+    targets = [round(last * number / gaps) for number in range(gaps + 1)]
+    chosen = {min(living, key=lambda position: abs(position - target)) for target in targets}
+    chosen |= {line.position[baseline]} if baseline in line.position else set()
+    for low, high in pairwise(sorted(chosen)):
+        while high - low > widest and (inside := [p for p in living if low < p < high]):
+            low = max((p for p in inside if p - low <= widest), default=inside[0])
+            chosen.add(low)
+    return [line.cells[position] for position in sorted(chosen)]

@@ -1,0 +1,274 @@
+"""The `cache` commands: what the tool made in a cache folder, and giving its space back."""
+
+import os
+import re
+import stat
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import Timeout
+
+from wheelbisect.documents import CachePart, CacheSummary
+from wheelbisect.envs.environment import copy_name
+from wheelbisect.envs.locks import (
+    INSTALLER_CACHES,
+    MANIFEST,
+    building,
+    environment_lock,
+    is_made_here,
+    using,
+)
+from wheelbisect.measure.journal import (
+    ENVIRONMENTS,
+    JOURNAL,
+    OWN_FILES,
+    SCRATCH,
+    read_header,
+    run_lock,
+)
+from wheelbisect.system.disk import NO_HARDLINKS, is_full
+
+TRASH = "wheelbisect-trash"
+_NAMES = {
+    "envs": r"[0-9a-f]{20}",
+    "bytecode": r".+-[0-9a-f]{20}",
+    "seals": r".+-\d+-\d+",
+    "stubs": r"[0-9a-f]{20}",
+    "answers": r"[0-9a-f]{32}",
+    "runs": r"\d{8}-\d{6}-\w{8}",
+}
+_SMALL_STORES = ("bytecode", "seals", "stubs", "answers")
+
+_BEING_READ_SECONDS = 300  # a resolver may unpack a wheel for its metadata
+
+
+class CacheContents:
+    """The folder may hold other things too."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def entries(self, store: str) -> list[Path]:
+        found = (p for p in self.folder.glob(f"{store}/*") if re.fullmatch(_NAMES[store], p.name))
+        return [path for path in found if path.is_symlink() == (store == "seals")]
+
+    def small_entries(self) -> list[Path]:
+        return [entry for store in _SMALL_STORES for entry in self.entries(store)]
+
+    def holds_anything(self) -> bool:
+        return bool(self.installer_caches() or any(map(self.entries, _NAMES)))
+
+    def runs(self) -> list[Path]:
+        return [folder for folder in self.entries("runs") if read_header(folder)]
+
+    def installer_caches(self) -> list[Path]:
+        own = (name for name in INSTALLER_CACHES if is_made_here(self.folder, name))
+        return [path for name in own if (path := self.folder / name).is_dir()]
+
+    def unpacked_wheels(self) -> Iterator[tuple[Path, Path]]:
+        """uv's copy of each wheel, with the METADATA that its environments are linked to."""
+        for cache in self.installer_caches():
+            for metadata in cache.glob("archive-v*/*/*.dist-info/METADATA"):
+                yield metadata.parents[1], metadata
+
+    def pointers(self, wheel: Path) -> Iterator[Path]:
+        """uv would follow these to an unpacked wheel, and fail if it is gone."""
+        for folder, folders, _ in chain(*map(os.walk, wheel.parents[1].glob("wheels-v*"))):
+            for link in (Path(folder, name) for name in folders):
+                if link.is_symlink() and link.readlink().name == wheel.name:
+                    yield from (Path(f"{link}{suffix}") for suffix in (".rev", ".http", ""))
+
+    def environments_in_use(self) -> set[str]:
+        keys: set[str] = set()
+        for folder in filter(is_going, self.runs()):
+            with suppress(FileNotFoundError):
+                keys.update((folder / ENVIRONMENTS).read_text().split())
+        return keys
+
+
+def is_going(run: Path) -> bool:
+    try:
+        with run_lock(run).acquire(0):
+            return False
+    except (Timeout, PermissionError):
+        return True
+
+
+def last_used(folder: Path) -> float:
+    """0 for a half-built environment."""
+    for name in (MANIFEST, JOURNAL):
+        with suppress(OSError):
+            return (folder / name).stat().st_mtime
+    return 0
+
+
+def disk_bytes(paths: Iterable[Path], seen: set[tuple[int, int]]) -> int:
+    """A file with several names counts once, for the first that is not yet `seen`."""
+    total = 0
+    for path in (each for root in paths for each in walk(root)):
+        with suppress(OSError):
+            status = os.lstat(path)
+            if (identity := (status.st_dev, status.st_ino)) not in seen:
+                total += status.st_blocks * 512
+                seen.update([identity] * (status.st_nlink > 1))
+    return total
+
+
+def walk(root: Path) -> Iterator[str]:
+    """Each folder after its contents. No link is followed: a base's files lie behind them."""
+    for folder, folders, files in () if root.is_symlink() else os.walk(root, topdown=False):
+        yield from (f"{folder}/{name}" for name in (*files, *folders))
+    yield str(root)
+
+
+class Pruner:
+    """Works while other runs go on. What is removed is first moved away, as a whole."""
+
+    def __init__(self, contents: CacheContents, results: bool) -> None:
+        self._contents, self._results = contents, results
+        self._is_alone = False
+        self.freed = 0
+        self.removed: Counter[str] = Counter()
+        self.in_use: Counter[str] = Counter()
+
+    def prune(self, age: float | None, excess: float) -> None:
+        """What was not used for `age` seconds, and then the least used until `excess` is freed."""
+        contents = self._contents
+        with ExitStack() as stack:
+            with suppress(BlockingIOError):
+                stack.enter_context(using(contents.folder, alone=True))
+                self._is_alone = True
+            for leftover in contents.folder.glob(f"{TRASH}/*"):
+                self._erase(leftover)
+            for run in contents.runs():
+                self._trim_run(run, wholly=False)
+            oldest = time.time() - age if age else 1  # a half-built environment always goes
+            self._remove_unlinked_wheels()
+            for folder in sorted(contents.entries("envs"), key=last_used):
+                if last_used(folder) < oldest or self.freed < excess:
+                    self._remove_environment(folder)
+                    self._remove_unlinked_wheels()
+            if self.freed < excess:
+                self._remove_stores()
+            for run in sorted(contents.runs(), key=last_used) if self._results else ():
+                if last_used(run) < oldest or self.freed < excess:
+                    self._trim_run(run, wholly=True)
+
+    def _remove_environment(self, folder: Path) -> None:
+        # A run names an environment before it takes the lock, so none can slip in between.
+        with suppress(Timeout), environment_lock(folder).acquire(0):
+            if folder.name not in self._contents.environments_in_use():
+                return self._remove(folder, "environments")
+        self.in_use["environments"] += 1
+        return None
+
+    def _remove_unlinked_wheels(self) -> None:
+        """Most of an environment's space comes back only with these."""
+        contents, settled = self._contents, time.time() - _BEING_READ_SECONDS
+        try:
+            with building(contents.folder, alone=True):
+                for wheel, metadata in list(contents.unpacked_wheels()):
+                    status = metadata.stat()
+                    if status.st_nlink == 1 and (self._is_alone or status.st_mtime < settled):
+                        self._remove_wheel(wheel, metadata)
+        except BlockingIOError:
+            self.in_use["stores of downloads"] = 1
+
+    def _remove_wheel(self, wheel: Path, metadata: Path) -> None:
+        seal = self._contents.folder / "seals" / copy_name(metadata)
+        for pointer in list(self._contents.pointers(wheel)):
+            self._remove(pointer)
+        self._remove(wheel, "wheels")
+        for each in (seal, *seal.parent.glob(f"*.{seal.name}")):
+            each.unlink(missing_ok=True)
+        for store in self._contents.entries("bytecode"):
+            is_kin = store.name.rpartition("-")[0] == seal.name.rsplit("-", 2)[0]
+            if is_kin and all(file.stat().st_nlink == 1 for file in store.iterdir()):
+                self._remove(store)
+
+    def _remove_stores(self) -> None:
+        contents = self._contents
+        if not self._is_alone:
+            self.in_use["stores of downloads"] = 1
+            return
+        locks = contents.folder.glob(f"envs/{'[0-9a-f]' * 20}.lock")
+        downloads = [entry for cache in contents.installer_caches() for entry in cache.iterdir()]
+        for path in (*downloads, *contents.small_entries(), *locks):
+            self._remove(path)
+
+    def _trim_run(self, folder: Path, wholly: bool) -> None:
+        try:
+            with run_lock(folder).acquire(0):
+                for name in OWN_FILES if wholly else [SCRATCH]:
+                    self._remove(folder / name)
+        except (Timeout, PermissionError):
+            self.in_use["runs"] += wholly
+            return
+        if wholly:
+            self.removed["runs"] += 1
+            (folder / "lock").unlink(missing_ok=True)
+            with suppress(OSError):  # the user has saved something there
+                folder.rmdir()
+
+    def _remove(self, path: Path, kind: str = "") -> None:
+        if os.path.lexists(path):
+            (trash := self._contents.folder / TRASH).mkdir(exist_ok=True)
+            holder = Path(tempfile.mkdtemp(dir=trash))
+            self.freed -= holder.stat().st_blocks * 512
+            try:
+                path.rename(holder / "item")
+                self.removed.update([kind] if kind else [])
+            except OSError:  # it is another user's, or on another disk
+                self.in_use["entries that this user cannot move"] += os.path.lexists(path)
+            self._erase(holder)
+
+    def _erase(self, root: Path) -> None:
+        for path in walk(root):
+            with suppress(OSError):
+                status = os.lstat(path)
+                is_folder = stat.S_ISDIR(status.st_mode)
+                (os.rmdir if is_folder else os.unlink)(path)
+                self.freed += status.st_blocks * 512 * (is_folder or status.st_nlink == 1)
+
+
+def summarise(contents: CacheContents) -> CacheSummary:
+    stores = [
+        *contents.installer_caches(),
+        *contents.small_entries(),
+        *contents.folder.glob(f"{TRASH}/*"),
+    ]
+    wheels = [metadata for _, metadata in contents.unpacked_wheels()]
+    environments, runs = contents.entries("envs"), contents.runs()
+    busy = contents.environments_in_use() & {folder.name for folder in environments}
+    seen: set[tuple[int, int]] = set()
+    parts = {
+        "downloads": CachePart(len(wheels), 0, disk_bytes(stores, seen)),
+        "environments": CachePart(len(environments), len(busy), disk_bytes(environments, seen)),
+        "runs": CachePart(len(runs), sum(map(is_going, runs)), disk_bytes(runs, seen)),
+    }
+    total = sum(part.bytes for part in parts.values())
+    return CacheSummary(1, str(contents.folder), parts, total, list(_warnings(contents)))
+
+
+def _warnings(contents: CacheContents) -> Iterator[str]:
+    for name in INSTALLER_CACHES:
+        if (path := contents.folder / name).exists() and path not in contents.installer_caches():
+            yield f"{path} is neither counted nor removed, since wheelbisect may not have made it."
+    if os.access(contents.folder, os.W_OK) and not _can_hardlink(contents.folder):
+        yield NO_HARDLINKS
+
+
+def _can_hardlink(folder: Path) -> bool:
+    try:
+        with TemporaryDirectory(dir=folder) as name:
+            Path(name, "file").touch()
+            os.link(f"{name}/file", f"{name}/link")
+    except OSError as error:
+        return is_full(error)  # then it cannot be told
+    return True

@@ -1,1 +1,0 @@
-"""What the cache holds, and how to give its space back."""

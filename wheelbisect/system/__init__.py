@@ -1,0 +1,1 @@
+"""The GPU, the driver, the disk and processes."""

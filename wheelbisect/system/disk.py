@@ -1,0 +1,72 @@
+"""Files and free space. A full disk must never pass for the fault of a release."""
+
+import errno
+import os
+import re
+import shutil
+from pathlib import Path
+
+from wheelbisect.errors import BadInputError, CannotRunError
+
+FULL_DISK_TIP = (
+    "Free some space, as with `wheelbisect cache prune --older-than 7d`, or use another"
+    " --cache-dir.\nThe same command with --resume then goes on from the last sample."
+)
+NO_HARDLINKS = (
+    "The cache cannot hardlink, so each environment is a full copy, about 5 GiB with torch. Give a"
+    " --cache-dir on a file system that can."
+)
+_SPARE_BYTES = 16 * 2**20
+_SAYS_FULL = re.compile("No space left on device|Disk quota exceeded")
+
+
+class DiskFullError(CannotRunError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, FULL_DISK_TIP)
+
+
+def is_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def free_disk(folder: Path) -> int:
+    return shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.exists())).free
+
+
+def says_full(text: str) -> bool:
+    """From another program's output."""
+    return bool(_SAYS_FULL.search(text))
+
+
+def require_room(folder: Path, needed: int) -> None:
+    if (free := free_disk(folder)) < needed + _SPARE_BYTES:
+        raise DiskFullError(
+            f"the next environments need {(needed + _SPARE_BYTES) // 2**20} MiB, and the cache's"
+            f" disk has {free // 2**20} MiB free"
+        )
+
+
+def require_room_after_failure(folder: Path, output: str) -> None:
+    if says_full(output) or free_disk(folder) < _SPARE_BYTES:
+        raise DiskFullError("a disk is full, so the last sample is not counted")
+
+
+def read_small_text(path: Path, kind: str) -> str:
+    try:
+        if path.stat().st_size > 2**20:
+            raise BadInputError(f"{path.name} is over 1 MiB, the limit for a {kind}")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise BadInputError(f"cannot read the {kind}: {error}", "Check the path.") from None
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"cannot read {path.name}: {error}", "Save it as UTF-8.") from None
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A reader, or another writer, finds all of it or none."""
+    partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,174 @@
+"""Finds the GPU through NVML, which starts no CUDA context, or the true reason for none."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import pynvml
+
+from wheelbisect.errors import CannotRunError
+from wheelbisect.system.host import NVML, WSL_FOLDER, HostSystem
+
+_ABSENT = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+_OTHER_CAUSES = {
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "the NVIDIA driver's libraries and its kernel module are of different versions",
+        "The driver was updated while it was running: reboot.",
+    ),
+    pynvml.NVML_ERROR_NO_PERMISSION: (
+        "this user may not open the GPU",
+        "Get access to /dev/nvidia*: on a cluster, ask for a GPU; else join the `video` group.",
+    ),
+}
+
+
+class NoGpuError(CannotRunError):
+    pass
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    sm: int
+    driver: str
+    cuda_major: int
+    # CUDA_VISIBLE_DEVICES with this card first. UUIDs mean the same to NVML and to CUDA.
+    visible: tuple[str, ...]
+
+    @property
+    def model(self) -> str:
+        return f"{self.name} with driver {self.driver}"
+
+
+@contextmanager
+def nvml() -> Iterator[None]:
+    pynvml.nvmlInit()
+    try:
+        yield
+    finally:
+        pynvml.nvmlShutdown()
+
+
+@nvml()
+def find_gpu(number: int) -> Gpu | None:
+    """The visible card `number`, counted in nvidia-smi's order. None if the driver has no card."""
+    handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+    cards = {pynvml.nvmlDeviceGetUUID(handle): handle for handle in handles}
+    if not cards:
+        return None
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = list(cards) if setting is None else _visible(setting, list(cards))
+    if not visible:
+        raise NoGpuError(
+            f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU",
+            f"Unset it, or set it to a number below {len(cards)}.",
+        )
+    if number >= len(visible):
+        hidden = f" with CUDA_VISIBLE_DEVICES={setting!r}" if len(visible) < len(cards) else ""
+        raise NoGpuError(
+            f"there is no cuda:{number}, as the last visible{hidden} is cuda:{len(visible) - 1}",
+            "Choose another --device.",
+        )
+    uuid = visible.pop(number)
+    card = cards.get(uuid) or pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(
+        pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    )
+    major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card)
+    return Gpu(
+        name=pynvml.nvmlDeviceGetName(card),
+        sm=major * 10 + minor,
+        driver=pynvml.nvmlSystemGetDriverVersion(),
+        cuda_major=pynvml.nvmlSystemGetCudaDriverVersion() // 1000,
+        visible=(uuid, *visible),
+    )
+
+
+def _visible(setting: str, uuids: list[str]) -> list[str]:
+    """As CUDA reads the variable: numbers or UUID prefixes, up to the first invalid entry."""
+    visible = []
+    for entry in map(str.strip, setting.split(",")):
+        if entry.isdigit():
+            matches = uuids[int(entry) : int(entry) + 1]
+        elif entry.startswith("MIG-"):
+            matches = [entry]
+        else:
+            matches = [uuid for uuid in uuids if entry and uuid.startswith(entry)]
+        if len(matches) != 1:
+            break
+        visible += matches
+    return visible
+
+
+@dataclass
+class Usage:
+    total: int | None = None  # bytes; None where the GPU shares the host's memory
+    free: int | None = None
+    processes: list[int] = field(default_factory=list)  # a container may see none of them
+    busy_share: float = 0
+
+
+def read_usage(gpu: Gpu) -> Usage:
+    """MIG slices, WSL2 and unified memory each leave some of these unanswered."""
+    usage = Usage()
+    with suppress(pynvml.NVMLError), nvml():
+        card = pynvml.nvmlDeviceGetHandleByUUID(gpu.visible[0])
+        with suppress(pynvml.NVMLError):
+            memory = pynvml.nvmlDeviceGetMemoryInfo(card)
+            usage.total, usage.free = memory.total, memory.free
+        with suppress(pynvml.NVMLError):
+            usage.processes = [p.pid for p in pynvml.nvmlDeviceGetComputeRunningProcesses(card)]
+        usage.busy_share = pynvml.nvmlDeviceGetUtilizationRates(card).gpu / 100
+    return usage
+
+
+def require_gpu(number: int, here: HostSystem) -> Gpu:
+    try:
+        gpu = find_gpu(number)
+    except pynvml.NVMLError as error:
+        raise NoGpuError(*_why_no_gpu(error, here)) from None
+    if not gpu:
+        raise NoGpuError(*_without_card(here))
+    return gpu
+
+
+def _why_no_gpu(error: pynvml.NVMLError, here: HostSystem) -> tuple[str, str]:
+    if error.value not in _ABSENT:
+        answer = f"the NVIDIA driver answered: {error}", "See what nvidia-smi and dmesg say."
+        return _OTHER_CAUSES.get(error.value, answer)
+    has_library = error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+    if folder := here.mounted_driver:
+        if not has_library:
+            cause = f"the driver is in {folder}, which is not on the loader path"
+            return cause, f"export LD_LIBRARY_PATH={folder}:$LD_LIBRARY_PATH"
+        if folder == WSL_FOLDER:
+            cause = f"a Linux driver's {NVML} hides the one that Windows lends to WSL2"
+            return cause, f"Remove the Linux driver, or put {folder} first on LD_LIBRARY_PATH."
+    if here.is_wsl and not here.is_container:
+        return (
+            f"this is WSL, and Windows has lent it no NVIDIA driver in {WSL_FOLDER}",
+            "Install the driver on Windows, not in Linux, and use WSL2: `wsl --update`.",
+        )
+    if here.is_container and here.has_device_files and not has_library:
+        cause = f"this container has the GPU, but not the driver's {NVML}"
+        return cause, "Start it with NVIDIA_DRIVER_CAPABILITIES=compute,utility."
+    if here.is_container or here.lacks_card:
+        return _without_card(here)
+    if has_library:
+        return (
+            "the NVIDIA driver is installed, but its kernel module is not loaded",
+            "Run `sudo modprobe nvidia`, or reboot. Secure Boot refuses an unsigned module.",
+        )
+    return f"no NVIDIA driver was found ({NVML} is missing)", "Install NVIDIA's driver."
+
+
+def _without_card(here: HostSystem) -> tuple[str, str]:
+    if here.lacks_card and not here.is_wsl:
+        return "this machine has no NVIDIA card", "Run it on one that has."
+    if here.is_container:
+        return (
+            "this container was started without the GPU",
+            "Start it with `docker run --gpus all` or `apptainer exec --nv`, or request"
+            " nvidia.com/gpu for its pod.",
+        )
+    return "the NVIDIA driver sees no GPU", "On a cluster, ask for one: `srun --gpus 1`."
