@@ -1,0 +1,32 @@
+"""Writes what is derived from the source: `python -m tests.support.generate`."""
+
+import re
+from pathlib import Path
+
+from wheelbisect.config.option_kinds import Argument
+from wheelbisect.config.options import RunOptions
+from wheelbisect.result import SCHEMA_FILE, make_schema
+
+USAGE = Path(__file__).parents[2] / "docs/usage.md"
+
+
+def option_row(option):
+    is_argument = isinstance(option, Argument)
+    flag = option.metavar.strip("[]") if is_argument else f"--{option.key} {option.metavar}"
+    name = f"`{flag.strip()}`"
+    name = f"[{name}]({option.page.removeprefix(USAGE.name)})" if option.page else name
+    text = option.help + " Repeatable." * (option.repeatable and not is_argument)
+    return " | ".join(["", *(t.replace("|", r"\|") for t in (name, text, option.default)), ""])
+
+
+def usage_page():
+    rows = "".join(f"{option_row(each).strip()}\n" for each in RunOptions.declared.values())
+    table = r"(?m)(^\| option \| meaning \| default \|\n\|[-|]+\n)(\|.*\n)*"
+    page, found = re.subn(table, lambda match: match[1] + rows, USAGE.read_text())
+    assert found == 1
+    return page
+
+
+if __name__ == "__main__":
+    USAGE.write_text(usage_page())
+    SCHEMA_FILE.write_text(make_schema())
