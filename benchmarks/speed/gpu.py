@@ -32,7 +32,7 @@ COPIES = 7, 4  # of the older release and of the newer, each with its original
 MOST_SECONDS = {"grid": 240, "bisect": 150}
 
 
-class SampleRunner:
+class Bench:
     def __init__(self, wheelhouse, folder):
         self.folder, self.cache, self.links = folder, folder / "cache", [wheelhouse]
         self.wheels = sorted(wheelhouse.glob("nvidia_cudnn_cu*"), key=parts)
@@ -156,7 +156,7 @@ def main():
     wanted = sys.argv[3:] or ["forks", *MOST_SECONDS]
     if len(sys.argv) < 3 or not {*wanted} <= {"forks", *MOST_SECONDS}:
         sys.exit(__doc__)
-    bench = SampleRunner(*(Path(name).resolve() for name in sys.argv[1:3]))
+    bench = Bench(*(Path(name).resolve() for name in sys.argv[1:3]))
     met = [forks(bench)] if "forks" in wanted else []
     met += [search(bench, mode) for mode in MOST_SECONDS if mode in wanted]
     sys.exit(not all(met))
