@@ -1,8 +1,9 @@
 """How often the real search names the right release, on replayed noise with planted changes.
 
-    python -m benchmarks.accuracy [--runs 1000] [--only TEXT]
+    python -m benchmarks.accuracy [--runs 2000] [--only TEXT] [--without looks|confirmation]
 
 Prints a Markdown table, and exits 1 if a row misses its target. Every run is seeded.
+`--without` takes a safeguard out, to show that the targets depend on it.
 """
 
 import argparse
@@ -11,18 +12,21 @@ import random
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from itertools import product
+from functools import partial
 from statistics import median
+from unittest import mock
 
 from tabulate import tabulate
 
 from benchmarks.simulation import SOURCES, World, position, releases, simulate
+from wheelbisect.search import confirm, follow, stats
 
 SIZES = (11, 40)
-SMALL = SIZES[:1]  # for rows that would take a second a run to simulate
 OUTLIER_SHARES = (0, 0.02)
-MOST_WRONG = 0.01
+MOST_WRONG = MOST_FALSE_CLEAN = 0.002
+THRESHOLD = 1.05
 MOST_SAMPLES = 50
 GUILTY = "case0"
 
@@ -34,6 +38,7 @@ class Planted:
     boundaries: tuple = ()
     second_axis: bool = False
     cause: str = "release"
+    worst: float = 1  # the slowest release against the first
 
 
 def steps(*changes):
@@ -44,7 +49,7 @@ def steps(*changes):
         return math.prod(factor for at, factor in changes if here >= at) if case == GUILTY else 1
 
     kinds = tuple(("a", at - 1, at, "slower" if factor > 1 else "faster") for at, factor in changes)
-    return Planted(effect, kinds)
+    return Planted(effect, kinds, worst=max([1, *(factor for _, factor in changes)]))
 
 
 def nothing(rng, count):
@@ -78,7 +83,7 @@ def broken_neighbour(rng, count):
     def effect(versions, case):
         return "uninstallable" if position(versions["a"]) == broken else step.effect(versions, case)
 
-    return Planted(effect, (("a", broken - 1, broken + 1, "slower"),))
+    return Planted(effect, (("a", broken - 1, broken + 1, "slower"),), worst=1.5)
 
 
 def pair(rng, count):
@@ -89,7 +94,7 @@ def pair(rng, count):
         return 1.5 if both and case == GUILTY else 1
 
     boundaries = tuple((package, at - 1, at, "slower") for package, at in starts.items())
-    return Planted(effect, boundaries, second_axis=True, cause="pair")
+    return Planted(effect, boundaries, second_axis=True, cause="pair", worst=1.5)
 
 
 @dataclass(frozen=True)
@@ -99,38 +104,56 @@ class Row:
     source: str
     least_right: float = 0
     least_clean: float = 0
+    most_clean: float = 1
     limits_cost: bool = False
     bisect: bool = True
     sizes: tuple = SIZES
     world: dict = field(default_factory=dict)  # how else it differs from the plain one
 
 
-QUIET, NOISY, CPU = SOURCES
-WHOLE = {"cases": 1, "whole": True}
+GPU, CPU, BUSY, WHOLE = SOURCES
 NODES = {"nodes": 4, "node_spread": 0.3}
 ROWS = [
-    Row("nothing", nothing, QUIET, least_clean=0.9),
-    Row("nothing", nothing, NOISY),
-    Row("nothing", nothing, CPU),
-    Row("1.1x step", one_step(1.1), QUIET, 0.99),
-    Row("1.2x step", one_step(1.2), QUIET, 0.99, limits_cost=True),
-    Row("2x step", one_step(2), NOISY, 0.99, limits_cost=True),
-    Row("2x step", one_step(2), CPU, 0.99, limits_cost=True),
-    Row("1.5x step", one_step(1.5), CPU, 0.9),
-    *(Row("any step", any_step, source) for source in SOURCES),
-    Row("two steps", two_steps, QUIET, 0.98),
-    Row("window", window, QUIET, 0.98),
-    Row("broken neighbour", broken_neighbour, QUIET, 0.98),
-    Row("pair", pair, QUIET, 0.98),
-    Row("nothing, drifting machine", nothing, QUIET, world={"wander": 0.01}),
-    Row("nothing, unlucky parents", nothing, QUIET, sizes=SMALL, world={"layout": 0.03}),
-    Row("nothing, uneven nodes", nothing, QUIET, world=NODES),
-    Row("nothing, uneven nodes, grid", nothing, QUIET, bisect=False, sizes=SMALL, world=NODES),
-    Row("1.2x step, uneven nodes", one_step(1.2), QUIET, 0.99, world=NODES),
-    *(Row("nothing, grid", nothing, source, bisect=False, sizes=SMALL) for source in SOURCES),
-    Row("nothing, one whole process", nothing, CPU, world=WHOLE),
-    Row("2x step, one whole process", one_step(2), CPU, 0.99, world=WHOLE),
+    *(Row("nothing", nothing, source, least_clean=0.95) for source in SOURCES),
+    Row("1.1x step", one_step(1.1), GPU, 0.99),
+    *(Row("1.1x step", one_step(1.1), source, 0.9) for source in SOURCES[1:]),
+    Row("1.2x step", one_step(1.2), GPU, 0.99, limits_cost=True),
+    Row("1.5x step", one_step(1.5), BUSY, 0.9),
+    *(Row("2x step", one_step(2), source, 0.99, limits_cost=True) for source in (GPU, BUSY, WHOLE)),
+    *(Row("any step", any_step, source) for source in (GPU, BUSY)),
+    # Its interval is a 99% one, and `clean` rests on one side of that.
+    Row(
+        "step at the threshold",
+        one_step(THRESHOLD),
+        CPU,
+        most_clean=stats.TAIL,
+        sizes=(2,),
+        world={"cases": 1, "scatter": 0.03},
+    ),
+    Row("two steps", two_steps, GPU, 0.98),
+    Row("window", window, GPU, 0.98),
+    Row("broken neighbour", broken_neighbour, GPU, 0.98),
+    Row("pair", pair, GPU, 0.98),
+    Row("nothing, drifting machine", nothing, GPU, least_clean=0.95, world={"wander": 0.01}),
+    Row("nothing, unlucky servers", nothing, GPU, sizes=(11,), world={"layout": 0.03}),
+    Row("nothing, uneven nodes", nothing, GPU, least_clean=0.95, world=NODES),
+    Row("1.2x step, uneven nodes", one_step(1.2), GPU, 0.99, world=NODES),
+    *(
+        Row("nothing, grid", nothing, source, least_clean=0.95, bisect=False, sizes=(11,))
+        for source in (GPU, BUSY)
+    ),
 ]
+
+
+def _believe(state, leads, is_spare):
+    for lead in leads:
+        confirm._add_step(state, lead, lead.change, 0, 0)
+
+
+SAFEGUARDS = {
+    "looks": lambda: mock.patch.object(stats, "LOOKS", 1),
+    "confirmation": lambda: mock.patch.object(follow, "confirm", _believe),
+}
 
 
 @dataclass(frozen=True)
@@ -138,23 +161,33 @@ class Score:
     right: bool
     wrong: bool
     clean: bool
+    false_clean: bool
     environments: int
+    spare_environments: int  # below what a bisection of that range may take
     samples: int
 
 
-def score(row_number, count, outliers, run):
+def score(row_number, run, without=None):
+    """The runs of a row go through its sizes, with and without outliers."""
     row = ROWS[row_number]
-    rng = random.Random(f"{row.name} {row.source} {count} {outliers} {run}")
+    rng = random.Random(f"{row.name} {row.source} {run}")
+    outliers, count = OUTLIER_SHARES[run % 2], row.sizes[run // 2 % len(row.sizes)]
     planted = row.plant(rng, count)
     axes = {package: releases(count) for package in ("ab" if planted.second_axis else "a")}
-    world = World(axes, planted.effect, row.source, outliers=outliers, **row.world)
-    outcome = simulate(world, rng, bisect=row.bisect)
+    details = {"cases": 1} | row.world if row.source == WHOLE else row.world
+    with SAFEGUARDS[without]() if without else nullcontext():
+        outcome = simulate(
+            World(axes, planted.effect, row.source, outliers=outliers, **details), rng, row.bisect
+        )
     named = {(f.package, position(f.before), position(f.after), f.kind) for f in outcome.findings}
     wrong = not all(_holds_a_change(finding, planted) for finding in outcome.findings)
     exact = named == set(planted.boundaries) and not wrong
     exact &= all(finding.cause == planted.cause for finding in outcome.findings)
     right = exact and (outcome.verdict == "regression") == bool(planted.boundaries)
-    return Score(right, wrong, outcome.verdict == "clean", outcome.environments, outcome.samples)
+    clean = outcome.verdict == "clean"
+    false_clean = clean and planted.worst >= 2 * THRESHOLD - 1 - 1e-9
+    spare = math.ceil(math.log2(count)) + 4 - outcome.environments
+    return Score(right, wrong, clean, false_clean, outcome.environments, spare, outcome.samples)
 
 
 def _holds_a_change(finding, planted):
@@ -167,48 +200,49 @@ def _holds_a_change(finding, planted):
     )
 
 
-def summarise(row, count, scores):
-    """The row's figures, and the targets that they miss."""
-    right, wrong, clean = (
-        sum(getattr(each, name) for each in scores) / len(scores)
-        for name in ("right", "wrong", "clean")
+def summarise(row, scores):
+    """The row's figures, and the targets that they miss by a whole run or more."""
+    right, wrong, clean, false_clean = (
+        sum(getattr(each, name) for each in scores)
+        for name in ("right", "wrong", "clean", "false_clean")
     )
-    environments = median(each.environments for each in scores)
-    samples = median(each.samples for each in scores)
+    environments, spare, samples = (
+        median(getattr(each, name) for each in scores)
+        for name in ("environments", "spare_environments", "samples")
+    )
+    runs = len(scores)
     targets = {
-        "right": right >= row.least_right,
-        "wrong": wrong <= MOST_WRONG,
-        "clean": clean >= row.least_clean,
-        "environments": not row.limits_cost or environments <= math.ceil(math.log2(count)) + 4,
+        "right": right >= math.floor(row.least_right * runs),
+        "wrong": wrong <= MOST_WRONG * runs,
+        "clean": math.floor(row.least_clean * runs) <= clean <= math.ceil(row.most_clean * runs),
+        "false clean": false_clean <= MOST_FALSE_CLEAN * runs,
+        "environments": not row.limits_cost or spare >= 0,
         "samples": not row.limits_cost or samples <= MOST_SAMPLES,
     }
-    figures = [f"{right:.1%}", f"{wrong:.1%}", f"{clean:.1%}", f"{environments:g}", f"{samples:g}"]
-    return figures, [name for name, met in targets.items() if not met]
+    shares = [f"{count / runs:.2%}" for count in (right, wrong, clean, false_clean)]
+    return [*shares, f"{environments:g}", f"{samples:g}"], [
+        n for n, met in targets.items() if not met
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=2000)
     parser.add_argument("--only", default="", help="rows whose name and source hold this text")
-    options = parser.parse_args()
-    table, missed = [], False
+    parser.add_argument("--without", choices=SAFEGUARDS)
+    options, table = parser.parse_args(), []
     with ProcessPoolExecutor() as pool:
-        for (number, row), count in product(enumerate(ROWS), SIZES):
-            if options.only not in f"{row.name} {row.source}" or count not in row.sizes:
-                continue
-            results = []
-            for outliers in OUTLIER_SHARES:
-                runs = [(number, count, outliers, run) for run in range(options.runs)]
-                scores = list(pool.map(score, *zip(*runs, strict=True), chunksize=25))
-                results.append(summarise(row, count, scores))
-            misses = sorted({name for _, names in results for name in names})
-            missed |= bool(misses)
-            figures = [" / ".join(both) for both in zip(*(f for f, _ in results), strict=True)]
-            table.append([row.name, row.source, count, *figures, ", ".join(misses)])
-            print(*table[-1], sep=" | ", file=sys.stderr, flush=True)
-    headers = ["planted", "noise", "releases", "right", "wrong", "clean", "environments"]
+        for number, row in enumerate(ROWS):
+            if options.only in f"{row.name} {row.source}":
+                one = partial(score, number, without=options.without)
+                figures, misses = summarise(
+                    row, list(pool.map(one, range(options.runs), chunksize=10))
+                )
+                table.append([row.name, row.source, *figures, ", ".join(misses)])
+                print(*table[-1], sep=" | ", file=sys.stderr, flush=True)
+    headers = ["planted", "noise", "right", "wrong", "clean", "false clean", "environments"]
     print(tabulate(table, [*headers, "samples", "missed"], tablefmt="github"))
-    sys.exit(missed)
+    sys.exit(any(row[-1] for row in table))
 
 
 if __name__ == "__main__":

@@ -63,7 +63,7 @@ def kill_and_resume(tool, delay, number):
         "a process was left": not left,
         "a wrong answer": outcome.boundaries == RIGHT,
         "a sample went unused": len(journal) == sum(c["samples"] for c in outcome.json["cells"]),
-        "a sample was lost": started <= sum("cases" in e["sample"] for e in journal) + 1,
+        "more than a round was lost": started <= len(journal) + len(outcome.json["cells"]),
     }
     stage = "building" if building else "sampling" if kept else "starting"
     return stage, [name for name, passed in checks.items() if not passed]

@@ -1,7 +1,7 @@
-"""A sampler that replays measured noise around planted changes, for the real search to work on.
+"""A sampler that replays recorded rounds around planted changes, for the real search to work on.
 
-`noise.csv` has steady and first-call times for every source, and cold times for some cases of
-`h100-quiet`. The other cold times are simulated from the first calls, and memory as a constant.
+`noise.csv` comes from `record_noise.py`. Each simulated round draws a recorded one for each case,
+and deals its processes out to the cells. Memory is simulated as a constant.
 """
 
 import csv
@@ -15,41 +15,39 @@ from statistics import median
 
 from wheelbisect.analysis.findings import make_findings
 from wheelbisect.analysis.verdict import cell_verdicts, judge
+from wheelbisect.measure.turns import WATCHED_CALLS
 from wheelbisect.measure.workers.fork_server import MOST_FORKS
 from wheelbisect.model import CaseResult, Question, Sample
 from wheelbisect.progress import Silent
 from wheelbisect.search.search import search
 
-SOURCES = ("h100-quiet", "h100-noisy", "cpu-shared")
+SOURCES = ("h100", "cpu", "cpu-busy", "cpu-whole")
 OUTLIER_FACTORS = 1.2, 3.0
 MEMORY = 256 * 2**20
-_ENOUGH_COLD = 8
+VOID = ("uninstallable", "unsupported", "wrong-library")
 
 
 @dataclass(frozen=True)
 class Series:
-    """The processes of one real case on one release."""
+    """The rounds of one real case. Each is a list of its processes' figures."""
 
-    warm: list  # (steady, first)
-    cold: list  # (steady, cold)
+    rounds: dict  # by purpose and metric
     steady: float
 
 
 @cache
 def load_series(source):
-    groups = defaultdict(lambda: defaultdict(list))
+    cases = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     with (Path(__file__).parent / "noise.csv").open(newline="") as file:
-        for row in csv.DictReader(file):
-            if row["source"] == source:
-                times = float(row["steady_s"]), float(row["first_s"])
-                groups[row["case"], row["version"]][row["jit_cache"] == "empty"].append(times)
+        for row in (row for row in csv.DictReader(file) if row["source"] == source):
+            for metric in filter(row.get, ("steady", "first", "cold")):
+                cases[row["case"]][row["purpose"], metric][row["round"]].append(float(row[metric]))
     return [
         Series(
-            warm=rows[False],
-            cold=rows[True] if len(rows[True]) >= _ENOUGH_COLD else rows[False],
-            steady=median(steady for steady, _ in rows[False]),
+            {key: list(rounds.values()) for key, rounds in found.items()},
+            median(map(median, found["time", "steady"].values())),
         )
-        for rows in groups.values()
+        for found in cases.values()
     ]
 
 
@@ -59,48 +57,61 @@ class World:
 
     axes: dict
     effect: Callable = lambda versions, case: 1
-    source: str = "h100-quiet"
+    source: str = "h100"
     cases: int = 20
     outliers: float = 0
-    wander: float = 0  # the machine's speed takes a random step of this size after each sample
-    layout: float = 0  # each parent process makes all its forks this much slower or faster
-    nodes: int = 1  # that take blocks at once
-    node_spread: float = 0  # half of the blocks land on a node that is this much slower
+    scatter: float = 0  # further noise in each process, as a standard deviation
+    wander: float = 0  # the machine's speed takes a random step of this size after each round
+    layout: float = 0  # each fork server makes all its forks this much slower or faster
+    nodes: int = 1  # that take rounds at once
+    node_spread: float = 0  # half of the rounds land on a node that is this much slower
     unused: tuple = ()
     moved: dict = field(default_factory=dict)  # what `swaps` answers
-    whole: bool = False  # each case is a whole process: a sample is warm or cold, not both
     value: Callable | None = None  # `value(versions, case, cases)` is what the case returns
+    build_seconds: float = 60  # a cuDNN that must be downloaded
+    fits: int = 16
+
+    @property
+    def whole(self):
+        return self.source == "cpu-whole"
 
 
 class ReplaySampler:
     def __init__(self, world, rng):
-        self.world, self.rng = world, rng
+        self.world, self.rng, self.width = world, rng, world.nodes
         pool = load_series(world.source)
         self.series = {f"case{number}": rng.choice(pool) for number in range(world.cases)}
         self.samples, self.speed = 0, 1.0
         self.primed = defaultdict(set)
-        self.effects, self.parents = {}, {}
-        self.width, self.starts_cold = world.nodes, False
+        self.effects, self.servers = {}, {}
 
-    def blocks(self, requests, cold, independent=False):
-        alone = len(requests) == 1 and self.world.source != "cpu-shared" and not self.world.whole
-        all_new = len(requests[0]) > 1 and not any(self.primed[cell] for cell in requests[0])
-        self.starts_cold = alone and (cold or all_new)
-        return [self.block(each, cold, independent) for each in requests]
+    def take(self, rounds):
+        return [self.round(each) for each in rounds]
 
-    def block(self, requests, cold, independent):
+    def round(self, round):
+        self.speed *= math.exp(self.rng.gauss(0, self.world.wander))
         if self.world.node_spread:
             self.speed = 1 + self.world.node_spread * self.rng.randrange(2)
-        order = self.rng.sample(list(requests), len(requests))
-        samples = {cell: self.sample(cell, requests[cell], cold, independent) for cell in order}
-        return [samples[cell] for cell in requests]
+        dealt = {}
 
-    def parents_luck(self, cell, independent):
-        """Forks of one parent share its memory layout."""
-        luck, forks = self.parents.get(cell, (1, MOST_FORKS))
+        def draw(case, metric):
+            """From one recorded round, and no process twice while there are others."""
+            if (case, metric) not in dealt:
+                rounds = self.series[case].rounds
+                recorded = rounds.get((round.purpose, metric)) or rounds["time", metric]
+                dealt[case, metric] = self.rng.choice(recorded), []
+            recorded, left = dealt[case, metric]
+            left += [] if left else recorded
+            return left.pop(int(self.rng.random() * len(left)))
+
+        return [self.sample(cell, round, draw) for cell in round.cases]
+
+    def servers_luck(self, cell, independent):
+        """Forks of one server share its memory layout."""
+        luck, forks = self.servers.get(cell, (1, MOST_FORKS))
         if self.world.layout and (independent or forks >= MOST_FORKS):
             luck, forks = math.exp(self.rng.gauss(0, self.world.layout)), 0
-        self.parents[cell] = luck, forks + 1
+        self.servers[cell] = luck, forks + 1
         return luck
 
     def swaps(self, before, after):
@@ -109,46 +120,55 @@ class ReplaySampler:
     def mismatch(self, reference, value):
         return "planted" if len(set(reference)) == 1 and value not in reference else ""
 
-    def sample(self, cell, cases, cold, independent):
-        if cell not in self.effects:
-            self.effects[cell] = {case: self.world.effect(dict(cell), case) for case in self.series}
+    def sample(self, cell, round, draw):
+        world, cases, is_new = self.world, round.cases[cell], cell not in self.effects
+        if is_new:
+            self.effects[cell] = {case: world.effect(dict(cell), case) for case in self.series}
         effects = self.effects[cell]
-        if effects[cases[0]] in ("uninstallable", "unsupported", "wrong-library"):
+        if effects[cases[0]] in VOID:
             return Sample(cell, effects[cases[0]], detail="planted")
         self.samples += 1
-        self.speed *= math.exp(self.rng.gauss(0, self.world.wander))
-        slowdown = self.speed * self.parents_luck(cell, independent)
-        if self.rng.random() < self.world.outliers:
+        slowdown = self.speed * self.servers_luck(cell, round.independent)
+        slowdown *= math.exp(self.rng.gauss(0, world.scatter)) if world.scatter else 1
+        if self.rng.random() < world.outliers:
             slowdown *= self.rng.uniform(*OUTLIER_FACTORS)
-        startup = ("cold" if cold else "first") if self.primed[cell].issuperset(cases) else None
-        startup = "cold" if self.starts_cold and not self.primed[cell] else startup
-        self.primed[cell].update(cases)
-        results = {case: self.result(case, effects[case], slowdown, startup) for case in cases}
-        for case, result in results.items():
-            if self.world.whole:
-                kept = {"first": "steady", "cold": "cold"}.get(startup)
-                result.figures = {m: f for m, f in result.figures.items() if m in (kept, "memory")}
-            if self.world.value and result.status == "ok":
-                result.value = str(self.world.value(dict(cell), case, cases))
-        used = [package for package, _ in cell if package not in self.world.unused]
-        return Sample(cell, "ok", results, used=used)
+        results, primed = {}, self.primed[cell]
+        for case in cases:
+            metrics = self.metrics(round, is_new, case in primed)
+            figures = {metric: draw(case, metric) * slowdown for metric in metrics}
+            results[case] = result = self.result(case, effects[case], figures, round)
+            if world.value and result.status == "ok":
+                result.value = str(world.value(dict(cell), case, cases))
+        primed.update(cases if is_new or not round.cold else ())
+        used = [package for package, _ in cell if package not in world.unused]
+        cost = {"seconds": 0.5 + 0.1 * len(cases), "build_seconds": world.build_seconds * is_new}
+        return Sample(cell, "ok", results, used=used, fits=world.fits, **cost)
 
-    def result(self, case, effect, slowdown, startup):
+    def metrics(self, round, is_new, is_primed):
+        if round.purpose == "check":
+            return []
+        if self.world.whole:  # it compiles nothing, so each run is warm and cold at once
+            return ["steady"] * is_primed
+        startup = ["cold"] if round.cold or is_new else ["first"] * is_primed
+        return startup + ["steady"] * (round.purpose == "time")
+
+    def result(self, case, effect, figures, round):
         if isinstance(effect, str):
             return CaseResult(effect, detail="planted")
         factors = effect if isinstance(effect, dict) else {"steady": effect}
-        series, factor = self.series[case], factors.get("steady", 1)
-        rows = series.cold if startup == "cold" else series.warm
-        steady, first = rows[int(self.rng.random() * len(rows))]
-        figures = {
-            "steady": steady * factor * slowdown,
-            "memory": MEMORY * factors.get("memory", 1),
-        }
-        if startup:
+        factor, steady = factors.get("steady", 1), self.series[case].steady
+        for metric, figure in figures.items():
             # A first call holds one steady call.
-            first += min(steady, first) * (factor - 1)
-            figures[startup] = first * factors.get(startup, 1) * slowdown
-        return CaseResult("ok", figures)
+            longer = (
+                figure * factor
+                if metric == "steady"
+                else figure + min(steady, figure) * (factor - 1)
+            )
+            figures[metric] = longer * (factors.get(metric, 1) if metric != "steady" else 1)
+        if "steady" in figures:
+            figures["memory"] = MEMORY * factors.get("memory", 1)
+            figures |= {"cold": figures["steady"]} if self.world.whole else {}
+        return CaseResult("ok", figures, calls=1 if round.purpose == "start" else WATCHED_CALLS)
 
 
 @dataclass(frozen=True)

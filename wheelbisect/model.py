@@ -22,9 +22,10 @@ CaseStatus = Literal[
 ]
 
 Disturbance = Literal["process", "throttling", "lost"]
-Requests = Mapping[Cell, Sequence[str]]  # the cases to run in each cell
+# What a round is for: to time the calls, to time start-up alone, or to see whether a case works.
+Purpose = Literal["time", "start", "check"]
 
-# The workloads' imports, as a case with only a `first`. A sample from a new parent brings it free.
+# The workloads' imports, as a case with only a `first`. It takes a new fork server.
 IMPORT = "(import)"
 METRICS: tuple[Metric, ...] = ("steady", "first", "cold", "memory")
 FAILURES: tuple[CaseStatus, ...] = ("crashed", "timeout", "out-of-memory", "wrong-result")
@@ -32,9 +33,9 @@ Moved = dict[str, tuple[str | None, str | None]]  # each package's version befor
 
 OTHER_THRESHOLD = 0.25  # for all metrics but steady
 MEBIBYTE = 1024 * 1024
-# A start-up or memory change smaller than this does not count, whatever its ratio.
+# A change smaller than this does not count, whatever its ratio.
 SMALLEST_CHANGE: dict[Metric, float] = {
-    "steady": 0,
+    "steady": 5e-8,  # less is lost in the loop that makes the calls
     "first": 0.005,
     "cold": 0.005,
     "memory": 16 * MEBIBYTE,
@@ -47,6 +48,13 @@ class CaseResult(Struct, omit_defaults=True):
     detail: str = ""
     value: str = ""  # the sampler's name for what the first call returned
     last_lines: list[str] = []  # of a failed process's output
+    calls: int = 0  # that were watched, the first among them
+    cut_off: bool = False  # its last figure is only a lower bound
+    longest: float = 0  # seconds, of any one step
+    irregular: bool = False  # its calls differ, so that a few of them do not stand for all
+    # Of a whole process:
+    sliceable: bool = False
+    one_core: bool = False
 
 
 class Loaded(Struct):
@@ -70,8 +78,21 @@ class Sample(Struct, omit_defaults=True):
     import_seconds: float | None = None
     avoided: list[Disturbance] = []  # by waiting, or by taking the sample again
     endured: list[Disturbance] = []
-    seconds: float = 0  # all that it took
-    own_seconds: float = 0  # the part in the workload's set-up and calls
+    seconds: float = 0  # its share of the round
+    build_seconds: float = 0  # and of the builds before it
+    fits: int = 0  # how many such processes the device has memory for
+    primes: bool = False  # whether it filled the cell's own JIT caches
+
+
+@dataclass(frozen=True)
+class Round:
+    """One fresh process for each cell, all on one device. The first is the reference."""
+
+    cases: Mapping[Cell, Sequence[str]]
+    purpose: Purpose = "time"
+    alone: bool = False  # one process at a time
+    cold: bool = False
+    independent: bool = False  # no process may be a fork of a server that has served before
 
 
 class OutOfTimeError(Exception):
@@ -85,7 +106,7 @@ class Question:
     threshold: float = 0.05
     baselines: Mapping[str, str] = field(default_factory=dict)
     bisect: bool = False
-    has_budget: bool = False
+    serial: bool = False
     times_import: bool = False
     # The metrics of each case that does not have all four.
     metrics: Mapping[str, Sequence[Metric]] = field(default_factory=dict)

@@ -68,7 +68,8 @@ def change(finding: Finding) -> str:
     if finding.ratio is None:
         return finding.kind
     word = {"more-memory": "more memory", "fixed": "less memory"}.get(finding.kind, finding.kind)
-    return f"{extent(max(finding.ratio, 1 / finding.ratio), finding.ratio)} {word}"
+    size = extent(max(finding.ratio, 1 / finding.ratio), finding.ratio)
+    return f"{'at least ' * finding.at_least}{size} {word}"
 
 
 def extent(factor: float, like: float) -> str:
@@ -99,11 +100,17 @@ def percent(share: float) -> str:
 
 def method(result: Result) -> str:
     text = (
-        "Each sample is one process; versions take turns in shuffled rounds. Ratios come with 99%"
+        "Each sample is one process; those of a round take shuffled turns. Ratios come with 99%"
         f" intervals. A change counts from {percent(result.threshold)} for {main_metric(result)},"
         f" and from {percent(OTHER_THRESHOLD)} for first, cold and memory. Each finding was"
         " confirmed with fresh samples."
     )
+    cases = (
+        case for cell in result.cells for case in cell.cases.values() if "steady" in case.metrics
+    )
+    if calls := sorted({case.calls for case in cases if case.calls}):
+        span = " to ".join(dict.fromkeys(f"{count:,}" for count in (calls[0], calls[-1])))
+        text += f" Each case was watched for {span} calls in one process."
     if result.metric_pattern:
         text += f" The job's own figure is the last match of {result.metric_pattern} in its output."
     if result.higher_is_better:

@@ -13,12 +13,15 @@ class Progress(Protocol):
     def status(self, message: str) -> None:
         """What is happening now. The next status replaces it."""
 
+    def advance(self, message: str) -> None:
+        """A status on a terminal, and a line in a log."""
+
 
 class Silent:
     def say(self, message: str) -> None:
         pass
 
-    status = say
+    status = advance = say
 
 
 class Lines:
@@ -29,6 +32,8 @@ class Lines:
 
     def say(self, message: str) -> None:
         self._write(redact(message))
+
+    advance = say
 
     def status(self, message: str) -> None:
         pass

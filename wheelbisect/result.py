@@ -32,6 +32,7 @@ class Figure(Struct):
     answer: Answer
     ratio: float | None  # against the baseline
     interval: tuple[float, float] | None
+    at_least: bool = False  # its calls were cut off
 
 
 class CaseReport(Struct):
@@ -40,6 +41,7 @@ class CaseReport(Struct):
     flaky: bool
     metrics: dict[Metric, Figure]
     last_lines: list[str] = []  # of the latest failure's output
+    calls: int = 0  # the most that one process was watched for
 
 
 class CellReport(Struct):
@@ -90,6 +92,7 @@ class Finding(Struct):
     moved: Moved
     detail: str
     profile: Profile | None = None
+    at_least: bool = False  # the slow side's calls were cut off
 
     @property
     def is_gain(self) -> bool:

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.speed.common import from_folder, journal_entries, report, timed, timed_result
+from benchmarks.speed.common import from_folder, report, timed, timed_result
 
 VERSIONS = [*(f"2.2.{n}" for n in range(7)), *(f"2.3.{n}" for n in range(6))]
 RUNS = 10
@@ -84,7 +84,6 @@ def main():
         set_up(folder := Path(name))
         run_asv(folder, "machine", "--yes")
         runs = [(asv_find(folder), bisect(folder)) for _ in range(1 + RUNS)][1:]
-        samples = [entry["sample"] for entry in journal_entries(folder / "cache")]
     medians, rights = [], []
     for title, side in zip(("asv find", "wheelbisect"), zip(*runs, strict=True), strict=True):
         times, answers = [each[0] for each in side], [each[1].strip() for each in side]
@@ -93,12 +92,8 @@ def main():
         print(
             f"{title}: {medians[-1]:.1f} s ({min(times):.1f} to {max(times):.1f}), named {answers}"
         )
-    own = sum(sample.get("own_seconds", 0) for sample in samples)
-    print(
-        f"its last run: {runs[-1][1][0]:.1f} s, {own:.1f} s of it in {len(samples)} samples' calls"
-    )
     figures = f"{medians[0] / medians[1]:.1f}x faster, right in {rights[1]} of {RUNS}"
-    sys.exit(not report("numpy", figures, medians[0] >= 3 * medians[1] and rights[1] == RUNS))
+    sys.exit(not report("numpy", figures, medians[0] >= 5 * medians[1] and rights[1] == RUNS))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 TOOL = [sys.executable, "-m", "wheelbisect"]
 
@@ -31,12 +32,17 @@ def from_folder(wheels):
     }
 
 
-def journal_entries(cache):
-    """Of the latest run."""
-    journal = max(cache.glob("runs/*/journal.jsonl"), key=lambda path: path.stat().st_mtime)
-    return list(map(json.loads, journal.read_text().splitlines()[1:]))
-
-
 def report(name, figures, met):
     print(f"{name}: {figures} ({'met' if met else 'MISSED'})", flush=True)
     return met
+
+
+@contextmanager
+def busy_loops(count=2):
+    loops = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for loop in loops:
+            loop.kill()
+            loop.wait()

@@ -40,9 +40,9 @@ REPEATS = 3
 class UntimedSampler(ReplaySampler):
     seconds = 0
 
-    def blocks(self, *request, **options):
+    def take(self, rounds):
         start = time.perf_counter()
-        found = super().blocks(*request, **options)
+        found = super().take(rounds)
         self.seconds += time.perf_counter() - start
         return found
 

@@ -110,9 +110,7 @@ def test_a_fault_of_our_own_is_an_error_too(job, monkeypatch):
 
 
 def test_ctrl_c_reaches_the_caller_and_the_run_is_kept(tool, job, monkeypatch):
-    monkeypatch.setattr(
-        ProcessSampler, "blocks", lambda *_, **__: signal.raise_signal(signal.SIGINT)
-    )
+    monkeypatch.setattr(ProcessSampler, "take", lambda *_, **__: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         wheelbisect.grid(**job)
     assert wheelbisect.load(cache_dir=tool.cache).stopped == "interrupted"

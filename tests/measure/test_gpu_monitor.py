@@ -31,7 +31,7 @@ def bench_work():
     start, card = time.monotonic(), os.environ["CUDA_VISIBLE_DEVICES"]
     time.sleep(0.05)
     with open("periods", "a") as periods:
-        print(f'[{start}, {time.monotonic()}, "{card}"]', file=periods)
+        print(f'[{start}, {time.monotonic()}, {os.environ.get("RUN", 0)}, "{card}"]', file=periods)
     # The second card is three times slower.
     return lambda: [slug.work() for _ in range(3 if card.startswith("GPU-2") else 1)] and None
 """
@@ -52,16 +52,16 @@ def begin_troubled(tool, gpu, state):
     ],
     ids=["process", "hidden process", "heat"],
 )
-def test_a_spoilt_sample_is_taken_again_and_reported(tool, gpu, state, kind, said):
+def test_a_spoilt_round_is_taken_again_and_reported(tool, gpu, state, kind, said):
     process = begin_troubled(tool, gpu, state)
     assert any("Waiting for up to" in line for line in process.stderr)
     for name in state:
         (tool.folder / name).unlink()
     result = finish(process).json
-    assert (result["avoided"], result["endured"]) == ({kind: 1}, {})
+    assert (result["avoided"], result["endured"]) == ({kind: 2}, {})  # both of its round
     assert any(note.startswith(said) for note in result["notes"])
     kept = [case for entry in tool.samples() for case in entry["sample"].get("cases", {}).values()]
-    assert max(case["figures"]["steady"] for case in kept) < 0.2
+    assert max(case.get("figures", {}).get("steady", 0) for case in kept) < 0.2
 
 
 def test_a_lost_gpu_is_no_crash_of_a_release(tool, gpu):
@@ -96,16 +96,20 @@ def periods(tool):
 def test_two_runs_share_a_cache_and_take_turns_beside_prune(tool, gpu):
     write_slugs(tool.wheelhouse, [FAST, SLOW])
     tool.workload.write_text(CLOCKED)
-    runs = [tool.begin(mode, *OPTIONS, **gpu) for mode in ("grid", "bisect")]
+    runs = [
+        tool.begin(mode, *OPTIONS, **gpu, RUN=run) for mode, run in (("grid", "0"), ("bisect", "1"))
+    ]
     wait_until(tool.samples, runs[0])
     prune = ("cache", "prune", "--max-size", "0", "--cache-dir", tool.cache, "--format", "json")
     tool.run(*prune)
     for run in runs:
         assert finish(run).boundaries == {("slug", "slower", "1.0", "1.1")}
-    assert all(one[1] <= other[0] for one, other in itertools.pairwise(periods(tool)))
+    spans = [[each for each in periods(tool) if each[2] == number] for number in (0, 1)]
+    assert all(spans)
+    assert all(a[1] <= b[0] or b[1] <= a[0] for a, b in itertools.product(*spans))
 
 
-def test_blocks_are_spread_over_gpus_and_a_slow_one_is_no_finding(tool, gpu):
+def test_rounds_are_spread_over_gpus_and_a_slow_one_is_no_finding(tool, gpu):
     write_slugs(tool.wheelhouse, [FAST] * 4 + [SLOW])
     tool.workload.write_text(CLOCKED)
     outcome = tool.measure("grid", *OPTIONS, "--gpus", "0, 1", **gpu, FAKE_CARDS="2")

@@ -35,7 +35,7 @@ def stop_midway(tool, number, *options, **variables):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_resume_measures_no_finished_sample_again(tool, number):
+def test_resume_measures_no_finished_round_again(tool, number):
     stopped = stop_midway(tool, number)
     if number != signal.SIGKILL:
         assert (stopped.status, stopped.json["stopped"]) == (130, "interrupted")
@@ -47,7 +47,7 @@ def test_resume_measures_no_finished_sample_again(tool, number):
     assert "Resuming with 3 samples" in outcome.stderr
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
     started = (tool.folder / "started").read_text().split()
-    assert len(started) == sum(bool(e["sample"].get("cases")) for e in tool.samples()) + 1
+    assert len(started) - len(tool.samples()) in (1, 2)  # those of the round in flight
 
 
 def test_edited_workload_is_refused_and_loses_nothing(tool):

@@ -6,11 +6,18 @@ import numpy as np
 import pytest
 
 from wheelbisect.measure.returned_values import Part, Tolerance, ValueStore, keep_value
-from wheelbisect.worker.values import MOST_NUMBERS, write_value
+from wheelbisect.worker.values import MOST_NUMBERS, describe, write_parts
 
 NUMBERS = np.random.default_rng(0).normal(size=(50, 40))
 NOISE = np.random.default_rng(1).normal(size=NUMBERS.shape)
 Pair = namedtuple("Pair", "left right")
+
+Calls = namedtuple("Calls", "first later")
+
+
+def write_value(value, path):
+    first, later = value if isinstance(value, Calls) else (value, value)
+    write_parts(describe(first), describe(later), path)
 
 
 @pytest.fixture
@@ -156,3 +163,19 @@ def test_difference_of_halves_does_not_overflow():
     largest, least = ({"": sixteen_bits("float16", [each])} for each in (0x7BFF, 0xFBFF))
     assert Tolerance(on_gpu=True, relative=3).mismatch([largest], least) == ""
     assert "-65504 where the baseline has 65504" in Tolerance(True).mismatch([largest], least)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        (1.0, Calls(1.0, np.nan), "result of a later call has NaN or infinity in 1 places"),
+        ([1.0], Calls([1.0], [2.0]), "result of a later call is far off"),
+        (1.0, Calls(1.0, 1.0000001), ""),
+        (Calls(9.0, 3.0), Calls(9.0, 7.0), ""),  # a loss that falls, after fewer calls
+        (Calls(9.0, 3.0), Calls(9.0, np.inf), "result of a later call has NaN or infinity"),
+        (Calls(9.0, np.nan), Calls(9.0, np.nan), ""),
+    ],
+)
+def test_later_call(mismatch, old, new, said):
+    found = mismatch(old, new)
+    assert found.startswith(said) if said else not found

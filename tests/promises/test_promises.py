@@ -82,7 +82,8 @@ def test_killed_run_resumes_with_its_samples(release, tool, name):
     assert f"Resuming with 3 samples from {journal.parent}" in outcome.stderr
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
     assert tool.samples()[:3] == kept
-    assert sum(cell["samples"] for cell in outcome.json["cells"]) == len(tool.samples())
+    assert "An earlier release took 3 of them without turns" in outcome.stderr
+    assert sum(cell["samples"] for cell in outcome.json["cells"]) == len(tool.samples()) - 3
 
 
 def test_an_environment_keeps_the_key_under_which_journals_know_it(tmp_path):

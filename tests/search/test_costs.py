@@ -39,27 +39,16 @@ def test_slow_first_call_hides_no_slower_cold_one():
         assert named(outcome) == {("first", "1.7"), ("cold", "1.7")}
 
 
-def test_marginal_change_in_a_blamed_release_is_followed_only_with_a_budget():
-    effect = {"first": 9, "steady": 1.06, "cold": 1}
-    plain, patient = (runs(effect, bisect=False, has_budget=each) for each in (False, True))
-    cut_short = [pair for pair in zip(plain, patient, strict=True) if pair[0].state.asides]
-    assert cut_short
-    for short, long in cut_short:
-        assert named(short) == {("first", "1.7")}
-        assert named(long) == {("first", "1.7"), ("steady", "1.7")}
-        assert short.samples < long.samples
-
-
-def test_marginal_change_is_followed_while_nothing_is_blamed():
+def test_small_step_is_followed():
     for outcome in runs(1.08):
         assert named(outcome) == {("steady", "1.7")}
 
 
 @pytest.mark.parametrize("at", [5, 17, 33])
-def test_bisected_cell_has_a_ratio_though_it_never_ran_with_the_baseline(at):
+def test_bisected_cell_has_a_ratio_to_the_baseline(at):
     world = World({"a": releases(40)}, lambda v, case: 3 if position(v["a"]) >= at else 1, cases=1)
     state = simulate(world, random.Random(1)).state
     column = state.columns.index["case0", "steady"]
     for cell in set(state.evidence.records) - {state.baseline}:
-        ratio = math.exp(state.compare(state.baseline, cell).mean[column])
+        ratio = math.exp(state.evidence.against_reference(cell).mean[column])
         assert ratio == pytest.approx(world.effect(dict(cell), "case0"), rel=0.1)

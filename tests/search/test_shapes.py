@@ -1,15 +1,14 @@
 """Each shape of change, through the real search, on replayed noise."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
-from benchmarks import accuracy
 from benchmarks.simulation import ReplaySampler, World, position, releases, simulate
 from wheelbisect.analysis.verdict import cell_verdicts, judge
-from wheelbisect.model import OutOfTimeError
+from wheelbisect.model import CaseResult, OutOfTimeError
 
-SLICE = 4
 both_modes = pytest.mark.parametrize("bisect", [True, False], ids=["bisect", "grid"])
 
 
@@ -94,48 +93,18 @@ def test_older_releases_are_judged_against_a_newer_baseline():
     assert (named(outcome), outcome.verdict) == ({("faster", "steady", 2, 3)}, "regression")
 
 
-def test_crash_that_does_not_repeat_is_no_boundary(monkeypatch):
-    result, calls = ReplaySampler.result, iter(range(10**6))
-    monkeypatch.setattr(
-        ReplaySampler,
-        "result",
-        lambda self, case, effect, *rest: result(
-            self, case, "crashed" if next(calls) == 7 else effect, *rest
-        ),
-    )
-    outcome = run([1] * 4)
-    assert sum(r.failures.total() for r in outcome.state.evidence.records.values()) == 1
-    assert (outcome.findings, outcome.verdict) == ([], "inconclusive")
-
-
 def test_unconfirmed_difference_is_no_finding(monkeypatch):
-    block = ReplaySampler.block
+    take = ReplaySampler.round
 
     def limited(self, *request):
-        if self.samples >= 6:
+        if self.samples >= 5:
             raise OutOfTimeError
-        return block(self, *request)
+        return take(self, *request)
 
-    monkeypatch.setattr(ReplaySampler, "block", limited)
+    monkeypatch.setattr(ReplaySampler, "round", limited)
     outcome = run([1, 3])
     assert (outcome.findings, outcome.verdict) == ([], "inconclusive")
     assert outcome.state.stopped == "budget"
-
-
-def test_start_up_is_confirmed_with_the_case_alone(monkeypatch):
-    """A difference that shows only after other cases have run is not this case's."""
-    sample, flat = ReplaySampler.sample, run([1, 1])
-
-    def with_shared_state(self, cell, cases, cold, independent):
-        taken = sample(self, cell, cases, cold, independent)
-        if len(cases) > 1 and dict(cell)["a"] == "1.1" and cold and "case0" in cases:
-            taken.cases["case0"].figures["cold"] *= 5
-        return taken
-
-    monkeypatch.setattr(ReplaySampler, "sample", with_shared_state)
-    outcome = run([1, 1])
-    assert (outcome.findings, outcome.verdict) == ([], "clean")
-    assert outcome.samples > flat.samples  # it was followed up
 
 
 @pytest.mark.parametrize("version", ["1.0", "1.1"])
@@ -144,7 +113,7 @@ def test_foreign_library_seen_late_withdraws_the_finding(version):
     assert state.steps
     cell = (("a", version),)
     state.sampler.effects[cell] = dict.fromkeys(state.question.cases, "wrong-library")
-    state.take([cell], ["case0"], cold=False)
+    state.check({cell: ["case0"]})
     assert state.steps == []
     assert judge(state, cell_verdicts(state))[0] == "inconclusive"
 
@@ -161,10 +130,98 @@ def test_unused_library_is_never_blamed():
     assert (outcome.findings, outcome.verdict) == ([], "inconclusive")
 
 
-@pytest.mark.parametrize("number", range(len(accuracy.ROWS)), ids=lambda n: accuracy.ROWS[n].name)
-def test_slice_of_the_accuracy_table(number):
-    row = accuracy.ROWS[number]
-    scores = [accuracy.score(number, 11, 0.02, run) for run in range(SLICE)]
-    assert not any(score.wrong for score in scores)
-    assert sum(score.right for score in scores) >= int(row.least_right * SLICE)
-    assert sum(score.clean for score in scores) >= int(row.least_clean * SLICE)
+def tamper(monkeypatch, change):
+    """`change(round, samples)` edits what each round gave."""
+    take = ReplaySampler.round
+
+    def edited(self, round):
+        change(round, samples := take(self, round))
+        return samples
+
+    monkeypatch.setattr(ReplaySampler, "round", edited)
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_crash_that_does_not_repeat_is_no_boundary_and_no_clean(monkeypatch, alone):
+    once = [CaseResult("crashed")]
+
+    def crash(round, samples):
+        if once and len(samples) > 1:
+            samples[1].cases["case0"] = once.pop()
+
+    tamper(monkeypatch, crash)
+    outcome = run([1] * 4, serial=alone)
+    assert (once, outcome.findings, outcome.verdict) == ([], [], "inconclusive")
+
+
+@pytest.mark.parametrize(("status", "room"), [("crashed", 1), ("out-of-memory", 3), ("timeout", 1)])
+def test_failure_in_company_blames_no_release_and_shrinks_the_rounds(monkeypatch, status, room):
+    def crowd(round, samples):
+        for sample in () if round.alone else samples[room:]:
+            sample.cases = {case: CaseResult(status) for case in sample.cases}
+
+    tamper(monkeypatch, crowd)
+    outcome = run([1] * 4 + [2] * 4, bisect=False)
+    assert (named(outcome), outcome.state.company) == ({("slower", "steady", 3, 4)}, room)
+    assert not any(outcome.state.flaky())
+
+
+def test_groups_fit_the_memory_and_each_holds_the_baseline(monkeypatch):
+    rounds = []
+    tamper(monkeypatch, lambda round, samples: rounds.append(list(round.cases)))
+    outcome = simulate(World({"a": releases(11)}, cases=2, fits=4), random.Random(1), bisect=False)
+    assert outcome.verdict == "clean"
+    assert max(map(len, rounds)) == 4
+    assert {cells[0] for cells in rounds} == {outcome.state.baseline}
+
+
+def test_start_up_is_confirmed_with_the_case_alone(monkeypatch):
+    """A difference that shows only after other cases have run is not this case's."""
+    purposes = set()
+
+    def share_state(round, samples):
+        purposes.add(round.purpose)
+        for sample in samples:
+            figures = sample.cases["case0"].figures if "case0" in sample.cases else {}
+            if round.purpose == "time" and dict(sample.cell)["a"] == "1.1" and "cold" in figures:
+                figures["cold"] *= 5
+
+    tamper(monkeypatch, share_state)
+    outcome = run([1, 1])
+    assert (outcome.findings, outcome.verdict, "start" in purposes) == ([], "clean", True)
+
+
+@both_modes
+@pytest.mark.parametrize("guilty", ["case0", "case1"])
+def test_crash_mended_long_ago_hides_no_small_step(bisect, guilty):
+    def effect(versions, case):
+        at = position(versions["a"])
+        return (
+            "crashed" if case == "case0" and at < 2 else 1.08 if case == guilty and at >= 7 else 1
+        )
+
+    outcome = simulate(World({"a": releases(11)}, effect, cases=3), random.Random(1), bisect)
+    assert named(outcome) == {("fixed", "steady", 1, 2), ("slower", "steady", 6, 7)}
+    assert outcome.verdict == "regression"
+
+
+def test_large_step_hides_no_smaller_one_that_the_pin_would_admit():
+    def effect(versions, case):
+        at = position(versions["a"])
+        return {"case0": 3 if at >= 9 else 1, "case1": 1.12 if at >= 4 else 1}[case]
+
+    outcome = simulate(World({"a": releases(11)}, effect, cases=2), random.Random(1))
+    assert named(outcome) == {("slower", "steady", 3, 4), ("slower", "steady", 8, 9)}
+
+
+def test_clean_does_not_wait_to_learn_whether_a_gain_passes_the_threshold():
+    outcome = run([1, 1 / 1.05])
+    assert outcome.verdict == "clean"
+    assert outcome.samples < 60
+
+
+@pytest.mark.parametrize(("build_seconds", "found"), [(0.5, True), (60, False)])
+def test_one_bad_release_is_found_where_environments_are_cheap(build_seconds, found):
+    world = World({"a": releases(12)}, lambda v, case: 1 + (v["a"] == "1.4"), cases=1)
+    outcome = simulate(replace(world, build_seconds=build_seconds), random.Random(1))
+    assert (("slower", "steady", 3, 4) in named(outcome)) == found

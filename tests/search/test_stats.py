@@ -1,41 +1,72 @@
 import numpy as np
 import pytest
 
-from wheelbisect.search.stats import Comparison, Differences, estimate, pool_noise
+from wheelbisect.search import stats
 
 
-def compare(values, threshold=0.05):
-    pair = Differences(np.array(values, dtype=float).reshape(len(values), -1))
-    return Comparison(estimate(pair, pool_noise([pair])), np.log1p(threshold))
+def compare(*cells, threshold=0.05):
+    summaries = [stats.summarise(np.array(c, dtype=float).reshape(len(c), -1)) for c in cells]
+    return stats.compare(
+        summaries, np.full((len(cells), len(summaries[0].mean)), np.log1p(threshold))
+    )[0]
 
 
 @pytest.mark.parametrize(
-    ("values", "answer"),
+    ("values", "answers"),
     [
         ([0.20, 0.21, 0.19, 0.20], "different"),
-        ([0.001, -0.002, 0.0, 0.001], "same"),
-        ([0.3, -0.2, 0.1, -0.1], "unresolved"),
-        ([0.05, 0.048, 0.049, 0.05], "unresolved"),
-        ([5.0], "unresolved"),
-        ([np.nan, np.nan], "unresolved"),
+        ([0.001, -0.002, 0.0, 0.001], "same not_worse"),
+        ([-0.035, -0.04, -0.045, -0.04], "not_worse"),
+        ([0.3, -0.2, 0.1, -0.1], ""),
+        ([0.047, 0.048, 0.046, 0.047] * 4, ""),
+        ([0.052, 0.053, 0.051, 0.052] * 4, "different"),  # a close call that is known closely
+        ([0.06, 0.10, 0.02, 0.06], ""),
+        ([5.0], ""),
+        ([np.nan, np.nan], ""),
     ],
 )
-def test_three_answers(values, answer):
-    comparison = compare(values)
-    assert [a for a in ("different", "same", "unresolved") if getattr(comparison, a)[0]] == [answer]
+def test_answers(values, answers):
+    found = compare(values)
+    assert [
+        a for a in ("different", "same", "not_worse") if getattr(found, a)[0]
+    ] == answers.split()
 
 
-def test_outlier_process_is_left_out():
-    comparison = compare([0.002, -0.001, 0.0, 0.9, 0.001, -0.002])
-    assert comparison.same[0]
-    assert comparison.count[0] == 5
+def test_one_disturbed_process_does_not_cost_the_answer():
+    assert compare([0.002, -0.001, 0.0, 0.9, 0.001, -0.002, 0.001]).same[0]
 
 
 def test_identical_samples_do_not_make_a_zero_interval():
-    assert compare([0.0] * 4).margin[0] == pytest.approx(2.576 * 0.01 * np.sqrt(2) / 2, rel=1e-3)
+    assert compare([0.0] * 4).margin[0] == pytest.approx(3.48 * 0.01 / 2, rel=1e-3)
 
 
-@pytest.mark.parametrize("rounds", [4, 6, 9, 28])
-def test_interval_covers_the_truth(rounds):
-    comparison = compare(np.random.default_rng(rounds).normal(0.1, 0.2, (rounds, 4000)))
-    assert np.mean(np.abs(comparison.mean - 0.1) <= comparison.margin) > 0.975
+def test_the_noise_of_a_far_slower_cell_is_its_own():
+    assert compare([0.002, -0.001, 0.0, 0.001], [3.0, 2.5, 3.2, 2.9]).same[0]
+
+
+def ever_misses(cells, draw):
+    """The share of 6,000 runs in which the interval misses the truth at any of their looks."""
+    processes = 0.05 * draw(np.random.default_rng(cells), (cells + 1, stats.MOST_ROUNDS, 6000))
+    ratios, missed = processes[1:] - processes[0], False
+    for rounds in range(1, stats.MOST_ROUNDS + 1):
+        found = compare(*ratios[:, :rounds], threshold=1)
+        missed |= np.abs(found.mean) > found.margin
+    return np.mean(missed)
+
+
+def normal(rng, shape):
+    return rng.normal(size=shape)
+
+
+def heavy_tailed(rng, shape):
+    return rng.standard_t(3, shape)
+
+
+@pytest.mark.parametrize(("cells", "draw"), [(1, normal), (1, heavy_tailed), (3, normal)])
+def test_the_interval_holds_in_99_runs_of_100_however_often_it_is_looked_at(cells, draw):
+    assert ever_misses(cells, draw) <= 0.01
+
+
+def test_it_does_not_without_the_correction_for_looks(monkeypatch):
+    monkeypatch.setattr(stats, "LOOKS", 1)
+    assert ever_misses(1, normal) > 0.05

@@ -57,14 +57,14 @@ def test_value_that_depends_on_earlier_cases_is_no_finding():
 
 
 def test_value_that_was_still_being_checked_keeps_its_cell_out_of_the_pin(monkeypatch):
-    block = ReplaySampler.block
+    take = ReplaySampler.round
 
     def limited(self, *request):
         if self.samples >= 3:
             raise OutOfTimeError
-        return block(self, *request)
+        return take(self, *request)
 
-    monkeypatch.setattr(ReplaySampler, "block", limited)
+    monkeypatch.setattr(ReplaySampler, "round", limited)
     outcome = run(lambda n, _: n, count=2)
     assert outcome.findings == []
     assert cell_verdicts(outcome.state)[("a", "1.1"),] == CellVerdict.DOUBTFUL

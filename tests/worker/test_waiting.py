@@ -1,6 +1,10 @@
 """Work that a call only starts is waited for inside the timing."""
 
+import asyncio
 import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -72,3 +76,31 @@ def test_nested_iterators_give_their_items():
         [1, ["a", "b"]],
         {"k": range(2)},
     ]
+
+
+@pytest.mark.parametrize("way", ["thread", "daemon", "timer", "pool", "coroutine", "stream"])
+def test_work_that_a_call_leaves_behind_is_done_when_the_timing_ends(way):
+    done = []
+
+    def work():
+        time.sleep(0.05)
+        done.append(way)
+
+    async def later():
+        await asyncio.sleep(0)
+        work()
+
+    async def stream():
+        yield await later()
+
+    with ThreadPoolExecutor(1) as pool:
+        calls = {
+            "thread": lambda: threading.Thread(target=work).start(),
+            "daemon": lambda: threading.Thread(target=work, daemon=True).start(),
+            "timer": lambda: threading.Timer(0.01, work).start(),
+            "pool": lambda: pool.submit(work) and None,
+            "coroutine": later,
+            "stream": stream,
+        }
+        assert timing.time_calls(calls[way], 1).seconds >= 0.05
+        assert done == [way]

@@ -39,7 +39,9 @@ def cell_status(record: Record) -> tuple[Status, str]:
     """A cell is `ok` if any case ran. Otherwise it has its cases' most common problem."""
     if record.void:
         return record.void.status, anonymise(record.void.detail)
-    if record.values or record.passed:  # a case that gave a wrong result has run
+    if record.values or any(
+        map(record.works, record.passed)
+    ):  # a case that gave a wrong result has run
         return "ok", ""
     problems = list(record.problems.values())
     problems = [problem for problem in problems if problem.status != "skipped"] or problems
@@ -64,23 +66,25 @@ def case_reports(state: SearchState, cell: Cell, confirmed: Mask) -> dict[str, C
     record = state.evidence[cell]
     if record.void:
         return {}
-    reports = {}
+    reports, flaky = {}, {case: result for at, case, result in state.flaky() if at == cell}
     for case in state.question.cases:
-        problem = record.problems.get(case)
+        problem = record.problems.get(case) or flaky.get(case)
         detail = anonymise(problem.detail) if problem else ""
         last_lines = list(map(anonymise, problem.last_lines)) if problem else []
-        if case in record.passed:
-            reports[case] = CaseReport("ok", detail, record.failures[case] > 0, {}, last_lines)
+        if record.works(case):
+            is_flaky = record.failures[case] > 0 or case in flaky
+            reports[case] = CaseReport("ok", detail, is_flaky, {}, last_lines, record.calls[case])
         elif problem:
             reports[case] = CaseReport(problem.status, detail, False, {}, last_lines)
-    comparison = state.compare(state.baseline, cell)
-    for column in each(record.measured):
+    comparison = state.evidence.against_reference(cell)
+    for column in each(record.measured & record.may_run):
         case, metric = state.columns.names[column]
         if case == IMPORT and not confirmed[column]:
             continue  # it is only screened, and is no case of the user's
         reports.setdefault(case, CaseReport("ok", "", flaky=False, metrics={}))
         mean, margin = float(comparison.mean[column]), float(comparison.margin[column])
-        compared = cell != state.baseline and comparison.count[column] > 0
+        is_home = state.evidence.references.get(case) == state.baseline
+        compared = is_home and comparison.count[column] > 0
         answer: Answer = "baseline" if cell == state.baseline else "unresolved"
         if compared and comparison.same[column]:
             answer = "same"
@@ -93,6 +97,7 @@ def case_reports(state: SearchState, cell: Cell, confirmed: Mask) -> dict[str, C
             answer=answer,
             ratio=rounded(math.exp(mean)) if compared else None,
             interval=ratio_interval(mean - margin, mean + margin) if compared else None,
+            at_least=bool(record.cut_off[column]) and metric != "memory",
         )
     return reports
 
@@ -100,8 +105,8 @@ def case_reports(state: SearchState, cell: Cell, confirmed: Mask) -> dict[str, C
 def _like_for_like(record: Record, column: int, metric: Metric) -> list[float]:
     """As cases drop out, the rest inherit their start-up costs: show the fullest samples."""
     logs = {b: row[column] for b, row in record.rows.items() if not math.isnan(row[column])}
-    most = 0 if metric == "steady" else max(record.case_counts[block] for block in logs)
-    return [log for block, log in logs.items() if record.case_counts[block] >= most]
+    most = 0 if metric == "steady" else max(record.case_counts[number] for number in logs)
+    return [log for number, log in logs.items() if record.case_counts[number] >= most]
 
 
 def cpu_references(

@@ -119,7 +119,7 @@ def _cells(
                 versions=dict(cell),
                 status=status,
                 samples=0 if record.void else record.samples,
-                standing="baseline" if cell == state.baseline and record.passed else named,
+                standing="baseline" if cell == state.baseline and not record.dead else named,
                 detail=detail,
                 caveat=inventory.caveats[cell],
                 moved=moved(inventory.installed, state.baseline, cell),

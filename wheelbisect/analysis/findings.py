@@ -42,6 +42,7 @@ def make_findings(
                 moved=moved(step.before, step.after),
                 detail=_detail(state, step),
                 profile=profile(step),
+                at_least=step.at_least,
             )
         )
     return sorted(findings, key=_importance)
@@ -78,6 +79,8 @@ def _detail(state: SearchState, step: Step) -> str:
     if step.metric is None:
         problem = state.evidence[step.after if step.worse else step.before].problems[step.case]
         parts.append(f"{problem.status}: {problem.detail}")
+    if step.at_least:
+        parts.append("a call was cut off unfinished, and later ones were not timed")
     for other in state.steps:
         if step in other.explained_by:
             release = f"{other.line.package} {other.line.versions[other.after]}"

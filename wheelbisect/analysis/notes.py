@@ -11,7 +11,7 @@ from wheelbisect import nvidia
 from wheelbisect.analysis.cells import reference_notes
 from wheelbisect.phrases import counted, figure_names, listing
 from wheelbisect.result import Result, losses
-from wheelbisect.search.pairs import open_pairs
+from wheelbisect.search.leads import find_leads
 from wheelbisect.search.state import SearchState
 
 _DISTURBANCES = {
@@ -45,7 +45,8 @@ def make_notes(
     needless = "--cpu-reference was left out, since this run was on the CPU."
     return [
         *_stopped(result),
-        *(unconfirmed_leads(state) if result.stopped else ()),
+        *unconfirmed_leads(state),
+        *_company(state),
         *_disturbances(result),
         *explain_slow_baseline(result),
         *explain_null_result(result, state, gpus),
@@ -77,15 +78,23 @@ def _disturbances(result: Result) -> Iterator[str]:
 
 def unconfirmed_leads(state: SearchState) -> Iterator[str]:
     """How far the search had got with each change that it had not yet confirmed."""
-    for line in state.lines:
-        for pair in open_pairs(state, line):
-            differing = pair.columns & pair.comparison.different
-            if pair.neighbours and differing.any():
-                yield (
-                    f"Not confirmed: {listing(state.columns.cases_in(differing))} seems to change"
-                    f" between {line.package} {line.versions[pair.low]} and"
-                    f" {line.versions[pair.high]}."
-                )
+    cases = defaultdict(list)
+    for lead in find_leads(state, state.lines):
+        if lead.is_plain or lead.rounds > 1:
+            before, after = (lead.line.versions[cell] for cell in (lead.before, lead.after))
+            cases[f"{lead.line.package} {before} and {after}"].append(
+                state.columns.names[lead.column][0]
+            )
+    for between, names in cases.items():
+        yield f"Not confirmed: {listing(dict.fromkeys(names))} seems to change between {between}."
+
+
+def _company(state: SearchState) -> Iterator[str]:
+    if state.crowded and not any(state.flaky()):
+        cases = listing(dict.fromkeys(case for _, case, _ in state.crowded))
+        yield f"{cases} failed or stalled beside a copy of itself, but not alone."
+    if state.company == 1 and len(state.evidence.records) > 1:
+        yield "The processes ran one at a time, which is noisier than taking turns."
 
 
 def _uncompared(result: Result) -> Iterator[str]:
@@ -114,9 +123,11 @@ def _unlisted(result: Result, packages: Collection[str]) -> Iterator[str]:
 def _blind_spots(state: SearchState) -> Iterator[str]:
     if not state.question.bisect:
         return
+    if screened := [c for c in state.wanted if c not in state.anchors and state.evidence[c].passed]:
+        yield f"Between the probes, {counted(len(screened), 'cell')} had only a brief look."
     longest = dict.fromkeys((line.package for line in state.lines), 0)
     for line in state.lines:
-        anchors = [c for c in line.cells if c in state.anchors and state.evidence[c].passed]
+        anchors = [c for c in line.cells if c in state.wanted and state.evidence[c].passed]
         gaps = [len(line.between(low, high)) for low, high in pairwise(anchors)]
         longest[line.package] = max([longest[line.package], *gaps])
     for package, length in longest.items():

@@ -3,12 +3,9 @@
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
 
-from wheelbisect.analysis.cells import confirmed_columns
 from wheelbisect.model import Cell, Metric
 from wheelbisect.result import Verdict
 from wheelbisect.search.state import Line, SearchState, Step
-
-_UNCONFIRMED_TAIL = 1e-4
 
 
 class CellVerdict(IntEnum):
@@ -37,9 +34,11 @@ def cell_verdicts(state: SearchState) -> dict[Cell, CellVerdict]:
 def _unconfirmed(state: SearchState, cell: Cell) -> CellVerdict:
     """A run that was cut short may leave a plain difference without its confirmation."""
     record, baseline = state.evidence[cell], state.evidence[state.baseline]
-    comparison = state.compare(state.baseline, cell)
-    worse = (comparison.certain(_UNCONFIRMED_TAIL) & (comparison.mean > 0)).any()
+    rows, table, unexplained = state.evidence.table()
+    found = table[rows[cell]]
+    worse = ((unexplained[rows[cell]] - found.guess > found.threshold) & record.may_run).any()
     failed = any(record.failures[case] and not baseline.failures[case] for case in baseline.passed)
+    failed |= any(flaky == cell for flaky, *_ in state.flaky())
     unchecked = any(
         each.cell == cell and each.case in baseline.values for each in state.evidence.unchecked
     )
@@ -73,16 +72,16 @@ def _measured(
 ) -> CellVerdict | None:
     record = state.evidence[cell]
     if not metric:
-        if record.fails(case) and case in state.evidence[state.baseline].passed:
+        if record.fails(case) and state.evidence[state.baseline].works(case):
             return CellVerdict.BAD
-        return CellVerdict.GOOD if case in record.passed else None
+        return CellVerdict.GOOD if record.works(case) else None
     column = state.columns.index[case, metric]
     if not record.measured[column]:
         return None
-    comparison = state.compare(state.baseline, cell)
+    comparison = state.evidence.against_reference(cell)
     worse = comparison.mean[column] > 0
-    if state.baseline in line.position:
-        here, home = line.position[cell], line.position[state.baseline]
+    if (reference := state.evidence.references.get(case)) in line.position:
+        here, home = line.position[cell], line.position[reference]
         crossed = [s for s in steps if s.line is line and s.overlaps(*sorted((here, home)))]
         if not crossed:
             return CellVerdict.GOOD
@@ -111,17 +110,15 @@ def unproven_cases(state: SearchState) -> list[str]:
     return sorted({case for record in state.evidence.records.values() for case in record.unproven})
 
 
-def judge(state: SearchState, cell_verdicts: Mapping[Cell, CellVerdict]) -> tuple[Verdict, str]:
+def judge(state: SearchState, verdicts: Mapping[Cell, CellVerdict]) -> tuple[Verdict, str]:
     """The verdict, and for `inconclusive` the reason."""
-    if not state.evidence[state.baseline].passed:
+    evidence, baseline, steady = state.evidence, state.baseline, state.columns.steady
+    if not evidence[baseline].passed:
         return "inconclusive", "the baseline could not be measured"
-    if CellVerdict.BAD in cell_verdicts.values():
+    if CellVerdict.BAD in verdicts.values():
         return "regression", ""
-    evidence, baseline = state.evidence, state.baseline
-    steady = state.columns.steady & evidence[baseline].measured
-    compared = [
-        c for c in evidence.records if c != baseline and (evidence[c].measured & steady).any()
-    ]
+    rows, table, _ = evidence.table()
+    compared = [cell for cell, row in rows.items() if table.count[row][steady].any()]
     newest = tuple((package, versions[-1]) for package, versions in state.question.axes.items())
     if not compared:
         return "inconclusive", "fewer than two cells could be compared"
@@ -131,13 +128,13 @@ def judge(state: SearchState, cell_verdicts: Mapping[Cell, CellVerdict]) -> tupl
         return "inconclusive", f"nothing shows that {' or '.join(unproven)} ran the cells' releases"
     if newest not in (baseline, *compared):
         return "inconclusive", "the newest cell could not be measured"
-    if CellVerdict.DOUBTFUL in cell_verdicts.values():
+    if CellVerdict.DOUBTFUL in verdicts.values():
         return "inconclusive", "a cell looks worse than the baseline, but that is not confirmed"
-    confirmed, unresolved = confirmed_columns(state), 0
-    for cell in compared:
-        comparison = state.compare(baseline, cell)
-        settled = comparison.same | (comparison.different & confirmed)
-        unresolved += int((steady & evidence[cell].measured & ~settled).sum())
+    unresolved, not_worse = 0, table.not_worse
+    for cell in filter(rows.__contains__, state.anchors):
+        record = evidence[cell]
+        due = steady & (record.may_run | record.cut_off) & evidence.referred(others_than=cell)
+        unresolved += int((due & ~not_worse[rows[cell]]).sum())
     if unresolved:
         return "inconclusive", f"comparisons still unresolved: {unresolved}"
     if state.stopped == "interrupted":

@@ -121,7 +121,7 @@ def _pose_question(plan: Plan, bisect: bool) -> Question:
         threshold=config.options.threshold,
         baselines={a.package: str(a.baseline) for a in plan.toolchain.axes if a.baseline},
         bisect=bisect,
-        has_budget=config.options.budget is not None,
+        serial=config.options.serial,
         times_import=any(not case.command for case in config.cases),
         metrics={case.name: whole for case in config.cases if case.command},
     )
@@ -130,7 +130,13 @@ def _pose_question(plan: Plan, bisect: bool) -> Question:
 def _open_run(plan: Plan, question: Question, progress: Progress) -> Run:
     config, header = plan.config, make_header(plan.config, plan.gpu, question)
     if config.options.resume and (run := resume(config.cache_dir, header)):
-        progress.say(f"Resuming with {run.recorded_samples} samples from {run.folder}")
+        usable, outdated = run.recorded.usable, run.recorded.outdated
+        progress.say(f"Resuming with {usable + outdated} samples from {run.folder}")
+        if outdated:
+            progress.say(
+                f"An earlier release took {outdated} of them without turns. They stay in the"
+                " journal, and their cells are measured again."
+            )
         return run
     if config.options.resume:
         progress.say("This command has no interrupted run here, so it starts afresh.")

@@ -59,6 +59,9 @@ class _Console(ExitStack):
     def status(self, message: str) -> None:
         self._display.update(self._display.task_ids[0], description=message, refresh=True)
 
+    def advance(self, message: str) -> None:
+        (self.say if self._display.disable else self.status)(message)
+
     @cached_property
     def _display(self) -> "rich.progress.Progress":
         """Late, so that a refusal need not wait for rich."""

@@ -212,8 +212,17 @@ class RunOptions(ResultOptions):
         page="method.md#forks",
         reproduced=True,
     )
+    serial: Switch = Switch(
+        "One process at a time, for a job that cannot run beside a copy of itself.",
+        page="method.md#rounds",
+        reproduced=True,
+    )
     timeout: Parsed[float] = Parsed(
-        "SECONDS", "The limit for one sample.", parse_duration, default="300", reproduced=True
+        "SECONDS",
+        "The limit for one case in one process.",
+        parse_duration,
+        default="300",
+        reproduced=True,
     )
     budget: Parsed[float | None] = Parsed(
         "DURATION",

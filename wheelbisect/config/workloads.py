@@ -104,12 +104,12 @@ def parse_requirement(text: str, origin: str) -> Requirement:
     return requirement
 
 
-def _module_functions(node: ast.AST) -> Iterator[ast.FunctionDef]:
+def _module_functions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
     """Module-level functions, also those under an `if` or a `try`."""
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.FunctionDef):
+        if isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
             yield child
-        elif not isinstance(child, ast.ClassDef | ast.AsyncFunctionDef | ast.expr):
+        elif not isinstance(child, ast.ClassDef | ast.expr):
             yield from _module_functions(child)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from wheelbisect.config.settings import Config
 from wheelbisect.explanation import FollowUp
-from wheelbisect.explanation.profiles import Profiler, Sides, make_profile, timed_seconds
+from wheelbisect.explanation.profiles import Profiler, Sides, make_profile
 from wheelbisect.measure.sampler import ProcessSampler
 from wheelbisect.model import Case, CaseResult, Metric, OutOfTimeError
 from wheelbisect.progress import Progress
@@ -21,7 +21,7 @@ def follow_up_on(
     config: Config, state: SearchState, sampler: ProcessSampler, progress: Progress
 ) -> FollowUp:
     home, follow_up = state.evidence[state.baseline], FollowUp()
-    cases = [case for case in config.cases if case.name in home.passed]
+    cases = [case for case in config.cases if home.works(case.name)]
     for case in cases:
         if not config.compares:
             follow_up.uncompared[case.name] = "--tolerance is off"
@@ -47,12 +47,13 @@ def follow_up_on(
     why = "--no-profile was given" if config.options.no_profile else "the run was cut short"
     for step in state.distinct_steps():
         sides = recorded.get(step, Sides(problem=why))
-        follow_up.profiles[step] = _profile(config, state, step, sides)
+        follow_up.profiles[step] = _profile(config, step, sides)
     return follow_up
 
 
-def _profile(config: Config, state: SearchState, step: Step, sides: Sides) -> Profile:
-    timed = timed_seconds(state, step)
+def _profile(config: Config, step: Step, sides: Sides) -> Profile:
+    ends = math.exp(step.level), math.exp(step.level + step.change)
+    timed = None if step.metric in (None, "memory") else ends
     own_unit = config.figure_rule and any(c.command for c in config.cases if c.name == step.case)
     return make_profile(sides, None if own_unit else timed, step.change if timed else 0)
 

@@ -63,6 +63,8 @@ class Profiler:
     def _sides(self, step: Step, part: Part, cold: bool) -> Sides:
         if step.case == IMPORT:
             return Sides(problem="`python -X importtime` does that better for an import")
+        if step.at_least:
+            return Sides(problem="its calls take too long on one side")
         if not step.metric:
             record = self._state.evidence[step.after if step.worse else step.before]
             if record.problems[step.case].status != "wrong-result":
@@ -150,17 +152,6 @@ def make_profile(sides: Sides, timed: tuple[float, float] | None, change: float)
         profile.functions = [each for each in shifts if not _WAITS.search(each.name)][:_MOST_SHIFTS]
     profile.compiled_bytes = _compiled(sides.before, sides.after)
     return profile
-
-
-def timed_seconds(state: SearchState, step: Step) -> tuple[float, float] | None:
-    """As the step was confirmed: for start-up, with its case alone."""
-    if step.metric in (None, "memory"):
-        return None
-    record, column = state.evidence[step.before], state.columns.index[step.case, step.metric]
-    logs = {b: row[column] for b, row in record.rows.items() if not math.isnan(row[column])}
-    fewest = min(record.case_counts[block] for block in logs)
-    level = median(log for block, log in logs.items() if record.case_counts[block] == fewest)
-    return math.exp(level), math.exp(level + step.change)
 
 
 def _differ(sides: Sides, figure: Callable[[Recording], float]) -> bool:

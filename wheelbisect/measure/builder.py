@@ -1,7 +1,7 @@
 """Builds the cells' environments, side by side and never while anything is timed."""
 
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from wheelbisect import nvidia
 from wheelbisect.envs.cache import EnvironmentCache
@@ -9,13 +9,15 @@ from wheelbisect.envs.environment import library_folders
 from wheelbisect.errors import UninstallableError
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.specs import BuiltCell, RunSettings
-from wheelbisect.model import Cell, Sample, label
+from wheelbisect.model import Cell, OutOfTimeError, Sample, label
 from wheelbisect.packages.index.archives import read_all_sizes
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.plan import Plan
 from wheelbisect.progress import Progress
 from wheelbisect.system.disk import require_room
 from wheelbisect.system.host import parallel_width
+
+_POLL_SECONDS = 0.2
 
 
 class CellBuilder:
@@ -38,6 +40,7 @@ class CellBuilder:
             forks=not config.options.no_fork,
             spans_gpus=config.spans_gpus,
             timeout=config.options.timeout,
+            threshold=config.options.threshold,
             figure_rule=config.figure_rule,
             compares=config.compares,
             folder=run.scratch_folder,
@@ -65,28 +68,28 @@ class CellBuilder:
         def build_one(number: int) -> None:
             self._built[new[number]] = self._built_cell(new[number], f"{number + 1} of {len(new)}")
 
-        build_one(0)  # it fetches what they all share
-        pool = ThreadPoolExecutor(parallel_width())
-        try:
-            list(pool.map(build_one, range(1, len(new))))
-        except KeyboardInterrupt:
-            self._cache.stop()
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
+        # The first fetches what they all share, unless an earlier build has.
+        batches = [range(len(new))] if self._built else [range(1), range(1, len(new))]
+        with ThreadPoolExecutor(parallel_width()) as pool:
+            try:
+                for batch in batches:
+                    pending = {pool.submit(build_one, number) for number in batch}
+                    while pending:
+                        done, pending = wait(pending, _POLL_SECONDS)
+                        for future in done:
+                            future.result()
+                        self._check_budget()
+            except BaseException as error:
+                pool.shutdown(wait=False, cancel_futures=True)
+                if isinstance(error, KeyboardInterrupt | OutOfTimeError):
+                    self._cache.stop()
+                raise
 
     def share_bytecode(self) -> None:
         """Of the environments that have just run for the first time."""
         for built in self._new:
             self._cache.give_bytecode(built.environment, self._wheels(built.cell))
         self._new = []
-
-    def spread_bytecode(self, source: BuiltCell) -> None:
-        """Else each other cell's first calls would pay for compiling what they import."""
-        self._cache.give_bytecode(source.environment, self._wheels(source.cell))
-        for cell, built in self._built.items():
-            if isinstance(built, BuiltCell) and built is not source:
-                self._cache.take_bytecode(built.environment, self._wheels(cell))
 
     def _wheels(self, cell: Cell) -> Collection[Wheel]:
         return self._plan.recipe(cell).wheels.values()

@@ -1,26 +1,34 @@
-"""One device, on which blocks are taken with nothing else running."""
+"""One device, on which rounds are taken with nothing else running."""
 
 import fcntl
 import hashlib
 import os
+import random
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from wheelbisect.measure.gpu_monitor import GpuLostError, GpuMonitor, watch_activity
-from wheelbisect.measure.specs import Block, SampleSpec
+from wheelbisect.measure.figures import make_samples
+from wheelbisect.measure.gpu_monitor import GpuLostError, GpuMonitor, Seen, watch_activity
+from wheelbisect.measure.specs import RoundSpec, SampleSpec
+from wheelbisect.measure.turns import take_slices, take_turns
 from wheelbisect.measure.workers.fork_server import ForkServerPool
 from wheelbisect.measure.workers.recordings import Part, Recording
 from wheelbisect.measure.workers.runner import SampleRunner
-from wheelbisect.model import Disturbance, Sample, label
+from wheelbisect.model import Case, Disturbance, OutOfTimeError, Sample
 from wheelbisect.progress import Progress
+from wheelbisect.redact import redact
 from wheelbisect.system.gpu import Gpu
+from wheelbisect.system.host import available_memory
 from wheelbisect.worker.orphans import descendants
 
 _MOST_TRIES = 4
+_MOST_TOGETHER = 16
+_MEMORY_SHARE = 0.5  # of the host's, for a round
 
 _FOLDER = Path("/tmp")  # TMPDIR differs between users and jobs
 _POLL_SECONDS = 0.05
@@ -35,44 +43,64 @@ class Device:
         devices: int = 1,
     ) -> None:
         self._gpu, self._progress, self._check_budget = gpu, progress, check_budget
-        self._servers = ForkServerPool(gpu, progress, devices)
+        self._servers = ForkServerPool(gpu, progress, self._check, devices)
         self._monitor = GpuMonitor(gpu, progress) if gpu else None
-        self._stopped = False
+        self._devices, self._stopped = devices, False
+        self._runners: list[SampleRunner] = []
+        self._random = random.Random()  # a caller may have seeded the global one
         identity = f"{socket.gethostname()} {gpu and gpu.visible[0]}"
         self.key = hashlib.sha256(identity.encode()).hexdigest()[:12]
 
-    def take(self, block: Block) -> Iterator[Sample]:
-        """Leaves out the specs that only prime."""
-        with self._lease(block.specs[0]):
-            self._servers.prepare(block.specs, block.independent)
-            for number, spec in enumerate(block.specs, 1):
-                where = label(spec.built.cell)
-                self._progress.status(f"sample {number} of {len(block.specs)}: {where}")
-                sample = self._undisturbed(spec)
-                if spec.task != "prime":
-                    yield sample
+    def take(self, round: RoundSpec) -> list[Sample]:
+        """A spoilt round is taken again once the GPU is quiet, and says so."""
+        with self._lease(round.specs[0]):
+            if not self._monitor:
+                return self._take(round, Seen())
+            avoided: set[Disturbance] = set()
+            for tries in range(1, _MOST_TRIES + 1):
+                trouble, remains = self._monitor.wait_for_quiet(self._check)
+                if trouble and not remains:
+                    avoided.add(trouble)
+                company = 1 if round.alone else len(round.specs)
+                with self._monitor.during(company, self._own_processes) as seen:
+                    samples = self._take(round, seen)
+                found = seen.troubles
+                if not found or ("lost" not in found and (remains or tries == _MOST_TRIES)):
+                    for sample in samples:
+                        sample.avoided = sorted(avoided)
+                        sample.endured = sorted(
+                            found | ({trouble} if trouble and remains else set())
+                        )
+                    return samples
+                avoided |= found
+        raise GpuLostError
 
     def profile(self, specs: Sequence[SampleSpec]) -> list[dict[Part, Recording] | str]:
-        """Ends at the first that cannot be profiled."""
+        """Each one's recordings, or why there are none. Ends at the first that has none."""
         found: list[dict[Part, Recording] | str] = []
         with self._lease(specs[0]):
-            self._servers.prepare(specs, independent=False)
+            self._servers.prepare(specs[:2], independent=False, alone=True)
             for spec in specs:
-                self._check()
                 if self._monitor:
                     self._monitor.wait_for_quiet(self._check)
-                found.append(self._runner(spec).profile())
-                if isinstance(found[-1], str):
+                (runner,) = self._run([spec], Seen())
+                ((_, log),) = runner.logs.items()
+                if log.result.status != "ok":
+                    why = f"under the profiler it ended as {log.result.status}: {log.result.detail}"
+                elif not (why := redact(runner.proof().problem)) and not runner.recordings:
+                    why = "no Python process of the job ran its exit handlers"
+                found.append(why or runner.recordings)
+                if why:
                     break
         return found
 
     def busy_shares(self, spec: SampleSpec) -> dict[str, float]:
         """The share of each case's time in which a kernel runs, unless it is plainly high."""
         assert self._gpu
-        self._check()
         with self._lease(spec), watch_activity(self._gpu) as activity:
-            periods = self._runner(spec).hold()
-        shares = {case: activity.busy_share(*period) for case, period in periods.items()}
+            (runner,) = self._run([spec], Seen())
+        spans = {case: log.first for case, log in runner.logs.items() if "end" in log.first}
+        shares = {case: activity.busy_share(s["start"], s["end"]) for case, s in spans.items()}
         return {case: round(share, 3) for case, share in shares.items() if share is not None}
 
     def stop(self) -> None:
@@ -85,39 +113,73 @@ class Device:
         if self._monitor:
             self._monitor.close()
 
-    def _undisturbed(self, spec: SampleSpec) -> Sample:
-        """A spoilt sample is taken again once the GPU is quiet, and says so."""
-        self._check()
-        if not self._monitor:
-            return self._sample(spec)
-        avoided: set[Disturbance] = set()
-        for tries in range(1, _MOST_TRIES + 1):
-            trouble, remains = self._monitor.wait_for_quiet(self._check)
-            if trouble and not remains:
-                avoided.add(trouble)
-            with self._monitor.during(self._own_processes) as seen:
-                sample = self._sample(spec)
-            if not seen or ("lost" not in seen and (remains or tries == _MOST_TRIES)):
-                sample.avoided = sorted(avoided)
-                sample.endured = sorted(seen | ({trouble} if trouble and remains else set()))
-                return sample
-            avoided |= seen
-            if spec.fills_while_cold:  # that filled the caches
-                spec = replace(spec, startup=None)
-        raise GpuLostError
+    def _take(self, round: RoundSpec, seen: Seen) -> list[Sample]:
+        started, specs, memory = time.monotonic(), round.specs, available_memory()
+        self._servers.prepare(specs, round.independent, round.alone)
+        if round.alone:
+            taken = {s.built: self._run([s], seen) for s in self._random.sample(specs, len(specs))}
+            runners = [taken[spec.built][0] for spec in specs]
+        else:
+            runners = self._run(specs, seen)
+        self._servers.tidy()
+        samples = make_samples(runners, bool(self._gpu))
+        footprint = max(1, *(runner.footprint for runner in runners))
+        fits = min(memory * _MEMORY_SHARE / self._devices / footprint, seen.room, _MOST_TOGETHER)
+        for sample in samples:
+            sample.seconds = (time.monotonic() - started) / len(samples)
+            sample.fits = max(int(fits), 1)
+        return samples
 
-    def _sample(self, spec: SampleSpec) -> Sample:
-        sample = self._runner(spec).sample()
-        if self._stopped:
-            raise KeyboardInterrupt  # it was ended from outside, and did not crash
-        return sample
+    def _run(self, specs: Sequence[SampleSpec], seen: Seen) -> list[SampleRunner]:
+        """The processes are alive together, and go through the cases in step."""
+        self._runners = runners = [SampleRunner(s, self._servers, bool(self._gpu)) for s in specs]
+        cases = {case.name: case for spec in specs for case in spec.cases}.values()
+        pool = ThreadPoolExecutor(self._servers.width)
 
-    def _runner(self, spec: SampleSpec) -> SampleRunner:
-        return SampleRunner(spec, self._servers, bool(self._gpu))
+        def each(work: Callable[[SampleRunner], None], among: Sequence[SampleRunner]) -> None:
+            list(pool.map(work, self._random.sample(among, len(among))))
+
+        try:
+            each(lambda r: r.open(None), [r for r in runners if r.spec.times_import])
+            for case in sorted(cases, key=lambda case: bool(case.command)):
+                if case.command:
+                    each(SampleRunner.close, runners)
+                    self._run_whole(_going(runners, case), case)
+                    continue
+                each(partial(_begin, case=case, in_company=len(runners) > 1), _going(runners, case))
+                timed = [r for r in _going(runners, case) if r.spec.task in ("time", "check")]
+                take_turns(timed, case, self._random)
+                seen.look()
+                each(partial(SampleRunner.end, case=case), _going(runners, case))
+            for runner in runners:
+                runner.kill()
+            each(SampleRunner.close, runners)
+        except BaseException as error:
+            for runner in runners:
+                runner.kill()
+            if not isinstance(error, OutOfTimeError):
+                self.stop()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+            for runner in runners:
+                runner.abandon()
+        self._check_stopped()  # it was ended from outside, and did not crash
+        return runners
+
+    def _run_whole(self, runners: Sequence[SampleRunner], case: Case) -> None:
+        if len(runners) > 1 and all(runner.spec.pace(case).sliceable for runner in runners):
+            for runner in runners:
+                runner.open(case)
+            return take_slices(runners, case, self._random)
+        for runner in self._random.sample(runners, len(runners)):
+            runner.open(case)
+            runner.end_whole(case, runner.time(case, runner.whole_step(case, None)))
+        return None
 
     def _own_processes(self) -> int:
-        busy = self._servers.busy
-        return len(descendants(busy[0].pid)) - busy[1] if busy else 0
+        live = (process for runner in self._runners if (process := runner.process))
+        return sum(1 + len(descendants(process.pid)) for process in live if process.pid)
 
     def _lease(self, spec: SampleSpec) -> AbstractContextManager[None]:
         visible = self._gpu.visible if self._gpu else ()
@@ -125,9 +187,26 @@ class Device:
         return lease(used, self._progress, self._check)
 
     def _check(self) -> None:
+        self._check_stopped()
+        self._check_budget()
+
+    def _check_stopped(self) -> None:
         if self._stopped:
             raise KeyboardInterrupt
-        self._check_budget()
+
+
+def _going(runners: Sequence[SampleRunner], case: Case) -> list[SampleRunner]:
+    return [r for r in runners if case.name in r.logs and r.logs[case.name].is_going]
+
+
+def _begin(runner: SampleRunner, case: Case, in_company: bool) -> None:
+    log, task = runner.logs[case.name], runner.spec.task
+    runner.open(case)
+    runner.set_up(case, in_company)
+    if log.is_going and task in ("hold", "profile"):
+        log.first = runner.ask(case, {"do": task}) or {}
+    elif log.is_going:
+        runner.first_call(case)
 
 
 @contextmanager

@@ -1,10 +1,11 @@
 """Notices through NVML what would spoil a timing: another process, throttling, or a lost GPU."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -19,6 +20,7 @@ PATIENCE_SECONDS = 120.0
 _POLL_SECONDS = 0.25
 _LAG_SECONDS = 1.3  # our own work lingers in the utilisation for up to a second
 _BUSY_PERCENT = 10
+_MEMORY_SHARE = 0.8
 _CONTEXT_BYTES = 256 * 2**20
 # Heat and the power brake. The ordinary power cap is how any large GEMM runs.
 _THROTTLED = 0x08 | 0x20 | 0x40 | 0x80
@@ -35,7 +37,7 @@ _PERIOD_SECONDS = 0.05
 class GpuLostError(CannotRunError):
     def __init__(self) -> None:
         super().__init__(
-            "the GPU was lost, so the last sample is not counted",
+            "the GPU was lost, so the last round is not counted",
             "See nvidia-smi and dmesg. Once it is back, add --resume to the command.",
         )
 
@@ -49,6 +51,16 @@ class _Reading:
     busy_percent: int
     throttled: bool
     lost: bool
+    free_bytes: int = 0
+
+
+@dataclass
+class Seen:
+    """What the GPU showed during one round."""
+
+    troubles: set[Disturbance] = field(default_factory=set)
+    room: float = math.inf  # how many of the round's processes its memory would hold
+    look: Callable[[], None] = lambda: None  # takes a reading now
 
 
 class GpuMonitor:
@@ -92,24 +104,26 @@ class GpuMonitor:
         return first, bool(found)
 
     @contextmanager
-    def during(self, own_processes: Callable[[], int]) -> Iterator[set[Disturbance]]:
+    def during(self, company: int, own_processes: Callable[[], int]) -> Iterator[Seen]:
         """In a container NVML's process ids are not ours, so processes are counted."""
-        seen: set[Disturbance] = set()
-        residents, most_own = self._read().processes, 1
+        before, most_own, seen = self._read(), company, Seen()
 
         def look() -> None:
             nonlocal most_own
             reading = self._read()
-            if reading.processes > residents + most_own:
+            if reading.processes > before.processes + most_own:
                 most_own = max(most_own, own_processes())
-            if reading.processes > residents + most_own:
-                seen.add("process")
+            if reading.processes > before.processes + most_own:
+                seen.troubles.add("process")
             if reading.throttled:
-                seen.add("throttling")
+                seen.troubles.add("throttling")
+            if (taken := reading.used_bytes - before.used_bytes) > 0:
+                seen.room = min(seen.room, _MEMORY_SHARE * before.free_bytes * company / taken)
 
+        seen.look = look
         with polling(look, _POLL_SECONDS):
             yield seen
-        seen.update(filter(None, [self.trouble()]))
+        seen.troubles.update(filter(None, [self.trouble()]))
 
     def _read(self) -> _Reading:
         errors: list[int] = []
@@ -127,6 +141,7 @@ class GpuMonitor:
             ask(lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu),
             bool(ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) & _THROTTLED),
             any(error in _LOST for error in errors),
+            ask(lambda card: pynvml.nvmlDeviceGetMemoryInfo(card).free),
         )
 
 

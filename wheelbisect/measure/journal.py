@@ -1,4 +1,4 @@
-"""A run's folder and its journal, in which each sample is written as it ends.
+"""A run's folder and its journal, in which each round is written as it ends.
 
 The search is deterministic given its samples. A resumed run therefore starts from the beginning,
 and is handed recorded samples for as long as it asks for the same ones.
@@ -10,9 +10,8 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -26,7 +25,7 @@ JOURNAL = "journal.jsonl"
 RESULT = "result.json"
 RESULT_SO_FAR = "result-so-far.json"  # of a run that was stopped, and can go on
 ENVIRONMENTS = "environments"  # those that `cache prune` must leave while the run lives
-JOBS = "jobs"  # Slurm's files, and the blocks that its jobs have finished
+JOBS = "jobs"  # Slurm's files, and the rounds that its jobs have finished
 SCRATCH = "scratch"
 OWN_FILES = (JOURNAL, RESULT, RESULT_SO_FAR, ENVIRONMENTS, JOBS, SCRATCH, "jit", "values", "logs")
 _LOCK_SECONDS = 2  # `cache` takes the lock for a moment, to see whether the run lives
@@ -35,14 +34,16 @@ _LOCK_SECONDS = 2  # `cache` takes the lock for a moment, to see whether the run
 class Slot(msgspec.Struct, frozen=True):
     """One request for a sample."""
 
-    block: int
+    block: int  # the round's number
     cell: Cell
     environment: str
     cases: tuple[str, ...]
     cold: bool
     cpu_reference: bool = False
     independent: bool = True
-    size: int = 0  # of its block; the first journals do not say
+    size: int = 0  # of its round
+    purpose: str = ""  # empty for a sample from before there were turns
+    alone: bool = False
 
 
 class Entry(msgspec.Struct):
@@ -51,56 +52,37 @@ class Entry(msgspec.Struct):
     device: str = ""
 
 
-@dataclass
-class RecordedBlock:
-    number: int
-    slots: dict[Cell, Slot]
-    samples: dict[Cell, Sample] = field(default_factory=dict)
-    device: str = ""
-
-    @property
-    def missing(self) -> list[Slot]:
-        return [slot for cell, slot in self.slots.items() if cell not in self.samples]
-
-
-class RecordedSamples:
-    """Which recorded samples answer a request. Each block is handed out once, and as a whole."""
+class RecordedRounds:
+    """Each is handed out once, and only as a whole."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
-        self._blocks: dict[tuple[bool, int], dict[Cell, Entry]] = defaultdict(dict)
+        rounds: dict[tuple[bool, int], dict[Cell, Entry]] = defaultdict(dict)
         for entry in entries:
-            self._blocks[entry.slot.cpu_reference, entry.slot.block][entry.slot.cell] = entry
-        self._last = self._last_recorded = max((number for _, number in self._blocks), default=0)
+            rounds[entry.slot.cpu_reference, entry.slot.block][entry.slot.cell] = entry
+        self.last = max((number for _, number in rounds), default=0)
+        self.usable = self.outdated = 0  # samples
+        self._by_request: dict[frozenset[Slot], list[dict[Cell, Sample]]] = defaultdict(list)
+        for found in rounds.values():
+            slots = [entry.slot for entry in found.values()]
+            if not slots[0].purpose:
+                self.outdated += len(slots)
+            elif len(slots) == slots[0].size:
+                self.usable += len(slots)
+                self._by_request[_request(slots)].append({c: e.sample for c, e in found.items()})
 
-    def __len__(self) -> int:
-        return sum(map(len, self._blocks.values()))
+    def claim(self, slots: Iterable[Slot]) -> dict[Cell, Sample] | None:
+        """The oldest that answers this request."""
+        fitting = self._by_request.get(_request(slots))
+        return fitting.pop(0) if fitting else None
 
-    def claim(self, slots: Sequence[Slot], devices: Collection[str]) -> RecordedBlock:
-        """The oldest that fits, or a new one. One that was cut short needs its device back."""
-        wanted = {slot.cell: slot for slot in slots}
-        for key, entries in self._blocks.items():
-            device = next((entry.device for entry in entries.values() if entry.device), "")
-            can_go_on = not device or device in devices
-            if self._fits(entries, wanted) and (len(entries) == len(wanted) or can_go_on):
-                del self._blocks[key]
-                samples = {cell: entry.sample for cell, entry in entries.items()}
-                return RecordedBlock(key[1], _numbered(slots, key[1]), samples, device)
-        self._last += 1
-        return RecordedBlock(self._last, _numbered(slots, self._last))
-
-    def _fits(self, entries: dict[Cell, Entry], wanted: dict[Cell, Slot]) -> bool:
-        for cell, entry in entries.items():
-            old, new = entry.slot, wanted.get(cell)
-            size = old.size or (len(wanted) if old.block == self._last_recorded else len(entries))
-            if not new or size != len(wanted) or new.independent > old.independent:
-                return False
-            if replace(old, block=new.block, size=new.size, independent=new.independent) != new:
-                return False
-        return True
+    def number(self, slots: Iterable[Slot]) -> dict[Cell, Slot]:
+        """For a new round."""
+        self.last += 1
+        return {slot.cell: replace(slot, block=self.last) for slot in slots}
 
 
-def _numbered(slots: Sequence[Slot], number: int) -> dict[Cell, Slot]:
-    return {slot.cell: replace(slot, block=number, size=len(slots)) for slot in slots}
+def _request(slots: Iterable[Slot]) -> frozenset[Slot]:
+    return frozenset(replace(slot, block=0) for slot in slots)
 
 
 class Header(msgspec.Struct):
@@ -129,10 +111,6 @@ class Run:
         return run
 
     @property
-    def recorded_samples(self) -> int:
-        return len(self._recorded)
-
-    @property
     def values_folder(self) -> Path:
         return self.folder / "values"
 
@@ -147,13 +125,6 @@ class Run:
         with (self.folder / ENVIRONMENTS).open("a") as file:
             file.write("".join(f"\n{key}\n" for key in keys))
 
-    def claim(self, slots: Sequence[Slot], devices: Collection[str]) -> RecordedBlock:
-        return self._recorded.claim(slots, devices)
-
-    def record(self, block: RecordedBlock, device: str, sample: Sample) -> None:
-        self.append([Entry(block.slots[sample.cell], sample, device)])
-        block.samples[sample.cell] = sample
-
     def append(self, entries: Iterable[Entry]) -> None:
         with self._writing, (self.folder / JOURNAL).open("ab") as journal:
             journal.write(msgspec.json.Encoder().encode_lines(entries))
@@ -161,16 +132,14 @@ class Run:
             os.fsync(journal.fileno())
 
     def reload(self) -> None:
-        """Takes in the blocks that jobs finished while nobody was waiting for them."""
+        """Takes in the rounds that jobs finished while nobody was waiting for them."""
         entries = list(self._read_entries())
-        devices = {entry.slot.block: entry.device for entry in entries if entry.device}
         for file in self.folder.glob(f"{JOBS}/block-*.jsonl"):
-            left = self._decode(file.read_bytes().splitlines())
-            fitting = [e for e in left if devices.get(e.slot.block, e.device) == e.device]
-            self.append(fitting)
-            entries += fitting
+            left = [e for e in self._decode(file.read_bytes().splitlines()) if e not in entries]
+            self.append(left)
+            entries += left
             file.unlink()
-        self._recorded = RecordedSamples(entries)
+        self.recorded = RecordedRounds(entries)
 
     def finish(self, result: str) -> None:
         self._write(RESULT, result)
@@ -205,12 +174,12 @@ class Run:
                     yield entry
 
 
-def left_block(folder: Path, number: int) -> Path:
+def left_round(folder: Path, number: int) -> Path:
     return folder / JOBS / f"block-{number}.jsonl"
 
 
-def leave_block(folder: Path, number: int, entries: Iterable[Entry]) -> None:
-    write_whole(left_block(folder, number), msgspec.json.Encoder().encode_lines(entries))
+def leave_round(folder: Path, number: int, entries: Iterable[Entry]) -> None:
+    write_whole(left_round(folder, number), msgspec.json.Encoder().encode_lines(entries))
 
 
 def run_lock(folder: Path) -> FileLock:

@@ -2,11 +2,10 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cache
-from itertools import repeat, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +15,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from wheelbisect.redact import redact
+from wheelbisect.worker.values import LATER
 
 # Shares of an element's size, or of its array's typical size where that is larger. They allow for
 # the errors of a deep model's many kernels, so they lie far above one rounding step.
@@ -70,10 +70,21 @@ class Tolerance:
     relative: float | None = None  # the user's, for every dtype
 
     def mismatch(self, reference: Sequence[Value], value: Value) -> str:
+        (first, later), pairs = _by_call(value), [_by_call(each) for each in reference]
+        if (problem := self._first_problem([each for each, _ in pairs], first)) or later is first:
+            return problem and f"result{problem}"
+        known = [each for pair in pairs for each in pair]
+        if any(old is not new and self._first_problem([old], new) for old, new in pairs):
+            # It changes with each call, and the calls are not counted alike: only a NaN tells.
+            is_broken = _broken(later) and not any(map(_broken, known))
+            return f"result{LATER} has NaN or infinity" if is_broken else ""
+        return (problem := self._first_problem(known, later)) and f"result{LATER}{problem}"
+
+    def _first_problem(self, reference: Sequence[Value], value: Value) -> str:
         for where, part in value.items():
             known = [each[where] for each in reference if where in each]
             if len(known) == len(reference) and (problem := self._compare(known, part)):
-                return redact(f"result{where} {problem}")
+                return redact(f"{where} {problem}")
         return ""
 
     def _compare(self, known: Sequence[Part], part: Part) -> str:
@@ -120,6 +131,17 @@ class Tolerance:
         return table.get("float64" if dtype == "float128" else dtype, _RELATIVE_BELOW_16_BITS)
 
 
+def _by_call(value: Value) -> tuple[Value, Value]:
+    """What the first call returned, and what the last did."""
+    first = {where: part for where, part in value.items() if not where.startswith(LATER)}
+    later = {where.removeprefix(LATER): p for where, p in value.items() if where not in first}
+    return first, later or first
+
+
+def _broken(value: Value) -> bool:
+    return any(part.broken for part in value.values())
+
+
 def varies_in_form(known: Sequence[Part]) -> bool:
     """Whether the baseline's own runs differ in more than their numbers."""
     return any((each.form, each.digest) != (known[0].form, known[0].digest) for each in known)
@@ -151,12 +173,6 @@ def _text_difference(old: str, new: str) -> str:
     return f"has {after!r} where the baseline has {before!r}"
 
 
-def keep_values(files: Mapping[str, Path], folder: Path) -> dict[str, str]:
-    """Side by side, since hashing a sample's values would take a tenth of a second."""
-    with ThreadPoolExecutor() as pool:
-        return dict(zip(files, pool.map(keep_value, files.values(), repeat(folder)), strict=True))
-
-
 def keep_value(file: Path, folder: Path) -> str:
     """Moves the file in, and returns the value's name."""
     name = hashlib.sha256(file.read_bytes()).hexdigest()[:24]
@@ -176,7 +192,7 @@ class ValueStore:
 
     def uncompared(self, reference: Sequence[str]) -> str:
         """What these values of the baseline hold that says nothing about another release."""
-        values = [self._load(name) for name in _distinct(reference)]
+        values = [_by_call(self._load(name))[0] for name in _distinct(reference)]
         if [part.kind for part in values[0].values()] == ["none"]:
             return "it returns nothing"
         reasons = {f"it returns {part.text}" for part in values[0].values() if part.kind == "other"}

@@ -1,21 +1,19 @@
-"""The real `Sampler`: takes shuffled blocks, or recalls them from the journal."""
+"""The real `Sampler`: takes rounds, or recalls them from the journal."""
 
 import math
-import random
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from wheelbisect import nvidia
 from wheelbisect.errors import CannotRunError
 from wheelbisect.measure.builder import CellBuilder
 from wheelbisect.measure.device import Device
 from wheelbisect.measure.executors import Executor
-from wheelbisect.measure.journal import RecordedBlock, Run, Slot
+from wheelbisect.measure.journal import Entry, Run, Slot
 from wheelbisect.measure.returned_values import Tolerance, ValueStore
-from wheelbisect.measure.specs import Block, BuiltCell, SampleSpec
+from wheelbisect.measure.specs import BuiltCell, Pace, RoundSpec, SampleSpec
 from wheelbisect.measure.workers.proof import traceable
 from wheelbisect.measure.workers.recordings import Part, Recording
 from wheelbisect.model import (
@@ -24,13 +22,15 @@ from wheelbisect.model import (
     CaseResult,
     Cell,
     OutOfTimeError,
-    Requests,
+    Round,
     Sample,
     label,
 )
 from wheelbisect.packages.plan import Plan
 from wheelbisect.progress import Progress
 
+# A step is cut off at this many times the baseline's longest, and after no fewer seconds than this.
+_CUT_OFF_FACTOR, _CUT_OFF_SECONDS = 20, 2.0
 _SEARCH_SHARE = 0.9  # the rest is kept for explaining the result
 
 
@@ -47,6 +47,33 @@ class Budget:
         self._share = 1
 
 
+@dataclass
+class _History:
+    """What the rounds so far have shown of one case in one cell."""
+
+    primed: bool = False
+    watched: bool = False
+    irregular: bool = False
+    longest: float = 0
+    shortest: float = math.inf
+    runs: int = 0
+    sliceable: bool = False
+    one_core: bool = False
+
+    def learn(self, result: CaseResult, primes: bool) -> None:
+        self.primed |= primes
+        self.watched |= result.calls > 1 and "steady" in result.figures
+        self.irregular |= result.irregular
+        if result.status == "ok" and not result.cut_off:
+            self.longest = max(self.longest, result.longest)
+            if not self.sliceable or self.runs < 2:
+                self.shortest = min(self.shortest, result.longest)
+            # Once refused after it was allowed, for good.
+            self.sliceable = result.sliceable and (self.sliceable or self.runs < 2)
+            self.one_core = result.one_core
+            self.runs += 1
+
+
 class ProcessSampler:
     def __init__(
         self, plan: Plan, builder: CellBuilder, run: Run, executor: Executor, progress: Progress
@@ -54,31 +81,32 @@ class ProcessSampler:
         self._builder, self._run, self._executor = builder, run, executor
         self._plan, self._progress = plan, progress
         self._cases = {case.name: case for case in plan.config.cases}
-        self._primed: dict[Cell, set[str]] = defaultdict(set)
-        self._rounds = 0
-        self._random = random.Random()  # a caller may have seeded the global one
-        self._is_warm = False
+        self._history: dict[Cell, dict[str, _History]] = defaultdict(lambda: defaultdict(_History))
+        self._baselines: dict[str, _History] = {}  # of the first cell in which each case passed
         self.width = executor.width
         tolerance = Tolerance(bool(plan.gpu), plan.config.tolerance)
         self.values = ValueStore(run.values_folder, tolerance)
 
-    def blocks(
-        self, requests: Sequence[Requests], cold: bool, independent: bool = False
-    ) -> list[list[Sample]]:
-        claimed = [self._claim(each, cold, independent) for each in requests]
-        missing = [slot for block in claimed for slot in block.missing]
-        self._rounds += 1
-        if missing:
-            self._builder.build([slot.cell for slot in missing])
-            cases = len({case for slot in missing for case in slot.cases})
-            about = f"cells: {len(missing)}, cases: {cases}"
-            self._progress.say(f"  {'cold ' * cold}round {self._rounds} ({about})")
-            self._take(claimed, independent)
+    def take(self, rounds: Sequence[Round]) -> list[list[Sample]]:
+        slots = [self._slots(round) for round in rounds]
+        found = [self._run.recorded.claim(each) or {} for each in slots]
+        if new := [number for number, samples in enumerate(found) if not samples]:
+            started, cells = time.monotonic(), {c: None for n in new for c in rounds[n].cases}
+            unbuilt = [cell for cell in cells if cell not in self._history]
+            self._builder.build(list(cells))
+            building = dict.fromkeys(unbuilt, (time.monotonic() - started) / max(len(unbuilt), 1))
+            filling: set[Cell] = set()
+            specs = {n: self._round_spec(rounds[n], slots[n], found[n], filling) for n in new}
+            self._execute({spec.number: (spec, found[n]) for n, spec in specs.items()}, building)
             self._builder.share_bytecode()
-        for block in claimed:
-            for cell, sample in block.samples.items():
-                self._primed[cell].update(sample.cases)
-        return [[block.samples[cell] for cell in block.slots] for block in claimed]
+        for sample in (sample for samples in found for sample in samples.values()):
+            for case, result in sample.cases.items():
+                (history := self._history[sample.cell][case]).learn(result, sample.primes)
+                if history.longest:
+                    self._baselines.setdefault(case, history)
+        return [
+            [samples[c] for c in round.cases] for round, samples in zip(rounds, found, strict=True)
+        ]
 
     def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
         return self._plan.swaps(before, after)
@@ -91,18 +119,19 @@ class ProcessSampler:
 
     def on_cpu(self, cell: Cell, case: Case, limit: float) -> CaseResult:
         """One case alone, in a cell that has run, with the GPU hidden."""
-        slot = Slot(0, cell, self._builder.key(cell), (case.name,), False, cpu_reference=True)
-        block = self._run.claim([slot], ())
-        if block.missing:
-            spec = SampleSpec(self._ready(cell), (case,), self._run.jit_folder("cpu"), "first")
-            spec = replace(spec, cpu_reference=True, limit=limit)
-            self._execute([block], [Block(block.number, block.slots, (spec,), independent=True)])
-        sample = block.samples[cell]
+        key, names = self._builder.key(cell), (case.name,)
+        slot = Slot(0, cell, key, names, False, cpu_reference=True, size=1, purpose="time")
+        if not (found := self._run.recorded.claim([slot]) or {}):
+            spec = SampleSpec(self._ready(cell), (case,), self._run.jit_folder("cpu"))
+            spec = replace(spec, primed=frozenset(names), cpu_reference=True, limit=limit)
+            round = RoundSpec(self._run.recorded.number([slot]), (spec,), True, True)
+            self._execute({round.number: (round, found)}, {})
+        sample = found[cell]
         return sample.cases.get(case.name) or CaseResult("unsupported", detail=sample.detail)
 
     def gpu_busy(self, cell: Cell, cases: Sequence[Case]) -> dict[str, float]:
         built = self._ready(cell)
-        spec = SampleSpec(built, tuple(cases), built.warm_jit_folder, None, "hold")
+        spec = SampleSpec(built, tuple(cases), built.warm_jit_folder, "hold")
         return self._executor.call(partial(Device.busy_shares, spec=spec))
 
     def profile(
@@ -110,7 +139,7 @@ class ProcessSampler:
     ) -> list[dict[Part, Recording] | str]:
         specs = [
             SampleSpec(
-                each, (self._cases[case],), None if cold else each.warm_jit_folder, None, "profile"
+                each, (self._cases[case],), None if cold else each.warm_jit_folder, "profile"
             )
             for each in map(self._ready, cells)
         ]
@@ -121,59 +150,68 @@ class ProcessSampler:
             raise CannotRunError(f"{label(cell)} can no longer be built: {built.detail}")
         return built
 
-    def _claim(self, requests: Requests, cold: bool, independent: bool) -> RecordedBlock:
-        slots = [
-            Slot(0, cell, self._builder.key(cell), tuple(cases), cold, independent=independent)
-            for cell, cases in requests.items()
+    def _slots(self, round: Round) -> list[Slot]:
+        how = round.cold, False, round.independent, len(round.cases), round.purpose, round.alone
+        return [
+            Slot(0, c, self._builder.key(c), (*cases,), *how) for c, cases in round.cases.items()
         ]
-        return self._run.claim(slots, self._executor.devices)
 
-    def _take(self, claimed: Sequence[RecordedBlock], independent: bool) -> None:
-        blocks = []
-        for block in claimed:
-            for slot in block.missing:
-                if isinstance(void := self._builder[slot.cell], Sample):
-                    self._run.record(block, "", void)
-            all_new = len(block.slots) > 1 and not any(self._primed[cell] for cell in block.slots)
-            slots = self._random.sample(block.missing, len(block.missing))
-            # With several blocks at once, another may be filling the same caches.
-            specs = [self._spec(slot, all_new, len(claimed) == 1) for slot in slots]
-            if specs and not self._is_warm and any(spec.fills_while_cold for spec in specs):
-                self._execute([block], [Block(block.number, {}, (specs[0].primer(),), False)])
-                self._builder.spread_bytecode(specs[0].built)
-            self._is_warm |= bool(specs)
-            if specs:
-                blocks.append(
-                    Block(block.number, block.slots, (*specs,), independent, block.device)
-                )
-        self._execute(claimed, blocks)
+    def _round_spec(
+        self, round: Round, slots: Sequence[Slot], found: dict[Cell, Sample], filling: set[Cell]
+    ) -> RoundSpec:
+        """A cell that cannot be built has its sample at once."""
+        numbered, specs = self._run.recorded.number(slots), []
+        for cell in round.cases:
+            if isinstance(built := self._builder[cell], Sample):
+                self._run.append([Entry(numbered[cell], found.setdefault(cell, built))])
+            else:
+                specs.append(self._spec(round, built, filling))
+        return RoundSpec(numbered, tuple(specs), round.alone, round.independent)
 
-    def _execute(self, claimed: Sequence[RecordedBlock], blocks: Sequence[Block]) -> None:
-        by_number = {block.number: block for block in claimed}
-        self._executor.take(
-            blocks, lambda block, device, s: self._run.record(by_number[block.number], device, s)
+    def _execute(
+        self,
+        rounds: Mapping[int, tuple[RoundSpec, dict[Cell, Sample]]],
+        building: dict[Cell, float],
+    ) -> None:
+        def keep(round: RoundSpec, device: str, samples: list[Sample]) -> None:
+            for sample in samples:
+                sample.build_seconds = building.pop(sample.cell, 0)
+                rounds[round.number][1][sample.cell] = sample
+            self._run.append([Entry(round.slots[s.cell], s, device) for s in samples])
+
+        self._executor.take([round for round, _ in rounds.values() if round.specs], keep)
+
+    def _spec(self, round: Round, built: BuiltCell, filling: set[Cell]) -> SampleSpec:
+        names, history = round.cases[built.cell], self._history[built.cell]
+        cases = tuple(self._cases[name] for name in names if name != IMPORT)
+        primed = frozenset(name for name, each in history.items() if each.primed)
+        # A new cell's own caches are as cold as any, unless another round is filling them.
+        is_new = not primed and built.cell not in filling
+        is_cold = (round.cold and not is_new) or (not primed and not is_new)
+        filling.add(built.cell)
+        traces = {case.name for case in cases} - primed and traceable(dict(built.cell))
+        return SampleSpec(
+            built,
+            cases,
+            None if is_cold and not traces else built.warm_jit_folder,
+            "trace" if traces else round.purpose,
+            primed,
+            {case.name: self._pace(round, built.cell, case) for case in cases},
+            times_import=IMPORT in names,
         )
 
-    def _spec(self, slot: Slot, all_new: bool, alone: bool) -> SampleSpec:
-        built = self._ready(slot.cell)
-        cases = tuple(self._cases[name] for name in slot.cases if name != IMPORT)
-        own, primed = built.warm_jit_folder, self._primed[slot.cell]
-        spec = SampleSpec(built, cases, own, None, times_import=IMPORT in slot.cases)
-        if primed and primed.issuperset(case.name for case in cases) and own.exists():
-            return (
-                replace(spec, jit_folder=None, startup="cold")
-                if slot.cold
-                else replace(spec, startup="first")
-            )
-        # This process fills the JIT caches, the page cache and the bytecode. Its first calls are
-        # cleanly cold only if the cell's own wheels hold no Python and need no tracing.
-        packages = [package for package, _ in slot.cell]
-        is_clean = all(nvidia.library_of(package) == "cudnn" for package in packages)
-        is_clean &= self._plan.config.options.installer == "uv"  # the other shares no bytecode
-        is_clean &= alone and not own.exists() and not any(case.command for case in cases)
-        return replace(
-            spec,
-            startup="cold" if is_clean and (all_new or slot.cold) else None,
-            task="trace" if traceable(packages) else "time",
-            is_primed=bool(primed) or is_clean,
+    def _pace(self, round: Round, cell: Cell, case: Case) -> Pace:
+        own, baseline = self._history[cell][case.name], self._baselines.get(case.name)
+        config, cut_off = self._plan.config, math.inf
+        is_exempt = (own is baseline and round.alone) or (case.command and config.figure_rule)
+        if baseline and not is_exempt:
+            cut_off = max(_CUT_OFF_FACTOR * baseline.longest, _CUT_OFF_SECONDS)
+        irregular = any(self._history[each][case.name].irregular for each in round.cases)
+        return Pace(
+            # It would save little, and hide a hang.
+            cut_off=cut_off if cut_off < config.options.timeout / 4 else math.inf,
+            watch=round.purpose == "check" or irregular or not own.watched,
+            sliceable=own.sliceable and own.primed,
+            one_core=own.one_core,
+            least_wall=min(own.shortest, baseline.shortest) if baseline else 0,
         )

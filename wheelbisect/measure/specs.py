@@ -1,6 +1,8 @@
 """What a device is asked to run. With no index or plan in them, these can go to another node."""
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +11,7 @@ from packaging.version import Version
 from wheelbisect.config.metric import FigureRule
 from wheelbisect.envs.environment import Environment
 from wheelbisect.measure.journal import Slot
-from wheelbisect.model import Case, Cell, Metric
+from wheelbisect.model import Case, Cell, Purpose
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class RunSettings:
     forks: bool
     spans_gpus: bool
     timeout: float
+    threshold: float
     figure_rule: FigureRule | None
     compares: bool
     folder: Path  # for what lasts no longer than a process
@@ -42,41 +45,68 @@ class BuiltCell:
 
 
 @dataclass(frozen=True)
+class Imports:
+    """Those that open these files."""
+
+    paths: tuple[Path, ...]
+    script: tuple[str, ...] = ()  # its arguments, if the one file is a script
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What earlier rounds showed of one case in one cell."""
+
+    cut_off: float = math.inf  # seconds after which a step is plainly far too slow
+    watch: bool = True  # whether it needs many calls, or a few stand for all
+    # Of a whole process:
+    sliceable: bool = False
+    one_core: bool = False
+    least_wall: float = 0
+
+
+@dataclass(frozen=True)
 class SampleSpec:
     """One process, or more if its cases cannot share one."""
 
     built: BuiltCell
     cases: tuple[Case, ...]
     jit_folder: Path | None  # None for empty caches that are thrown away
-    startup: Metric | None  # what the first call counts as
-    task: Literal["time", "trace", "prime", "hold", "profile"] = "time"
-    is_primed: bool = True  # else its imports may still have to be compiled, or read from disk
+    task: Purpose | Literal["trace", "hold", "profile"] = "time"
+    primed: frozenset[str] = frozenset()  # the cases that have filled the cell's caches
+    paces: Mapping[str, Pace] = field(default_factory=dict)
     times_import: bool = False
     cpu_reference: bool = False
     limit: float | None = None  # in place of --timeout
 
-    @property
-    def may_fork(self) -> bool:
-        """Tracing and hiding the GPU take variables that an import may already have read."""
-        has_functions = any(not case.command for case in self.cases)
-        return has_functions and self.task != "trace" and not self.cpu_reference
+    def pace(self, case: Case) -> Pace:
+        return self.paces.get(case.name, Pace())
 
-    @property
-    def fills_while_cold(self) -> bool:
-        return bool(self.jit_folder) and self.startup == "cold"
+    def imports_for(self, case: Case | None) -> Imports | None:
+        """What a fork server may do ahead of it.
 
-    def primer(self) -> "SampleSpec":
-        """Goes before it, so that it does not pay for reading torch from the disk."""
-        jit_folder = None if self.fills_while_cold else self.jit_folder
-        return replace(self, jit_folder=jit_folder, task="prime", is_primed=False)
+        Tracing and hiding the GPU take variables that an import may already have read.
+        """
+        settings = self.built.settings
+        if self.task == "trace" or self.cpu_reference:
+            return None
+        if not case or not case.command:
+            return Imports(settings.workloads)
+        # Only a job's own figure leaves out its imports.
+        program, *script = case.command
+        is_script = program in ("python", "python3") and "".join(script[:1]).endswith(".py")
+        can_fork = is_script and settings.figure_rule and settings.forks
+        return Imports((Path(script[0]),), tuple(script)) if can_fork else None
 
 
 @dataclass(frozen=True)
-class Block:
-    """Samples that are compared with each other, and so are taken on one device, in this order."""
+class RoundSpec:
+    """Samples that are compared with each other. The first is the reference."""
 
-    number: int
     slots: dict[Cell, Slot]
     specs: tuple[SampleSpec, ...]
-    independent: bool  # no two samples may come from one parent
-    device: str = ""  # where its other samples were taken, before the run was resumed
+    alone: bool
+    independent: bool
+
+    @property
+    def number(self) -> int:
+        return next(iter(self.slots.values())).block

@@ -61,7 +61,7 @@ def _is_bad(result: Result, finding: Finding) -> bool:
 
 def _size(result: Result, finding: Finding) -> str:
     text = f"{phrases.figure_name(result, finding)}: {phrases.change(finding)}"
-    if not finding.ratio or not finding.interval:
+    if not finding.ratio or not finding.interval or finding.at_least:
         return text
     ends = sorted(end if finding.ratio > 1 else 1 / end for end in finding.interval)
     low, high = (phrases.extent(end, like=finding.ratio) for end in ends)

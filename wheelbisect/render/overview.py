@@ -43,13 +43,19 @@ def overview(result: Result) -> Table | None:
         return None
     across = others[0] if others else None
     rows, columns, grid = arrange(result, down, across)
-    words = {key: {*map(tables.cell_state, cells)} for key, cells in grid.items()}
+    words = {
+        key: {tables.cell_state(c, result.threshold) for c in cells} for key, cells in grid.items()
+    }
     bands = _merge(rows, [[words.get((r, c)) for c in columns] for r in rows], _MOST_ROWS)
     strips = _merge(columns, [[words.get((r, c)) for r in rows] for c in columns], _MOST_COLUMNS)
     lead = tables.lead_finding(result)
 
     def entry(band: Sequence[str], strip: Sequence[str]) -> str:
-        return _entry([cell for r in band for c in strip for cell in grid.get((r, c), ())], lead)
+        return _entry(
+            [cell for r in band for c in strip for cell in grid.get((r, c), ())],
+            lead,
+            result.threshold,
+        )
 
     corner = tables.short(down) + (f" (rows) by {tables.short(across)}" if across else "")
     title = f"Ratios are of {tables.lead_title(result, lead)}, against the baseline."
@@ -76,8 +82,8 @@ def _span(versions: Sequence[str]) -> str:
     return f"{versions[0]} to {versions[-1]} ({len(versions)})" if versions[1:] else versions[0]
 
 
-def _entry(cells: Sequence[CellReport], lead: Finding | None) -> str:
-    counts = Counter(map(tables.cell_state, cells)) or Counter(["not run"])
+def _entry(cells: Sequence[CellReport], lead: Finding | None, threshold: float) -> str:
+    counts = Counter(tables.cell_state(cell, threshold) for cell in cells) or Counter(["not run"])
     figures = filter(None, (tables.lead_figure(cell, lead) for cell in cells))
     ratios = sorted(figure.ratio for figure in figures if figure.ratio)
     ends = dict.fromkeys(f"{phrases.number(ratio)}x" for ratio in ratios[:1] + ratios[-1:])

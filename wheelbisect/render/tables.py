@@ -1,5 +1,6 @@
 """The tables of a report as rows of plain text, for any renderer."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from wheelbisect import nvidia, phrases
 from wheelbisect.model import METRICS, Metric
 from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Result
 
-FINE = ("baseline", "same", "faster")
+FINE = ("baseline", "same", "faster", "not worse")
 OPEN = ("unresolved", "doubtful", "not run")
 
 
@@ -63,7 +64,7 @@ def cells_table(result: Result) -> Table:
         row = _version_columns(result, cell)
         if proven:
             row.append(", ".join(cell.loaded[p].version or "?" for p in proven if p in cell.loaded))
-        state = cell_state(cell)
+        state = cell_state(cell, result.threshold)
         row += [marked(state, [state]), str(cell.samples)]
         rows.append([*row, *(_lead_columns(result, cell, lead) if lead else []), _tally(cell)])
     return Table("Cells", [*headers, f"{phrases.main_metric(result)} cases"], rows)
@@ -214,24 +215,28 @@ def _worst(result: Result, case: str) -> str:
 def _figure_text(result: Result, figure: Figure | None, metric: Metric) -> str:
     if not figure:
         return ""
-    text = phrases.amount(result, figure.median, metric)
+    text = "at least " * figure.at_least + phrases.amount(result, figure.median, metric)
     if figure.ratio:
         text += f", {phrases.ratio_text(figure.ratio, figure.interval)}"
     word = phrases.answer(figure, metric)
     return text if figure.answer == "baseline" else marked(f"{text} {word}", [word])
 
 
-def cell_state(cell: CellReport) -> str:
+def cell_state(cell: CellReport, threshold: float) -> str:
     if cell.status != "ok":
         return cell.status
     if any(report.status == "wrong-result" for report in cell.cases.values()):
         return "wrong-result"
     if cell.standing in ("baseline", "doubtful", "bad"):
         return "worse" if cell.standing == "bad" else cell.standing
-    figures = filter(None, map(main_figure, cell.cases.values()))
+    figures = list(filter(None, map(main_figure, cell.cases.values())))
     answers = {phrases.answer(figure, "steady") for figure in figures}
     if not answers or answers - {*FINE}:
-        return "unresolved"
+        bounds = (
+            f.interval[1] if f.interval else math.inf for f in figures if f.answer == "unresolved"
+        )
+        is_bounded = answers and answers <= {*FINE, "unresolved"} and max(bounds) < 1 + threshold
+        return "not worse" if is_bounded else "unresolved"
     return "faster" if "faster" in answers else "same"
 
 

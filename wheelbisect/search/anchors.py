@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise, product
 
-from wheelbisect.model import Cell, with_version
+from wheelbisect.model import Cell, label, with_version
 from wheelbisect.search.state import Line, SearchState
 
 _WINDOW_SHARE = 4  # a bad window of a quarter of the range always holds an anchor
@@ -11,7 +11,7 @@ _ENOUGH_DEAD_CELLS = 5
 
 
 def place_anchors(state: SearchState) -> None:
-    """Takes the first round, and goes around the cells that turn out not to run."""
+    """Runs the baseline and then the first round, and goes around the cells that do not run."""
     question, evidence = state.question, state.evidence
 
     def alive(cell: Cell) -> bool:
@@ -34,8 +34,18 @@ def place_anchors(state: SearchState) -> None:
         state.anchors |= dict.fromkeys([baseline, *anchors])
         new = [cell for cell in state.anchors if cell not in evidence.records]
         if not new or _nothing_runs(state):
+            state.choose_references()
             return
-        state.take(new, question.cases, cold=False)
+        if baseline in new:  # alone, to learn what a process needs and how long a call may take
+            state.announce(f"the baseline, {label(baseline)}")
+            state.check({baseline: question.cases})
+        state.choose_references()
+        others = [cell for cell in new if cell != baseline]
+        if alive(baseline):
+            state.announce(f"covering the range with {len(others)} more")
+            state.measure(dict.fromkeys([baseline, *others], state.columns.measurable))
+        else:
+            state.check(dict.fromkeys(others, question.cases))
 
 
 def _nothing_runs(state: SearchState) -> bool:

@@ -3,15 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
 from wheelbisect.model import Cell, with_version
-from wheelbisect.search.bisection import find_failures, locate
-from wheelbisect.search.confirm import confirm
+from wheelbisect.search.follow import follow_one
+from wheelbisect.search.leads import SUSPICION, find_leads
 from wheelbisect.search.state import Line, SearchState, Step
-from wheelbisect.search.stats import Comparison
-
-_MOST_ROUNDS = 28
 
 
 def assign_blame(state: SearchState) -> None:
@@ -35,13 +30,8 @@ def _check_parallel_lines(state: SearchState, step: Step) -> None:
         if any(_alike(step, other) for other in state.steps_on(line, before, after)):
             continue
         shown = _shows(state, step, before, after)
-        if shown and step.metric:
-            column = state.columns.only(state.columns.index[step.case, step.metric])
-            lead = np.where(column, step.change, 0)
-            for twin in confirm(state, line, before, after, column, lead):
-                twin.cause = "drift" if step.cause == "drift" else "release"
-        elif shown:
-            find_failures(state, line)
+        if shown:
+            _search(state, step, line)
         elif shown is False:
             step.given = {
                 package: version
@@ -59,7 +49,7 @@ def _swap_libraries(state: SearchState, before: Cell, after: Cell, steps: Sequen
         newest = line.cells[-1]
         for step in (step for step in steps if not step.explained_by):
             shown = _shows(state, step, before, newest)
-            if shown and (found := _search_library(state, step, line)):
+            if shown and (found := _search(state, step, line)):
                 if _shows(state, step, newest, after, remainder=True) is False:
                     step.explained_by = found
             elif shown is False:
@@ -69,12 +59,11 @@ def _swap_libraries(state: SearchState, before: Cell, after: Cell, steps: Sequen
                     step.given[package] = versions[-1]
 
 
-def _search_library(state: SearchState, step: Step, line: Line) -> list[Step]:
-    if not step.metric:
-        find_failures(state, line)
-    elif state.is_used(line.package, line.cells):
-        column = state.columns.only(state.columns.index[step.case, step.metric])
-        locate(state, line, line.cells[0], line.cells[-1], column)
+def _search(state: SearchState, step: Step, line: Line) -> list[Step]:
+    """For steps like this one."""
+    column = state.columns.index[step.case, step.metric or "steady"]
+    while follow_one(state, [each for each in find_leads(state, [line]) if each.column == column]):
+        pass
     return [other for other in state.steps if other.line is line and _alike(step, other)]
 
 
@@ -86,38 +75,29 @@ def _shows(
     state: SearchState, step: Step, before: Cell, after: Cell, remainder: bool = False
 ) -> bool | None:
     """Whether two other cells differ as the step's do. None where that cannot be told."""
-    evidence = state.evidence
+    evidence, ends = state.evidence, (before, after)
     if not step.metric:
-        untried = [c for c in (before, after) if step.case not in evidence[c].passed]
-        state.take(untried, [step.case], cold=False)
-        if not all(
-            r.fails(step.case) or step.case in r.passed for r in (evidence[before], evidence[after])
-        ):
-            return None
-        return evidence[after].fails(step.case) - evidence[before].fails(step.case) == (
-            1 if step.worse else -1
+        known = {c: evidence[c].works(step.case) or step.case in evidence[c].problems for c in ends}
+        state.check(
+            {cell: [step.case] for cell in ends if not (known[cell] or evidence[cell].void)}
         )
-    column, taken = state.columns.index[step.case, step.metric], 0
-    for rounds in (0, *(rounds for rounds in state.looks if rounds <= _MOST_ROUNDS)):
-        state.sample([before, after], state.columns.only(column), rounds - taken, independent=True)
-        taken = rounds
-        if not (evidence[before].may_run[column] and evidence[after].may_run[column]):
+        if not all(evidence[c].fails(step.case) or evidence[c].works(step.case) for c in ends):
             return None
-        answer = _verdict(state.compare(before, after), column, step, remainder)
-        if answer is not None:
-            return answer
-    return None
-
-
-def _verdict(comparison: Comparison, column: int, step: Step, remainder: bool) -> bool | None:
-    change = comparison.mean[column] * np.sign(step.change)
-    if comparison.different[column] and change > 0:
-        return True
-    # What is left once a library has been blamed must be small in itself, not just smaller.
-    share = 0.25 if remainder else 0.5
-    limit = max(comparison.threshold[column], share * abs(step.change))
-    return (
-        False
-        if comparison.count[column] >= 2 and change + comparison.margin[column] < limit
-        else None
-    )
+        change = evidence[after].fails(step.case) - evidence[before].fails(step.case)
+        return change == (1 if step.worse else -1)
+    column = state.columns.index[step.case, step.metric]
+    while True:
+        cells = [cell for cell in ends if not evidence.reference_columns(cell)[column]]
+        found = {cell: evidence.against_reference(cell) for cell in ends}
+        if all(found[cell].count[column] for cell in cells):
+            share = (found[after].mean[column] - found[before].mean[column]) / step.change
+            doubt = SUSPICION * max(found[cell].guess[column] for cell in cells) / abs(step.change)
+            # What is left once a library has been blamed must be small in itself, not just smaller.
+            if abs(share - (limit := 0.25 if remainder else 0.5)) > doubt:
+                return bool(share > limit)
+        if not all(state.may_ask(cell)[column] for cell in cells):
+            return None
+        state.announce(f"seeing whether {step.line.package} alone is at fault")
+        state.measure(
+            dict.fromkeys(cells, state.columns.only(column)), bool(state.columns.startup[column])
+        )

@@ -1,103 +1,143 @@
-"""The only way to a timing or memory finding: a test on fresh samples.
+"""The only way to a finding: rounds of fresh processes, tested with none of the earlier data.
 
-Whatever led to a candidate, its fresh samples are independent of it. So the rate of false
-findings is bounded here alone, over all looks and all candidates.
+Whatever led to a candidate, these rounds are independent of it. So the rate of false findings is
+bounded here alone.
 """
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from wheelbisect.model import Cell, label
+from wheelbisect import phrases
+from wheelbisect.model import IMPORT, Purpose
+from wheelbisect.search import stats
 from wheelbisect.search.evidence import each
-from wheelbisect.search.state import Line, SearchState, Step
-from wheelbisect.search.stats import Comparison, Floats, Mask
+from wheelbisect.search.leads import Lead
+from wheelbisect.search.state import SearchState, Step
+from wheelbisect.search.stats import Floats
 
-# Spent over candidates with weights 1/k^2, whose sum is under 1.65: less than 1% in all.
-_FALSE_FINDING_RATE = 0.006
-# Three rounds can all catch one side in a slow mode far more often than a t bound allows for.
-_FIRST_LOOK_SHARE = 0.03
-_ROUNDS_BEFORE_GIVING_UP = 9
-_MARGINAL = 2  # times the threshold
-# Leads that keep failing show that the noise is not what it seemed.
-_MOST_REFUTED, _ROUNDS_ONCE_WARY = 2, 6
+# Of naming a change where there is none. The k-th try gets 1 / (k (k + 1)) of it.
+_FALSE_FINDING_RATE = 0.002
+_FAILING_ROUNDS = 2
 
 
-def confirm(
-    state: SearchState, line: Line, before: Cell, after: Cell, columns: Mask, lead: Floats
-) -> list[Step]:
-    """Adds a step for each column that fresh samples show to change the way that `lead` does."""
-    layout = state.columns
-    tail = _FALSE_FINDING_RATE / (len(state.looks) * columns.sum() * (1 + state.refuted) ** 2)
-    # Earlier cases warm shared state, so start-up is confirmed with each case alone.
-    startup = columns & layout.startup
-    groups = [columns & ~startup, *(startup & layout.of_case(c) for c in layout.cases_in(startup))]
-    steps = []
-    for group in filter(np.any, groups):
-        cases = ", ".join(layout.cases_in(group))
-        state.progress.say(f"Confirming {label(before)} -> {line.versions[after]}: {cases}")
-        steps += _test(state, line, before, after, group, lead, float(tail))
-    state.refuted += len(steps) < columns.sum()
-    return steps
-
-
-def _test(
-    state: SearchState,
-    line: Line,
-    before: Cell,
-    after: Cell,
-    columns: Mask,
-    lead: Floats,
-    tail: float,
-) -> list[Step]:
-    first_block, taken, steps = state.evidence.blocks, 0, []
-    is_aside = (before, after) in blamed_boundaries(state, line, before, after)
-    for rounds in state.looks:
-        state.sample([before, after], columns, rounds - taken, independent=True)
-        taken = rounds
-        fresh = state.evidence.compare_fresh(before, after, first_block)
-        expected = fresh.mean * np.sign(lead)
-        confirmed = (
-            columns
-            & fresh.certain(tail * (_FIRST_LOOK_SHARE if rounds <= 3 else 1))
-            & (expected > 0)
-            & (state.refuted < _MOST_REFUTED or rounds >= _ROUNDS_ONCE_WARY)
+def confirm(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> None:
+    """The leads share their two cells. With `is_spare`, it ends when the spare time does."""
+    layout, first = state.columns, leads[0]
+    ends, expected = (first.before, first.after), np.zeros(len(layout.names))
+    for lead in leads:
+        expected[lead.column] = lead.change
+    tries = 1 + state.failed_confirmations
+    tail = _FALSE_FINDING_RATE / (tries * (tries + 1) * len(leads))
+    purpose: Purpose = "start" if layout.startup[first.column] else "time"
+    columns, found = expected != 0, layout.none()
+    befores: list[Floats] = []
+    ratios: list[Floats] = []
+    so_far = first.change
+    while columns.any() and len(ratios) < stats.MOST_ROUNDS:
+        cases = layout.cases_in(columns)
+        state.announce(
+            f"confirming {_describe(state, first, so_far)} so far", max(4 - len(ratios), 1)
         )
-        new = _as_steps(state, line, before, after, fresh, confirmed)
-        steps += new
-        state.steps += new
-        slack = fresh.margin * (0.8 if rounds < _ROUNDS_BEFORE_GIVING_UP else 0.3)
-        hopeful = expected + slack >= np.maximum(fresh.threshold, np.abs(lead) / 2)
-        if is_aside:
-            marginal = columns & ~confirmed & is_marginal(fresh)
-            hopeful &= ~marginal | (rounds < _ROUNDS_BEFORE_GIVING_UP)
-            state.asides += _as_steps(state, line, before, after, fresh, marginal & ~hopeful)
-        columns = columns & ~confirmed & hopeful
-        columns &= state.evidence[before].may_run & state.evidence[after].may_run
-        if not columns.any():
+        round = state.round(
+            dict.fromkeys(ends, cases), purpose, bool(layout.cold[first.column]), True
+        )
+        number = state.evidence.rounds
+        state.take([round] * min(state.sampler.width, 4))
+        old, new = (state.evidence[cell] for cell in ends)
+        for taken in range(number, state.evidence.rounds):
+            if taken in old.rows and taken in new.rows:
+                befores.append(old.rows[taken])
+                ratios.append(new.rows[taken] - old.rows[taken])
+        columns &= old.may_run & new.may_run
+        if not ratios or not columns.any():
             break
-    return steps
+        level, summary = stats.column_medians(np.array(befores)), stats.summarise(np.array(ratios))
+        fresh = stats.compare([summary], layout.thresholds(level + summary.mean.clip(max=0))[None])[
+            0
+        ]
+        toward, so_far = fresh.mean * np.sign(expected), fresh.mean[first.column]
+        confirmed = columns & fresh.different & (toward > fresh.margin_at(tail))
+        for column in each(confirmed):
+            lead = next(lead for lead in leads if lead.column == column)
+            _add_step(
+                state, lead, *(float(row[column]) for row in (fresh.mean, fresh.margin, level))
+            )
+        found |= confirmed
+        is_settled = fresh.margin < fresh.threshold / 2
+        hopeless = (toward + np.where(is_settled, 0, fresh.guess) < fresh.threshold) & (
+            fresh.count > 0
+        )
+        columns &= ~confirmed & ~hopeless & (fresh.count > len(ratios) / 2 - 1)
+        if (is_spare or found.any()) and columns.any() and not state.has_spare_time():
+            break
+    state.failed_confirmations += not found.any()
+    for lead in leads:
+        if not found[lead.column]:
+            state.refuted[(*ends, lead.column)] = lead.rounds
 
 
-def blamed_boundaries(
-    state: SearchState, line: Line, low: Cell, high: Cell
-) -> list[tuple[Cell, Cell]]:
-    """Where one more finding would change neither the verdict nor the release named."""
-    if state.question.has_budget or not state.has_regression():
-        return []
-    ends = ((step.before, step.after) for step in state.steps_on(line, low, high) if step.worse)
-    return [each for each in dict.fromkeys(ends) if not line.between(*each)]
+def confirm_failures(state: SearchState, leads: Sequence[Lead]) -> None:
+    """One side must fail every time, and the other never."""
+    line, low, high = leads[0].line, leads[0].before, leads[0].after
+    cases = [state.columns.names[lead.column][0] for lead in leads]
+    for left in range(_FAILING_ROUNDS, 0, -1):
+        state.announce(f"confirming that {phrases.listing(cases)} fails on one side", left)
+        state.check({low: cases, high: cases})
+    for case in cases:
+        for good, bad in ((low, high), (high, low)):
+            works = state.evidence[good]
+            if state.evidence[bad].fails(case) and not (works.void or works.failures[case]):
+                state.steps.append(Step(line, low, high, case, None, worse=bad == high))
+                state.wanted.setdefault(good, state.columns.steady)  # an end of the case's range
+                how = "fails from" if bad == high else "works from"
+                state.progress.say(f"Confirmed: {case} {how} {line.package} {line.versions[high]}")
 
 
-def is_marginal(comparison: Comparison) -> Mask:
-    marginal: Mask = comparison.size < _MARGINAL * comparison.threshold
-    return marginal
+def inherit(state: SearchState, lead: Lead) -> bool:
+    """A step that another line of the grid has confirmed needs no second proof."""
+    name, versions = state.columns.names[lead.column], lead.line.versions
+    for step in state.steps:
+        theirs = step.line.versions[step.before], step.line.versions[step.after]
+        is_twin = (step.line.package, step.case, step.metric) == (lead.line.package, *name)
+        if (
+            is_twin
+            and theirs == (versions[lead.before], versions[lead.after])
+            and step.change * lead.change > 0
+        ):
+            twin = replace(step, line=lead.line, before=lead.before, after=lead.after)
+            twin.given, twin.explained_by = {}, []
+            state.steps.append(twin)
+            return True
+    return False
 
 
-def _as_steps(
-    state: SearchState, line: Line, before: Cell, after: Cell, fresh: Comparison, columns: Mask
-) -> list[Step]:
-    steps = []
-    for column in each(columns):
-        case, metric = state.columns.names[column]
-        change, margin = float(fresh.mean[column]), float(fresh.margin[column])
-        steps.append(Step(line, before, after, case, metric, change > 0, change, margin))
-    return steps
+def _add_step(state: SearchState, lead: Lead, change: float, margin: float, level: float) -> None:
+    line, (case, metric) = lead.line, state.columns.names[lead.column]
+    step = Step(line, lead.before, lead.after, case, metric, change > 0, change, margin, level)
+    slow = state.evidence[step.after if step.worse else step.before]
+    step.at_least = bool(slow.cut_off[lead.column]) and metric != "memory"
+    if lead.is_span:
+        # It is drift only if no one gap is large enough to be the whole change.
+        cells = [lead.before, *line.between(lead.before, lead.after), lead.after]
+        known = [
+            state.evidence.against_reference(c)
+            for c in cells
+            if state.evidence[c].measured[lead.column]
+        ]
+        gaps = np.diff([each.mean[lead.column] for each in known]) * np.sign(change)
+        if len(gaps) > 1 and gaps.max() < abs(change) - margin:
+            step.cause = "drift"
+    state.steps.append(step)
+    if step.worse and case != IMPORT:  # a pin will end there
+        state.wanted.setdefault(lead.before, state.columns.steady)
+    state.progress.say(f"Confirmed: {_describe(state, lead, change)}")
+
+
+def _describe(state: SearchState, lead: Lead, change: float) -> str:
+    case, metric = state.columns.names[lead.column]
+    before, after = (lead.line.versions[cell] for cell in (lead.before, lead.after))
+    ratio = phrases.number(math.exp(change))
+    return f"{lead.line.package} {before} -> {after}, {case} {metric} {ratio}x"

@@ -1,10 +1,9 @@
-"""Every sample taken so far, and the comparisons that follow from them."""
+"""Every sample taken so far, and how each cell compares with the reference."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,15 +19,13 @@ from wheelbisect.model import (
     Disturbance,
     Loaded,
     Metric,
+    Round,
     Sample,
 )
 from wheelbisect.search import stats
-from wheelbisect.search.stats import Comparison, Differences, Estimate, Floats, Mask, Noise
+from wheelbisect.search.stats import Comparison, Floats, Mask, Summary
 
-_SMALLEST_IMPORT_CHANGE = 0.05
-
-ENOUGH_ALONE = 3
-_UNLIKE_THE_POOL = 1.5
+_SMALLEST_IMPORT_CHANGE = 0.002
 
 
 class Columns:
@@ -37,16 +34,18 @@ class Columns:
     def __init__(
         self, cases: Sequence[str], threshold: float, limited: Mapping[str, Sequence[Metric]]
     ) -> None:
-        self.cases = list(cases)
+        self.cases, self.whole = list(cases), limited.keys() - {IMPORT}
         self.names = [(case, metric) for metric in METRICS for case in cases]
         self.index = {name: column for column, name in enumerate(self.names)}
         self.measurable: Mask = np.array([m in limited.get(c, METRICS) for c, m in self.names])
         metrics = np.repeat(METRICS, len(cases))
-        self.of_metric: dict[Metric, Mask] = {metric: metrics == metric for metric in METRICS}
-        self.steady, self.cold = self.of_metric["steady"], self.of_metric["cold"]
-        self.startup = self.of_metric["first"] | self.cold
+        self.steady, self.first, self.cold, self.memory = (metrics == each for each in METRICS)
+        self.startup: Mask = self.first | self.cold
         self._thresholds = np.log1p(np.where(self.steady, threshold, OTHER_THRESHOLD))
-        self._smallest = np.array([SMALLEST_CHANGE[metric] for _, metric in self.names])
+        # A whole process's figure may be in any unit.
+        self._smallest = np.array(
+            [SMALLEST_CHANGE[m] * (m != "steady" or c not in self.whole) for c, m in self.names]
+        )
         self.imports = self.of_case(IMPORT) if IMPORT in cases else self.none()
         self._smallest[self.imports] = _SMALLEST_IMPORT_CHANGE
 
@@ -64,13 +63,23 @@ class Columns:
         return mask
 
     def cases_in(self, mask: Mask) -> list[str]:
-        chosen = mask.reshape(len(METRICS), -1).any(axis=0)
-        return [self.cases[number] for number in np.flatnonzero(chosen)]
+        chosen = mask.reshape(len(METRICS), -1).sum(axis=0) > 0
+        return [self.cases[number] for number in each(chosen)]
 
     def thresholds(self, levels: Floats) -> Floats:
         """In logs, for figures whose own logs are `levels`."""
         found: Floats = np.fmax(self._thresholds, np.log1p(self._smallest * np.exp(-levels)))
         return found
+
+    def logs(self, sample: Sample) -> Floats:
+        row = [math.nan] * len(self.names)
+        for case, result in sample.cases.items():
+            for metric, figure in result.figures.items():
+                row[self.index[case, metric]] = figure
+        if sample.import_seconds and (IMPORT, "first") in self.index:
+            row[self.index[IMPORT, "first"]] = sample.import_seconds
+        figures = np.maximum(row, self.memory * MEBIBYTE)
+        return np.where(self.measurable, np.log(figures), np.nan)
 
 
 def each(mask: Mask) -> Iterator[int]:
@@ -82,7 +91,7 @@ class Returned:
     """A value that one case gave in one sample."""
 
     cell: Cell
-    block: int
+    round: int
     case: str
     value: str
     company: tuple[str, ...]  # the sample's cases, whose shared state may have shaped it
@@ -95,48 +104,90 @@ class Record:
         self._columns = columns
         self.void: Sample | None = None  # the sample that showed that the cell cannot be used
         self.samples = 0
-        self.rows: dict[int, Floats] = {}  # log figures, by block
-        self.case_counts: dict[int, int] = {}  # by block
+        self.seconds = 0.0  # that it has cost, with its build
+        # By round:
+        self.rows: dict[int, Floats] = {}  # log figures
+        self.ratios: dict[int, Floats] = {}  # the same, less the reference's
+        self.case_counts: dict[int, int] = {}
+        self.alone = columns.none()  # start-up columns that were timed with nothing beside them
+        # By case:
         self.passed: Counter[str] = Counter()
+        self.watched: Counter[str] = Counter()  # passes that went on beyond the first call
         self.failures: Counter[str] = Counter()
-        self.problems: dict[str, CaseResult] = {}  # the latest failure or skip of each case
-        self.values: dict[str, list[str]] = {}  # by case
+        self.problems: dict[str, CaseResult] = {}  # the latest failure or skip
+        self.calls: dict[str, int] = {}  # the most that one process was watched for
+        self.values: dict[str, list[str]] = {}
         self.companies: set[tuple[str, ...]] = set()
         self.may_run: Mask = columns.measurable.copy()
-        self.measured: Mask = columns.none()
+        self.cut_off = columns.none()
+        self.measured = columns.none()
+        self.asked = np.zeros(len(columns.names))
         self.used: set[str] = set()
         self.loaded: dict[str, Loaded] = {}
         self.unimported: set[str] | None = None  # in every sample
         self.unproven: set[str] = set()
         self.avoided: Counter[Disturbance] = Counter()
         self.endured: Counter[Disturbance] = Counter()
-        self._levels: Floats | None = None
+        self._summary: Summary | None = None
 
     @property
     def dead(self) -> bool:
         return not self.may_run.any()
 
     def fails(self, case: str) -> bool:
-        """A case that has passed even once is flaky, not failing."""
-        return not self.void and self.failures[case] > 0 and case not in self.passed
+        """A case that has been seen to work even once is flaky, not failing."""
+        return not self.void and self.failures[case] > 0 and case not in self.watched
+
+    def works(self, case: str) -> bool:
+        return case in self.passed and not self.fails(case)
 
     def levels(self) -> Floats:
         """The log of each column's median."""
-        if self._levels is None:
-            rows = np.array(list(self.rows.values())).reshape(-1, len(self.measured))
-            self._levels = stats.column_medians(rows)
-        return self._levels
+        return stats.column_medians(self._stacked(self.rows))
 
-    def add(self, block: int, sample: Sample) -> None:
-        self._levels = None
+    def summary(self) -> Summary:
+        self._summary = self._summary or stats.summarise(self._stacked(self.ratios))
+        return self._summary
+
+    def add(self, number: int, sample: Sample) -> None:
+        self._summary = None
         if sample.status != "ok":
             self.void = sample
-            self.rows, self.passed, self.used, self.loaded = {}, Counter(), set(), {}
-            self.values = {}
+            self.rows, self.ratios, self.values, self.loaded = {}, {}, {}, {}
+            self.passed, self.used = Counter(), set()
             self.may_run, self.measured = self._columns.none(), self._columns.none()
             return
         self.samples += 1
+        self.seconds += sample.seconds + sample.build_seconds
         self.companies.add(tuple(sample.cases))
+        self._note_proof(sample)
+        for case, result in sample.cases.items():
+            self._note_result(case, result)
+        self._bar_what_fails()
+        self.rows[number], self.case_counts[number] = self._columns.logs(sample), len(sample.cases)
+        self.measured |= self.rows[number] == self.rows[number]
+
+    def add_ratios(self, number: int, ratios: Floats, alone: bool) -> None:
+        """First calls that were made side by side count only until there are some made alone."""
+        if not alone:
+            ratios[self.alone] = math.nan
+        elif (new := (ratios == ratios) & self._columns.startup & ~self.alone).any():
+            for row in self.ratios.values():
+                row[new] = math.nan
+            self.alone |= new
+        self.ratios[number] = ratios
+
+    def reject(self, number: int, case: str, detail: str) -> None:
+        """Turns a pass into a failure. The time that a wrong result took is of no interest."""
+        self.passed -= Counter([case])
+        self.watched -= Counter([case])
+        self._note_result(case, CaseResult("wrong-result", detail=detail))
+        self._bar_what_fails()
+        for rows in (self.rows, self.ratios):
+            rows.get(number, self.asked * 0)[self._columns.of_case(case)] = math.nan
+        self.measured, self._summary = np.isfinite(self._stacked(self.rows)).sum(axis=0) > 0, None
+
+    def _note_proof(self, sample: Sample) -> None:
         self.used.update(sample.used)
         self.avoided.update(sample.avoided)
         self.endured.update(sample.endured)
@@ -148,129 +199,124 @@ class Record:
             earlier = self.loaded.get(package, loaded)
             files = sorted({*earlier.files, *loaded.files})
             self.loaded[package] = Loaded(loaded.version or earlier.version, files)
-        row, index = [math.nan] * len(self.measured), self._columns.index
-        for case, result in sample.cases.items():
-            if result.status == "ok":
-                self.passed[case] += 1
-            else:
-                self.problems[case] = result
-                self.failures[case] += result.status in FAILURES
-            if result.value:
-                self.values.setdefault(case, []).append(result.value)
-            for metric, figure in result.figures.items():
-                row[index[case, metric]] = max(figure, MEBIBYTE) if metric == "memory" else figure
-        if sample.import_seconds and (IMPORT, "first") in index:
-            row[index[IMPORT, "first"]] = sample.import_seconds
-        self._bar_what_never_passed()
-        self.rows[block], self.case_counts[block] = np.log(row), len(sample.cases)
-        self.measured |= self.rows[block] == self.rows[block]
 
-    def reject(self, block: int, case: str, detail: str) -> None:
-        """Turns a pass into a failure. The time that a wrong result took is of no interest."""
-        self.passed -= Counter([case])
-        self.failures[case] += 1
-        self.problems[case] = CaseResult("wrong-result", detail=detail)
-        self._bar_what_never_passed()
-        self.rows[block][self._columns.of_case(case)] = math.nan
-        self.measured = np.isfinite(list(self.rows.values())).sum(axis=0) > 0
-        self._levels = None
+    def _note_result(self, case: str, result: CaseResult) -> None:
+        if result.status != "ok":
+            self.problems[case] = result
+            self.failures[case] += result.status in FAILURES
+            return
+        self.passed[case] += 1
+        if result.calls > 1 or case in self._columns.whole:
+            self.watched[case] += 1
+        self.calls[case] = max(self.calls.get(case, 0), result.calls)
+        if result.value:
+            self.values.setdefault(case, []).append(result.value)
+        if result.cut_off:
+            self.cut_off |= self._columns.of_case(case)
+            if result.calls <= 1 and case not in self._columns.whole:
+                self.may_run &= ~self._columns.of_case(case) | self._columns.startup
 
-    def _bar_what_never_passed(self) -> None:
+    def _bar_what_fails(self) -> None:
         for case in self.problems:
-            self.may_run[self._columns.of_case(case)] = case in self.passed
-        imports = self._columns.imports
-        self.may_run[imports] = (self.may_run & ~imports & self._columns.measurable).any()
-        self.may_run &= self._columns.measurable
+            self.may_run[self._columns.of_case(case)] = self.works(case)
+        if self.problems:
+            imports = self._columns.imports
+            self.may_run[imports] = (self.may_run & ~imports & self._columns.measurable).any()
+            self.may_run &= self._columns.measurable
+
+    def _stacked(self, rows: Mapping[int, Floats]) -> Floats:
+        return np.array([*rows.values()] or [self.asked * math.nan])
 
 
 class Evidence:
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self.records: dict[Cell, Record] = {}
-        self.blocks = 0
+        # What each case is compared with: the baseline, or else the first cell in which it works.
+        self.references: dict[str, Cell] = {}
+        self._referred: dict[Cell, Mask] = {}
+        self.rounds = 0
         self.unchecked: list[Returned] = []  # not yet compared with the baseline's values
         self._untried = Record(columns)
-        self._single_case_blocks: set[int] = set()
-        self._neighbours: dict[tuple[Cell, Cell], None] = {}
-        self._differences: dict[tuple[Cell, Cell, int], tuple[int, Differences]] = {}
-        self._estimates: dict[tuple[Cell, Cell], Estimate] = {}
-        self._comparisons: dict[tuple[Cell, Cell, Cell], Comparison] = {}
-        self._noise: Noise | None = None
+        self._table: tuple[dict[Cell, int], Comparison, Floats] | None = None
 
     def __getitem__(self, cell: Cell) -> Record:
         return self.records.get(cell, self._untried)
 
-    def add(self, block: Sequence[Sample]) -> None:
-        for sample in block:
+    def add(self, round: Round, samples: Sequence[Sample]) -> None:
+        for sample in samples:
             if sample.cell not in self.records:
                 self.records[sample.cell] = Record(self.columns)
-            self.records[sample.cell].add(self.blocks, sample)
+            self.records[sample.cell].add(self.rounds, sample)
             self.unchecked += [
-                Returned(sample.cell, self.blocks, case, result.value, tuple(sample.cases))
+                Returned(sample.cell, self.rounds, case, result.value, tuple(sample.cases))
                 for case, result in sample.cases.items()
                 if result.value
             ]
-        if len({case for sample in block for case in sample.cases}) <= 1:
-            self._single_case_blocks.add(self.blocks)
-        self._neighbours |= dict.fromkeys(
-            pairwise(sorted(s.cell for s in block if s.status == "ok"))
-        )
-        self.blocks += 1
-        self._estimates, self._comparisons, self._noise = {}, {}, None
+        rows = {s.cell: self[s.cell].rows[self.rounds] for s in samples if s.status == "ok"}
+        for reference, columns in self._referred.items():
+            for cell in rows.keys() - {reference} if reference in rows else ():
+                like = self._in_like_company(round.cases[cell], round.cases[reference])
+                ratios = self[cell].ratios.get(self.rounds, np.full(len(columns), math.nan))
+                ratios = np.where(columns & like, rows[cell] - rows[reference], ratios)
+                self[cell].add_ratios(self.rounds, ratios, round.purpose == "start")
+        self.rounds, self._table = self.rounds + 1, None
 
     def reject(self, returned: Returned, detail: str) -> None:
-        self.records[returned.cell].reject(returned.block, returned.case, detail)
-        self._differences, self._estimates, self._comparisons, self._noise = {}, {}, {}, None
+        self.records[returned.cell].reject(returned.round, returned.case, detail)
+        self._table = None
 
-    def compare(self, before: Cell, after: Cell, hub: Cell) -> Comparison:
-        """From the blocks that held both cells, or through `hub` where that says more."""
-        key = before, after, hub
-        if key not in self._comparisons:
-            found = self._estimate(before, after)
-            if hub not in (before, after):
-                legs = self._estimate(hub, before), self._estimate(hub, after)
-                found = stats.narrower(found, *legs)
-            self._comparisons[key] = Comparison(found, self._thresholds(before, after))
-        return self._comparisons[key]
+    def refer(self, case: str, cell: Cell) -> None:
+        self.references[case], self._table = cell, None
+        self._referred[cell] = self._referred.get(cell, False) | self.columns.of_case(case)
 
-    def compare_fresh(self, before: Cell, after: Cell, first_block: int) -> Comparison:
-        """From recent blocks only. What looks like outliers may be a case's slow mode: be wary."""
-        noise = replace(self.noise(), sd=self.noise().wary_sd)
-        found = stats.estimate(self._differences_of(before, after, first_block), noise)
-        # Forks of one parent can agree more than new parents do, and the pool then says nothing.
-        apart = found.error > _UNLIKE_THE_POOL * np.maximum(found.usual_error, found.least_error)
-        own_degrees = np.minimum(found.degrees, found.count - 1)
-        found = replace(found, degrees=np.where(apart, own_degrees, found.degrees))
-        return Comparison(found, self._thresholds(before, after))
+    def table(self) -> tuple[dict[Cell, int], Comparison, Floats]:
+        """Each cell's row, the comparisons, and the means without what a contained metric explains.
 
-    def noise(self) -> Noise:
-        if self._noise is None:
-            pairs = [self._differences_of(*pair, 0) for pair in self._neighbours]
-            empty = Differences(np.empty((0, len(self.columns.names))))
-            self._noise = stats.pool_noise(pairs or [empty])
-        return self._noise
+        The last row is for a cell that was not tried.
+        """
+        if self._table is None:
+            rows = {cell: number for number, cell in enumerate(self.records)}
+            summaries = [record.summary() for record in (*self.records.values(), self._untried)]
+            levels = self._untried.levels()
+            for reference, columns in self._referred.items():
+                levels = np.where(columns, self[reference].levels(), levels)
+            smaller = levels + np.minimum([summary.mean for summary in summaries], 0)
+            found = stats.compare(summaries, self.columns.thresholds(smaller))
+            self._table = rows, found, _unexplained(found.mean, levels)
+        return self._table
 
-    def _thresholds(self, before: Cell, after: Cell) -> Floats:
-        return self.columns.thresholds(np.fmin(self[before].levels(), self[after].levels()))
+    def against_reference(self, cell: Cell) -> Comparison:
+        rows, table, _ = self.table()
+        return table[rows.get(cell, -1)]
 
-    def _estimate(self, before: Cell, after: Cell) -> Estimate:
-        key = before, after
-        if key not in self._estimates:
-            self._estimates[key] = stats.estimate(self._differences_of(*key, 0), self.noise())
-        return self._estimates[key]
+    def reference_columns(self, cell: Cell) -> Mask:
+        return self._referred.get(cell, self.columns.none()) & self[cell].measured
 
-    def _differences_of(self, before: Cell, after: Cell, first_block: int) -> Differences:
-        old, new = self[before].rows, self[after].rows
-        blocks = sorted(block for block in old.keys() & new.keys() if block >= first_block)
-        key = before, after, first_block
-        if key in self._differences and self._differences[key][0] == len(blocks):
-            return self._differences[key][1]
-        values = np.array([new[block] for block in blocks]) - [old[block] for block in blocks]
-        values = values.reshape(-1, len(self.columns.names))
-        # Earlier cases warm shared state, so start-up figures of a case alone outrank the others.
-        alone = np.array([block in self._single_case_blocks for block in blocks], dtype=bool)
-        if alone.any():
-            enough = (values[alone] == values[alone]).sum(axis=0) >= ENOUGH_ALONE
-            values[np.ix_(~alone, enough & self.columns.startup)] = np.nan
-        self._differences[key] = len(blocks), Differences(values)
-        return self._differences[key][1]
+    def referred(self, others_than: Cell) -> Mask:
+        return sum((m for c, m in self._referred.items() if c != others_than), self.columns.none())
+
+    def _in_like_company(self, own: Sequence[str], theirs: Sequence[str]) -> Mask:
+        """Earlier cases pay one-time costs for later ones, which only `steady` does not feel."""
+        like: Mask = self.columns.steady | self.columns.imports | (own == theirs)
+        for case, other in zip(own, theirs, strict=False) if own != theirs else ():
+            if case != other:
+                break
+            like |= self.columns.of_case(case)
+        return like
+
+
+def _unexplained(mean: Floats, levels: Floats) -> Floats:
+    """A first call holds one steady call, and a cold call holds a first one."""
+    steady, first, cold, memory = np.split(mean, len(METRICS), axis=1)
+    level = np.split(levels, len(METRICS))
+
+    def beyond(outer: Floats, inner: Floats, share: Floats) -> Floats:
+        explained = np.log1p(np.nan_to_num(np.exp(np.minimum(share, 0))) * np.expm1(inner))
+        rest: Floats = np.clip(outer - explained, np.minimum(outer, 0), np.maximum(outer, 0))
+        return rest
+
+    rest = beyond(
+        beyond(cold, first, level[1] - level[2]), steady * np.isnan(level[1]), level[0] - level[2]
+    )
+    return np.hstack([steady, beyond(first, steady, level[0] - level[1]), rest, memory])

@@ -1,11 +1,24 @@
-"""The search, for `grid` and `bisect` alike: they differ in which cells are anchors."""
+"""The search, for `grid` and `bisect` alike: they differ in which cells are anchors.
 
-from wheelbisect.model import OutOfTimeError, Question
+Each pass of its loop takes the first thing that is left to do, in the order of `_next_move`.
+"""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from wheelbisect import phrases
+from wheelbisect.model import Cell, OutOfTimeError, Question
 from wheelbisect.progress import Progress
 from wheelbisect.search.anchors import place_anchors
 from wheelbisect.search.blame import assign_blame
-from wheelbisect.search.state import Sampler, SearchState
-from wheelbisect.search.survey import survey
+from wheelbisect.search.follow import follow_one
+from wheelbisect.search.leads import SUSPICION, find_leads
+from wheelbisect.search.state import SPARE_SECONDS, Needs, Sampler, SearchState
+from wheelbisect.search.stats import MOST_ROUNDS, Mask
+
+_COVER_SECONDS = 60.0  # that `bisect` may spend on the releases between its anchors
 
 
 def search(question: Question, sampler: Sampler, progress: Progress) -> SearchState:
@@ -14,10 +27,121 @@ def search(question: Question, sampler: Sampler, progress: Progress) -> SearchSt
     try:
         place_anchors(state)
         if state.evidence[state.baseline].passed:
-            survey(state)
+            state.wanted |= dict.fromkeys(state.anchors, state.columns.measurable)
+            while _next_move(state):
+                pass
             assign_blame(state)
     except OutOfTimeError:
         state.stopped = "budget"
     except KeyboardInterrupt:
         state.stopped = "interrupted"
     return state
+
+
+def _next_move(state: SearchState) -> bool:
+    leads = find_leads(state, state.lines)
+    return (
+        follow_one(state, [lead for lead in leads if lead.is_plain and lead.is_worse])
+        or _measure(state, _uncovered(state), "covering the range")
+        or follow_one(state, [lead for lead in leads if lead.is_plain])
+        or _widen(state)
+        or follow_one(state, [lead for lead in leads if lead.is_worse])
+        or _measure(state, _unsettled(state), "settling")
+        or follow_one(state, leads, is_spare=True)
+        or _measure(state, _unresolved(state), "narrowing the table")
+    )
+
+
+def _measure(state: SearchState, needs: Needs, doing: str) -> bool:
+    if needs := {cell: mask for cell, mask in needs.items() if mask.any()}:
+        rows, table, _ = state.evidence.table()
+        chosen, mask = [rows.get(cell, -1) for cell in needs], np.array(list(needs.values()))
+        mean, count = table.mean[chosen][mask], table.count[chosen][mask]
+        room = np.abs(table.threshold[chosen][mask] - mean) + 1e-9
+        needed = count * ((SUSPICION * table.guess[chosen][mask] / room) ** 2 - 1)
+        cases = phrases.listing(state.columns.cases_in(mask.sum(axis=0) > 0), 2)
+        worst = f", at worst {phrases.number(math.exp(mean.max()))}x so far" * bool(count.any())
+        left = np.clip(needed, 1, MOST_ROUNDS - count).max() if not state.blamed() else 1
+        state.announce(f"{doing}: {cases} in {phrases.counted(len(needs), 'cell')}{worst}", left)
+        state.measure(needs, repeats=int(left))
+    return bool(needs)
+
+
+def _uncovered(state: SearchState) -> Needs:
+    """A first figure of all that a cell must have. A blamed cell's small changes do not matter."""
+    evidence, blamed = state.evidence, state.blamed()
+    return {
+        cell: wanted
+        & state.may_ask(cell)
+        & (evidence[cell].summary().rounds == 0)
+        & _compared(state, cell)
+        for cell, wanted in state.wanted.items()
+        if cell not in blamed or cell in state.anchors
+    }
+
+
+def _compared(state: SearchState, cell: Cell) -> Mask:
+    """The columns in which it is not itself the reference. With no other cell, its own missing."""
+    if len(state.wanted) == 1:
+        return ~state.evidence[cell].measured
+    return state.evidence.referred(others_than=cell)
+
+
+def _widen(state: SearchState) -> bool:
+    """Where environments are cheap, `bisect` also looks at the releases between its anchors."""
+    if state.is_widened or not state.question.bisect:
+        return False
+    state.is_widened, blamed = True, state.blamed()
+    gaps: list[Cell] = []
+    for line in state.lines:
+        tried = [
+            c for c in line.cells if c in state.evidence.records and not state.evidence[c].void
+        ]
+        for low, high in pairwise(tried):
+            if not any(cell in blamed or state.evidence[cell].dead for cell in (low, high)):
+                gaps += [c for c in line.between(low, high) if c not in state.evidence.records]
+    count = min(state.affordable(SPARE_SECONDS if blamed else _COVER_SECONDS), len(gaps))
+    for cell in (gaps[(2 * number + 1) * len(gaps) // (2 * count)] for number in range(count)):
+        state.wanted[cell] = state.columns.measurable
+    return count > 0
+
+
+def _unsettled(state: SearchState) -> Needs:
+    """`clean` needs each anchor's interval below the threshold. All else must not look worse."""
+    rows, table, unexplained = state.evidence.table()
+    blamed, steady = state.blamed(), state.columns.steady
+    doubt = np.where(steady, table.guess, -table.guess if blamed else 0)
+    open_ = unexplained + doubt > table.threshold
+    is_anchor = np.array([cell in state.anchors for cell in (*rows, None)])[:, None]
+    if not blamed:
+        hopeless = SUSPICION * table.error * np.sqrt(table.count / MOST_ROUNDS) > table.threshold
+        open_ |= (
+            is_anchor & steady & ~table.not_worse & ~(hopeless & (table.count > MOST_ROUNDS / 4))
+        )
+    thin = is_anchor & steady & (table.count < 2)
+    needs = _as_needs(state, thin | open_, blamed)
+    is_spare = blamed and needs and not any(_as_needs(state, thin, blamed))
+    return {} if is_spare and not state.has_spare_time() else needs
+
+
+def _unresolved(state: SearchState) -> Needs:
+    """`grid` promises a table, so it spends its spare time on that."""
+    if state.question.bisect:
+        return {}
+    _, table, _ = state.evidence.table()
+    steady, thin = state.columns.steady, table.count < 2
+    if needs := _as_needs(state, steady & thin, set()):
+        return needs
+    needs = _as_needs(state, steady & ~table.same & ~table.different, set())
+    return needs if needs and state.has_spare_time() else {}
+
+
+def _as_needs(state: SearchState, wanted: Mask, without: set[Cell]) -> Needs:
+    rows, table, _ = state.evidence.table()
+    wanted = wanted & (table.count > 0)
+    used = [line for line in state.lines if state.is_used(line.package, line.cells)]
+    cells = [c for c, row in rows.items() if c not in without and wanted[row].any()]
+    cells = [cell for cell in cells if any(cell in line.position for line in used)]
+    return {
+        cell: mask for cell in cells if (mask := wanted[rows[cell]] & state.may_ask(cell)).any()
+    }

@@ -1,36 +1,42 @@
-"""The state of one search: its evidence, its lines and the steps confirmed so far."""
+"""The state of one search, and how it takes a round."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from statistics import median
 from typing import Literal, Protocol
 
-from wheelbisect.model import IMPORT, Cell, Metric, Question, Requests, Sample
+import numpy as np
+
+from wheelbisect.model import (
+    FAILURES,
+    IMPORT,
+    CaseResult,
+    Cell,
+    Metric,
+    Purpose,
+    Question,
+    Round,
+    Sample,
+)
 from wheelbisect.progress import Progress
 from wheelbisect.search.evidence import Columns, Evidence, Returned
-from wheelbisect.search.stats import Comparison, Mask
-
-_FEWEST_IN_A_PART = 2
-_MOST_ROUNDS = 64
-_MOST_ROUNDS_WITH_BUDGET = 256
-# The numbers of rounds at which the data is looked at. Few looks keep the correction small.
-_LOOKS = (3, 4, 6, 9, 13, 19, 28, 42, 64, 100, 160, 256)
+from wheelbisect.search.stats import MOST_ROUNDS, Mask
 
 # With fewer, a value that is merely random could look steady in the baseline.
 _VALUES_TO_KNOW_THE_SPREAD = 8
+_TRIES_FOR_A_FIGURE = 3  # one to fill the cell's caches, and then a cold and a warm round
+# What cannot change the verdict or the pin gets this long, or this share of what came before.
+SPARE_SECONDS, _SPARE_SHARE = 10.0, 0.25
+
+Needs = Mapping[Cell, Mask]
 
 
 class Sampler(Protocol):
-    width: int  # how many blocks it can take at once
+    width: int  # how many rounds it can take at once
 
-    def blocks(
-        self, requests: Sequence[Requests], cold: bool, independent: bool = False
-    ) -> list[list[Sample]]:
-        """For each request, one sample of each cell's cases, in shuffled order on one device.
-
-        Samples of one cell may share the luck of a parent process, unless they are `independent`.
-        """
+    def take(self, rounds: Sequence[Round]) -> list[list[Sample]]:
+        """For each round, one sample of each cell."""
 
     def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
         """The libraries that moved between two cells, each with its releases from old to new."""
@@ -70,6 +76,8 @@ class Step:
     worse: bool
     change: float = 0  # the log of after / before
     margin: float = 0  # half the width of its interval
+    level: float = 0  # the log of before's figure
+    at_least: bool = False  # the slow side was cut off
     cause: Literal["release", "pair", "drift"] = "release"
     given: dict[str, str] = field(default_factory=dict)
     # The steps of libraries that moved with this release, where they account for all of it.
@@ -86,24 +94,23 @@ class SearchState:
         cases = [*question.cases, *[IMPORT] * question.times_import]
         self.columns = Columns(cases, question.threshold, {**question.metrics, IMPORT: ["first"]})
         self.evidence = Evidence(self.columns)
-        self.most_rounds = _MOST_ROUNDS_WITH_BUDGET if question.has_budget else _MOST_ROUNDS
-        self.looks = [rounds for rounds in _LOOKS if rounds <= self.most_rounds]
         self.baseline: Cell = tuple(
             (package, question.baselines.get(package, versions[0]))
             for package, versions in question.axes.items()
         )
         self.lines: list[Line] = []
-        self.anchors: dict[Cell, None] = {}  # the cells that run every case
-        self.hubs: dict[Cell, Cell] = {}  # what a bisected cell ran with, if not the baseline
+        self.anchors: dict[Cell, None] = {}  # the cells on which `clean` rests
+        self.wanted: dict[Cell, Mask] = {}  # the figures that each cell must have
+        self.is_widened = self._was_cold = False
         self.steps: list[Step] = []
-        # Unconfirmed, and followed no further, since their release is blamed already.
-        self.asides: list[Step] = []
-        self.refuted = 0  # candidates that fresh samples did not confirm
+        # Candidates that fresh rounds did not confirm, each with the rounds that had shown it.
+        self.refuted: dict[tuple[Cell, Cell, int], float] = {}
+        self.failed_confirmations = 0
+        self.company = 1 if question.serial else 0  # how many may be alive together; 0 if unknown
+        self.crowded: list[tuple[Cell, str, CaseResult]] = []  # failed in company, but not alone
         self.stopped: Literal["budget", "interrupted"] | None = None
-
-    def compare(self, before: Cell, after: Cell) -> Comparison:
-        hub = self.hubs.get(after, before) if before == self.baseline else self.baseline
-        return self.evidence.compare(before, after, hub)
+        self.seconds = self._last_seconds = 0.0
+        self._spare_until: float | None = None
 
     def steps_on(self, line: Line, before: Cell, after: Cell) -> Iterator[Step]:
         first, last = line.position[before], line.position[after]
@@ -119,118 +126,212 @@ class SearchState:
                 distinct.setdefault((*key, *step.given.items()), step)
         return list(distinct.values())
 
-    def has_regression(self) -> bool:
-        """Whether the worse side of some step is also worse than the baseline."""
+    def blamed(self) -> set[Cell]:
+        """The cells that are worse than the baseline in a way that a step has confirmed."""
+        if not self.steps:
+            return set()
+        rows, table, _ = self.evidence.table()
+        timed = [self.columns.index[s.case, s.metric] for s in self.steps if s.metric]
+        worse = (table.mean - table.guess > table.threshold)[:, timed].sum(axis=1)
+        home = self.evidence[self.baseline]
+        failing = {s.case for s in self.steps if not s.metric and home.works(s.case)}
+        found = {
+            c for c, row in rows.items() if worse[row] or any(map(self.evidence[c].fails, failing))
+        }
         for step in self.steps:
-            if not step.metric:
-                return True
-            column = self.columns.index[step.case, step.metric]
-            against = self.compare(self.baseline, step.after if step.worse else step.before)
-            if against.mean[column] > against.threshold[column]:
-                return True
+            home_at = step.line.position.get(self.baseline, len(step.line.cells))
             alike = (s for s in self.steps if (s.case, s.metric) == (step.case, step.metric))
-            home = step.line.position.get(self.baseline, len(step.line.cells))
-            behind = home <= step.line.position[step.before]
-            if not against.count[column] and behind and all(other.worse for other in alike):
-                return True
-        return False
+            if home_at <= step.line.position[step.before] and all(s.worse for s in alike):
+                found.add(step.after)
+        return found
+
+    def flaky(self) -> Iterator[tuple[Cell, str, CaseResult]]:
+        """Failures in company that company was not shown to cause."""
+        if self.company > 1 or len(self.crowded) < 2:
+            yield from (each for each in self.crowded if each[2].status == "crashed")
 
     def is_used(self, package: str, cells: Iterable[Cell]) -> bool:
         return any(package in self.evidence[cell].used for cell in cells)
 
-    def sample(
-        self, cells: Iterable[Cell], columns: Mask, rounds: int = 1, independent: bool = False
-    ) -> None:
-        """Rounds that measure these columns, running only the cases that they belong to."""
-        cells = list(dict.fromkeys(cells))
-        cold = self.columns.cases_in(columns & self.columns.cold)
-        warm = self.columns.cases_in(columns & ~self.columns.cold)
-        needs_warm = (columns & self.columns.of_metric["first"]).any() or set(warm) - set(cold)
-        if rounds > 0 and not (columns & ~self.columns.startup).any():
-            self._prime(cells, self.columns.cases_in(columns & ~self.columns.imports))
-        while rounds > 0:
-            # A cell's first sample fills its caches, which the next ones must find filled.
-            is_primed = all(self.evidence[cell].samples for cell in cells)
-            at_once = min(rounds, self.sampler.width if is_primed else 1)
-            if needs_warm:
-                self.take(cells, warm, False, independent, at_once)
-            if cold:
-                self.take(cells, cold, True, independent, at_once)
-            rounds -= at_once
+    def may_ask(self, cell: Cell) -> Mask:
+        """Not for a figure that several rounds have failed to give, or that has had them all."""
+        record = self.evidence[cell]
+        most = np.where(record.summary().rounds > 0, 2 * MOST_ROUNDS, _TRIES_FOR_A_FIGURE)
+        return record.may_run & (record.asked < most) & (record.summary().rounds < MOST_ROUNDS)
 
-    def _prime(self, cells: Sequence[Cell], cases: Sequence[str]) -> None:
-        """A case's first run in a cell has no start-up figure, so a whole round would be lost."""
-        records = {cell: self.evidence[cell] for cell in cells}
-        new = [c for c, each in records.items() if {*cases} - {*each.passed, *each.problems}]
-        self.take(new, cases, cold=False)
+    def affordable(self, seconds: float) -> int:
+        """How many more cells could be built and looked at in that time, beside the baseline."""
+        costs = [self.evidence[c].seconds for c in self.anchors if c != self.baseline]
+        return max(int(seconds / median([*filter(None, costs)] or [seconds])) - 1, 0)
 
-    def take(
+    def has_spare_time(self) -> bool:
+        """Counted from when it is first asked, by the samples' own clocks, so that it replays."""
+        if self._spare_until is None:
+            self._spare_until = self.seconds + max(SPARE_SECONDS, _SPARE_SHARE * self.seconds)
+        return self.seconds < self._spare_until
+
+    def announce(self, doing: str, rounds_left: float = 0) -> None:
+        seconds = rounds_left * self._last_seconds
+        left = f", about {max(seconds, 1):.0f} s left" if seconds else ""
+        self.progress.advance(f"  round {self.evidence.rounds + 1}: {doing}{left}")
+
+    def measure(self, needs: Needs, alone: bool = False, repeats: int = 1) -> None:
+        """One round of these figures, beside their references. `alone` is for start-up only."""
+        layout, union = self.columns, sum(needs.values(), self.columns.none())
+        # Where both kinds are wanted, cold and warm rounds alternate.
+        warm_is_due = self._was_cold and (union & layout.first & ~layout.imports).any()
+        self._was_cold = cold = bool((union & layout.cold).any() and not warm_is_due)
+        cases = layout.cases_in(union)
+        references = dict.fromkeys(self.evidence.references.get(c, self.baseline) for c in cases)
+        others = {
+            cell: cases if (mask & ~layout.steady).any() else layout.cases_in(mask)
+            for cell, mask in needs.items()
+            if cell not in references
+        }
+        rounds = [
+            self.round(dict.fromkeys(references, cases) | group, "start" if alone else "time", cold)
+            for group in self._groups(others, len(references))
+        ]
+        self.take(rounds * max(min(repeats, self.sampler.width // len(rounds)), 1))
+        for cell, mask in needs.items():
+            if record := self.evidence.records.get(cell):
+                record.asked += mask
+
+    def check(self, cases: Mapping[Cell, Sequence[str]]) -> None:
+        """Whether they work, each alone."""
+        if wanted := {cell: list(each) for cell, each in cases.items() if each}:
+            self.take([Round(wanted, "check", alone=True, independent=True)])
+
+    def round(
         self,
-        cells: Sequence[Cell],
-        cases: Sequence[str],
+        cases: Mapping[Cell, Sequence[str]],
+        purpose: Purpose,
         cold: bool,
         independent: bool = False,
-        rounds: int = 1,
-    ) -> None:
-        """Without what is known not to run. A new failure is tried once more."""
-        records = {cell: self.evidence[cell] for cell in cells if not self.evidence[cell].void}
-        # Troubled cases go last, so that the others follow the same cases in every cell.
+    ) -> Round:
+        """Without what is known not to run, and with troubled cases last."""
+        records = {cell: self.evidence[cell] for cell in cases if not self.evidence[cell].void}
         troubled = {case for record in records.values() for case in record.problems}
-        ordered = sorted(cases, key=troubled.__contains__)
-        requests = {
-            cell: [case for case in ordered if case in record.passed or case not in record.problems]
+        runnable = {
+            cell: sorted(
+                (c for c in cases[cell] if c not in record.problems or record.works(c)),
+                key=troubled.__contains__,
+            )
             for cell, record in records.items()
         }
-        self.ask(requests, cold, independent, rounds)
-        retries = {
-            cell: [case for case in requested if self.evidence[cell].fails(case)]
-            for cell, requested in requests.items()
-            if self.evidence[cell].problems
-        }
-        self.ask(retries, cold=False, independent=True)
+        alone = purpose == "start" or self.company == 1
+        return Round(
+            {c: each for c, each in runnable.items() if each}, purpose, alone, cold, independent
+        )
 
-    def ask(
-        self, requests: dict[Cell, list[str]], cold: bool, independent: bool, rounds: int = 1
-    ) -> None:
-        if wanted := {cell: cases for cell, cases in requests.items() if cases}:
-            blocks = self._split(wanted, self.sampler.width // rounds) * rounds
-            for block in self.sampler.blocks(blocks, cold, independent):
-                self.evidence.add(block)
-            check_values(self.evidence, self.sampler, self.baseline)
-            # A foreign library can turn up late, and then voids what the cell had shown.
-            void = {cell for cell in (*wanted, self.baseline) if self.evidence[cell].void}
+    def take(self, rounds: Sequence[Round]) -> list[list[Sample]]:
+        """A new failure is tried alone before it counts."""
+        rounds = [round for round in rounds if round.cases]
+        taken = self._sample(rounds)
+        for round, samples in zip(rounds, taken, strict=True):
+            again = self._try_alone(round, samples)
+            self.evidence.add(round, samples)
+            if again:
+                self.evidence.add(*again)
+        self._check_values()
+        self.choose_references()
+        # A foreign library can turn up late, and then voids what the cell had shown.
+        if void := {
+            sample.cell for samples in taken for sample in samples if sample.status != "ok"
+        }:
             self.steps[:] = [step for step in self.steps if not void & {step.before, step.after}]
+        return taken
 
-    def _split(self, requests: dict[Cell, list[str]], devices: int) -> list[Requests]:
-        """Each part holds the baseline, through which cells on different devices are compared."""
-        others = [cell for cell in requests if cell != self.baseline]
-        parts = min(devices, len(others) // _FEWEST_IN_A_PART)
-        if parts < 2 or self.baseline not in requests:
-            return [requests]
-        ends = [len(others) * number // parts for number in range(parts + 1)]
+    def choose_references(self) -> None:
+        evidence = self.evidence
+        if evidence[self.baseline].passed and not evidence[self.baseline].dead:
+            for case in (case for case in self.columns.cases if case not in evidence.references):
+                cells = (self.baseline, *evidence.records)
+                if cell := next(
+                    (c for c in cells if case == IMPORT or evidence[c].works(case)), None
+                ):
+                    evidence.refer(case, cell)
+
+    def _groups(self, cells: dict[Cell, list[str]], shared: int) -> list[dict[Cell, list[str]]]:
+        """As few as memory allows, or one for each device."""
+        room = max(self.company - shared, 1) if self.company > 1 else len(cells) or 1
+        count = max(-(-len(cells) // room), min(self.sampler.width, len(cells) // 2), 1)
+        items = list(cells.items())
         return [
-            {cell: requests[cell] for cell in (self.baseline, *others[start:end])}
-            for start, end in pairwise(ends)
+            dict(items[len(items) * n // count : len(items) * (n + 1) // count])
+            for n in range(count)
         ]
 
+    def _sample(self, rounds: Sequence[Round]) -> list[list[Sample]]:
+        taken = self.sampler.take(rounds) if rounds else []
+        samples = [sample for each in taken for sample in each]
+        self._last_seconds = sum(s.seconds for s in samples) / min(
+            len(rounds) or 1, self.sampler.width
+        )
+        self.seconds += self._last_seconds
+        self.company = min(filter(None, [self.company, *(s.fits for s in samples)]), default=0)
+        return taken
 
-def check_values(evidence: Evidence, sampler: Sampler, baseline: Cell) -> None:
-    """A value that looks wrong first earns the baseline more samples, in the same company."""
-    home = evidence[baseline]
+    def _try_alone(self, round: Round, samples: list[Sample]) -> tuple[Round, list[Sample]] | None:
+        """What then works is taken out of `samples`, if it had company."""
+        suspects: dict[Cell, list[str]] = {}
+        cut: set[str] = set()  # one cell tells whether a case was only waiting for a lock
+        for sample in samples:
+            record = self.evidence[sample.cell]
+            for case, result in sample.cases.items():
+                failed = result.status in FAILURES or (
+                    result.status == "unsupported" and not round.alone
+                )
+                is_cut = result.cut_off and not round.alone and case not in cut
+                is_cut = is_cut and not any(
+                    r.cut_off[self.columns.index[case, "steady"]]
+                    for r in self.evidence.records.values()
+                )
+                if (failed and not record.fails(case)) or is_cut:
+                    suspects.setdefault(sample.cell, []).append(case)
+                    cut.update([case] * is_cut)
+        if not suspects:
+            return None
+        retry = Round(suspects, "check", alone=True, independent=True)
+        (again,) = self._sample([retry])
+        had_company, earlier = not round.alone and len(samples) > 1, len(self.crowded)
+        by_cell = {sample.cell: sample for sample in samples}
+        for alone in again if had_company else ():
+            for case, result in alone.cases.items():
+                if result.status == "ok" and not result.cut_off:
+                    was = by_cell[alone.cell].cases[case]
+                    for sample in samples:
+                        is_alike = (
+                            was.cut_off and case in sample.cases and sample.cases[case].cut_off
+                        )
+                        if is_alike or sample.cell == alone.cell:
+                            self.crowded.append((sample.cell, case, sample.cases.pop(case)))
+        if len(self.crowded) > max(earlier, 1):  # once may be chance
+            self.company = max(len(samples) - len({c for c, *_ in self.crowded[earlier:]}), 1)
+            self.progress.say(
+                f"The job fails beside its copies, so at most {self.company} run at once."
+            )
+        return retry, again
 
-    def mismatch(returned: Returned) -> str:
-        if evidence[returned.cell].void or returned.case not in home.values:
-            return ""
-        return sampler.mismatch(home.values[returned.case], returned.value)
+    def _check_values(self) -> None:
+        """A value that looks wrong first earns the baseline more samples, in the same company."""
+        evidence, baseline = self.evidence, self.baseline
+        home = evidence[baseline]
 
-    evidence.unchecked = [each for each in evidence.unchecked if each.cell != baseline]
-    for returned in [each for each in evidence.unchecked if each.case in home.values]:
-        company = tuple(case for case in returned.company if case in home.passed)
-        for _ in range(_VALUES_TO_KNOW_THE_SPREAD):
-            known = len(home.values.get(returned.case, ())) >= _VALUES_TO_KNOW_THE_SPREAD
-            if (known and company in home.companies) or not mismatch(returned):
-                break
-            evidence.add(*sampler.blocks([{baseline: company}], cold=False, independent=True))
-        if detail := mismatch(returned):
-            evidence.reject(returned, detail)
-        evidence.unchecked.remove(returned)
+        def mismatch(returned: Returned) -> str:
+            if evidence[returned.cell].void or returned.case not in home.values:
+                return ""
+            return self.sampler.mismatch(home.values[returned.case], returned.value)
+
+        evidence.unchecked = [each for each in evidence.unchecked if each.cell != baseline]
+        for returned in [each for each in evidence.unchecked if each.case in home.values]:
+            company = tuple(case for case in returned.company if case in home.passed)
+            for _ in range(_VALUES_TO_KNOW_THE_SPREAD):
+                known = len(home.values.get(returned.case, ())) >= _VALUES_TO_KNOW_THE_SPREAD
+                if (known and company in home.companies) or not mismatch(returned):
+                    break
+                round = Round({baseline: company}, alone=True, independent=True)
+                evidence.add(round, *self._sample([round]))
+            if detail := mismatch(returned):
+                evidence.reject(returned, detail)
+            evidence.unchecked.remove(returned)

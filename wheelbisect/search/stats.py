@@ -1,13 +1,14 @@
-"""Robust estimates of log ratios, for all cases and metrics at once.
+"""The one test: a confidence interval for a log ratio that may be looked at after every round.
 
 Each array has one column for each case and metric, and NaN where nothing was measured. A row is
-the difference between two cells in one block, so whatever the machine did to both has cancelled.
+log(cell / reference) in one round, so whatever the machine did to both has cancelled.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,154 +17,105 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 TAIL = 0.005  # each side of the 99% interval
-# Processes differ by 1% in ways that a few samples need not show; a difference holds two.
-NOISE_FLOOR = 0.01 * np.sqrt(2)
-_OUTLIER_SIGMAS = 4
-# Past these shares, far values are how the case behaves, and count as its noise.
-_MOST_OUTLIERS_OVERALL = 0.15
-_SPARE_OUTLIERS = 2  # one process is in two pairs, however few the samples
-_FEWEST_TO_TELL_OUTLIERS = 6
-_MOST_OUTLIERS_IN_A_PAIR = 0.25
-# Neighbouring pairs share a cell, so their residuals are not independent.
-_SHARED_CELL_DISCOUNT = 0.72
+MOST_ROUNDS = 64
+# Pocock's correction: so many looks cross a bound less than 20 times as often as one look does.
+LOOKS = 20
+NOISE_FLOOR = 0.01  # ratios differ by this much in ways that a few rounds need not show
+_ROUNDS_A_TRIM = 7  # of so many rounds, the highest and the lowest are set aside
 _MOST_DEGREES = 200
 
 
-def column_medians(values: Floats) -> Floats:
-    if not len(values):
-        return np.full(values.shape[1], np.nan)
-    ordered = np.sort(values, axis=0)  # NaN goes last
-    count = (values == values).sum(axis=0)
-    columns = np.arange(values.shape[1])
+class Summary(NamedTuple):
+    """Yuen's trimmed mean, so that a disturbed process costs a few rounds and not the answer."""
+
+    mean: Floats  # 0 where count is 0
+    rounds: Floats
+    variance: Floats  # of one round
+    degrees: Floats
+
+
+def summarise(rows: Floats) -> Summary:
+    ordered = np.sort(rows, axis=0)  # NaN goes last
+    present = ordered == ordered
+    count = present.sum(axis=0)
+    trimmed, columns = count // _ROUNDS_A_TRIM, np.arange(rows.shape[1])
+    low, high = ordered[trimmed, columns], ordered[count - 1 - trimmed, columns]
+    clipped = np.where(present, np.clip(ordered, low, high), 0)
+    total, kept = clipped.sum(axis=0), np.maximum(count - 2 * trimmed, 1)
+    squares = (present * (clipped - total / np.maximum(count, 1)) ** 2).sum(axis=0)
+    mean = (total - np.where(trimmed > 0, trimmed * (low + high), 0)) / kept
+    variance = squares * count / (kept * np.maximum(kept - 1, 1))
+    return Summary(mean, count.astype(float), variance, kept - 1.0)
+
+
+def column_medians(rows: Floats) -> Floats:
+    ordered, count = np.sort(rows, axis=0), (rows == rows).sum(axis=0)
+    columns = np.arange(rows.shape[1])
     middle: Floats = (ordered[(count - 1) // 2, columns] + ordered[count // 2, columns]) / 2
     return middle
 
 
-class Differences:
-    """log(after / before), one row for each block that held both cells."""
-
-    def __init__(self, values: Floats) -> None:
-        self.values = values
-        self.present = values == values
-        self.count = self.present.sum(axis=0)
-        self.median = column_medians(values)
-        self.distance = np.abs(values - self.median)
-
-    @cached_property
-    def freedom(self) -> Floats:
-        """Each value's share of the degrees of freedom."""
-        shares: Floats = self.present * (1 - 1 / np.maximum(self.count, 1))
-        return shares
-
-
 @dataclass(frozen=True)
-class Noise:
-    sd: Floats
-    wary_sd: Floats  # with each outlier counted as if it lay at the outlier distance
-    degrees: Floats
-    outlier_distance: Floats
-
-
-def pool_noise(pairs: Sequence[Differences]) -> Noise:
-    """The spread of a difference, pooled over pairs of versions, without outlier processes."""
-    distance = np.concatenate([pair.distance for pair in pairs])
-    freedom = np.concatenate([pair.freedom for pair in pairs])
-    # The median's own zero says nothing about the spread.
-    scaled = np.where(distance > 0, distance, np.nan) / np.sqrt(np.maximum(freedom, 0.5))
-    limit = _OUTLIER_SIGMAS * np.fmax(1.4826 * column_medians(scaled), NOISE_FLOOR)
-    outliers = (distance > limit).sum(axis=0)
-    total = (freedom > 0).sum(axis=0)
-    limit[outliers > _SPARE_OUTLIERS + _MOST_OUTLIERS_OVERALL * total] = np.inf
-    limit[total < _FEWEST_TO_TELL_OUTLIERS] = np.inf
-    kept = distance <= limit
-    degrees = (freedom * kept).sum(axis=0)
-    sd = np.sqrt((np.where(kept, distance, 0) ** 2).sum(axis=0) / np.maximum(degrees, 0.5))
-    clipped = np.nansum(np.minimum(distance, limit) ** 2, axis=0)
-    wary_sd = np.sqrt(clipped / np.maximum(freedom.sum(axis=0), 0.5))
-    largest = np.max([pair.count for pair in pairs], axis=0) - 1
-    shared = np.maximum(degrees * _SHARED_CELL_DISCOUNT, np.minimum(degrees, largest))
-    return Noise(sd, np.maximum(sd, wary_sd), shared, limit)
-
-
-@dataclass(frozen=True)
-class Estimate:
-    mean: Floats  # 0 where count is 0
-    centre: Floats  # the median where the mean still holds outliers
-    count: Floats  # of blocks
-    error: Floats  # the standard error, as observed
-    usual_error: Floats  # the same if this pair were no noisier than the others
-    least_error: Floats  # the same at the noise floor; infinite where count is 0
-    degrees: Floats
-
-    def margin(self, tail: float = TAIL) -> Floats:
-        """Half the width of the interval that leaves `tail` on each side."""
-        degrees = np.minimum(self.degrees + 1e-6, _MOST_DEGREES).astype(int)
-        observed = _t_quantiles(tail)[degrees] * self.error
-        floored = np.maximum(observed, -NormalDist().inv_cdf(tail) * self.least_error)
-        return np.where(degrees > 0, floored, np.inf)
-
-
-def estimate(pair: Differences, noise: Noise) -> Estimate:
-    kept = pair.distance <= noise.outlier_distance
-    too_many = kept.sum(axis=0) < (1 - _MOST_OUTLIERS_IN_A_PAIR) * pair.count
-    kept = np.where(too_many, pair.present, kept)
-    count = kept.sum(axis=0).astype(float)
-    divisor = np.maximum(count, 1)
-    mean = np.where(kept, pair.values, 0).sum(axis=0) / divisor
-    # One release may be more jittery than the rest, so the pair's own spread counts if larger.
-    own = np.sqrt((np.where(kept, pair.values - mean, 0) ** 2).sum(axis=0) / divisor)
-    root = np.sqrt(divisor)
-    least = np.where(count > 0, NOISE_FLOOR / root, np.inf)
-    usual = noise.sd / root
-    centre = np.where(too_many, pair.median, mean)
-    return Estimate(mean, centre, count, np.maximum(own / root, usual), usual, least, noise.degrees)
-
-
-def narrower(direct: Estimate, to_before: Estimate, to_after: Estimate) -> Estimate:
-    """For each column, the direct estimate or the one through a third cell."""
-    least = np.hypot(to_before.least_error, to_after.least_error)
-    through = least < direct.least_error
-    return Estimate(
-        np.where(through, to_after.mean - to_before.mean, direct.mean),
-        np.where(through, to_after.centre - to_before.centre, direct.centre),
-        np.where(through, np.minimum(to_before.count, to_after.count), direct.count),
-        np.where(through, np.hypot(to_before.error, to_after.error), direct.error),
-        np.where(
-            through, np.hypot(to_before.usual_error, to_after.usual_error), direct.usual_error
-        ),
-        np.where(through, least, direct.least_error),
-        direct.degrees,
-    )
-
-
 class Comparison:
-    """The three answers: different, same within the threshold, or neither."""
+    """One row for each cell, or just one cell's."""
 
-    def __init__(self, estimate: Estimate, threshold: Floats) -> None:
-        self.estimate, self.threshold = estimate, threshold
-        self.mean, self.count = estimate.mean, estimate.count
-        self.size = np.abs(self.mean)
-        self.margin = estimate.margin()
-        # One block cannot tell a change from an outlier.
-        self.different: Mask = (self.count >= 2) & (self.size - self.margin > threshold)
-        self.same: Mask = (self.count >= 2) & (self.size + self.margin < threshold)
-        self.unresolved: Mask = ~(self.different | self.same)
+    mean: Floats
+    count: Floats
+    error: Floats  # the standard error
+    degrees: Floats
+    threshold: Floats
+    margin: Floats  # half the width of the interval
+    # A standard error for steering the search, also where there are too few rounds to know it.
+    guess: Floats
 
-    def certain(self, tail: float) -> Mask:
-        """Different, and also away from zero at a level that allows for many tests."""
-        return self.different & (self.count >= 3) & (self.size > self.estimate.margin(tail))
+    def __getitem__(self, row: int) -> "Comparison":
+        return Comparison(*(each[row] for each in vars(self).values()))
 
-    @cached_property
-    def excess(self) -> Floats:
-        """How many standard errors the change lies past the threshold."""
-        # An outlier widens the pair's own error, which must not make a change look harmless.
-        error = np.maximum(self.estimate.usual_error, self.estimate.least_error)
-        excess: Floats = (np.abs(self.estimate.centre) - self.threshold) / error
-        return excess
+    @property
+    def different(self) -> Mask:
+        """Beyond the threshold. A close call goes by its mean, once known to half the threshold."""
+        size = np.abs(self.mean)
+        is_close_call = (size > self.threshold) & (self.margin < self.threshold / 2)
+        return (size - self.margin > self.threshold) | is_close_call
 
-    def suspect(self, errors: float) -> Mask:
-        """Worth more samples."""
-        return (self.excess > errors) & (self.count > 0)
+    @property
+    def same(self) -> Mask:
+        return np.abs(self.mean) + self.margin < self.threshold
+
+    @property
+    def not_worse(self) -> Mask:
+        return self.mean + self.margin < self.threshold
+
+    def margin_at(self, tail: float) -> Floats:
+        return _margin(self.error, self.count, self.degrees, tail)
+
+
+def compare(summaries: Sequence[Summary], thresholds: Floats) -> Comparison:
+    """Of cells against one reference. They pool their variance, unless a cell's own is larger.
+
+    One that is far from the reference does other work, whose noise says nothing of the others'.
+    """
+    mean, count, variance, degrees = np.array(summaries).transpose(1, 0, 2)
+    is_near = np.abs(mean) < 2 * thresholds
+    weights = degrees * is_near
+    total, cells = weights.sum(axis=0), (weights > 0).sum(axis=0)
+    pooled = (weights * variance).sum(axis=0) / np.maximum(total, 1)
+    # Satterthwaite's degrees of freedom, for ratios that share their reference.
+    shared = total / (1 + np.maximum(cells - 1, 0) / 4)
+    shared = np.maximum(shared * (is_near | (variance <= pooled)), degrees)
+    rounds = np.maximum(count, 1)
+    error = np.sqrt(np.maximum(variance, pooled) / rounds)
+    prior = (thresholds**2 + shared * np.maximum(variance, pooled)) / (1 + shared)
+    guess = np.sqrt(np.maximum(np.maximum(variance, prior), NOISE_FLOOR**2) / rounds)
+    margin = _margin(error, count, shared, TAIL)
+    return Comparison(mean, count, error, shared, thresholds, margin, guess)
+
+
+def _margin(error: Floats, count: Floats, degrees: Floats, tail: float) -> Floats:
+    """One round cannot tell a change from a disturbed process."""
+    observed = _t_quantiles(tail / LOOKS)[np.minimum(degrees, _MOST_DEGREES).astype(int)] * error
+    least = -NormalDist().inv_cdf(tail / LOOKS) * NOISE_FLOOR / np.sqrt(np.maximum(count, 1))
+    return np.where(count >= 2, np.maximum(observed, least), np.inf)
 
 
 @lru_cache(maxsize=256)

@@ -1,16 +1,24 @@
-"""Runs the requested cases in order, and reports each step as one line of JSON."""
+"""Obeys the tool one step at a time, so that several workers can take turns.
+
+Each step comes as one line of JSON, and is answered by a `done` event.
+"""
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import json
+import os
 import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
-from time import perf_counter
 from types import ModuleType
 from typing import Any
 
-from . import driver, libraries, memory, timing, values
+from . import driver, libraries, memory, timing, values, waiting
+
+Values = dict[str, float]
 
 
 class _UndefinedError(Exception):
@@ -22,57 +30,105 @@ class Worker:
         self._request, self._events = request, events
         self._modules: dict[str, ModuleType] = {}
         self._versions: dict[str, str] = {}
+        self._call: Callable[[], object] = object
+        self._first: values.Parts = {}
+        self._last: list[object] = []  # what the latest timed call returned
+        self._cores = os.sched_getaffinity(0)
 
-    def run(self) -> None:
+    def obey(self, steps: Iterable[str]) -> None:
         """Stops at the first failure, after which CUDA's state cannot be trusted."""
-        for case in self._request["cases"]:
+        self._emit("hello", values={"pid": os.getpid()})
+        for step in map(json.loads, steps):
             try:
-                outcome = {"status": "ok", "values": self._run_case(case)}
+                outcome = {"status": "ok", "values": getattr(self, step.pop("do"))(**step)}
             except _skips() as reason:
                 outcome = {"status": "skipped", "detail": str(reason)}
             except BaseException as error:
                 sys.__excepthook__(type(error), error, error.__traceback__)
                 detail = f"{type(error).__name__}: {error}"
                 outcome = {"status": "crashed", "detail": detail[:2000]}
-            self._prove()
-            self._emit("done", case=case["name"], **outcome)
-            if outcome["status"] not in ("ok", "skipped"):
+            if outcome["status"] != "ok":
+                self._pin(None)
+                self._prove()
+            flush_output()
+            self._emit("done", **outcome)
+            if outcome["status"] == "crashed":
                 return
 
-    def _run_case(self, case: dict[str, Any]) -> dict[str, float]:
-        if case["command"]:
-            from .command import run_command
-
-            self._emit("start", case=case["name"])
-            return run_command(case["command"])
-        if case["path"] not in self._modules:
-            self._emit("load", case=case["name"])
-            self._modules[case["path"]] = _load(Path(case["path"]))
+    def load(self, path: str) -> Values:
+        if path not in self._modules:
+            self._modules[path] = _load(Path(path))
             self._prove()
-        self._emit("start", case=case["name"])
-        set_up = getattr(self._modules[case["path"]], case["function"], None)
-        if set_up is None:
-            raise _UndefinedError(f"{case['function']} is not defined in this environment")
+        return {}
+
+    def set_up(self, path: str, function: str, arguments: dict[str, object]) -> Values:
+        if (set_up := getattr(self._modules[path], function, None)) is None:
+            raise _UndefinedError(f"{function} is not defined in this environment")
         gc.collect()
         gc.freeze()  # a case's own imports would slow each later collection
-        meter = memory.PeakMemory()
-        started = perf_counter()
-        call = set_up(**case["arguments"])
-        setting_up = perf_counter() - started
-        if not callable(call):
-            raise TypeError(f"{case['function']} must return the callable to time")
-        if self._request["task"] == "profile":
-            from .recorder import record_case
+        self._meter = memory.PeakMemory()
+        self._call = waiting.awaited(set_up(**arguments))
+        if not callable(self._call):
+            raise TypeError(f"{function} must return the callable to time")
+        waiting.ignore_busy_threads()
+        return {}
 
-            record_case(call, self._request["on_gpu"], Path(self._request["scratch"]))
-            return {}
-        figures = _first_call(call, meter, case["value_file"])
-        if self._request["task"] == "time":
-            started = perf_counter()
-            figures["steady"] = timing.steady_seconds(call)
-            figures["own"] = setting_up + figures["first"] + perf_counter() - started
-            return figures
-        return timing.hold(call) if self._request["task"] == "hold" else {}
+    def first_call(self, keep: bool) -> Values:
+        """The value is copied at once, since later calls may change it in place."""
+        timed = timing.time_calls(self._call, 1, keep)
+        peak, span = self._meter.peak(), timed.span
+        self._first = values.describe(timed.value) if keep else {}
+        del timed
+        self._meter.restart()
+        return {**span, "memory": peak}
+
+    def warm_up(self) -> Values:
+        batches = timing.run_for(timing.repeat(self._call), timing.WARM_UP_SECONDS)
+        made = {"made": sum(batch.calls for batch in batches), "calls": batches[-1].calls}
+        return {**batches[-1].span, **made, "core": ctypes.CDLL(None).sched_getcpu()}
+
+    def turn(self, calls: int, core: int | None) -> Values:
+        self._pin(core)
+        self._last.clear()
+        timed = timing.time_calls(self._call, calls, keep=bool(self._first))
+        self._last.append(timed.value)
+        return {**timed.span, "calls": calls, "resident": memory.resident_bytes()}
+
+    def end(self, value_file: str | None) -> Values:
+        self._pin(None)
+        found = {"later_memory": self._meter.peak(), "footprint": memory.footprint()}
+        if value_file:
+            later = values.describe(self._last[0]) if self._last else self._first
+            values.write_parts(self._first, later, Path(value_file))
+        self._call, self._first, self._last = object, {}, []
+        self._prove()
+        return found
+
+    def hold(self) -> Values:
+        timing.time_calls(self._call, 1)
+        return timing.hold(self._call)
+
+    def profile(self) -> Values:
+        from .recorder import record_case
+
+        record_case(self._call, self._request["on_gpu"], Path(self._request["scratch"]))
+        return {}
+
+    def run(self, command: list[str], core: int | None, in_place: bool) -> Values:
+        from .command import run_command, run_script
+
+        self._pin(core)
+        if not in_place:
+            return run_command(command)
+        found = run_script(command[1:], Path(self._request["scratch"]))
+        self._prove()
+        return found
+
+    def _pin(self, core: int | None) -> None:
+        """This thread only: a pool that is running keeps its cores."""
+        if core is not None or len(os.sched_getaffinity(0)) == 1:
+            with suppress(OSError):
+                os.sched_setaffinity(0, self._cores if core is None else {core})
 
     def _prove(self) -> None:
         files = libraries.mapped_files()
@@ -87,18 +143,15 @@ class Worker:
         print(json.dumps({"event": event, **fields}), file=self._events)
 
 
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+
+
 def _skips() -> tuple[type[Exception], ...]:
     """unittest is slow to import, and a workload that raises its exception has done so."""
     return _UndefinedError, getattr(sys.modules.get("unittest"), "SkipTest", _UndefinedError)
-
-
-def _first_call(call: Any, meter: memory.PeakMemory, value_file: str | None) -> dict[str, float]:
-    """The value is written at once, since later calls may change it in place."""
-    first = timing.time_calls(call, 1, keep=bool(value_file))
-    figures = {"first": first.seconds, "memory": meter.peak()}
-    if value_file:
-        values.write_value(first.value, Path(value_file))
-    return figures
 
 
 def _load(path: Path) -> ModuleType:

@@ -1,20 +1,60 @@
-"""Times a whole process. It starts from this small one, whose memory it would otherwise inherit."""
+"""Runs a whole-process job: as a child, or in this process once its imports are done."""
 
 from __future__ import annotations
 
+import atexit
 import os
+import runpy
 import subprocess
+import sys
+import threading
 from collections.abc import Sequence
+from pathlib import Path
 from time import monotonic
 
+from . import memory
 from .orphans import die_with_parent
+from .timing import scheduled_seconds
 
 
 def run_command(command: Sequence[str]) -> dict[str, float]:
+    """It starts from this small process, whose memory it would otherwise inherit."""
     start = monotonic()
     process = subprocess.Popen(command, preexec_fn=die_with_parent)
-    _, status, usage = os.wait4(process.pid, 0)
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
     end = monotonic()
+    running, delay = scheduled_seconds(process.pid)
+    _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    memory = usage.ru_maxrss * 1024
-    return {"start": start, "end": end, "memory": memory, "returncode": process.returncode}
+    cpu = usage.ru_utime + usage.ru_stime
+    return {
+        **{"start": start, "end": end, "seconds": end - start, "delay": delay, "cpu": cpu},
+        "helpers": cpu - (running or min(cpu, end - start)),
+        "memory": usage.ru_maxrss * 1024,
+        "returncode": process.returncode,
+    }
+
+
+def run_script(arguments: Sequence[str], scratch: Path) -> dict[str, float]:
+    """As `python SCRIPT ...` would, to the end of its threads and exit handlers."""
+    if device := os.environ.get("WHEELBISECT_PROFILE"):
+        from .recorder import record_process
+
+        atexit.register(record_process(device == "cuda", scratch))
+    sys.argv[:] = arguments
+    sys.path.insert(0, str(Path(arguments[0]).resolve().parent))
+    start, code = monotonic(), 0
+    try:
+        runpy.run_path(arguments[0], run_name="__main__")
+    except SystemExit as leaving:
+        if not isinstance(leaving.code, (int, type(None))):
+            print(leaving.code, file=sys.stderr)
+        code = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    end = monotonic()
+    return {
+        **{"start": start, "end": end, "seconds": end - start, "delay": 0, "cpu": 0, "helpers": 0},
+        "memory": memory.footprint(),
+        "returncode": code,
+    }

@@ -14,8 +14,8 @@ _MAPPED = re.compile(rb"/.*/lib(?:cudnn|cublas|nccl)[^/]*")
 _ANSWERS_VERSION = re.compile(r"lib(cudnn|cublasLt|nccl)\.so[.\d]*")
 
 
-def mapped_files() -> list[str]:
-    lines = Path("/proc/self/maps").read_bytes().split(b"\n")
+def mapped_files(process: int | str = "self") -> list[str]:
+    lines = Path(f"/proc/{process}/maps").read_bytes().split(b"\n")
     paths = {line[line.find(b"/") :] for line in lines}
     return sorted(map(os.fsdecode, filter(_MAPPED.fullmatch, paths)))
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+import resource
 from contextlib import suppress
 from pathlib import Path
 
 from .waiting import torch_cuda
+
+_earlier_peaks = [0]
 
 
 class PeakMemory:
@@ -16,20 +19,42 @@ class PeakMemory:
         self._gpu_start = 0
         if cuda := torch_cuda():
             cuda.empty_cache()
-            cuda.reset_peak_memory_stats()
             self._gpu_start = cuda.memory_allocated()
-        with suppress(OSError):  # sandboxes may not let the high-water mark be reset
-            Path("/proc/self/clear_refs").write_text("5")
-        self._host_start = _host_peak()
+        self._restarted = False
+        self._host_start = self._host_restart = _reset_peaks()
+
+    def restart(self) -> None:
+        """After the first call. What copying its value took is no part of a later peak."""
+        self._restarted, self._host_restart = True, _reset_peaks()
 
     def peak(self) -> float:
+        """On a GPU, the host counts only from the restart: starting CUDA takes far more."""
         cuda = torch_cuda()
-        on_gpu = cuda.max_memory_allocated() - self._gpu_start if cuda else 0
-        return float(on_gpu or _host_peak() - self._host_start)
+        if on_gpu := cuda.max_memory_allocated() - self._gpu_start if cuda else 0:
+            return float(on_gpu + self._restarted * (_host_peak() - self._host_restart))
+        return float(_host_peak() - self._host_start)
 
 
 def private_bytes() -> int:
     return _status_bytes(b"RssAnon") or _host_peak()
+
+
+def resident_bytes() -> int:
+    """Quick enough for every turn."""
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
+
+
+def footprint() -> int:
+    return max(_host_peak(), *_earlier_peaks)
+
+
+def _reset_peaks() -> int:
+    if cuda := torch_cuda():
+        cuda.reset_peak_memory_stats()
+    _earlier_peaks.append(_host_peak())
+    with suppress(OSError):  # sandboxes may not let the high-water mark be reset
+        Path("/proc/self/clear_refs").write_text("5")
+    return _host_peak()
 
 
 def _host_peak() -> int:

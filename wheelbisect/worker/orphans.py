@@ -29,6 +29,7 @@ def end_descendants(grace: float = 0) -> None:
     started = time.monotonic()
     if grace and _has_children():
         _signal_all(signal.SIGTERM)
+        _signal_all(signal.SIGCONT)  # one may be waiting for its turn
     while _has_children() and (waited := time.monotonic() - started) < _KILL_SECONDS:
         if waited >= grace:
             _signal_all(signal.SIGKILL)

@@ -18,27 +18,46 @@ from time import perf_counter
 from typing import Any
 
 from . import driver, memory, orphans
+from .timing import Stopwatch
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-def import_ahead(paths: Sequence[str]) -> dict[str, Any]:
-    shared_before, seconds = _shared_files(), 0.0
+def import_ahead(paths: Sequence[str], script: Sequence[str]) -> dict[str, Any]:
+    """`script` holds a script's arguments, if the one path is that of a script."""
+    shared_before, openings = _shared_files(), []
     for path in map(Path, paths):
         statements = ast.parse(path.read_bytes(), str(path)).body
         opening = list(takewhile(_is_import_or_docstring, statements))
-        sys.path.append(str(path.parent))
-        sys.argv[:] = [str(path)]
+        if script:
+            opening = _before_own_modules(opening, path.resolve().parent)
         code = compile(ast.Module(opening, []), str(path), "exec", dont_inherit=True)
-        started = perf_counter()
-        exec(code, {"__name__": "_imports"})
-        seconds += perf_counter() - started
+        openings.append((path, code))
         if any(map(_prepares_imports, statements[len(opening) :])):
             break  # a later file's imports must not get ahead of it
+    watch = Stopwatch()
+    for path, code in openings:
+        sys.path.append(str(path.parent))
+        sys.argv[:] = script or [str(path)]
+        exec(code, {"__name__": "_imports"})
+    span = watch.read()
     gc.freeze()
-    values = {"returncode": 0, "seconds": seconds, "memory": memory.private_bytes()}
+    values = {**span, "returncode": 0, "memory": memory.private_bytes()}
     return {"values": values, "detail": _hazard(shared_before)}
+
+
+def _before_own_modules(opening: list[ast.stmt], folder: Path) -> list[ast.stmt]:
+    """A script's own modules may start its clock, or do its work."""
+
+    def is_installed(statement: ast.stmt) -> bool:
+        names = [
+            getattr(statement, "module", None) or n.name for n in getattr(statement, "names", ())
+        ]
+        tops = (name.partition(".")[0] for name in names)
+        return not any((folder / top).exists() or (folder / f"{top}.py").exists() for top in tops)
+
+    return list(takewhile(is_installed, opening))
 
 
 def _is_import_or_docstring(statement: ast.stmt) -> bool:

@@ -72,7 +72,7 @@ def record_case(call: Callable[[], object], on_gpu: bool, folder: Path) -> None:
     # Apart, since watching the host slows the launches, and so changes how kernels overlap.
     if on_gpu:
         recorder.start(functions=False)
-        traced = timing.run_for(batches, _STEADY_SECONDS)  # with rests, as a sample has them
+        traced = timing.run_for(batches, _STEADY_SECONDS)
         kernels = recorder.stop(sum(batch.calls for batch in traced))
     recorder.start(kernels=False)
     timing.time_calls(call, count)

@@ -19,6 +19,7 @@ from typing import Any
 from .waiting import Dropped
 
 MOST_NUMBERS = 2**20  # past this, arrays are thinned evenly
+LATER = " of a later call"
 MOST_PARTS = 10_000
 _MOST_CHARACTERS = 250_000  # shared between the texts; the rest counts by its hash
 _FEWEST_CHARACTERS_A_TEXT = 10_000
@@ -26,15 +27,16 @@ _FEWEST_NUMBERS_A_PART = 100
 _STORED_AS_THEY_ARE = ("float64", "float16", "bfloat16")
 
 Part = dict[str, Any]
+Parts = dict[str, tuple[Part, bytes]]  # by the subscripts that lead to each
 
 
-def write_value(value: object, path: Path) -> None:
+def describe(value: object) -> Parts:
     found = _flatten(value)
     arrays = sum(_is_array(item) or _holds_numbers(item) for _, item in found)
     most = max(MOST_NUMBERS // max(arrays, 1), _FEWEST_NUMBERS_A_PART)
     texts = sum(isinstance(item, str) for _, item in found)
     longest = max(_MOST_CHARACTERS // max(texts, 1), _FEWEST_CHARACTERS_A_TEXT)
-    parts, data = {}, []
+    parts = {}
     for where, item in found:
         try:
             part, numbers = (
@@ -42,10 +44,17 @@ def write_value(value: object, path: Path) -> None:
             )
         except Exception:  # a sparse tensor, say: that is no fault of the release
             part, numbers = _other(item)
-        parts[where] = {**part, "size": len(numbers)}
-        data.append(numbers)
+        parts[where] = {**part, "size": len(numbers)}, numbers
+    return parts
+
+
+def write_parts(first: Parts, later: Parts, path: Path) -> None:
+    """What the last call returned is left out if it is the same."""
+    later = {} if later == first else later
+    parts = first | {LATER + where: part for where, part in later.items()}
+    listed = {where: part for where, (part, _) in parts.items()}
     with path.open("wb") as file:
-        file.writelines([json.dumps(parts).encode(), b"\n", *data])
+        file.writelines([json.dumps(listed).encode(), b"\n", *(data for _, data in parts.values())])
 
 
 def _flatten(value: object) -> list[tuple[str, Any]]:

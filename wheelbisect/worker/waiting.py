@@ -1,10 +1,14 @@
-"""Waits for work that a call has only started: on a GPU, in a thread pool, or in an iterator."""
+"""Waits for work that a call has only started: on a GPU, or in a thread, coroutine or iterator."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import threading
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from types import FrameType
 from typing import Any
 
 from . import driver
@@ -14,6 +18,19 @@ _SCALARS = (int, float, complex, str, type(None))
 # An iterator may be a stream of batches that do not fit in memory together.
 _MOST_KEPT_ITEMS = 64
 _MOST_KEPT_SCALARS = 2**20
+# A thread that stands in one of these waits for work, and has none.
+_IDLE_IN = (
+    "threading",
+    "queue",
+    "selectors",
+    "socket",
+    "concurrent.futures.thread",
+    "multiprocessing.connection",
+)
+_THREAD_PATIENCE_SECONDS = 1.0  # one that is busy for longer is taken to be busy for good
+_POLL_SECONDS = 0.0002
+
+_ignored: set[threading.Thread] = set()
 
 
 class Dropped:
@@ -49,6 +66,10 @@ def finish(value: Any, keep: bool, parents: tuple[int, ...] = ()) -> Any:
     if not _may_hold_work(kind) or id(value) in parents:
         return _ready(value)
     parents = (*parents, id(value))
+    if isinstance(value, Awaitable):
+        return finish(awaited(value), keep, parents)
+    if isinstance(value, AsyncIterator):
+        return _drain(_items(value), keep, parents)
     if isinstance(value, Iterator):
         return _drain(value, keep, parents)
     if not isinstance(value, _CONTAINERS):
@@ -59,6 +80,59 @@ def finish(value: Any, keep: bool, parents: tuple[int, ...] = ()) -> Any:
         return _ready(value)
     finished = [finish(item, keep, parents) for item in items]
     return dict(zip(value, finished)) if isinstance(value, Mapping) else finished
+
+
+def awaited(value: Any) -> Any:
+    return _event_loop().run_until_complete(value) if isinstance(value, Awaitable) else value
+
+
+def ignore_busy_threads() -> None:
+    """Those that work before any call is made belong to no call."""
+    _ignored.update(_busy_threads())
+
+
+def finish_threads() -> bool:
+    """Whether the calls had left work to Python threads, which is now done."""
+    deadline, waited = time.monotonic() + _THREAD_PATIENCE_SECONDS, False
+    while threading.active_count() > 1:
+        time.sleep(_POLL_SECONDS)  # one that was handed work must first wake up
+        if not (busy := _busy_threads()):
+            break
+        if time.monotonic() > deadline:
+            _ignored.update(busy)
+            return False
+        waited = True
+    return waited
+
+
+def _busy_threads() -> list[threading.Thread]:
+    frames = sys._current_frames()
+    return [
+        thread
+        for thread in {*threading.enumerate()} - {threading.current_thread(), *_ignored}
+        if (frame := frames.get(thread.ident or 0))
+        and (isinstance(thread, threading.Timer) or not _is_idle(frame))
+    ]
+
+
+def _is_idle(frame: FrameType) -> bool:
+    is_target = frame.f_code.co_name == "run"  # a thread that was given a built-in function
+    return frame.f_globals.get("__name__") in _IDLE_IN and not is_target
+
+
+@cache
+def _event_loop() -> Any:
+    """One for all calls, since what the set-up made may be bound to it."""
+    import asyncio
+
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    return loop
+
+
+def _items(stream: AsyncIterator[Any]) -> Iterator[Any]:
+    with suppress(StopAsyncIteration):
+        while True:
+            yield awaited(stream.__anext__())
 
 
 def _drain(items: Iterator[Any], keep: bool, parents: tuple[int, ...]) -> list[Any]:
@@ -75,7 +149,7 @@ def _drain(items: Iterator[Any], keep: bool, parents: tuple[int, ...]) -> list[A
 def _may_hold_work(kind: type) -> bool:
     """A future is known by its methods: CTranslate2's have no base class."""
     is_future = all(callable(getattr(kind, name, None)) for name in ("result", "done"))
-    return is_future or issubclass(kind, (Iterator, *_CONTAINERS))
+    return is_future or issubclass(kind, (Iterator, Awaitable, AsyncIterator, *_CONTAINERS))
 
 
 def _ready(value: Any) -> Any:

@@ -26,9 +26,9 @@ def seen(tool):
     return [line.split() for line in (tool.folder / "seen").read_text().splitlines()]
 
 
-def test_forks_share_a_parent_but_confirming_samples_do_not(tool):
-    write_slug(tool, "1.0")
-    write_slug(tool, "1.1", seconds=SLOW)
+def test_each_confirming_sample_has_a_server_of_its_own(tool):
+    write_slug(tool, "1.0", slow_import := "time.sleep(0.5)")
+    write_slug(tool, "1.1", slow_import, SLOW)
     outcome = tool.measure("grid", "--pkg", "slug=1")
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
     assert all(parent != own for parent, own in seen(tool))
@@ -37,8 +37,14 @@ def test_forks_share_a_parent_but_confirming_samples_do_not(tool):
     for slot, (parent, _) in zip(slots, seen(tool), strict=True):
         assert not (slot["independent"] and earlier[parent])
         earlier[parent] += 1
-    assert max(earlier.values()) > 1
     assert sum(slot["independent"] for slot in slots) >= 6
+
+
+def test_slow_imports_are_shared_between_samples(tool):
+    write_slug(tool, "1.0", "time.sleep(0.5)")
+    write_slug(tool, "1.1", "time.sleep(0.5)")
+    assert tool.measure("grid", "--pkg", "slug=1").json["verdict"] == "clean"
+    assert max(Counter(parent for parent, _ in seen(tool)).values()) > 1
 
 
 @pytest.mark.parametrize(
@@ -99,5 +105,5 @@ def bench_a():
     return lambda: __import__("lazy") and None
 """)
     tool.measure("grid", "--cudnn", "9", "--with", "lazy")
-    assert "cold" in tool.samples()[0]["sample"]["cases"]["a"]["figures"]
+    assert "cold" in tool.samples()[2]["sample"]["cases"]["a"]["figures"]
     assert (tool.folder / "compiled").read_text().split().count("False") == 1

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from wheelbisect.measure.device import Device
 from wheelbisect.measure.executors import Answer, Keep
-from wheelbisect.measure.specs import Block
+from wheelbisect.measure.specs import RoundSpec
 from wheelbisect.model import OutOfTimeError
 from wheelbisect.progress import Progress
 from wheelbisect.system.gpu import Gpu
@@ -17,18 +17,13 @@ class LocalExecutor:
     ) -> None:
         self._devices = [Device(gpu, progress, check_budget, len(gpus)) for gpu in gpus]
         self.width = len(gpus)
-        self.devices = [device.key for device in self._devices]
 
-    def take(self, blocks: Sequence[Block], keep: Keep) -> None:
-        shares: dict[Device, list[Block]] = {device: [] for device in self._devices}
-        for block in sorted(blocks, key=lambda block: not block.device):
-            begun = (device for device in shares if device.key == block.device)
-            shares[next(begun, min(shares, key=lambda device: len(shares[device])))].append(block)
+    def take(self, rounds: Sequence[RoundSpec], keep: Keep) -> None:
+        shares = {device: rounds[at :: self.width] for at, device in enumerate(self._devices)}
 
         def work(device: Device) -> None:
-            for block in shares[device]:
-                for sample in device.take(block):
-                    keep(block, device.key, sample)
+            for round in shares[device]:
+                keep(round, device.key, device.take(round))
 
         if self.width == 1:
             return work(self._devices[0])
@@ -38,7 +33,7 @@ class LocalExecutor:
                 for future in done:
                     future.result()
             except OutOfTimeError:
-                raise  # the others stop by themselves, after the sample in flight
+                raise  # the others stop by themselves
             except BaseException:
                 for device in self._devices:
                     device.stop()

@@ -1,4 +1,4 @@
-"""The executor for a cluster: one job for each block."""
+"""The executor for a cluster: one job for each round."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -16,18 +16,16 @@ from wheelbisect.doctor.preflight import Preflight, preflight
 from wheelbisect.errors import CannotRunError
 from wheelbisect.measure.device import Device
 from wheelbisect.measure.executors import Answer, Keep
-from wheelbisect.measure.executors.slurm_node import run_task, take_block
+from wheelbisect.measure.executors.slurm_node import run_task, take_round
 from wheelbisect.measure.executors.slurm_queue import Queue
-from wheelbisect.measure.journal import JOBS, Run, left_block
-from wheelbisect.measure.specs import Block
+from wheelbisect.measure.journal import JOBS, Run, left_round
+from wheelbisect.measure.specs import RoundSpec
 from wheelbisect.progress import Progress
 from wheelbisect.system.gpu import Gpu
 from wheelbisect.system.host import HostSystem, this_platform
 
 
 class SlurmExecutor:
-    devices = ()  # no job can be sure of the GPU that an earlier one had
-
     def __init__(
         self, slurm: Slurm, gpu: Gpu | None, run: Run, progress: Progress, check: Callable[[], None]
     ) -> None:
@@ -38,14 +36,13 @@ class SlurmExecutor:
             self._queue.cancel()
             run.reload()
 
-    def take(self, blocks: Sequence[Block], keep: Keep) -> None:
+    def take(self, rounds: Sequence[RoundSpec], keep: Keep) -> None:
         self._check()
-        works = [partial(take_block, block, self._gpu, self._folder) for block in blocks]
+        works = [partial(take_round, round, self._gpu, self._folder) for round in rounds]
         with closing(self._queue.run(works, self._check)) as answers:
             for number, (device, samples) in answers:
-                for sample in samples:
-                    keep(blocks[number], device, sample)
-                left_block(self._folder, blocks[number].number).unlink(missing_ok=True)
+                keep(rounds[number], device, samples)
+                left_round(self._folder, rounds[number].number).unlink(missing_ok=True)
 
     def call(self, task: Callable[[Device], Answer]) -> Answer:
         self._check()

@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from shutil import copyfileobj, rmtree
@@ -13,8 +13,8 @@ from typing import TypeVar
 
 from wheelbisect.errors import CannotRunError
 from wheelbisect.measure.device import Device
-from wheelbisect.measure.journal import Entry, leave_block
-from wheelbisect.measure.specs import Block, SampleSpec
+from wheelbisect.measure.journal import Entry, leave_round
+from wheelbisect.measure.specs import RoundSpec, SampleSpec
 from wheelbisect.model import FAILURES, Sample
 from wheelbisect.progress import Lines
 from wheelbisect.redact import remember_if_secret, remember_url
@@ -44,21 +44,22 @@ def run_on_node(work: Callable[[bool], Answer], again: bool) -> Answer | Refusal
         return Refusal(os.environ.get("SLURMD_NODENAME", ""), str(error), error.tip)
 
 
-def take_block(
-    block: Block, model: Gpu | None, folder: Path, again: bool
+def take_round(
+    round: RoundSpec, model: Gpu | None, folder: Path, again: bool
 ) -> tuple[str, list[Sample]]:
     """The device and its samples, which are also left in the run's folder for `--resume`."""
-    for spec in block.specs:
+    for spec in round.specs:
         for name, value in (pair for case in spec.cases for pair in case.arguments.items()):
             remember_if_secret(name, str(value))
-        if again and spec.jit_folder and spec.fills_while_cold:
+        if again and spec.jit_folder and not spec.primed:
             rmtree(spec.jit_folder, ignore_errors=True)
     with _device(model) as device:
-        samples = list(device.take(replace(block, specs=_warmed(block.specs))))
+        _read_ahead(round.specs)
+        samples = device.take(round)
     if any(case.status in FAILURES for sample in samples for case in sample.cases.values()):
         time.sleep(_SIGNAL_SECONDS)  # a cancellation may reach the worker before this process
-    entries = [Entry(block.slots[sample.cell], sample, device.key) for sample in samples]
-    leave_block(folder, block.number, entries)
+    entries = [Entry(round.slots[sample.cell], sample, device.key) for sample in samples]
+    leave_round(folder, round.number, entries)
     return device.key, samples
 
 
@@ -79,7 +80,7 @@ def _device(model: Gpu | None) -> Iterator[Device]:
         yield device
 
 
-def _warmed(specs: Sequence[SampleSpec]) -> tuple[SampleSpec, ...]:
+def _read_ahead(specs: Sequence[SampleSpec]) -> None:
     """A node has read the baseline's files more often than the others', which would flatter it."""
     cells = {spec.built.cell: spec.built for spec in specs}.values()
     shared = set.intersection(*({*built.versions.items()} for built in cells))
@@ -90,6 +91,3 @@ def _warmed(specs: Sequence[SampleSpec]) -> tuple[SampleSpec, ...]:
                 for name in environment.files(package):
                     with suppress(OSError), (environment.site_packages / name).open("rb") as file:
                         copyfileobj(file, sink, 2**22)
-    first = specs[0]
-    needs_primer = first.task != "prime" and any(spec.startup for spec in specs)
-    return (first.primer(), *specs) if needs_primer else tuple(specs)

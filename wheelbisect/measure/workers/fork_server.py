@@ -4,43 +4,47 @@ import json
 import os
 import socket
 import subprocess
-import time
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from wheelbisect.measure.specs import BuiltCell, SampleSpec
-from wheelbisect.measure.workers.transcript import Event, Transcript, follow
+from wheelbisect.measure.specs import BuiltCell, Imports, SampleSpec
+from wheelbisect.measure.workers.process import Event, WorkerProcess
 from wheelbisect.measure.workers.variables import jit_variables, make_jit_folders, worker_variables
-from wheelbisect.model import Cell
 from wheelbisect.progress import Progress
 from wheelbisect.system.gpu import Gpu
 from wheelbisect.system.host import available_memory, parallel_width
 from wheelbisect.system.processes import start_guarded, stop_guarded
 
 _START = Path(__file__).parents[2] / "worker/start.py"
-
-# Forks share their parent's memory layout, so no one layout may stand for a release for long.
+# Forks share their server's memory layout, so no one layout may stand for a release for long.
 MOST_FORKS = 8
+_WORTH_KEEPING_SECONDS = 0.5  # quicker imports are done anew for each sample
 _MOST_SERVERS = 64
 _MEMORY_SHARE = 0.25
+_ENDING_SECONDS = 60.0
 
 
 class ForkServer:
     """Runs samples in forks of itself, or one in place."""
 
-    def __init__(self, python: Path, variables: Mapping[str, str], folder: Path) -> None:
-        self._scratch = TemporaryDirectory(dir=folder)
+    def __init__(
+        self, built: BuiltCell, variables: Mapping[str, str], check: Callable[[], None]
+    ) -> None:
+        self.built, self._check = built, check
+        self._scratch = TemporaryDirectory(dir=built.settings.folder)
         self._own = Path(self._scratch.name)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         # An import may read the caches' paths, so those stay, and a link decides where they lead.
         variables = {**variables, **jit_variables(self._own / "jit")}
         with theirs, (self._own / "output").open("wb") as output:
-            command = [str(python), str(_START), str(theirs.fileno())]
+            command = [str(built.environment.python), str(_START), str(theirs.fileno())]
             self._process = start_guarded(command, variables, output, [theirs.fileno()])
         self._import_output = b""
+        self.imports: Imports | None = None
         self.imported: Event | None = None
         self.samples = 0
 
@@ -48,29 +52,31 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    @property
-    def pid(self) -> int:
-        """Its guardian's."""
-        return self._process.pid
-
-    def use_jit_folder(self, folder: Path) -> None:
-        make_jit_folders(folder)
-        (self._own / "jit").unlink(missing_ok=True)
-        (self._own / "jit").symlink_to(folder)
-
-    def import_ahead(self, paths: Sequence[Path], limit: float) -> None:
+    def import_ahead(self, imports: Imports) -> None:
         """`imported` stays None if that fails."""
-        if not (self._own / "jit").exists():
-            self.use_jit_folder(self._own / "import-jit")
-        transcript = self._ask({"task": "import", "paths": list(map(str, paths))}, limit)
-        self._import_output = bytes(transcript.output)
-        self.imported = next((each for each in transcript.events if each.event == "exit"), None)
+        self._use_jit_folder(self.built.warm_jit_folder.with_suffix(".imports"))
+        request = {"paths": list(map(str, imports.paths)), "script": imports.script}
+        with closing(self._send(request)) as process:
+            process.wait(self.built.settings.timeout)
+            self.imports, self.imported = imports, process.exit
+            self._import_output = process.text.encode() + b"\n" * bool(process.output)
 
-    def run(self, request: Mapping[str, object], fork: bool, limit: float) -> Transcript:
+    def start(self, request: Mapping[str, object], jit_folder: Path, fork: bool) -> WorkerProcess:
         self.samples += 1
-        transcript = self._ask({**request, "fork": fork}, limit)
-        transcript.output[:0] = self._import_output
-        return transcript
+        self._use_jit_folder(jit_folder)
+        return self._send({**request, "fork": fork})
+
+    def reap(self, process: WorkerProcess) -> int:
+        """Its exit status, once all that it started is gone."""
+        with suppress(subprocess.TimeoutExpired):
+            while process.wait(_ENDING_SECONDS):
+                pass
+            if process.exit:
+                return int(process.exit.values["returncode"])
+            self._process.wait(_ENDING_SECONDS if process.has_ended else 0)
+        stop_guarded(self._process)
+        process.output[:0] = (self._own / "output").read_bytes()
+        return self._process.returncode
 
     def stop(self) -> None:
         """From any thread."""
@@ -81,89 +87,94 @@ class ForkServer:
         stop_guarded(self._process)
         self._scratch.cleanup()
 
-    def _ask(self, request: Mapping[str, object], limit: float) -> Transcript:
-        deadline, file = time.monotonic() + limit, self._own / "request.json"
-        file.write_text(json.dumps(request))
-        (output, events), theirs = zip(os.pipe(), os.pipe(), strict=True)
-        try:
-            with suppress(ConnectionError):  # it has died, and its status says how
-                socket.send_fds(self._control, [os.fsencode(file)], theirs)
-            for descriptor in theirs:
-                os.close(descriptor)
-            transcript = follow(output, events, deadline)
-        finally:
-            os.close(output)
-            os.close(events)
-        if transcript.returncode is None:
-            with suppress(subprocess.TimeoutExpired):
-                transcript.returncode = self._process.wait(max(0, deadline - time.monotonic()))
-            stop_guarded(self._process)
-            transcript.output[:0] = (self._own / "output").read_bytes()
-        return transcript
+    def _use_jit_folder(self, folder: Path) -> None:
+        make_jit_folders(folder)
+        (self._own / "jit").unlink(missing_ok=True)
+        (self._own / "jit").symlink_to(folder)
+
+    def _send(self, request: Mapping[str, object]) -> WorkerProcess:
+        (file := self._own / "request.json").write_text(json.dumps(request))
+        process = WorkerProcess(self._check, self._import_output)
+        with suppress(ConnectionError):  # it has died, and its status says how
+            socket.send_fds(self._control, [os.fsencode(file)], process.theirs)
+        for descriptor in process.theirs:
+            os.close(descriptor)
+        return process
 
 
 class ForkServerPool:
-    """The fork servers that wait on one device."""
+    """The fork servers of one device."""
 
-    def __init__(self, gpu: Gpu | None, progress: Progress, devices: int = 1) -> None:
+    def __init__(
+        self, gpu: Gpu | None, progress: Progress, check: Callable[[], None], devices: int = 1
+    ) -> None:
         """`devices` share this machine's memory and cores."""
-        self._gpu, self._progress = gpu, progress
+        self._gpu, self._progress, self._check = gpu, progress, check
         self._memory = available_memory() * _MEMORY_SHARE / devices
-        self._width = max(parallel_width() // devices, 1)
-        self._waiting: list[tuple[Cell, ForkServer]] = []
+        self.width = max(parallel_width() // devices, 1)
+        self._lock = threading.RLock()
+        self._waiting: list[ForkServer] = []
         self._all: set[ForkServer] = set()
-        self._largest = 0.0
-        self._hazard = ""
-        self._stopped = False
-        self.busy: tuple[ForkServer, bool] | None = (
-            None  # the one that runs a sample, and if it forked
-        )
+        self._largest = self._slowest = 0.0
+        self._compiled: set[BuiltCell] = set()
+        self._forked_scripts: dict[Imports, bool] = {}
+        self._hazards: dict[Imports, str] = {}
 
-    def prepare(self, specs: Sequence[SampleSpec], independent: bool) -> None:
-        """Starts a block's servers side by side, which is allowed since nothing is being timed."""
-        wanted = {o.built.cell: o.built for o in specs if self._forks(o) and not o.times_import}
-        for cell, server in [each for each in self._waiting if not _fit(each[1], independent)]:
-            if cell in wanted or not _fit(server, independent=False):
+    def prepare(self, specs: Sequence[SampleSpec], independent: bool, alone: bool) -> None:
+        """Starts a round's servers side by side, which is allowed since nothing is being timed."""
+        wanted = [
+            (spec.built, imports)
+            for spec in specs
+            for imports in {spec.imports_for(case) for case in spec.cases or [None]}
+            if imports
+            and not (alone and (spec.times_import or not self._forks(spec.built, imports)))
+        ]
+        is_timed = any(spec.times_import for spec in specs)
+        for server in list(self._waiting):
+            is_spent = is_timed or (independent and server.samples)
+            if is_spent and any(server.built.cell == spec.built.cell for spec in specs):
                 self._discard(server)
-        lacking = [built for cell, built in wanted.items() if not self._find(cell)]
-        if lacking and not self._largest:
-            # One alone shows their size, and whether imports take the GPU's memory.
-            self._keep(lacking[0], self._start(lacking.pop(0)))
-        if independent and lacking:
-            lacking += [*wanted.values()] * (self._width // len(wanted) - 1)  # for later rounds
-        if lacking and self._largest and not self._hazard:
-            others = [server for cell, server in self._waiting if cell not in wanted]
-            for server in others[: max(len(lacking) - self._room(), 0)]:
-                self._discard(server)
-            self._start_together(lacking[: self._room()])
+        lacking = [each for each in wanted if not self._find(*each)]
+        if alone and not self._largest:
+            return  # one alone shows their size, and whether imports take the GPU's memory
+        if lacking and independent and not is_timed and self._slowest >= _WORTH_KEEPING_SECONDS:
+            spare = wanted * (self.width // len(wanted) - 1)  # for the next rounds
+            lacking += [each for each in spare if self._forks(*each)][: self._room()]
+        with ThreadPoolExecutor(self.width) as pool:
+            try:
+                self._waiting += filter(None, list(pool.map(lambda e: self._start(*e), lacking)))
+            except BaseException:
+                self.stop()
+                raise
 
-    @contextmanager
-    def lend(
-        self, spec: SampleSpec, jit_folder: Path, variables: Mapping[str, str], preloads: bool
-    ) -> Iterator[tuple[ForkServer, bool]]:
+    def take(
+        self, built: BuiltCell, imports: Imports | None, variables: Mapping[str, str]
+    ) -> tuple[ForkServer, bool]:
         """A server for one process, and whether to fork it."""
-        built = spec.built
-        server = self._find(built.cell) if preloads and not spec.times_import else None
-        if server:
-            self._waiting.remove((built.cell, server))
-        elif preloads:
-            server = self._start(built, jit_folder)
-        server = server or self._spawn(built, variables)
-        self.busy = server, bool(server.imported) and self._forks(spec)
-        try:
-            server.use_jit_folder(jit_folder)
-            yield self.busy
-            # An unprimed server goes, so that the next one shows the import's true time.
-            if self.busy[1] and spec.is_primed and _fit(server, False) and self._room():
-                self._waiting.append((built.cell, server))
-        finally:
-            self.busy = None
-            if (built.cell, server) not in self._waiting:
+        with self._lock:
+            if server := imports and self._find(built, imports):
+                self._waiting.remove(server)
+        server = server or (imports and self._start(built, imports))
+        if imports and server:
+            return server, self._forks(built, imports)
+        return self._spawn(built, variables), False
+
+    def give_back(self, server: ForkServer) -> None:
+        values = server.imported.values if server.imported else {}
+        is_worth = values.get("seconds", 0) >= _WORTH_KEEPING_SECONDS
+        with self._lock:
+            if is_worth and server.is_alive and server.samples < MOST_FORKS and self._room():
+                return self._waiting.append(server)
+        return self._discard(server)
+
+    def tidy(self) -> None:
+        """After a round. A server that may not fork may hold the GPU, or keep a core busy."""
+        for server in list(self._waiting):
+            if server.imports in self._hazards:
                 self._discard(server)
 
     def stop(self) -> None:
         """From any thread."""
-        self._stopped = True
         for server in list(self._all):
             server.stop()
 
@@ -172,68 +183,61 @@ class ForkServerPool:
         for server in list(self._all):
             self._discard(server)
 
-    def _forks(self, spec: SampleSpec) -> bool:
-        return spec.may_fork and spec.built.settings.forks and not self._hazard
+    def _forks(self, built: BuiltCell, imports: Imports) -> bool:
+        return built.settings.forks and imports not in self._hazards
 
     def _room(self) -> int:
         most = min(int(self._memory // max(self._largest, 1)), _MOST_SERVERS)
         return max(most - len(self._waiting), 0)
 
-    def _find(self, cell: Cell) -> ForkServer | None:
-        """The least used."""
-        own = (server for each, server in self._waiting if each == cell and server.is_alive)
-        return min(own, key=lambda server: server.samples, default=None)
+    def _find(self, built: BuiltCell, imports: Imports) -> ForkServer | None:
+        own = (s for s in self._waiting if (s.built.cell, s.imports) == (built.cell, imports))
+        return next((server for server in own if server.is_alive), None)
 
-    def _start_together(self, cells: Sequence[BuiltCell]) -> None:
-        self._progress.status("importing")
-        with ThreadPoolExecutor(self._width) as pool:
-            try:
-                servers = list(pool.map(self._start, cells))
-            except BaseException:
-                self.stop()
-                raise
-        for built, server in zip(cells, servers, strict=True):
-            self._keep(built, server)
-
-    def _start(self, built: BuiltCell, jit_folder: Path | None = None) -> ForkServer | None:
+    def _start(self, built: BuiltCell, imports: Imports) -> ForkServer | None:
         """None if the imports fail: the sample then meets that failure by itself."""
-        server, settings = self._spawn(built, {}), built.settings
-        if jit_folder:
-            server.use_jit_folder(jit_folder)
-        server.import_ahead(settings.workloads, settings.timeout)
-        if server.imported:
-            self._largest = max(self._largest, server.imported.values["memory"], 1)
-            self._give_up_forking(settings.forks and server.imported.detail)
-            return server
-        self._discard(server)
+        if not self._serves(imports):
+            return None
+        server = self._spawn(built, {})
+        server.import_ahead(imports)
+        if server.imported and server.imported.values["compiled"] and built not in self._compiled:
+            # Compiling leaves another heap behind, in which numpy's calls ran 1.7 times as fast.
+            self._compiled.add(built)
+            self._discard(server)
+            return self._start(built, imports)
+        if imported := server.imported:
+            self._largest = max(self._largest, imported.values["memory"], 1)
+            self._slowest = imported.values["seconds"]
+        else:
+            self._discard(server)
         # Its other workloads will run in fresh processes, so those of every cell must.
-        self._give_up_forking(settings.forks and len(settings.workloads) > 1 and "fail in one cell")
-        return None
+        hazard = imported.detail if imported else "fail in one cell" * (len(imports.paths) > 1)
+        with self._lock:
+            if hazard and self._forks(built, imports):
+                self._hazards[imports] = hazard
+                self._progress.say(f"Each sample is a fresh process, since the imports {hazard}.")
+            # A script runs in a server only where that is both safe and worth it.
+            if imports.script and imports not in self._forked_scripts:
+                self._forked_scripts[imports] = self._slowest >= _WORTH_KEEPING_SECONDS
+        if imported and not self._serves(imports):
+            self._discard(server)
+            return None
+        return server if imported else None
 
-    def _give_up_forking(self, hazard: str | bool) -> None:
-        if hazard and not self._hazard:
-            self._hazard = str(hazard)
-            self._progress.say(f"Each sample is a fresh process, since the imports {hazard}.")
-
-    def _keep(self, built: BuiltCell, server: ForkServer | None) -> None:
-        self._waiting += [(built.cell, server)] if server else []
-        for _, each in list(self._waiting) if self._hazard else ():
-            self._discard(each)
+    def _serves(self, imports: Imports) -> bool:
+        is_worth = self._forked_scripts.get(imports, True)
+        return not imports.script or (is_worth and imports not in self._hazards)
 
     def _spawn(self, built: BuiltCell, variables: Mapping[str, str]) -> ForkServer:
-        if self._stopped:
-            raise KeyboardInterrupt
-        environment, folders = built.environment, built.library_folders
-        common = worker_variables(environment, folders, self._gpu, bool(built.caveat))
-        server = ForkServer(environment.python, {**common, **variables}, built.settings.folder)
-        self._all.add(server)
+        self._check()
+        common = worker_variables(
+            built.environment, built.library_folders, self._gpu, bool(built.caveat)
+        )
+        self._all.add(server := ForkServer(built, {**common, **variables}, self._check))
         return server
 
     def _discard(self, server: ForkServer) -> None:
-        self._waiting = [each for each in self._waiting if each[1] is not server]
-        self._all.discard(server)
+        with self._lock:
+            self._waiting = [each for each in self._waiting if each is not server]
+            self._all.discard(server)
         server.close()
-
-
-def _fit(server: ForkServer, independent: bool) -> bool:
-    return server.is_alive and server.samples < (1 if independent else MOST_FORKS)

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from wheelbisect import nvidia
 from wheelbisect.envs.environment import Environment, bundled_shims
-from wheelbisect.measure.workers.transcript import Event, decode_events
+from wheelbisect.measure.workers.process import Event, decode_events
 from wheelbisect.model import Loaded
 
 # The shim and the graph library are mapped by an import or a version call. These need real work.

@@ -1,16 +1,20 @@
-"""Carries out one sample's spec. A case that fails costs that case alone."""
+"""One cell's part in a round. A case that fails costs that case alone."""
 
+import math
 import shutil
+import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from wheelbisect.measure.returned_values import keep_values
+from wheelbisect.measure.returned_values import keep_value
 from wheelbisect.measure.specs import SampleSpec
-from wheelbisect.measure.workers.fork_server import ForkServerPool
-from wheelbisect.measure.workers.outcomes import Outcomes, cpu_fallback, keep_log
+from wheelbisect.measure.workers import outcomes
+from wheelbisect.measure.workers.fork_server import ForkServer, ForkServerPool
+from wheelbisect.measure.workers.process import Event, WorkerProcess
 from wheelbisect.measure.workers.proof import (
     Proof,
     check_proof,
@@ -20,170 +24,256 @@ from wheelbisect.measure.workers.proof import (
     traced_work,
 )
 from wheelbisect.measure.workers.recordings import Part, Recording, read_recordings
-from wheelbisect.measure.workers.transcript import Event, Transcript
-from wheelbisect.measure.workers.variables import jit_bytes
+from wheelbisect.measure.workers.variables import jit_files
 from wheelbisect.model import Case, CaseResult, Sample
 from wheelbisect.redact import redact
+from wheelbisect.worker.libraries import mapped_files
 
+Values = dict[str, float]
 _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
 
 
 @dataclass
-class _Taken:
-    results: dict[str, CaseResult] = field(default_factory=dict)
-    events: list[Event] = field(default_factory=list)
-    worked: set[str] = field(default_factory=set)
-    unproven: list[str] = field(default_factory=list)
-    recordings: dict[Part, Recording] = field(default_factory=dict)
-    import_seconds: float | None = None
+class CaseLog:
+    """What one case did in one process."""
+
+    result: CaseResult = field(default_factory=lambda: CaseResult("ok"))
+    first: Values = field(default_factory=dict)  # its first call, or the whole process
+    warm: Values = field(default_factory=dict)  # the end of its warm-up
+    turns: list[Values] = field(default_factory=list)
+    later_memory: float = 0
+    seconds: float = 0  # for which it was not stopped
+    restarted: bool = False  # so the cases that warm shared state for it have not run
+    began_empty: bool = False  # its process's JIT caches
+    ended_empty: bool = False
+    own_figure: float | None = None  # from --metric
+
+    @property
+    def is_going(self) -> bool:
+        return self.result.status == "ok" and not self.result.cut_off
 
 
 class SampleRunner:
     def __init__(self, spec: SampleSpec, servers: ForkServerPool, has_gpu: bool) -> None:
-        self._spec, self._servers = spec, servers
-        self._built_cell, self._settings = spec.built, spec.built.settings
+        self.spec, self._servers = spec, servers
+        self._built, self._settings = spec.built, spec.built.settings
         self._on_gpu = has_gpu and not spec.cpu_reference
-        self._taken = _Taken()
+        self._compares = self._settings.compares and not spec.cpu_reference
+        self._compares &= spec.task not in ("hold", "profile")
+        self.logs = {case.name: CaseLog() for case in spec.cases}
+        self.imported: Values = {}
+        self.footprint = 0.0  # on the host
+        self.recordings: dict[Part, Recording] = {}
+        self.process: WorkerProcess | None = None
+        self._server: ForkServer
+        self._scratch: TemporaryDirectory[str]
+        self._in_process: list[Case] = []
+        self._processes = 0
+        self._began_empty = self._in_place = False
+        self._proofs: list[Event] = []
+        self._worked: set[str] = set()
+        self._unproven: list[str] = []
+
+    def open(self, case: Case | None) -> None:
+        """Sees to it that a process is alive for the case. With none, only imports are done."""
+        if not self.process:
+            self._start_process(case)
+        if case:
+            self._in_process.append(case)
+            log = self.logs[case.name]
+            log.began_empty, log.restarted = self._began_empty, self._processes > 1
+
+    def set_up(self, case: Case, in_company: bool) -> None:
+        """In company, a set-up that stalls may be waiting for a lock that a stopped copy holds."""
+        limit = self.spec.pace(case).cut_off if in_company else math.inf
+        path, device = str(case.workload.path), "cuda" if self._on_gpu else "cpu"
+        if self.ask(case, {"do": "load", "path": path}, limit) is None:
+            for other in self.spec.cases:  # each case of that file would end the same way
+                if other.workload == case.workload and self.logs[other.name].is_going:
+                    self.logs[other.name].result = self.logs[case.name].result
+            return
+        arguments = case.arguments | ({"device": device} if case.takes_device else {})
+        step = {"do": "set_up", "path": path, "function": case.function, "arguments": arguments}
+        self.ask(case, step, limit)
+
+    def first_call(self, case: Case) -> None:
+        log = self.logs[case.name]
+        log.first = self.time(case, {"do": "first_call", "keep": self._compares}) or {}
+        log.result.calls = 1
+
+    def time(self, case: Case, step: Mapping[str, object]) -> Values | None:
+        """A step that is already far too slow is cut off, and gives the time that it had."""
+        limit = self.spec.pace(case).cut_off
+        values = self.ask(case, step, limit, cuts=True)
+        if values is None and self.logs[case.name].result.cut_off:
+            return {"seconds": limit, "delay": 0, "helpers": 0, "calls": 1}
+        return values
+
+    def ask(
+        self, case: Case, step: Mapping[str, object], limit: float = math.inf, cuts: bool = False
+    ) -> Values | None:
+        """None if the case is over."""
+        assert self.process
+        limit, started = min(limit, self.time_left(case)), time.monotonic()
+        answer = self.process.ask(step, limit)
+        return self.note(case, answer, time.monotonic() - started, cuts)
+
+    def time_left(self, case: Case) -> float:
+        return (self.spec.limit or self._settings.timeout) - self.logs[case.name].seconds
+
+    def note(self, case: Case, answer: Event | None, seconds: float, cuts: bool) -> Values | None:
+        assert self.process
+        log = self.logs[case.name]
+        log.seconds += seconds
+        log.result.longest = max(log.result.longest, round(seconds, 4))
+        if answer and answer.status == "ok":
+            return answer.values
+        if answer:
+            self._fail(case, outcomes.raised(answer))
+        elif self.process.has_ended:
+            self._fail(case, outcomes.ended(self._server.reap(self.process), self.process.text))
+        elif cuts and self.time_left(case) > 0:
+            with suppress(OSError):  # it can no longer say so itself
+                self._proofs.append(Event("proof", files=mapped_files(self.process.pid)))
+            log.result.cut_off = True
+            self.close()
+        else:
+            limit = min(log.seconds, self.spec.limit or self._settings.timeout)
+            detail = f"still running at the limit of {limit:.3g} s"
+            self._fail(case, CaseResult("timeout", detail=detail))
+        return None
+
+    def end(self, case: Case) -> None:
+        file = Path(self._scratch.name, "value") if self._compares else None
+        if values := self.ask(case, {"do": "end", "value_file": file and str(file)}):
+            self.logs[case.name].later_memory = values["later_memory"]
+            self.footprint = max(self.footprint, values["footprint"])
+            if file:
+                self.logs[case.name].result.value = keep_value(file, self._settings.values_folder)
+
+    def whole_step(self, case: Case, core: int | None) -> dict[str, object]:
+        return {"do": "run", "command": case.command, "core": core, "in_place": self._in_place}
+
+    def end_whole(self, case: Case, values: Values | None) -> None:
+        log = self.logs[case.name]
+        log.first, log.result.calls = values or {}, 1
+        if values and self.process:
+            self.footprint, text = max(self.footprint, values["memory"]), self.process.text
+            if values["returncode"]:
+                self._fail(case, outcomes.ended(int(values["returncode"]), text))
+            elif rule := self._settings.figure_rule:
+                try:
+                    log.own_figure = rule.cost(text)
+                except ValueError as error:
+                    self._fail(case, CaseResult("crashed", detail=redact(str(error))))
+        self.close()
+
+    def kill(self) -> None:
+        if self.process:
+            self.process.signal(signal.SIGKILL)
+
+    def close(self) -> None:
+        """Ends its process, and takes in what that left."""
+        if not (process := self.process):
+            return
+        self.kill()
+        self.process, scratch = None, Path(self._scratch.name)
+        try:
+            self._server.reap(process)
+            self._collect(process, scratch)
+        finally:
+            self._in_process = []
+            process.close()
+            self._servers.give_back(self._server)
+            self._scratch.cleanup()
+
+    def abandon(self) -> None:
+        """The round was cut short, and its servers are being stopped."""
+        if process := self.process:
+            self.kill()
+            self.process = None
+            process.close()
+            self._server.close()
+            self._scratch.cleanup()
+
+    def proof(self) -> Proof:
+        built = self._built
+        return check_proof(self._proofs, built.environment, built.versions, built.modules)
 
     def sample(self) -> Sample:
-        started, cell = time.monotonic(), self._built_cell.cell
-        taken, proof = self._take()
-        if proof.problem:
-            return Sample(cell, "wrong-library", detail=redact(proof.problem))
+        """With no figures yet, which depend on the others in the round."""
+        if (proof := self.proof()).problem:
+            return Sample(self._built.cell, "wrong-library", detail=redact(proof.problem))
         return Sample(
-            cell,
+            self._built.cell,
             "ok",
-            {case.name: taken.results[case.name] for case in self._spec.cases},
-            used=sorted({*proof.used, *taken.worked, *self._built_cell.modules}),
+            {name: log.result for name, log in self.logs.items()},
+            used=sorted({*proof.used, *self._worked, *self._built.modules}),
             loaded=proof.loaded,
-            unimported=[] if taken.unproven else proof.unimported,
-            unproven=taken.unproven,
-            import_seconds=taken.import_seconds,
-            seconds=round(time.monotonic() - started, 4),
-            own_seconds=round(sum(event.values.get("own", 0) for event in taken.events), 4),
+            unimported=[] if self._unproven else proof.unimported,
+            unproven=self._unproven,
+            primes=bool(self.spec.jit_folder),
         )
 
-    def hold(self) -> dict[str, tuple[float, float]]:
-        """When each case that may leave the GPU idle was running."""
-        events = self._take()[0].events
-        return {e.case: (e.values["start"], e.values["end"]) for e in events if "end" in e.values}
-
-    def profile(self) -> dict[Part, Recording] | str:
-        """The one case's recordings, or why there are none."""
-        taken, proof = self._take()
-        (result,) = taken.results.values()
-        if result.status != "ok":
-            return f"under the profiler it ended as {result.status}: {result.detail}"
-        if proof.problem:
-            return redact(proof.problem)
-        return taken.recordings or "no Python process of the job ran its exit handlers"
-
-    def _take(self) -> tuple[_Taken, Proof]:
-        taken, spec, built = self._taken, self._spec, self._built_cell
-        for group in _groups(spec):
-            with TemporaryDirectory(dir=self._settings.folder) as name:
-                scratch = Path(name)
-                self._run(group, scratch, restarted=False)
-                while remaining := [case for case in group if case.name not in taken.results]:
-                    self._run(remaining, scratch, restarted=True)
-                taken.worked |= traced_work(built.versions, scratch)
-                taken.recordings = read_recordings(scratch)
-                if not spec.jit_folder and "first" in taken.recordings:
-                    taken.recordings["first"].compiled_bytes = jit_bytes(scratch)
-        return taken, check_proof(taken.events, built.environment, built.versions, built.modules)
-
-    def _run(self, cases: Sequence[Case], scratch: Path, restarted: bool) -> None:
-        spec, taken = self._spec, self._taken
-        is_whole = any(case.command for case in cases)
-        limit = spec.limit or self._settings.timeout
-        startup = spec.startup if spec.task == "time" else None
-        jit_folder = spec.jit_folder or scratch
-        if is_whole and self._settings.figure_rule and startup == "cold":
-            # A job's own figure need not include its start-up, so it has no cold one.
-            startup, jit_folder = "first", spec.built.warm_jit_folder
+    def _start_process(self, case: Case | None) -> None:
+        spec, imports = self.spec, self.spec.imports_for(case)
+        self._scratch = TemporaryDirectory(dir=self._settings.folder)
+        scratch, is_whole = Path(self._scratch.name), bool(case and case.command)
         variables = _ON_THE_CPU if spec.cpu_reference else {}
         variables = variables | (trace_variables(scratch) if spec.task == "trace" else {})
-        preloads = not is_whole and not variables
-        with self._servers.lend(spec, jit_folder, variables, preloads) as (server, fork):
-            if server.imported and not server.samples and spec.is_primed and not restarted:
-                taken.import_seconds = server.imported.values["seconds"]
-            transcript = server.run(self._request(cases, scratch), fork, limit)
-        children = list(child_events(scratch))
-        taken.events += [*transcript.events, *children]
-        if cases:
-            outcomes = Outcomes(startup, limit, self._built_cell.caveat, self._settings.figure_rule)
-            results = outcomes.read(transcript, cases, restarted)
-            self._record(results, cases, transcript, children, scratch)
-
-    def _record(
-        self,
-        results: dict[str, CaseResult],
-        cases: Sequence[Case],
-        transcript: Transcript,
-        children: Sequence[Event],
-        scratch: Path,
-    ) -> None:
-        used_gpu = any(event.on_gpu for event in [*transcript.events, *children])
-        if self._on_gpu and not used_gpu and (fallback := cpu_fallback(transcript.text)):
-            results = {name: CaseResult("unsupported", detail=redact(fallback)) for name in results}
-        passed = {name for name, result in results.items() if result.status == "ok"}
-        files = {
-            case.name: scratch / f"value-{number}"
-            for number, case in enumerate(cases)
-            if case.name in passed and not case.command and self._compares
-        }
-        for name, value in keep_values(files, self._settings.values_folder).items():
-            results[name].value = value
-        if cases[0].command and not self._shows_environment(cases[0], children):
-            self._taken.unproven.append(cases[0].name)
-        keep_log(self._settings.run_folder, self._built_cell.cell, transcript, results)
-        self._taken.results |= results
-
-    @property
-    def _compares(self) -> bool:
-        is_sample = self._spec.task in ("time", "trace") and not self._spec.cpu_reference
-        return self._settings.compares and is_sample
-
-    def _request(self, cases: Sequence[Case], scratch: Path) -> dict[str, object]:
-        device, task = "cuda" if self._on_gpu else "cpu", self._spec.task
-        listed = [
-            {
-                "name": case.name,
-                "command": case.command,
-                "path": str(case.workload.path),
-                "function": case.function,
-                "arguments": case.arguments | ({"device": device} if case.takes_device else {}),
-                "value_file": str(scratch / f"value-{number}") if self._compares else None,
-            }
-            for number, case in enumerate(cases)
-        ]
-        modules = [module for each in self._built_cell.modules.values() for module in each]
+        self._server, fork = self._servers.take(self._built, imports, variables)
+        imported = self._server.imported
+        self._in_place, self._processes = is_whole and bool(imported), self._processes + 1
+        if spec.times_import and imported and not is_whole and not self._server.samples:
+            self.imported = self.imported or imported.values
+        self._processes = 1 if is_whole else self._processes
+        modules = [module for each in self._built.modules.values() for module in each]
         children = child_variables(scratch, modules)
-        if task == "profile" and cases[0].command:
-            children["WHEELBISECT_PROFILE"] = device
-        return {
-            "cases": listed,
-            "modules": modules,
-            "task": task,
-            "child_variables": children,
-            "on_gpu": self._on_gpu,
-            "scratch": str(scratch),
-        }
+        if spec.task == "profile" and is_whole:
+            children["WHEELBISECT_PROFILE"] = "cuda" if self._on_gpu else "cpu"
+        request = {"modules": modules, "child_variables": children, "on_gpu": self._on_gpu}
+        jit_folder = spec.jit_folder or scratch
+        self._began_empty = not any(jit_files(jit_folder))
+        self.process = self._server.start({**request, "scratch": str(scratch)}, jit_folder, fork)
+        self.process.wait(self._settings.timeout, until_hello=True)
+        self.process.signal(signal.SIGSTOP)
 
-    def _shows_environment(self, case: Case, children: Sequence[Event]) -> bool:
+    def _fail(self, case: Case, result: CaseResult) -> None:
+        assert self.process
+        if result.status != "skipped":
+            text = self.process.text
+            result = outcomes.excused(result, text, self._built.caveat)
+            folder = self._settings.run_folder
+            result.last_lines = outcomes.keep_log(folder, self._built.cell, case.name, text)
+        self.logs[case.name].result = result
+        if result.status != "skipped":
+            self.close()
+
+    def _collect(self, process: WorkerProcess, scratch: Path) -> None:
+        children = list(child_events(scratch))
+        self._proofs += (events := [*process.proofs, *children])
+        self._worked |= traced_work(self._built.versions, scratch)
+        self.recordings = read_recordings(scratch)
+        compiled = jit_files(self.spec.jit_folder or scratch)
+        if not self.spec.jit_folder and "first" in self.recordings:
+            compiled = iter(files := list(compiled))
+            self.recordings["first"].compiled_bytes = sum(file.stat().st_size for file in files)
+        is_empty = self._began_empty and not any(compiled)
+        left_gpu = self._on_gpu and not any(event.on_gpu for event in events)
+        fallback = outcomes.cpu_fallback(process.text) if left_gpu else ""
+        for case in self._in_process:
+            log = self.logs[case.name]
+            log.ended_empty = is_empty
+            if fallback:
+                log.result = CaseResult("unsupported", detail=redact(fallback))
+            if case.command and not (self._in_place or self._shows_environment(case, children)):
+                self._unproven.append(case.name)
+
+    def _shows_environment(self, case: Case, children: list[Event]) -> bool:
         """Whether the job ran the environment's Python, or a library or a program of its axes."""
-        environment = self._built_cell.environment
-        program = shutil.which(case.command[0], path=environment.python.parent) or ""
-        own = Path(program)
+        environment = self._built.environment
+        own = Path(shutil.which(case.command[0], path=environment.python.parent) or "")
         is_program = own.is_relative_to(environment.folder) and not own.name.startswith("python")
-        loaded = any(event.files for event in children) and not self._built_cell.modules
+        loaded = any(event.files for event in children) and not self._built.modules
         ran_python = any(event.prefix == str(environment.folder) for event in children)
         return is_program or loaded or ran_python
-
-
-def _groups(spec: SampleSpec) -> Iterator[list[Case]]:
-    """The cases that share a worker: all the functions, and each whole process by itself."""
-    functions = [case for case in spec.cases if not case.command]
-    if functions or spec.times_import:
-        yield functions
-    yield from ([case] for case in spec.cases if case.command)

@@ -1,7 +1,7 @@
 """The environment variables of a worker: the user's own, plus what isolation needs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wheelbisect.envs.environment import Environment
@@ -49,9 +49,9 @@ def make_jit_folders(folder: Path) -> None:
         Path(cache).mkdir(parents=True, exist_ok=True)
 
 
-def jit_bytes(folder: Path) -> int:
+def jit_files(folder: Path) -> Iterator[Path]:
     caches = (folder / name.lower() for name in (*_JIT_CACHES, *_JIT_CACHES_IF_SET))
-    return sum(f.stat().st_size for cache in caches for f in cache.rglob("*") if f.is_file())
+    return (file for cache in caches for file in cache.rglob("*") if file.is_file())
 
 
 def _prepend(variables: dict[str, str], name: str, folders: Sequence[Path]) -> None:

@@ -1,0 +1,30 @@
+"""The first runs of each row of the accuracy table, held to that table's targets."""
+
+import pytest
+
+from benchmarks import accuracy
+
+RUNS = 20
+
+
+def misses(number, runs=RUNS, without=None):
+    scores = [accuracy.score(number, run, without) for run in range(runs)]
+    return accuracy.summarise(accuracy.ROWS[number], scores)[1]
+
+
+def row(name):
+    return next(number for number, each in enumerate(accuracy.ROWS) if each.name == name)
+
+
+@pytest.mark.parametrize("number", range(len(accuracy.ROWS)), ids=lambda n: accuracy.ROWS[n].name)
+def test_slice(number):
+    assert misses(number) == []
+
+
+def test_it_goes_red_without_confirmation():
+    assert "wrong" in misses(row("nothing"), without="confirmation")
+
+
+def test_it_goes_red_without_the_correction_for_looks():
+    number = row("step at the threshold")
+    assert (misses(number, 100), misses(number, 100, "looks")) == ([], ["clean"])

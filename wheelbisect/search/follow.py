@@ -1,0 +1,99 @@
+"""Takes one lead a step further: measures again, halves its gap, or puts it to the test."""
+
+import math
+from collections.abc import Sequence
+
+from wheelbisect.model import Cell
+from wheelbisect.search.confirm import confirm, confirm_failures, inherit
+from wheelbisect.search.leads import Lead
+from wheelbisect.search.state import SPARE_SECONDS, SearchState
+
+_MOST_MIDDLES = 3
+_ROUNDS_TO_SEE_A_SPAN = 4
+
+
+def follow_one(state: SearchState, leads: Sequence[Lead], is_spare: bool = False) -> bool:
+    """The first that is worth it, with those that can share its rounds."""
+    blamed = state.blamed() if leads else set()
+    for lead in leads:
+        if not lead.is_failure and inherit(state, lead):
+            return True
+        if state.question.bisect and not lead.is_plain and {lead.before, lead.after} <= blamed:
+            continue
+        spare = is_spare or _is_aside(state, lead, blamed)
+        if not spare or state.has_spare_time():
+            alike = [other for other in leads if _can_share(state, lead, other)]
+            if _follow(state, alike, spare):
+                return True
+    return False
+
+
+def _is_aside(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
+    """Whether it would change neither the verdict, nor the release named, nor the pin."""
+    if lead.is_failure or not blamed:
+        return False
+    ends = {(step.before, step.after) for step in state.steps if step.worse}
+    among_bad = {lead.before, lead.after} <= blamed and not state.columns.steady[lead.column]
+    return among_bad or (lead.before, lead.after) in ends
+
+
+def _can_share(state: SearchState, lead: Lead, other: Lead) -> bool:
+    """Earlier cases warm shared state, so start-up is timed with each case alone."""
+    if state.columns.startup[[lead.column, other.column]].any():
+        return other is lead
+    return all(
+        getattr(lead, name) == getattr(other, name)
+        for name in ("line", "before", "after", "inside", "is_failure")
+    )
+
+
+def _follow(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> bool:
+    lead, layout = leads[0], state.columns
+    columns = sum((layout.only(each.column) for each in leads), layout.none())
+    alone, ends = bool(layout.startup[lead.column]), (lead.before, lead.after)
+    if lead.is_failure and lead.inside:
+        state.check(dict.fromkeys(_choose_middles(state, lead, 1), layout.cases_in(columns)))
+        return True
+    if lead.is_failure:
+        confirm_failures(state, leads)
+        return True
+    # One that was refuted must first show again in twice as many rounds.
+    least = 2 * state.refuted.get((*ends, lead.column), 0)
+    least = max(least, _ROUNDS_TO_SEE_A_SPAN if lead.is_span else 1 if lead.is_plain else 2)
+    thin = [
+        cell
+        for cell in ends
+        if not state.evidence.reference_columns(cell)[lead.column]
+        and (
+            state.evidence[cell].summary().rounds[lead.column] < least
+            or (alone and not lead.is_plain and not state.evidence[cell].alone[lead.column])
+        )
+    ]
+    if thin:
+        if needs := {cell: columns for cell in thin if state.may_ask(cell)[lead.column]}:
+            state.announce(f"looking again at {' and '.join(lead.line.versions[c] for c in needs)}")
+            state.measure(needs, alone)
+        return bool(needs)
+    if lead.inside:
+        most = 1 if alone else min(max(state.affordable(SPARE_SECONDS), 1), _MOST_MIDDLES)
+        state.measure(dict.fromkeys(_choose_middles(state, lead, most), columns), alone)
+    else:
+        confirm(state, leads, is_spare)
+    return True
+
+
+def _choose_middles(state: SearchState, lead: Lead, most: int) -> list[Cell]:
+    """The sides of boundaries found elsewhere, or else cells evenly spaced."""
+    line, inside = lead.line, lead.inside
+    ends = " .. ".join(line.versions[cell] for cell in (lead.before, lead.after))
+    left = math.ceil(math.log(len(inside) + 1, most + 1))
+    state.announce(f"bisecting {line.package} {ends}, with about {left} steps left", left + 3)
+    known = {
+        step.line.versions[cell]
+        for step in state.steps
+        if step.line.package == line.package
+        for cell in (step.before, step.after)
+    }
+    if likely := [cell for cell in inside if line.versions[cell] in known]:
+        return likely[:2]
+    return list(dict.fromkeys(inside[len(inside) * n // (most + 1)] for n in range(1, most + 1)))
