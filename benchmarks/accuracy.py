@@ -28,6 +28,7 @@ OUTLIER_SHARES = (0, 0.02)
 MOST_WRONG = MOST_FALSE_CLEAN = 0.002
 THRESHOLD = 1.05
 MOST_SAMPLES = 50
+CASES = 5
 GUILTY = "case0"
 
 
@@ -115,6 +116,7 @@ GPU, CPU, BUSY, WHOLE = SOURCES
 NODES = {"nodes": 4, "node_spread": 0.3}
 ROWS = [
     *(Row("nothing", nothing, source, least_clean=0.95) for source in SOURCES),
+    Row("nothing, 20 cases", nothing, GPU, least_clean=0.95, world={"cases": 20}),
     Row("1.1x step", one_step(1.1), GPU, 0.99),
     *(Row("1.1x step", one_step(1.1), source, 0.9) for source in SOURCES[1:]),
     Row("1.2x step", one_step(1.2), GPU, 0.99, limits_cost=True),
@@ -140,7 +142,7 @@ ROWS = [
     Row("1.2x step, uneven nodes", one_step(1.2), GPU, 0.99, world=NODES),
     *(
         Row("nothing, grid", nothing, source, least_clean=0.95, bisect=False, sizes=(11,))
-        for source in (GPU, BUSY)
+        for source in (GPU, CPU)
     ),
 ]
 
@@ -174,7 +176,7 @@ def score(row_number, run, without=None):
     outliers, count = OUTLIER_SHARES[run % 2], row.sizes[run // 2 % len(row.sizes)]
     planted = row.plant(rng, count)
     axes = {package: releases(count) for package in ("ab" if planted.second_axis else "a")}
-    details = {"cases": 1} | row.world if row.source == WHOLE else row.world
+    details = {"cases": 1 if row.source == WHOLE else CASES} | row.world
     with SAFEGUARDS[without]() if without else nullcontext():
         outcome = simulate(
             World(axes, planted.effect, row.source, outliers=outliers, **details), rng, row.bisect

@@ -21,7 +21,7 @@ from wheelbisect.model import CaseResult, Question, Sample
 from wheelbisect.progress import Silent
 from wheelbisect.search.search import search
 
-SOURCES = ("h100", "cpu", "cpu-busy", "cpu-whole")
+SOURCES = ("h200", "cpu", "cpu-busy", "cpu-whole")
 OUTLIER_FACTORS = 1.2, 3.0
 MEMORY = 256 * 2**20
 VOID = ("uninstallable", "unsupported", "wrong-library")
@@ -57,7 +57,7 @@ class World:
 
     axes: dict
     effect: Callable = lambda versions, case: 1
-    source: str = "h100"
+    source: str = "h200"
     cases: int = 20
     outliers: float = 0
     scatter: float = 0  # further noise in each process, as a standard deviation

@@ -51,6 +51,7 @@ class CaseResult(Struct, omit_defaults=True):
     calls: int = 0  # that were watched, the first among them
     cut_off: bool = False  # its last figure is only a lower bound
     longest: float = 0  # seconds, of any one step
+    first_seconds: float = 0
     irregular: bool = False  # its calls differ, so that a few of them do not stand for all
     # Of a whole process:
     sliceable: bool = False

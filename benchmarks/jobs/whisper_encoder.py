@@ -5,14 +5,14 @@ import time
 import torch
 from transformers import WhisperConfig, WhisperModel
 
-shape = {"d_model": 512, "encoder_layers": 6, "decoder_layers": 1, "encoder_ffn_dim": 2048}
-config = WhisperConfig(**shape, encoder_attention_heads=8, decoder_attention_heads=8)
+shape = {"d_model": 1024, "encoder_layers": 6, "decoder_layers": 1, "encoder_ffn_dim": 4096}
+config = WhisperConfig(**shape, encoder_attention_heads=16, decoder_attention_heads=16)
 with torch.device("cuda"):
     encoder = WhisperModel(config).encoder.half().eval()
-    mel = torch.randn(8, 80, 3000, dtype=torch.float16)
+    mel = torch.randn(16, 80, 3000, dtype=torch.float16)
 
 with torch.inference_mode():
-    for steps in (3, 30):
+    for steps in (3, 20):
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(steps):

@@ -5,7 +5,7 @@ from wheelbisect.search import stats
 
 
 def compare(*cells, threshold=0.05):
-    summaries = [stats.summarise(np.array(c, dtype=float).reshape(len(c), -1)) for c in cells]
+    summaries = [stats.summarise(dict(enumerate(np.reshape(c, (len(c), -1))))) for c in cells]
     return stats.compare(
         summaries, np.full((len(cells), len(summaries[0].mean)), np.log1p(threshold))
     )[0]
@@ -37,7 +37,7 @@ def test_one_disturbed_process_does_not_cost_the_answer():
 
 
 def test_identical_samples_do_not_make_a_zero_interval():
-    assert compare([0.0] * 4).margin[0] == pytest.approx(3.48 * 0.01 / 2, rel=1e-3)
+    assert compare([0.0] * 4).margin[0] == pytest.approx(3.60 * 0.01 / 2, rel=1e-3)
 
 
 def test_the_noise_of_a_far_slower_cell_is_its_own():
@@ -70,3 +70,8 @@ def test_the_interval_holds_in_99_runs_of_100_however_often_it_is_looked_at(cell
 def test_it_does_not_without_the_correction_for_looks(monkeypatch):
     monkeypatch.setattr(stats, "LOOKS", 1)
     assert ever_misses(1, normal) > 0.05
+
+
+def test_many_cells_settle_in_two_quiet_rounds():
+    processes = np.random.default_rng(0).normal(0, 0.004, (11, 2, 200))
+    assert compare(*(processes[1:] - processes[0])).same.mean() > 0.98

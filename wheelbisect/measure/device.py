@@ -28,10 +28,13 @@ from wheelbisect.worker.orphans import descendants
 
 _MOST_TRIES = 4
 _MOST_TOGETHER = 16
+_IN_TURN_SECONDS = 0.6
 _MEMORY_SHARE = 0.5  # of the host's, for a round
 
 _FOLDER = Path("/tmp")  # TMPDIR differs between users and jobs
 _POLL_SECONDS = 0.05
+
+_SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]], None]
 
 
 class Device:
@@ -147,6 +150,7 @@ class Device:
                     self._run_whole(_going(runners, case), case)
                     continue
                 each(partial(_begin, case=case, in_company=len(runners) > 1), _going(runners, case))
+                self._first_calls(_going(runners, case), case, each)
                 timed = [r for r in _going(runners, case) if r.spec.task in ("time", "check")]
                 take_turns(timed, case, self._random)
                 seen.look()
@@ -166,6 +170,15 @@ class Device:
                 runner.abandon()
         self._check_stopped()  # it was ended from outside, and did not crash
         return runners
+
+    def _first_calls(self, runners: Sequence[SampleRunner], case: Case, each: _SideBySide) -> None:
+        """Short ones are made in turn: side by side, they scatter by half their length."""
+        runners = [runner for runner in runners if runner.spec.task not in ("hold", "profile")]
+        if sum(runner.spec.pace(case).first_seconds for runner in runners) > _IN_TURN_SECONDS:
+            return each(partial(SampleRunner.first_call, case=case), runners)
+        for runner in self._random.sample(runners, len(runners)):
+            runner.first_call(case)
+        return None
 
     def _run_whole(self, runners: Sequence[SampleRunner], case: Case) -> None:
         if len(runners) > 1 and all(runner.spec.pace(case).sliceable for runner in runners):
@@ -205,8 +218,6 @@ def _begin(runner: SampleRunner, case: Case, in_company: bool) -> None:
     runner.set_up(case, in_company)
     if log.is_going and task in ("hold", "profile"):
         log.first = runner.ask(case, {"do": task}) or {}
-    elif log.is_going:
-        runner.first_call(case)
 
 
 @contextmanager

@@ -126,4 +126,4 @@ def _is_irregular(log: CaseLog, reference: CaseLog, threshold: float) -> bool:
     )
     whole = math.log(own / usual * reference.turns[0]["calls"] / log.turns[0]["calls"])
     early, late = median(ratios[: len(ratios) // 2]), median(ratios[len(ratios) // 2 :])
-    return max(abs(whole - median(ratios)), abs(late - early)) > math.log1p(threshold) / 2
+    return max(whole - median(ratios), late - early) > math.log1p(threshold) / 2

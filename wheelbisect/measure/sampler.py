@@ -56,6 +56,7 @@ class _History:
     irregular: bool = False
     longest: float = 0
     shortest: float = math.inf
+    first_seconds: float = math.inf
     runs: int = 0
     sliceable: bool = False
     one_core: bool = False
@@ -65,6 +66,7 @@ class _History:
         self.watched |= result.calls > 1 and "steady" in result.figures
         self.irregular |= result.irregular
         if result.status == "ok" and not result.cut_off:
+            self.first_seconds = min(self.first_seconds, result.first_seconds)
             self.longest = max(self.longest, result.longest)
             if not self.sliceable or self.runs < 2:
                 self.shortest = min(self.shortest, result.longest)
@@ -210,6 +212,7 @@ class ProcessSampler:
         return Pace(
             # It would save little, and hide a hang.
             cut_off=cut_off if cut_off < config.options.timeout / 4 else math.inf,
+            first_seconds=baseline.first_seconds if baseline else math.inf,
             watch=round.purpose == "check" or irregular or not own.watched,
             sliceable=own.sliceable and own.primed,
             one_core=own.one_core,

@@ -57,6 +57,7 @@ class Pace:
     """What earlier rounds showed of one case in one cell."""
 
     cut_off: float = math.inf  # seconds after which a step is plainly far too slow
+    first_seconds: float = math.inf  # the baseline's first call
     watch: bool = True  # whether it needs many calls, or a few stand for all
     # Of a whole process:
     sliceable: bool = False

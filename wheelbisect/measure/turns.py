@@ -22,6 +22,7 @@ _SLICE_SECONDS = 0.01
 FEWEST_TURNS = 8
 # Each process's time for one case: to make its ratio precise, and to watch its calls.
 _TIMING_SECONDS, _WATCHING_SECONDS = 0.3, 1.0
+_ROUND_SECONDS = 5.0  # for all the processes together
 WATCHED_CALLS = 40  # a cost on every twentieth call shows twice
 _FAR = 3  # times slower or faster, and turns that it takes to show that
 _LEAK_BYTES = 256 * 2**20
@@ -84,11 +85,13 @@ def _calls_a_turn(seconds: dict[SampleRunner, float]) -> dict[SampleRunner, int]
 
 def _is_enough(logs: Sequence[CaseLog], spent: float, watch: bool, threshold: float) -> bool:
     reference, turns = logs[0], len(logs[0].turns)
-    if spent >= _WATCHING_SECONDS:
+    timed = sum(turn["seconds"] - turn["delay"] for turn in reference.turns)
+    # `spent` also holds the waits for a core, and for threads that never end.
+    if max(timed, spent / _FAR) >= min(_WATCHING_SECONDS, _ROUND_SECONDS / len(logs)):
         return True
     if turns < FEWEST_TURNS or (watch and timed_calls(reference) < WATCHED_CALLS):
         return False
-    if spent >= _TIMING_SECONDS or len(logs) == 1:
+    if timed >= _TIMING_SECONDS or len(logs) == 1:
         return True
     errors = [stdev(turn_ratios(log, reference)) / math.sqrt(turns) for log in logs[1:]]
     return fmean(errors) < threshold / 5

@@ -30,9 +30,9 @@ def _check_parallel_lines(state: SearchState, step: Step) -> None:
         if any(_alike(step, other) for other in state.steps_on(line, before, after)):
             continue
         shown = _shows(state, step, before, after)
-        if shown:
-            _search(state, step, line)
-        elif shown is False:
+        if shown and not _search(state, step, line):  # which has measured them again
+            shown = _shows(state, step, before, after)
+        if shown is False:
             step.given = {
                 package: version
                 for package, version in step.before

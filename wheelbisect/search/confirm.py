@@ -20,6 +20,7 @@ from wheelbisect.search.stats import Floats
 
 # Of naming a change where there is none. The k-th try gets 1 / (k (k + 1)) of it.
 _FALSE_FINDING_RATE = 0.002
+_FEWEST_ROUNDS = 3
 _FAILING_ROUNDS = 2
 
 
@@ -36,16 +37,19 @@ def confirm(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> None:
     befores: list[Floats] = []
     ratios: list[Floats] = []
     so_far = first.change
+    # A few rounds can all catch one side in a slow mode, more often than a t bound allows for.
+    fewest = _FEWEST_ROUNDS + state.failed_confirmations + 2 * (not first.is_plain)
     while columns.any() and len(ratios) < stats.MOST_ROUNDS:
         cases = layout.cases_in(columns)
         state.announce(
-            f"confirming {_describe(state, first, so_far)} so far", max(4 - len(ratios), 1)
+            f"confirming {_describe(state, first, so_far)} so far", 2 * max(fewest - len(ratios), 1)
         )
         round = state.round(
             dict.fromkeys(ends, cases), purpose, bool(layout.cold[first.column]), True
         )
         number = state.evidence.rounds
-        state.take([round] * min(state.sampler.width, 4))
+        for _ in range(stats.rounds_to_next_look(len(ratios))):
+            state.take([round] * min(state.sampler.width, fewest))
         old, new = (state.evidence[cell] for cell in ends)
         for taken in range(number, state.evidence.rounds):
             if taken in old.rows and taken in new.rows:
@@ -54,12 +58,16 @@ def confirm(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> None:
         columns &= old.may_run & new.may_run
         if not ratios or not columns.any():
             break
-        level, summary = stats.column_medians(np.array(befores)), stats.summarise(np.array(ratios))
+        level, summary = (
+            stats.column_medians(np.array(befores)),
+            stats.summarise(dict(enumerate(ratios))),
+        )
         fresh = stats.compare([summary], layout.thresholds(level + summary.mean.clip(max=0))[None])[
             0
         ]
         toward, so_far = fresh.mean * np.sign(expected), fresh.mean[first.column]
         confirmed = columns & fresh.different & (toward > fresh.margin_at(tail))
+        confirmed &= fresh.count >= fewest
         for column in each(confirmed):
             lead = next(lead for lead in leads if lead.column == column)
             _add_step(
@@ -84,7 +92,7 @@ def confirm_failures(state: SearchState, leads: Sequence[Lead]) -> None:
     line, low, high = leads[0].line, leads[0].before, leads[0].after
     cases = [state.columns.names[lead.column][0] for lead in leads]
     for left in range(_FAILING_ROUNDS, 0, -1):
-        state.announce(f"confirming that {phrases.listing(cases)} fails on one side", left)
+        state.announce(f"confirming that {phrases.listing(cases)} fails on one side", 2 * left)
         state.check({low: cases, high: cases})
     for case in cases:
         for good, bad in ((low, high), (high, low)):

@@ -146,7 +146,7 @@ class Record:
         return stats.column_medians(self._stacked(self.rows))
 
     def summary(self) -> Summary:
-        self._summary = self._summary or stats.summarise(self._stacked(self.ratios))
+        self._summary = self._summary or stats.summarise(self.ratios or {0: self.asked * math.nan})
         return self._summary
 
     def add(self, number: int, sample: Sample) -> None:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 
 from wheelbisect.model import Cell
+from wheelbisect.phrases import listing
 from wheelbisect.search.confirm import confirm, confirm_failures, inherit
 from wheelbisect.search.leads import Lead
 from wheelbisect.search.state import SPARE_SECONDS, SearchState
 
 _MOST_MIDDLES = 3
-_ROUNDS_TO_SEE_A_SPAN = 4
+_ROUNDS_TO_SEE_A_SPAN = 6
 
 
 def follow_one(state: SearchState, leads: Sequence[Lead], is_spare: bool = False) -> bool:
@@ -18,7 +19,7 @@ def follow_one(state: SearchState, leads: Sequence[Lead], is_spare: bool = False
     for lead in leads:
         if not lead.is_failure and inherit(state, lead):
             return True
-        if state.question.bisect and not lead.is_plain and {lead.before, lead.after} <= blamed:
+        if state.question.bisect and _is_slight(state, lead, blamed):
             continue
         spare = is_spare or _is_aside(state, lead, blamed)
         if not spare or state.has_spare_time():
@@ -28,13 +29,22 @@ def follow_one(state: SearchState, leads: Sequence[Lead], is_spare: bool = False
     return False
 
 
+def _is_slight(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
+    """Among releases that are bad already, and small beside what made them so."""
+    name = state.columns.names[lead.column]
+    sizes = (abs(step.change) for step in state.steps if (step.case, step.metric) == name)
+    is_small = abs(lead.change) < min(sizes, default=math.inf) / 2
+    return is_small and not lead.is_plain and {lead.before, lead.after} <= blamed
+
+
 def _is_aside(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
     """Whether it would change neither the verdict, nor the release named, nor the pin."""
     if lead.is_failure or not blamed:
         return False
     ends = {(step.before, step.after) for step in state.steps if step.worse}
     among_bad = {lead.before, lead.after} <= blamed and not state.columns.steady[lead.column]
-    return among_bad or (lead.before, lead.after) in ends
+    is_harmless = not lead.is_worse and not lead.is_plain
+    return among_bad or is_harmless or (lead.before, lead.after) in ends
 
 
 def _can_share(state: SearchState, lead: Lead, other: Lead) -> bool:
@@ -60,9 +70,10 @@ def _follow(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> bool:
     # One that was refuted must first show again in twice as many rounds.
     least = 2 * state.refuted.get((*ends, lead.column), 0)
     least = max(least, _ROUNDS_TO_SEE_A_SPAN if lead.is_span else 1 if lead.is_plain else 2)
+    inner = (c for c in lead.line.between(*ends) if state.evidence[c].measured[lead.column])
     thin = [
         cell
-        for cell in ends
+        for cell in (*ends, *inner)
         if not state.evidence.reference_columns(cell)[lead.column]
         and (
             state.evidence[cell].summary().rounds[lead.column] < least
@@ -71,7 +82,7 @@ def _follow(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> bool:
     ]
     if thin:
         if needs := {cell: columns for cell in thin if state.may_ask(cell)[lead.column]}:
-            state.announce(f"looking again at {' and '.join(lead.line.versions[c] for c in needs)}")
+            state.announce(f"looking again at {listing(lead.line.versions[c] for c in needs)}")
             state.measure(needs, alone)
         return bool(needs)
     if lead.inside:
@@ -87,7 +98,9 @@ def _choose_middles(state: SearchState, lead: Lead, most: int) -> list[Cell]:
     line, inside = lead.line, lead.inside
     ends = " .. ".join(line.versions[cell] for cell in (lead.before, lead.after))
     left = math.ceil(math.log(len(inside) + 1, most + 1))
-    state.announce(f"bisecting {line.package} {ends}, with about {left} steps left", left + 3)
+    state.announce(
+        f"bisecting {line.package} {ends}, with about {left} steps left", left * (most + 1) + 8
+    )
     known = {
         step.line.versions[cell]
         for step in state.steps

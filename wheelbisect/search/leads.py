@@ -10,9 +10,11 @@ import numpy as np
 from wheelbisect.model import Cell
 from wheelbisect.search.evidence import each
 from wheelbisect.search.state import Line, SearchState
-from wheelbisect.search.stats import Floats, Mask
+from wheelbisect.search.stats import Floats, Mask, column_medians
 
 SUSPICION = 3.5  # guessed standard errors
+_CELLS_TO_SEE_SCATTER = 4
+_SCATTER_A_GAP = 1.48  # a normal standard deviation, in medians of the absolute value
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,11 @@ def _changes(state: SearchState, line: Line) -> Iterator[Lead]:
     known = own | ((count > 0) & np.array([state.evidence[cell].may_run for cell in cells]))
     mean, guess = np.where(known, unexplained[rows], np.nan), np.where(own, 0, table.guess[rows])
     count, threshold = np.where(own, np.inf, count), table.threshold[rows]
+    if len(cells) > _CELLS_TO_SEE_SCATTER:
+        # Start-up beside other processes can scatter far more than a round or two reveal.
+        scatter = np.nan_to_num(column_medians(np.abs(np.diff(mean, axis=0)))) * _SCATTER_A_GAP
+        in_company = ~np.array([state.evidence[cell].alone for cell in cells]) & ~own
+        guess = np.maximum(guess, scatter * (in_company & state.columns.startup & (count < 3)))
     reach = SUSPICION * guess / 2
     spread = np.fmax.reduce(mean) - np.fmin.reduce(mean)
     apart = np.fmax.reduce(mean - reach) > np.fmin.reduce(mean + reach)

@@ -16,7 +16,7 @@ from wheelbisect.search.blame import assign_blame
 from wheelbisect.search.follow import follow_one
 from wheelbisect.search.leads import SUSPICION, find_leads
 from wheelbisect.search.state import SPARE_SECONDS, Needs, Sampler, SearchState
-from wheelbisect.search.stats import MOST_ROUNDS, Mask
+from wheelbisect.search.stats import MOST_ROUNDS, Mask, rounds_to_next_look
 
 _COVER_SECONDS = 60.0  # that `bisect` may spend on the releases between its anchors
 
@@ -46,13 +46,14 @@ def _next_move(state: SearchState) -> bool:
         or follow_one(state, [lead for lead in leads if lead.is_plain])
         or _widen(state)
         or follow_one(state, [lead for lead in leads if lead.is_worse])
-        or _measure(state, _unsettled(state), "settling")
+        or _settle(state)
         or follow_one(state, leads, is_spare=True)
         or _measure(state, _unresolved(state), "narrowing the table")
+        or _measure(state, _further_changes(state), "timing alone", alone=True)
     )
 
 
-def _measure(state: SearchState, needs: Needs, doing: str) -> bool:
+def _measure(state: SearchState, needs: Needs, doing: str, alone: bool = False) -> bool:
     if needs := {cell: mask for cell, mask in needs.items() if mask.any()}:
         rows, table, _ = state.evidence.table()
         chosen, mask = [rows.get(cell, -1) for cell in needs], np.array(list(needs.values()))
@@ -61,10 +62,23 @@ def _measure(state: SearchState, needs: Needs, doing: str) -> bool:
         needed = count * ((SUSPICION * table.guess[chosen][mask] / room) ** 2 - 1)
         cases = phrases.listing(state.columns.cases_in(mask.sum(axis=0) > 0), 2)
         worst = f", at worst {phrases.number(math.exp(mean.max()))}x so far" * bool(count.any())
-        left = np.clip(needed, 1, MOST_ROUNDS - count).max() if not state.blamed() else 1
-        state.announce(f"{doing}: {cases} in {phrases.counted(len(needs), 'cell')}{worst}", left)
-        state.measure(needs, repeats=int(left))
+        left = 1 if alone or state.blamed() else np.clip(needed, 1, MOST_ROUNDS - count).max()
+        state.announce(
+            f"{doing}: {cases} in {phrases.counted(len(needs), 'cell')}{worst}",
+            left * (len(needs) + 1),
+        )
+        usual = max(rounds_to_next_look(count.max()), state.sampler.width)
+        state.measure(needs, alone, min(int(left), usual) if count.all() else 1)
     return bool(needs)
+
+
+def _settle(state: SearchState) -> bool:
+    """Start-up that looks changed is timed alone, which ends most suspicions at once."""
+    needs, startup = _unsettled(state), state.columns.startup
+    timed, suspected = (
+        {c: mask & kind for c, mask in needs.items()} for kind in (~startup, startup)
+    )
+    return _measure(state, timed, "settling") or _measure(state, suspected, "timing alone", True)
 
 
 def _uncovered(state: SearchState) -> Needs:
@@ -133,6 +147,14 @@ def _unresolved(state: SearchState) -> Needs:
     if needs := _as_needs(state, steady & thin, set()):
         return needs
     needs = _as_needs(state, steady & ~table.same & ~table.different, set())
+    return needs if needs and state.has_spare_time() else {}
+
+
+def _further_changes(state: SearchState) -> Needs:
+    """A release that changed one thing may have changed start-up too."""
+    _, table, unexplained = state.evidence.table()
+    far = state.columns.startup & (np.abs(unexplained) > 2 * table.threshold) & (table.count < 3)
+    needs = _as_needs(state, far, state.evidence.records.keys() - {s.after for s in state.steps})
     return needs if needs and state.has_spare_time() else {}
 
 

@@ -27,7 +27,7 @@ from wheelbisect.search.stats import MOST_ROUNDS, Mask
 _VALUES_TO_KNOW_THE_SPREAD = 8
 _TRIES_FOR_A_FIGURE = 3  # one to fill the cell's caches, and then a cold and a warm round
 # What cannot change the verdict or the pin gets this long, or this share of what came before.
-SPARE_SECONDS, _SPARE_SHARE = 10.0, 0.25
+SPARE_SECONDS, _SPARE_SHARE = 10.0, 0.15
 
 Needs = Mapping[Cell, Mask]
 
@@ -109,7 +109,7 @@ class SearchState:
         self.company = 1 if question.serial else 0  # how many may be alive together; 0 if unknown
         self.crowded: list[tuple[Cell, str, CaseResult]] = []  # failed in company, but not alone
         self.stopped: Literal["budget", "interrupted"] | None = None
-        self.seconds = self._last_seconds = 0.0
+        self.seconds = self._sample_seconds = 0.0
         self._spare_until: float | None = None
 
     def steps_on(self, line: Line, before: Cell, after: Cell) -> Iterator[Step]:
@@ -170,13 +170,13 @@ class SearchState:
             self._spare_until = self.seconds + max(SPARE_SECONDS, _SPARE_SHARE * self.seconds)
         return self.seconds < self._spare_until
 
-    def announce(self, doing: str, rounds_left: float = 0) -> None:
-        seconds = rounds_left * self._last_seconds
+    def announce(self, doing: str, samples_left: float = 0) -> None:
+        seconds = samples_left * self._sample_seconds
         left = f", about {max(seconds, 1):.0f} s left" if seconds else ""
         self.progress.advance(f"  round {self.evidence.rounds + 1}: {doing}{left}")
 
     def measure(self, needs: Needs, alone: bool = False, repeats: int = 1) -> None:
-        """One round of these figures, beside their references. `alone` is for start-up only."""
+        """Rounds of these figures, beside their references. `alone` is for start-up only."""
         layout, union = self.columns, sum(needs.values(), self.columns.none())
         # Where both kinds are wanted, cold and warm rounds alternate.
         warm_is_due = self._was_cold and (union & layout.first & ~layout.imports).any()
@@ -192,10 +192,12 @@ class SearchState:
             self.round(dict.fromkeys(references, cases) | group, "start" if alone else "time", cold)
             for group in self._groups(others, len(references))
         ]
-        self.take(rounds * max(min(repeats, self.sampler.width // len(rounds)), 1))
+        at_once = max(self.sampler.width // len(rounds), 1)
+        for taken in range(0, repeats, at_once):
+            self.take(rounds * min(at_once, repeats - taken))
         for cell, mask in needs.items():
             if record := self.evidence.records.get(cell):
-                record.asked += mask
+                record.asked += mask * repeats
 
     def check(self, cases: Mapping[Cell, Sequence[str]]) -> None:
         """Whether they work, each alone."""
@@ -265,10 +267,8 @@ class SearchState:
     def _sample(self, rounds: Sequence[Round]) -> list[list[Sample]]:
         taken = self.sampler.take(rounds) if rounds else []
         samples = [sample for each in taken for sample in each]
-        self._last_seconds = sum(s.seconds for s in samples) / min(
-            len(rounds) or 1, self.sampler.width
-        )
-        self.seconds += self._last_seconds
+        seconds = sum(each.seconds for each in samples) / min(len(rounds) or 1, self.sampler.width)
+        self.seconds, self._sample_seconds = self.seconds + seconds, seconds / (len(samples) or 1)
         self.company = min(filter(None, [self.company, *(s.fits for s in samples)]), default=0)
         return taken
 

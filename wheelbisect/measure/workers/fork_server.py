@@ -24,6 +24,7 @@ _START = Path(__file__).parents[2] / "worker/start.py"
 MOST_FORKS = 8
 _WORTH_KEEPING_SECONDS = 0.5  # quicker imports are done anew for each sample
 _MOST_SERVERS = 64
+_SPARE_ROUNDS = 4  # whose servers start on cores that would be idle
 _MEMORY_SHARE = 0.25
 _ENDING_SECONDS = 60.0
 
@@ -137,8 +138,8 @@ class ForkServerPool:
         lacking = [each for each in wanted if not self._find(*each)]
         if alone and not self._largest:
             return  # one alone shows their size, and whether imports take the GPU's memory
-        if lacking and independent and not is_timed and self._slowest >= _WORTH_KEEPING_SECONDS:
-            spare = wanted * (self.width // len(wanted) - 1)  # for the next rounds
+        if lacking and not is_timed and self._slowest >= _WORTH_KEEPING_SECONDS:
+            spare = wanted * min(self.width // len(wanted) - 1, _SPARE_ROUNDS)
             lacking += [each for each in spare if self._forks(*each)][: self._room()]
         with ThreadPoolExecutor(self.width) as pool:
             try:

@@ -99,7 +99,7 @@ class SampleRunner:
     def first_call(self, case: Case) -> None:
         log = self.logs[case.name]
         log.first = self.time(case, {"do": "first_call", "keep": self._compares}) or {}
-        log.result.calls = 1
+        log.result.calls, log.result.first_seconds = 1, round(log.first.get("seconds", 0), 4)
 
     def time(self, case: Case, step: Mapping[str, object]) -> Values | None:
         """A step that is already far too slow is cut off, and gives the time that it had."""
