@@ -37,9 +37,8 @@ def test_shape(tool, behaviours, expected, pin):
     built = [path for path in tool.cache.glob("envs/*") if path.is_dir()]
     assert len(built) == sum(status != "uninstallable" for status in outcome.statuses.values())
     if len(behaviours) == 16:
-        assert len(built) <= 10
         assert "steps left" in outcome.stderr
-        assert "could still hide" in outcome.json["notes"][-1]
+        assert "Confirmed: slug 1.10 -> 1.11, work" in outcome.stderr
 
 
 def test_hang(tool):

@@ -7,6 +7,7 @@ from statistics import median
 import pytest
 
 from benchmarks.simulation import World, position, releases, simulate
+from wheelbisect.search import state
 
 SEEDS = range(10)
 
@@ -34,8 +35,9 @@ def test_plain_step_takes_one_round_a_halving(effect, metric, most):
     assert median(each.samples for each in outcomes) <= most
 
 
-def test_slow_first_call_hides_no_slower_cold_one():
-    for outcome in runs({"first": 2, "cold": 3.5}):
+def test_slow_first_call_hides_no_slower_cold_one_if_there_is_time_to_spare(monkeypatch):
+    monkeypatch.setattr(state, "SPARE_SECONDS", 60)
+    for outcome in runs({"first": 2, "cold": 10}):
         assert named(outcome) == {("first", "1.7"), ("cold", "1.7")}
 
 
@@ -47,8 +49,14 @@ def test_small_step_is_followed():
 @pytest.mark.parametrize("at", [5, 17, 33])
 def test_bisected_cell_has_a_ratio_to_the_baseline(at):
     world = World({"a": releases(40)}, lambda v, case: 3 if position(v["a"]) >= at else 1, cases=1)
-    state = simulate(world, random.Random(1)).state
-    column = state.columns.index["case0", "steady"]
-    for cell in set(state.evidence.records) - {state.baseline}:
-        ratio = math.exp(state.evidence.against_reference(cell).mean[column])
+    found = simulate(world, random.Random(1)).state
+    column = found.columns.index["case0", "steady"]
+    for cell in set(found.evidence.records) - {found.baseline}:
+        ratio = math.exp(found.evidence.against_reference(cell).mean[column])
         assert ratio == pytest.approx(world.effect(dict(cell), "case0"), rel=0.1)
+
+
+def test_what_cannot_change_the_answer_gets_only_the_spare_time(monkeypatch):
+    monkeypatch.setattr(state, "SPARE_SECONDS", 0)
+    for outcome in runs({"steady": 2, "cold": 0.4}):
+        assert named(outcome) == {("steady", "1.7")}

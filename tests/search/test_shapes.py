@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.simulation import ReplaySampler, World, position, releases, simulate
+from wheelbisect.analysis.notes import _blind_spots
 from wheelbisect.analysis.verdict import cell_verdicts, judge
 from wheelbisect.model import CaseResult, OutOfTimeError
 
@@ -118,7 +119,8 @@ def test_foreign_library_seen_late_withdraws_the_finding(version):
     assert judge(state, cell_verdicts(state))[0] == "inconclusive"
 
 
-def test_a_small_steady_step_hides_no_large_cold_one():
+def test_a_small_steady_step_hides_no_large_cold_one(monkeypatch):
+    monkeypatch.setattr("wheelbisect.search.state.SPARE_SECONDS", 60)
     outcome = run([1, {"steady": 1.1, "cold": 0.5}], bisect=False)
     assert ("slower", "steady", 0, 1) in named(outcome)
     assert ("faster", "cold", 0, 1) in named(outcome)
@@ -225,3 +227,8 @@ def test_one_bad_release_is_found_where_environments_are_cheap(build_seconds, fo
     world = World({"a": releases(12)}, lambda v, case: 1 + (v["a"] == "1.4"), cases=1)
     outcome = simulate(replace(world, build_seconds=build_seconds), random.Random(1))
     assert (("slower", "steady", 3, 4) in named(outcome)) == found
+
+
+def test_bisect_says_what_could_hide_between_its_probes():
+    notes = list(_blind_spots(run([1] * 40).state))
+    assert notes[0].startswith("A bad window of up to 9 of these a releases could still hide")

@@ -54,6 +54,7 @@ class _History:
     primed: bool = False
     watched: bool = False
     irregular: bool = False
+    cut_off_alone: bool = False
     longest: float = 0
     shortest: float = math.inf
     first_seconds: float = math.inf
@@ -61,7 +62,8 @@ class _History:
     sliceable: bool = False
     one_core: bool = False
 
-    def learn(self, result: CaseResult, primes: bool) -> None:
+    def learn(self, result: CaseResult, primes: bool, alone: bool) -> None:
+        self.cut_off_alone = result.cut_off and (alone or self.cut_off_alone)
         self.primed |= primes
         self.watched |= result.calls > 1 and "steady" in result.figures
         self.irregular |= result.irregular
@@ -101,11 +103,9 @@ class ProcessSampler:
             specs = {n: self._round_spec(rounds[n], slots[n], found[n], filling) for n in new}
             self._execute({spec.number: (spec, found[n]) for n, spec in specs.items()}, building)
             self._builder.share_bytecode()
-        for sample in (sample for samples in found for sample in samples.values()):
-            for case, result in sample.cases.items():
-                (history := self._history[sample.cell][case]).learn(result, sample.primes)
-                if history.longest:
-                    self._baselines.setdefault(case, history)
+        for round, samples in zip(rounds, found, strict=True):
+            for sample in samples.values():
+                self._learn(sample, round.alone)
         return [
             [samples[c] for c in round.cases] for round, samples in zip(rounds, found, strict=True)
         ]
@@ -146,6 +146,12 @@ class ProcessSampler:
             for each in map(self._ready, cells)
         ]
         return self._executor.call(partial(Device.profile, specs=specs))
+
+    def _learn(self, sample: Sample, alone: bool) -> None:
+        for case, result in sample.cases.items():
+            (history := self._history[sample.cell][case]).learn(result, sample.primes, alone)
+            if history.longest:
+                self._baselines.setdefault(case, history)
 
     def _ready(self, cell: Cell) -> BuiltCell:
         if isinstance(built := self._builder[cell], Sample):
@@ -207,7 +213,8 @@ class ProcessSampler:
         config, cut_off = self._plan.config, math.inf
         is_exempt = (own is baseline and round.alone) or (case.command and config.figure_rule)
         if baseline and not is_exempt:
-            cut_off = max(_CUT_OFF_FACTOR * baseline.longest, _CUT_OFF_SECONDS)
+            least = _CUT_OFF_SECONDS / 4 if own.cut_off_alone else _CUT_OFF_SECONDS
+            cut_off = max(_CUT_OFF_FACTOR * baseline.longest, least)
         irregular = any(self._history[each][case.name].irregular for each in round.cases)
         return Pace(
             # It would save little, and hide a hang.

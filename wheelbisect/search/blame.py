@@ -62,7 +62,7 @@ def _swap_libraries(state: SearchState, before: Cell, after: Cell, steps: Sequen
 def _search(state: SearchState, step: Step, line: Line) -> list[Step]:
     """For steps like this one."""
     column = state.columns.index[step.case, step.metric or "steady"]
-    while follow_one(state, [each for each in find_leads(state, [line]) if each.column == column]):
+    while follow_one(state, [x for x in find_leads(state, [line]) if x.column == column]):
         pass
     return [other for other in state.steps if other.line is line and _alike(step, other)]
 

@@ -14,19 +14,23 @@ _ROUNDS_TO_SEE_A_SPAN = 6
 
 
 def follow_one(state: SearchState, leads: Sequence[Lead], is_spare: bool = False) -> bool:
-    """The first that is worth it, with those that can share its rounds."""
-    blamed = state.blamed() if leads else set()
+    """The first that can be, with those that can share its rounds."""
     for lead in leads:
         if not lead.is_failure and inherit(state, lead):
             return True
-        if state.question.bisect and _is_slight(state, lead, blamed):
-            continue
-        spare = is_spare or _is_aside(state, lead, blamed)
-        if not spare or state.has_spare_time():
+        if not is_spare or state.has_spare_time():
             alike = [other for other in leads if _can_share(state, lead, other)]
-            if _follow(state, alike, spare):
+            if _follow(state, alike, is_spare):
                 return True
     return False
+
+
+def sort_out(state: SearchState, leads: Sequence[Lead]) -> tuple[list[Lead], list[Lead]]:
+    """Those that matter, and the asides."""
+    blamed = state.blamed() if leads else set()
+    kept = [x for x in leads if not (state.question.bisect and _is_slight(state, x, blamed))]
+    asides = [lead for lead in kept if _is_aside(state, lead, blamed)]
+    return [lead for lead in kept if lead not in asides], asides
 
 
 def _is_slight(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
@@ -41,10 +45,10 @@ def _is_aside(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
     """Whether it would change neither the verdict, nor the release named, nor the pin."""
     if lead.is_failure or not blamed:
         return False
-    ends = {(step.before, step.after) for step in state.steps if step.worse}
-    among_bad = {lead.before, lead.after} <= blamed and not state.columns.steady[lead.column]
-    is_harmless = not lead.is_worse and not lead.is_plain
-    return among_bad or is_harmless or (lead.before, lead.after) in ends
+    if {lead.before, lead.after} <= blamed:  # a plain second step in time is worth knowing
+        return not (state.columns.steady[lead.column] and lead.is_plain)
+    is_at_boundary = any(step.worse and step.before == lead.before for step in state.steps)
+    return (is_at_boundary and lead.after in blamed) or not (lead.is_worse or lead.is_plain)
 
 
 def _can_share(state: SearchState, lead: Lead, other: Lead) -> bool:

@@ -13,12 +13,13 @@ from wheelbisect.model import Cell, OutOfTimeError, Question
 from wheelbisect.progress import Progress
 from wheelbisect.search.anchors import place_anchors
 from wheelbisect.search.blame import assign_blame
-from wheelbisect.search.follow import follow_one
+from wheelbisect.search.follow import follow_one, sort_out
 from wheelbisect.search.leads import SUSPICION, find_leads
 from wheelbisect.search.state import SPARE_SECONDS, Needs, Sampler, SearchState
 from wheelbisect.search.stats import MOST_ROUNDS, Mask, rounds_to_next_look
 
 _COVER_SECONDS = 60.0  # that `bisect` may spend on the releases between its anchors
+_ROUNDS_TO_SEE_MORE = 6
 
 
 def search(question: Question, sampler: Sampler, progress: Progress) -> SearchState:
@@ -39,7 +40,7 @@ def search(question: Question, sampler: Sampler, progress: Progress) -> SearchSt
 
 
 def _next_move(state: SearchState) -> bool:
-    leads = find_leads(state, state.lines)
+    leads, asides = sort_out(state, find_leads(state, state.lines))
     return (
         follow_one(state, [lead for lead in leads if lead.is_plain and lead.is_worse])
         or _measure(state, _uncovered(state), "covering the range")
@@ -47,8 +48,10 @@ def _next_move(state: SearchState) -> bool:
         or _widen(state)
         or follow_one(state, [lead for lead in leads if lead.is_worse])
         or _settle(state)
-        or follow_one(state, leads, is_spare=True)
+        # The rest has only the spare time.
+        or follow_one(state, [lead for lead in asides if lead.is_plain], is_spare=True)
         or _measure(state, _unresolved(state), "narrowing the table")
+        or follow_one(state, [*leads, *asides], is_spare=True)
         or _measure(state, _further_changes(state), "timing alone", alone=True)
     )
 
@@ -153,7 +156,11 @@ def _unresolved(state: SearchState) -> Needs:
 def _further_changes(state: SearchState) -> Needs:
     """A release that changed one thing may have changed start-up too."""
     _, table, unexplained = state.evidence.table()
-    far = state.columns.startup & (np.abs(unexplained) > 2 * table.threshold) & (table.count < 3)
+    far = (
+        state.columns.startup
+        & (np.abs(unexplained) > table.threshold)
+        & (table.count < _ROUNDS_TO_SEE_MORE)
+    )
     needs = _as_needs(state, far, state.evidence.records.keys() - {s.after for s in state.steps})
     return needs if needs and state.has_spare_time() else {}
 

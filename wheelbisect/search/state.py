@@ -27,7 +27,7 @@ from wheelbisect.search.stats import MOST_ROUNDS, Mask
 _VALUES_TO_KNOW_THE_SPREAD = 8
 _TRIES_FOR_A_FIGURE = 3  # one to fill the cell's caches, and then a cold and a warm round
 # What cannot change the verdict or the pin gets this long, or this share of what came before.
-SPARE_SECONDS, _SPARE_SHARE = 10.0, 0.15
+SPARE_SECONDS, _SPARE_SHARE = 10.0, 0.1
 
 Needs = Mapping[Cell, Mask]
 
