@@ -6,10 +6,19 @@ from statistics import median
 
 import pytest
 
+from benchmarks import simulation
 from benchmarks.simulation import World, position, releases, simulate
 from wheelbisect.search import state
 
 SEEDS = range(10)
+
+
+@pytest.fixture(autouse=True)
+def real_start_up(monkeypatch):
+    """Only cases with a long first call: a multiple of a short one may be too small to count."""
+    cases = simulation.load_series("h200")
+    slow = [each for each in cases if min(map(min, each.rounds["time", "first"])) > 0.05]
+    monkeypatch.setattr(simulation, "load_series", lambda source: slow)
 
 
 def runs(effect, count=11, at=7, seeds=SEEDS, **options):
@@ -37,7 +46,7 @@ def test_plain_step_takes_one_round_a_halving(effect, metric, most):
 
 def test_slow_first_call_hides_no_slower_cold_one_if_there_is_time_to_spare(monkeypatch):
     monkeypatch.setattr(state, "SPARE_SECONDS", 60)
-    for outcome in runs({"first": 2, "cold": 10}):
+    for outcome in runs({"first": 2, "cold": 3.5}):
         assert named(outcome) == {("first", "1.7"), ("cold", "1.7")}
 
 

@@ -161,7 +161,8 @@ def _further_changes(state: SearchState) -> Needs:
         & (np.abs(unexplained) > table.threshold)
         & (table.count < _ROUNDS_TO_SEE_MORE)
     )
-    needs = _as_needs(state, far, state.evidence.records.keys() - {s.after for s in state.steps})
+    far[:, [state.columns.index[s.case, s.metric] for s in state.steps if s.metric]] = False
+    needs = _as_needs(state, far, state.evidence.records.keys() - state.blamed())
     return needs if needs and state.has_spare_time() else {}
 
 
