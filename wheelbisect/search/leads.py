@@ -94,7 +94,11 @@ def _changes(state: SearchState, line: Line) -> Iterator[Lead]:
     for column in each(apart & (spread > threshold.min(axis=0))):
         for stretch in _stretches(state, line, column, cells, known[:, column]):
             series = (rows[stretch, column] for rows in (mean, guess, count, threshold))
-            yield from _leads_in(state, line, column, [cells[at] for at in stretch], *series)
+            for lead in _leads_in(state, line, column, [cells[at] for at in stretch], *series):
+                # The two may differ only in that one lacks the figure that explains the other's.
+                before, after = (table.mean[numbers[c], column] for c in (lead.before, lead.after))
+                if (after - before) / lead.change > 0.5:
+                    yield lead
 
 
 def _stretches(
