@@ -1,5 +1,7 @@
 """Each shape of change, with made-up wheels in real environments."""
 
+import re
+
 import pytest
 
 from tests.support import cudnn
@@ -37,7 +39,7 @@ def test_shape(tool, behaviours, expected, pin):
     built = [path for path in tool.cache.glob("envs/*") if path.is_dir()]
     assert len(built) == sum(status != "uninstallable" for status in outcome.statuses.values())
     if len(behaviours) == 16:
-        assert "steps left" in outcome.stderr
+        assert re.search(r"confirming slug .* so far, about \d+ s left", outcome.stderr)
         assert "Confirmed: slug 1.10 -> 1.11, work" in outcome.stderr
 
 

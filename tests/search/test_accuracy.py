@@ -21,8 +21,9 @@ def test_slice(number):
     assert misses(number) == []
 
 
-def test_it_goes_red_without_confirmation():
-    assert "wrong" in misses(row("nothing"), without="confirmation")
+@pytest.mark.parametrize("name", ["1.1x step", "nothing, unlucky servers"])
+def test_it_goes_red_without_confirmation(name):
+    assert "wrong" in misses(row(name), without="confirmation")
 
 
 def test_it_goes_red_without_the_correction_for_looks():
