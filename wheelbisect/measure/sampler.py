@@ -31,7 +31,9 @@ from wheelbisect.progress import Progress
 
 # A step is cut off at this many times the baseline's longest, and after no fewer seconds than this.
 _CUT_OFF_FACTOR, _CUT_OFF_SECONDS = 20, 2.0
-_SEARCH_SHARE = 0.9  # the rest is kept for explaining the result
+# The shares of the budget by which the search ends, and then explaining it. The rest is for
+# ending processes and writing the report.
+_SEARCH_SHARE, _EXPLAIN_SHARE = 0.9, 0.97
 
 
 class Budget:
@@ -44,7 +46,7 @@ class Budget:
             raise OutOfTimeError
 
     def release_reserve(self) -> None:
-        self._share = 1
+        self._share = _EXPLAIN_SHARE
 
 
 @dataclass
