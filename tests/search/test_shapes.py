@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 
@@ -214,6 +215,42 @@ def test_large_step_hides_no_smaller_one_that_the_pin_would_admit():
 
     outcome = simulate(World({"a": releases(11)}, effect, cases=2), random.Random(1))
     assert named(outcome) == {("slower", "steady", 3, 4), ("slower", "steady", 8, 9)}
+
+
+def test_noise_among_releases_that_are_far_slower_is_not_followed(monkeypatch):
+    factors, asked = cycle([1.3, 0.75, 1, 0.8, 1.25]), []
+
+    def jitter(round, samples):
+        slow = [sample for sample in samples if position(sample.cell[0][1]) >= 7]
+        asked.append(len(slow) == len(samples))
+        for figures in (s.cases["case0"].figures for s in slow if "case0" in s.cases):
+            if "steady" in figures:
+                figures["steady"] *= next(factors)
+
+    tamper(monkeypatch, jitter)
+    for _ in range(5):
+        assert named(run([1] * 7 + [30] * 6)) == {("slower", "steady", 6, 7)}
+    assert not any(asked)
+
+
+def test_a_mend_to_almost_nothing_is_found(monkeypatch):
+    """Against so short a call, the least change that counts is a huge ratio. The noise is not."""
+    seconds = [0.012] * 3 + [0.036] + [0.0005] * 2
+
+    def plant(round, samples):
+        for sample in (each for each in samples if "case0" in each.cases):
+            if "first" in (figures := sample.cases["case0"].figures):
+                figures["first"] = seconds[position(sample.cell[0][1])]
+
+    tamper(monkeypatch, plant)
+    assert named(run([1] * 6)) == {("slower", "first", 2, 3), ("faster", "first", 3, 4)}
+
+
+def test_a_release_that_measured_well_is_not_called_worse_for_following_a_bad_one():
+    state = run([1, 2, 1]).state
+    state.steps[:] = [step for step in state.steps if step.worse]
+    verdicts = cell_verdicts(state)
+    assert [verdicts[(("a", v),)].name for v in releases(3)] == ["GOOD", "BAD", "DOUBTFUL"]
 
 
 def test_clean_does_not_wait_to_learn_whether_a_gain_passes_the_threshold():

@@ -89,7 +89,10 @@ def _measured(
             if worse and not comparison.different[column] and not comparison.same[column]:
                 return CellVerdict.DOUBTFUL
         elif all(step.worse == (here > home) for step in crossed):
-            return CellVerdict.BAD
+            is_end = any(cell in (step.before, step.after) for step in crossed)
+            reach = comparison.mean[column] + comparison.guess[column]
+            may_be_mended = not is_end and reach < comparison.threshold[column]
+            return CellVerdict.DOUBTFUL if may_be_mended else CellVerdict.BAD
     if worse and comparison.different[column]:
         return CellVerdict.BAD
     limit = max(comparison.threshold[column], min(abs(step.change) for step in steps) / 2)

@@ -282,7 +282,7 @@ class Evidence:
             for reference, columns in self._referred.items():
                 levels = np.where(columns, self[reference].levels(), levels)
             smaller = levels + np.minimum([summary.mean for summary in summaries], 0)
-            found = stats.compare(summaries, self.columns.thresholds(smaller))
+            found = stats.compare(summaries, *map(self.columns.thresholds, (smaller, levels)))
             self._table = rows, found, _unexplained(found.mean, levels)
         return self._table
 

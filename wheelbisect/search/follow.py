@@ -7,7 +7,7 @@ from wheelbisect.model import Cell
 from wheelbisect.phrases import listing
 from wheelbisect.search.confirm import confirm, confirm_failures, inherit
 from wheelbisect.search.leads import Lead
-from wheelbisect.search.state import SPARE_SECONDS, SearchState
+from wheelbisect.search.state import SPARE_SECONDS, SearchState, Step
 
 _MOST_MIDDLES = 3
 _ROUNDS_TO_SEE_A_SPAN = 6
@@ -34,11 +34,21 @@ def sort_out(state: SearchState, leads: Sequence[Lead]) -> tuple[list[Lead], lis
 
 
 def _is_slight(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
+    """Bad releases do other work than the baseline. Only a step's interval has shown its noise."""
+    is_noise = any(abs(lead.change) < step.margin for step in _steps_like(state, lead))
+    return _is_minor(state, lead, blamed) and (is_noise or not lead.is_plain)
+
+
+def _is_minor(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
     """Among releases that are bad already, and small beside what made them so."""
-    name = state.columns.names[lead.column]
-    sizes = (abs(step.change) for step in state.steps if (step.case, step.metric) == name)
-    is_small = abs(lead.change) < min(sizes, default=math.inf) / 2
-    return is_small and not lead.is_plain and {lead.before, lead.after} <= blamed
+    sizes = (abs(step.change) for step in _steps_like(state, lead))
+    return {lead.before, lead.after} <= blamed and abs(lead.change) < min(
+        sizes, default=math.inf
+    ) / 2
+
+
+def _steps_like(state: SearchState, lead: Lead) -> list[Step]:
+    return [s for s in state.steps if (s.case, s.metric) == state.columns.names[lead.column]]
 
 
 def _is_aside(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
@@ -46,7 +56,8 @@ def _is_aside(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
     if lead.is_failure or not blamed:
         return False
     if {lead.before, lead.after} <= blamed:  # a plain second step in time is worth knowing
-        return not (state.columns.steady[lead.column] and lead.is_plain)
+        is_dwarfed = _is_minor(state, lead, blamed) and bool(_steps_like(state, lead))
+        return is_dwarfed or not (state.columns.steady[lead.column] and lead.is_plain)
     is_at_boundary = any(step.worse and step.before == lead.before for step in state.steps)
     return (is_at_boundary and lead.after in blamed) or not (lead.is_worse or lead.is_plain)
 

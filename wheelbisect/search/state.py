@@ -131,7 +131,8 @@ class SearchState:
         if not self.steps:
             return set()
         rows, table, _ = self.evidence.table()
-        timed = [self.columns.index[s.case, s.metric] for s in self.steps if s.metric]
+        harms = filter(self._is_harm, self.steps)
+        timed = [self.columns.index[s.case, s.metric] for s in harms if s.metric]
         worse = (table.mean - table.guess > table.threshold)[:, timed].sum(axis=1)
         home = self.evidence[self.baseline]
         failing = {s.case for s in self.steps if not s.metric and home.works(s.case)}
@@ -144,6 +145,12 @@ class SearchState:
             if home_at <= step.line.position[step.before] and all(s.worse for s in alike):
                 found.add(step.after)
         return found
+
+    def _is_harm(self, step: Step) -> bool:
+        """Whether its side away from the baseline is the worse. A mend alone blames nothing."""
+        line, own = step.line, dict(self.baseline).get(step.line.package)
+        home = next((line.position[c] for c in line.cells if line.versions[c] == own), 0)
+        return home < line.position[step.after] if step.worse else home > line.position[step.before]
 
     def flaky(self) -> Iterator[tuple[Cell, str, CaseResult]]:
         """Failures in company that company was not shown to cause."""

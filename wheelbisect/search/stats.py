@@ -97,10 +97,13 @@ class Comparison:
         return _margin(self.count, self.error, self.degrees, self.least_error, tail)
 
 
-def compare(summaries: Sequence[Summary], thresholds: Floats) -> Comparison:
+def compare(
+    summaries: Sequence[Summary], thresholds: Floats, usual: Floats | None = None
+) -> Comparison:
     """Of cells against one reference. They pool their variance.
 
     One that is far from the reference does other work, whose noise says nothing of the others'.
+    Until rounds show the noise, it is guessed to be `usual`, or else the threshold.
     """
     mean, count, variance, degrees = np.array([each[:4] for each in summaries]).transpose(1, 0, 2)
     is_near = np.abs(mean) < 2 * thresholds
@@ -110,7 +113,7 @@ def compare(summaries: Sequence[Summary], thresholds: Floats) -> Comparison:
     is_pooled = is_near | (variance < pooled)
     used, degrees = np.where(is_pooled, pooled, variance), np.where(is_pooled, shared, degrees)
     own, rounds = np.maximum(variance, NOISE_FLOOR**2), np.maximum(count, 1)
-    prior = (thresholds**2 + degrees * used) / (1 + degrees)
+    prior = ((thresholds if usual is None else usual) ** 2 + degrees * used) / (1 + degrees)
     error, least, guess = (np.sqrt(each / rounds) for each in (used, own, np.maximum(own, prior)))
     margin = _margin(count, error, degrees, least, TAIL)
     return Comparison(mean, count, error, degrees, least, thresholds, margin, guess)
