@@ -42,9 +42,8 @@ def _is_slight(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
 def _is_minor(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
     """Among releases that are bad already, and small beside what made them so."""
     sizes = (abs(step.change) for step in _steps_like(state, lead))
-    return {lead.before, lead.after} <= blamed and abs(lead.change) < min(
-        sizes, default=math.inf
-    ) / 2
+    is_small = abs(lead.change) < min(sizes, default=math.inf) / 2
+    return is_small and {lead.before, lead.after} <= blamed
 
 
 def _steps_like(state: SearchState, lead: Lead) -> list[Step]:
