@@ -23,7 +23,7 @@ def cell_verdicts(state: SearchState) -> dict[Cell, CellVerdict]:
         for cell in line.cells[min(known, default=0) : max(known, default=0)]:
             found.setdefault(cell, CellVerdict.GOOD)
     for case, metric in dict.fromkeys((step.case, step.metric) for step in state.steps):
-        steps = [step for step in state.steps if (step.case, step.metric) == (case, metric)]
+        steps = state.steps_of(case, metric)
         for line in dict.fromkeys([*state.lines, *(step.line for step in steps)]):
             for cell, standing in _along(state, line, case, metric, steps):
                 found[cell] = max(found.get(cell, standing), standing)

@@ -35,19 +35,15 @@ def sort_out(state: SearchState, leads: Sequence[Lead]) -> tuple[list[Lead], lis
 
 def _is_slight(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
     """Bad releases do other work than the baseline. Only a step's interval has shown its noise."""
-    is_noise = any(abs(lead.change) < step.margin for step in _steps_like(state, lead))
-    return _is_minor(state, lead, blamed) and (is_noise or not lead.is_plain)
+    steps = state.steps_of(*state.columns.names[lead.column])
+    is_noise = any(abs(lead.change) < step.margin for step in steps)
+    return _is_minor(lead, steps, blamed) and (is_noise or not lead.is_plain)
 
 
-def _is_minor(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
+def _is_minor(lead: Lead, steps: Sequence[Step], blamed: set[Cell]) -> bool:
     """Among releases that are bad already, and small beside what made them so."""
-    sizes = (abs(step.change) for step in _steps_like(state, lead))
-    is_small = abs(lead.change) < min(sizes, default=math.inf) / 2
+    is_small = abs(lead.change) < min((abs(s.change) for s in steps), default=math.inf) / 2
     return is_small and {lead.before, lead.after} <= blamed
-
-
-def _steps_like(state: SearchState, lead: Lead) -> list[Step]:
-    return [s for s in state.steps if (s.case, s.metric) == state.columns.names[lead.column]]
 
 
 def _is_aside(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
@@ -55,7 +51,8 @@ def _is_aside(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
     if lead.is_failure or not blamed:
         return False
     if {lead.before, lead.after} <= blamed:  # a plain second step in time is worth knowing
-        is_dwarfed = _is_minor(state, lead, blamed) and bool(_steps_like(state, lead))
+        steps = state.steps_of(*state.columns.names[lead.column])
+        is_dwarfed = bool(steps) and _is_minor(lead, steps, blamed)
         return is_dwarfed or not (state.columns.steady[lead.column] and lead.is_plain)
     is_at_boundary = any(step.worse and step.before == lead.before for step in state.steps)
     return (is_at_boundary and lead.after in blamed) or not (lead.is_worse or lead.is_plain)

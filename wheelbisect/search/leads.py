@@ -105,8 +105,7 @@ def _stretches(
     state: SearchState, line: Line, column: int, cells: Sequence[Cell], known: Mask
 ) -> Iterator[list[int]]:
     """The measured cells between one confirmed step and the next."""
-    name = state.columns.names[column]
-    steps = [s for s in state.steps if s.line is line and (s.case, s.metric) == name]
+    steps = [s for s in state.steps_of(*state.columns.names[column]) if s.line is line]
     stretch: list[int] = []
     for at in each(known):
         ends = [line.position[cells[end]] for end in (*stretch[-1:], at)]

@@ -116,6 +116,9 @@ class SearchState:
         first, last = line.position[before], line.position[after]
         return (step for step in self.steps if step.line is line and step.overlaps(first, last))
 
+    def steps_of(self, case: str, metric: Metric | None) -> list[Step]:
+        return [step for step in self.steps if (step.case, step.metric) == (case, metric)]
+
     def distinct_steps(self) -> list[Step]:
         """One for each boundary, case and metric, however many lines of the grid show it."""
         distinct: dict[object, Step] = {}
@@ -141,7 +144,7 @@ class SearchState:
         }
         for step in self.steps:
             home_at = step.line.position.get(self.baseline, len(step.line.cells))
-            alike = (s for s in self.steps if (s.case, s.metric) == (step.case, step.metric))
+            alike = self.steps_of(step.case, step.metric)
             if home_at <= step.line.position[step.before] and all(s.worse for s in alike):
                 found.add(step.after)
         return found
