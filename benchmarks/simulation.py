@@ -98,7 +98,8 @@ class ReplaySampler:
             """From one recorded round, and no process twice while there are others."""
             if (case, metric) not in dealt:
                 rounds = self.series[case].rounds
-                recorded = rounds.get((round.purpose, metric)) or rounds["time", metric]
+                purpose = round.purpose if round.alone else "time"
+                recorded = rounds.get((purpose, metric)) or rounds["time", metric]
                 dealt[case, metric] = self.rng.choice(recorded), []
             recorded, left = dealt[case, metric]
             left += [] if left else recorded

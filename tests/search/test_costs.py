@@ -8,7 +8,10 @@ import pytest
 
 from benchmarks import simulation
 from benchmarks.simulation import World, position, releases, simulate
+from wheelbisect.model import Question
+from wheelbisect.progress import Silent
 from wheelbisect.search import state
+from wheelbisect.search.search import search
 
 SEEDS = range(10)
 
@@ -69,3 +72,28 @@ def test_what_cannot_change_the_answer_gets_only_the_spare_time(monkeypatch):
     monkeypatch.setattr(state, "SPARE_SECONDS", 0)
     for outcome in runs({"steady": 2, "cold": 0.4}):
         assert named(outcome) == {("steady", "1.7")}
+
+
+def test_aside_is_not_begun_where_the_spare_time_could_not_confirm_it(monkeypatch):
+    def samples(spare):
+        monkeypatch.setattr(state, "SPARE_SECONDS", spare)
+        monkeypatch.setattr(state, "_SPARE_SHARE", 0)
+        outcomes = runs({"steady": 2, "cold": 0.4}, count=2, at=1)
+        return [each.samples for each in outcomes]
+
+    assert samples(spare=3) == samples(spare=0) < samples(spare=60)
+
+
+def test_plain_step_in_start_up_is_bisected_side_by_side_where_environments_are_cheap():
+    def planted(versions, case):
+        return {"cold": 5} if case == "case0" and position(versions["a"]) >= 17 else 1
+
+    world = World({"a": releases(40)}, planted, cases=5, build_seconds=0.5)
+    sampler = simulation.ReplaySampler(world, random.Random(0))
+    taken, take = [], sampler.take
+    sampler.take = lambda rounds: taken.extend(rounds) or take(rounds)
+    found = search(Question(world.axes, list(sampler.series), bisect=True), sampler, Silent())
+    assert [(step.metric, dict(step.after)["a"]) for step in found.steps] == [("cold", "1.17")]
+    starts = [round for round in taken if round.purpose == "start"]
+    assert (len(starts[0].cases), starts[0].alone) == (4, False)
+    assert all(round.alone for round in starts if round.independent)

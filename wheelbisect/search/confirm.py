@@ -20,7 +20,7 @@ from wheelbisect.search.stats import Floats
 
 # Of naming a change where there is none. The k-th try gets 1 / (k (k + 1)) of it.
 _FALSE_FINDING_RATE = 0.002
-_FEWEST_ROUNDS = 3
+FEWEST_ROUNDS = 3
 _FAILING_ROUNDS = 2
 
 
@@ -32,21 +32,20 @@ def confirm(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> None:
         expected[lead.column] = lead.change
     tries = 1 + state.failed_confirmations
     tail = _FALSE_FINDING_RATE / (tries * (tries + 1) * len(leads))
-    purpose: Purpose = "start" if layout.startup[first.column] else "time"
+    alone, cold = bool(layout.startup[first.column]), bool(layout.cold[first.column])
     columns, found = expected != 0, layout.none()
     befores: list[Floats] = []
     ratios: list[Floats] = []
     so_far = first.change
     # A few rounds can all catch one side in a slow mode, more often than a t bound allows for.
-    fewest = _FEWEST_ROUNDS + state.failed_confirmations + 2 * (not first.is_plain)
+    fewest = FEWEST_ROUNDS + state.failed_confirmations + 2 * (not first.is_plain)
     while columns.any() and len(ratios) < stats.MOST_ROUNDS:
         cases = layout.cases_in(columns)
         state.announce(
             f"confirming {_describe(state, first, so_far)} so far", 2 * max(fewest - len(ratios), 1)
         )
-        round = state.round(
-            dict.fromkeys(ends, cases), purpose, bool(layout.cold[first.column]), True
-        )
+        purpose: Purpose = "start" if alone else "time"
+        round = state.round(dict.fromkeys(ends, cases), purpose, cold, alone, independent=True)
         number = state.evidence.rounds
         for _ in range(stats.rounds_to_next_look(len(ratios))):
             state.take([round] * min(state.sampler.width, fewest))

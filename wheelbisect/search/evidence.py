@@ -104,7 +104,7 @@ class Record:
         self._columns = columns
         self.void: Sample | None = None  # the sample that showed that the cell cannot be used
         self.samples = 0
-        self.seconds = 0.0  # that it has cost, with its build
+        self.seconds = self.build_seconds = 0.0  # that its samples have cost, and its environment
         # By round:
         self.rows: dict[int, Floats] = {}  # log figures
         self.ratios: dict[int, Floats] = {}  # the same, less the reference's
@@ -158,7 +158,8 @@ class Record:
             self.may_run, self.measured = self._columns.none(), self._columns.none()
             return
         self.samples += 1
-        self.seconds += sample.seconds + sample.build_seconds
+        self.seconds += sample.seconds
+        self.build_seconds += sample.build_seconds
         self.companies.add(tuple(sample.cases))
         self._note_proof(sample)
         for case, result in sample.cases.items():
@@ -259,7 +260,7 @@ class Evidence:
                 like = self._in_like_company(round.cases[cell], round.cases[reference])
                 ratios = self[cell].ratios.get(self.rounds, np.full(len(columns), math.nan))
                 ratios = np.where(columns & like, rows[cell] - rows[reference], ratios)
-                self[cell].add_ratios(self.rounds, ratios, round.purpose == "start")
+                self[cell].add_ratios(self.rounds, ratios, round.purpose == "start" and round.alone)
         self.rounds, self._table = self.rounds + 1, None
 
     def reject(self, returned: Returned, detail: str) -> None:

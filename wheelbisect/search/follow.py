@@ -5,32 +5,48 @@ from collections.abc import Sequence
 
 from wheelbisect.model import Cell
 from wheelbisect.phrases import listing
-from wheelbisect.search.confirm import confirm, confirm_failures, inherit
+from wheelbisect.search.confirm import FEWEST_ROUNDS, confirm, confirm_failures, inherit
 from wheelbisect.search.leads import Lead
 from wheelbisect.search.state import SPARE_SECONDS, SearchState, Step
+from wheelbisect.search.stats import Mask
 
 _MOST_MIDDLES = 3
 _ROUNDS_TO_SEE_A_SPAN = 6
+_SHARE_BETWEEN_READINGS = 0.1
 
 
 def follow_one(state: SearchState, leads: Sequence[Lead], is_spare: bool = False) -> bool:
-    """The first that can be, with those that can share its rounds."""
+    """The first that can be, with those that can share its rounds.
+
+    A large grid has weak leads by the hundred, and reading it again after each would take long.
+    So those that only need another look go on, until they have added a share to the rounds.
+    """
+    started = state.evidence.rounds
     for lead in leads:
-        if not lead.is_failure and inherit(state, lead):
+        has_looked = state.evidence.rounds > started
+        if has_looked and state.evidence.rounds > started * (1 + _SHARE_BETWEEN_READINGS):
+            break
+        if not (has_looked or lead.is_failure) and inherit(state, lead):
             return True
-        if not is_spare or state.has_spare_time():
-            alike = [other for other in leads if _can_share(state, lead, other)]
-            if _follow(state, alike, is_spare):
-                return True
-    return False
+        if is_spare and not state.has_spare_time(2 * FEWEST_ROUNDS):  # too little to confirm it
+            continue
+        alike = [other for other in leads if _can_share(state, lead, other)]
+        if thin := _thinly_measured(state, lead):
+            _look_again(state, alike, thin)
+        elif not has_looked:
+            _narrow_or_confirm(state, alike, is_spare)
+            return True
+    return state.evidence.rounds > started
 
 
 def sort_out(state: SearchState, leads: Sequence[Lead]) -> tuple[list[Lead], list[Lead]]:
     """Those that matter, and the asides."""
     blamed = state.blamed() if leads else set()
     kept = [x for x in leads if not (state.question.bisect and _is_slight(state, x, blamed))]
-    asides = [lead for lead in kept if _is_aside(state, lead, blamed)]
-    return [lead for lead in kept if lead not in asides], asides
+    sorted_out: tuple[list[Lead], list[Lead]] = [], []
+    for lead in kept:
+        sorted_out[_is_aside(state, lead, blamed)].append(lead)
+    return sorted_out
 
 
 def _is_slight(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
@@ -68,40 +84,52 @@ def _can_share(state: SearchState, lead: Lead, other: Lead) -> bool:
     )
 
 
-def _follow(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> bool:
-    lead, layout = leads[0], state.columns
-    columns = sum((layout.only(each.column) for each in leads), layout.none())
-    alone, ends = bool(layout.startup[lead.column]), (lead.before, lead.after)
-    if lead.is_failure and lead.inside:
-        state.check(dict.fromkeys(_choose_middles(state, lead, 1), layout.cases_in(columns)))
-        return True
+def _columns(state: SearchState, leads: Sequence[Lead]) -> Mask:
+    return sum((state.columns.only(lead.column) for lead in leads), state.columns.none())
+
+
+def _thinly_measured(state: SearchState, lead: Lead) -> list[Cell]:
+    """One that was refuted must first show again in twice as many rounds."""
     if lead.is_failure:
-        confirm_failures(state, leads)
-        return True
-    # One that was refuted must first show again in twice as many rounds.
-    least = 2 * state.refuted.get((*ends, lead.column), 0)
+        return []
+    ends, column = (lead.before, lead.after), lead.column
+    least = 2 * state.refuted.get((*ends, column), 0)
     least = max(least, _ROUNDS_TO_SEE_A_SPAN if lead.is_span else 1 if lead.is_plain else 2)
-    inner = (c for c in lead.line.between(*ends) if state.evidence[c].measured[lead.column])
-    thin = [
+    needs_quiet = state.columns.startup[column] and not lead.is_plain
+    inner = (cell for cell in lead.line.between(*ends) if state.evidence[cell].measured[column])
+    return [
         cell
         for cell in (*ends, *inner)
-        if not state.evidence.reference_columns(cell)[lead.column]
+        if not state.evidence.reference_columns(cell)[column]
         and (
-            state.evidence[cell].summary().rounds[lead.column] < least
-            or (alone and not lead.is_plain and not state.evidence[cell].alone[lead.column])
+            state.evidence[cell].summary().rounds[column] < least
+            or (needs_quiet and not state.evidence[cell].alone[column])
         )
     ]
-    if thin:
-        if needs := {cell: columns for cell in thin if state.may_ask(cell)[lead.column]}:
-            state.announce(f"looking again at {listing(lead.line.versions[c] for c in needs)}")
-            state.measure(needs, alone)
-        return bool(needs)
-    if lead.inside:
-        most = 1 if alone else min(max(state.affordable(SPARE_SECONDS), 1), _MOST_MIDDLES)
-        state.measure(dict.fromkeys(_choose_middles(state, lead, most), columns), alone)
+
+
+def _look_again(state: SearchState, leads: Sequence[Lead], thin: Sequence[Cell]) -> None:
+    lead = leads[0]
+    if cells := [cell for cell in thin if state.may_ask(cell)[lead.column]]:
+        state.announce(f"looking again at {listing(lead.line.versions[c] for c in cells)}")
+        alone = bool(state.columns.startup[lead.column])
+        state.measure(dict.fromkeys(cells, _columns(state, leads)), alone)
+
+
+def _narrow_or_confirm(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> None:
+    lead, columns = leads[0], _columns(state, leads)
+    cases, is_startup = state.columns.cases_in(columns), state.columns.startup[lead.column]
+    if lead.is_failure and lead.inside:
+        state.check(dict.fromkeys(_choose_middles(state, lead, 1), cases))
+    elif lead.is_failure:
+        confirm_failures(state, leads)
+    elif lead.inside:
+        alone = bool(is_startup and not lead.is_plain)  # a plain change shows in company too
+        most = state.affordable(SPARE_SECONDS, len(cases) / len(state.question.cases))
+        middles = _choose_middles(state, lead, 1 if alone else min(max(most, 1), _MOST_MIDDLES))
+        state.measure(dict.fromkeys(middles, columns), alone, turns=not is_startup)
     else:
         confirm(state, leads, is_spare)
-    return True
 
 
 def _choose_middles(state: SearchState, lead: Lead, most: int) -> list[Cell]:

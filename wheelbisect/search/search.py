@@ -149,7 +149,11 @@ def _unresolved(state: SearchState) -> Needs:
     steady, thin = state.columns.steady, table.count < 2
     if needs := _as_needs(state, steady & thin, set()):
         return needs
-    needs = _as_needs(state, steady & ~table.same & ~table.different, set())
+    open_ = steady & ~table.same & ~table.different
+    # First what is close to an answer: a launch-bound case could use up all the time, for nothing.
+    room = np.abs(np.abs(table.mean) - table.threshold)
+    needs = _as_needs(state, open_ & (SUSPICION * table.error < np.sqrt(2) * room), set())
+    needs = needs or _as_needs(state, open_, set())
     return needs if needs and state.has_spare_time() else {}
 
 

@@ -26,8 +26,8 @@ from wheelbisect.search.stats import MOST_ROUNDS, Mask
 # With fewer, a value that is merely random could look steady in the baseline.
 _VALUES_TO_KNOW_THE_SPREAD = 8
 _TRIES_FOR_A_FIGURE = 3  # one to fill the cell's caches, and then a cold and a warm round
-# What cannot change the verdict or the pin gets this long, or this share of what came before.
-SPARE_SECONDS, _SPARE_SHARE = 10.0, 0.1
+# What cannot change the verdict or the pin gets a share of the time before it, within these bounds.
+_SPARE_SHARE, SPARE_SECONDS, _MOST_SPARE_SECONDS = 0.1, 10.0, 60.0
 
 Needs = Mapping[Cell, Mask]
 
@@ -110,6 +110,7 @@ class SearchState:
         self.crowded: list[tuple[Cell, str, CaseResult]] = []  # failed in company, but not alone
         self.stopped: Literal["budget", "interrupted"] | None = None
         self.seconds = self._sample_seconds = 0.0
+        self._quickest = 0.0  # of the samples
         self._spare_until: float | None = None
 
     def steps_on(self, line: Line, before: Cell, after: Cell) -> Iterator[Step]:
@@ -169,24 +170,31 @@ class SearchState:
         most = np.where(record.summary().rounds > 0, 2 * MOST_ROUNDS, _TRIES_FOR_A_FIGURE)
         return record.may_run & (record.asked < most) & (record.summary().rounds < MOST_ROUNDS)
 
-    def affordable(self, seconds: float) -> int:
-        """How many more cells could be built and looked at in that time, beside the baseline."""
-        costs = [self.evidence[c].seconds for c in self.anchors if c != self.baseline]
+    def affordable(self, seconds: float, share: float = 1) -> int:
+        """How many more cells that time would build, and run a share of the cases in."""
+        records = (self.evidence[cell] for cell in self.anchors if cell != self.baseline)
+        costs = [record.build_seconds + share * record.seconds for record in records]
         return max(int(seconds / median([*filter(None, costs)] or [seconds])) - 1, 0)
 
-    def has_spare_time(self) -> bool:
-        """Counted from when it is first asked, by the samples' own clocks, so that it replays."""
+    def has_spare_time(self, samples: int = 0) -> bool:
+        """For so many samples, were they as quick as the quickest so far.
+
+        Counted from when it is first asked, by the samples' own clocks, so that it replays.
+        """
         if self._spare_until is None:
-            self._spare_until = self.seconds + max(SPARE_SECONDS, _SPARE_SHARE * self.seconds)
-        return self.seconds < self._spare_until
+            share = min(_SPARE_SHARE * self.seconds, _MOST_SPARE_SECONDS)
+            self._spare_until = self.seconds + max(SPARE_SECONDS, share)
+        return self.seconds + samples * self._quickest < self._spare_until
 
     def announce(self, doing: str, samples_left: float = 0) -> None:
         seconds = samples_left * self._sample_seconds
         left = f", about {max(seconds, 1):.0f} s left" if seconds else ""
         self.progress.advance(f"  round {self.evidence.rounds + 1}: {doing}{left}")
 
-    def measure(self, needs: Needs, alone: bool = False, repeats: int = 1) -> None:
-        """Rounds of these figures, beside their references. `alone` is for start-up only."""
+    def measure(
+        self, needs: Needs, alone: bool = False, repeats: int = 1, turns: bool = True
+    ) -> None:
+        """Rounds of these figures, beside their references. Only start-up is timed `alone`."""
         layout, union = self.columns, sum(needs.values(), self.columns.none())
         # Where both kinds are wanted, cold and warm rounds alternate.
         warm_is_due = self._was_cold and (union & layout.first & ~layout.imports).any()
@@ -198,8 +206,9 @@ class SearchState:
             for cell, mask in needs.items()
             if cell not in references
         }
+        purpose: Purpose = "time" if turns and not alone else "start"
         rounds = [
-            self.round(dict.fromkeys(references, cases) | group, "start" if alone else "time", cold)
+            self.round(dict.fromkeys(references, cases) | group, purpose, cold, alone)
             for group in self._groups(others, len(references))
         ]
         at_once = max(self.sampler.width // len(rounds), 1)
@@ -219,6 +228,7 @@ class SearchState:
         cases: Mapping[Cell, Sequence[str]],
         purpose: Purpose,
         cold: bool,
+        alone: bool,
         independent: bool = False,
     ) -> Round:
         """Without what is known not to run, and with troubled cases last."""
@@ -231,7 +241,7 @@ class SearchState:
             )
             for cell, record in records.items()
         }
-        alone = purpose == "start" or self.company == 1
+        alone |= self.company == 1
         return Round(
             {c: each for c, each in runnable.items() if each}, purpose, alone, cold, independent
         )
@@ -279,6 +289,7 @@ class SearchState:
         samples = [sample for each in taken for sample in each]
         seconds = sum(each.seconds for each in samples) / min(len(rounds) or 1, self.sampler.width)
         self.seconds, self._sample_seconds = self.seconds + seconds, seconds / (len(samples) or 1)
+        self._quickest = min(filter(None, [self._quickest, self._sample_seconds]), default=0)
         self.company = min(filter(None, [self.company, *(s.fits for s in samples)]), default=0)
         return taken
 
