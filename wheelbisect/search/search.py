@@ -13,6 +13,7 @@ from wheelbisect.model import Cell, OutOfTimeError, Question
 from wheelbisect.progress import Progress
 from wheelbisect.search.anchors import place_anchors
 from wheelbisect.search.blame import assign_blame
+from wheelbisect.search.confirm import FEWEST_ROUNDS
 from wheelbisect.search.follow import follow_one, sort_out
 from wheelbisect.search.leads import SUSPICION, find_leads
 from wheelbisect.search.state import SPARE_SECONDS, Needs, Sampler, SearchState
@@ -167,7 +168,7 @@ def _further_changes(state: SearchState) -> Needs:
     )
     far[:, [state.columns.index[s.case, s.metric] for s in state.steps if s.metric]] = False
     needs = _as_needs(state, far, state.evidence.records.keys() - state.blamed())
-    return needs if needs and state.has_spare_time() else {}
+    return needs if needs and state.has_spare_time(len(needs) + 2 * FEWEST_ROUNDS) else {}
 
 
 def _as_needs(state: SearchState, wanted: Mask, without: set[Cell]) -> Needs:
