@@ -1,12 +1,24 @@
 """Values as the worker writes them, compared as the tool does."""
 
+import subprocess
+import sys
 from collections import namedtuple
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+from scipy import sparse
 
+from wheelbisect import worker
 from wheelbisect.measure.returned_values import Part, Tolerance, ValueStore, keep_value
-from wheelbisect.worker.values import MOST_NUMBERS, describe, write_parts
+from wheelbisect.worker.structures import MOST_NUMBERS
+from wheelbisect.worker.values import describe, write_parts
 
 NUMBERS = np.random.default_rng(0).normal(size=(50, 40))
 NOISE = np.random.default_rng(1).normal(size=NUMBERS.shape)
@@ -179,3 +191,134 @@ def test_difference_of_halves_does_not_overflow():
 def test_later_call(mismatch, old, new, said):
     found = mismatch(old, new)
     assert found.startswith(said) if said else not found
+
+
+@dataclass
+class Score:
+    name: str
+    value: float
+
+
+@dataclass
+class RicherScore(Score):
+    note: str = ""
+
+
+NOON = datetime(2024, 5, 1, 12, tzinfo=UTC)
+HUGE = sparse.eye(2000, format="csr")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({1: 2}, {np.int64(1): np.int64(2)}),
+        ({("a", 1.0): 2}, {(np.str_("a"), np.float32(1)): 2}),
+        ({1, 10, 2}, {np.int64(10), np.int64(2), np.int64(1)}),
+        ([0.5, 1.5], [np.float32(0.5), np.float32(1.5)]),
+        ((1, 2.5), (1.0, 2.5)),
+        ((50_000, 0.93), (50_000, 0.9300001)),
+        ([1, 2], range(1, 3)),
+        (Score("a", 0.5), RicherScore("a", 0.5000001)),
+        (NOON, NOON.astimezone(timezone(timedelta(hours=2)))),
+        (NOON, pd.Timestamp(NOON)),
+        (np.array(["2024-05-01"], "M8[s]"), np.array(["2024-05-01"], "M8[ns]")),
+        (Decimal("1.50"), Decimal("1.5")),
+        (Decimal("100"), Decimal("1E+2")),
+        (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 9], mask=[0, 1])),
+        (np.ma.array([1.0, 2.0]), np.array([1.0, 2.0])),
+        (sparse.eye(3, format="csr"), sparse.eye(3, format="coo")),
+        (HUGE, HUGE.tocsc()),
+        (pd.Series(["a", None], dtype=object), pd.Series(["a", None], dtype="string")),
+        (pd.Series([1, None], dtype="Int64"), pd.Series([1, np.nan])),
+        (pd.Series(["a", "b"]), pd.Series(["a", "b"], dtype="category")),
+        (pd.DataFrame({"a": ["x"], "b": [1]}), pd.DataFrame({"a": ["x"], "b": [1.0]})),
+        (pl.Series([[0.1, 0.2]]), pl.Series([[0.1, 0.2000001]])),
+        (pa.array([0.1], pa.float32()), pa.array([0.10001], pa.float32())),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_equal_values_are_equal(mismatch, old, new):
+    assert mismatch(old, new) == ""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ((50_000, 0.93), (50_000, 0.31), "0.31 where the baseline has 0.93"),
+        ((50_000, 0.93), (50_001, 0.93), "50001 where"),
+        ([5e4, 6e4, 0.93], [5e4, 6e4, 0.31], "0.31 where"),
+        (Pair(5e4, 0.93), Pair(5e4, 0.31), "0.31 where"),
+        (np.inf, -np.inf, "-inf where the baseline has inf"),
+        (np.array([1, np.inf]), np.array([1, np.nan]), "nan where the baseline has inf"),
+        ([1, 2], object(), "is an object of type object, where the baseline has numbers"),
+        (object(), None, "is None"),
+        (Score("a", 0.5), Score("a", 0.6), "result.value is 0.6"),
+        (NOON, NOON + timedelta(hours=1), "13:00"),
+        ([date(2024, 5, 1)], [date(2024, 1, 5)], "2024-01-05"),
+        (np.array(["2024-05-01"], "M8[ns]"), np.array(["2024-05-02"], "M8[ns]"), "1 of 1"),
+        (Decimal("1.00001"), Decimal("1.00002"), "1.00002"),
+        (np.ma.array([1, 2], mask=[0, 1]), np.ma.array([1, 2]), "2 where the baseline has nan"),
+        (sparse.eye(3), sparse.eye(3, k=1), "far off"),
+        (HUGE, HUGE * 2, "result.values is far off"),
+        (pd.Series([1, 2]), pd.Series([1, 2], index=[1, 0]), "result.index is far off"),
+        (pd.Series([1], name="a"), pd.Series([1], name="b"), "result.name"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_each_part_is_compared_on_its_own_terms(mismatch, old, new, said):
+    assert said in mismatch(old, new)
+
+
+def test_one_noisy_part_of_a_tuple_excuses_no_other(mismatch):
+    assert "0.31" in mismatch((10.0, 0.93), (14.0, 0.93), (12.0, 0.31))
+
+
+SHOPS = {"shop": ["north", None, "south"], "sold": [50_000, 60_000, None], "rate": [0.9, 0.5, 0.1]}
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    ("new", "said"),
+    [
+        (SHOPS | {"rate": [0.9, 0.5, 0.1 + 1e-12]}, ""),
+        (SHOPS | {"rate": [0.9, 0.5, 0.11]}, "result['rate'] is far off in 1 of 3"),
+        (SHOPS | {"sold": [50_000, 60_001, None]}, "result['sold'] is far off"),
+        (SHOPS | {"sold": [50_000, 60_000, 0]}, "0 where the baseline has nan"),
+        (SHOPS | {"shop": ["north", "x", "south"]}, "has 'x' where the baseline has None"),
+        (dict(reversed(SHOPS.items())), "'rate', 'sold'"),
+        ({name.title(): column for name, column in SHOPS.items()}, "'Shop'"),
+        ({name: column[:2] for name, column in SHOPS.items()}, "a table of 2 rows"),
+        ({name: column[::-1] for name, column in SHOPS.items()}, "differs in 2 of 3"),
+    ],
+    ids=lambda value: "",
+)
+def test_table(mismatch, table, new, said):
+    found = mismatch(table(SHOPS), table(new))
+    assert said in found if said else not found
+
+
+def test_rows_in_an_order_that_varies_are_still_compared(mismatch):
+    def table(*rows):
+        return pl.DataFrame(rows, schema=["shop", "sold"], orient="row")
+
+    known = table(("a", 1), ("b", 2)), table(("b", 2), ("a", 1))
+    assert not mismatch(*known, table(("b", 2), ("a", 1)))
+    assert "rows sorted" in mismatch(*known, table(("a", 2), ("b", 1)))
+
+
+def test_long_column_is_read_to_its_end(mismatch):
+    words = ["x"] * 300_000
+    assert "differs in 1 of" in mismatch(pl.Series(words), pl.Series([*words[1:], "y"]))
+
+
+def test_tables_are_read_with_no_numpy():
+    code = (
+        "import sys; sys.modules['numpy'] = None; import polars, pyarrow;"
+        " from runpy import run_path; describe = run_path(sys.argv[1])['load']('values').describe;"
+        " data = {'a': ['x'], 'b': [0.5]};"
+        " print([p['kind'] for t in (polars.DataFrame, pyarrow.table)"
+        " for p, _ in describe(t(data)).values()])"
+    )
+    start = Path(worker.__file__).with_name("start.py")
+    said = subprocess.check_output([sys.executable, "-c", code, start], text=True)
+    assert said.strip() == str(["text", "rows", "numbers", "text"] * 2)

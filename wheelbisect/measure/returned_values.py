@@ -1,7 +1,7 @@
 """Keeps what the cases returned, and tells a wrong value from rounding."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cache
@@ -15,6 +15,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from wheelbisect.redact import redact
+from wheelbisect.worker.structures import SORTED
 from wheelbisect.worker.values import LATER
 
 # Shares of an element's size, or of its array's typical size where that is larger. They allow for
@@ -36,7 +37,7 @@ _MOST_REFERENCES = 12
 class Part(Struct):
     """One array, number, text or container of a value, as `worker/values.py` writes it."""
 
-    kind: Literal["numbers", "text", "container", "none", "other"]
+    kind: Literal["numbers", "text", "rows", "container", "fields", "none", "other", "unread"]
     size: int  # of its data, in bytes
     shape: list[int] = []
     dtype: str = ""
@@ -45,6 +46,10 @@ class Part(Struct):
     text: str = ""
     is_cut: bool = False  # `text` is only its start
     digest: str = ""
+    # What a number's error is a share of: its own size, or else a small or an average one's.
+    scale: Literal["own", "typical", "array"] = "array"
+    integers: list[int] = []  # their places among floats
+    is_column: bool = False  # so a NaN is a value that is missing
     data: bytes = b""
 
     @property
@@ -83,17 +88,24 @@ class Tolerance:
     def _first_problem(self, reference: Sequence[Value], value: Value) -> str:
         for where, part in value.items():
             known = [each[where] for each in reference if where in each]
+            if where.endswith(SORTED) and (self.on_gpu or self.relative):
+                continue  # it allows for nothing
             if len(known) == len(reference) and (problem := self._compare(known, part)):
                 return redact(f"{where} {problem}")
         return ""
 
     def _compare(self, known: Sequence[Part], part: Part) -> str:
         first = known[0]
-        if "other" in (first.kind, part.kind) or varies_in_form(known):
+        # An object that is opaque in the baseline may become anything but nothing.
+        is_opaque = first.kind == "other" and part.kind != "none"
+        if is_opaque or "unread" in (first.kind, part.kind) or varies_in_form(known):
             return ""
         if part.form != first.form:
             return f"is {_form(part)}, where the baseline has {_form(first)}"
-        if part.digest != first.digest and not (self.on_gpu and _is_close_wording(first, part)):
+        if part.kind == "rows" and (problem := self._other_rows(first, part)):
+            return problem
+        is_other_text = part.kind == "text" and part.digest != first.digest
+        if is_other_text and not (self.on_gpu and _is_close_wording(first, part)):
             return _text_difference(redact(first.text), redact(part.text))
         counts = [each.broken for each in known]
         if part.broken > max(counts) + _SPREADS * (max(counts) - min(counts)):
@@ -102,26 +114,36 @@ class Tolerance:
             return ""
         return self._far_off(known, part)
 
+    def _other_rows(self, first: Part, part: Part) -> str:
+        old, new = (msgspec.json.decode(each.text, type=list[str]) for each in (first, part))
+        pairs = [pair for pair in zip(old, new, strict=False) if pair[0] != pair[1]]
+        if len(pairs) <= len(old) * _TIES_ON_GPU * self.on_gpu:
+            return ""
+        example = _text_difference(redact(pairs[0][0]), redact(pairs[0][1]), quote=str)
+        return f"differs in {len(pairs)} of {len(old)} compared rows: one {example}"
+
     def _far_off(self, known: Sequence[Part], part: Part) -> str:
         dtypes = {each.dtype for each in (*known, part) if "float" in each.dtype}
         rows, numbers = np.array([each.numbers for each in known]), part.numbers
-        comparable = np.isfinite(rows).all(axis=0)
-        rows, numbers = rows[:, comparable], numbers[comparable]
-        if not numbers.size:
-            return ""
+        finite, first = np.isfinite(rows).all(axis=0), known[0]
         with np.errstate(all="ignore"):
             expected, distance = rows[0].astype(float), np.abs((numbers - rows[0]).astype(float))
             relative = max(map(self._relative, dtypes), default=0)
             relative = relative if self.relative is None else self.relative
             absolute = _ABSOLUTE if dtypes - {"float64"} else _ABSOLUTE_FOR_FLOAT64
-            sizes = np.maximum(np.abs(expected), np.sqrt(np.mean(expected**2)))
-            spread = np.ptp(rows.astype(float), axis=0).max()
-            far = ~(distance <= relative * sizes + absolute + _SPREADS * spread)
+            sizes = np.maximum(np.abs(expected), _least_size(expected[finite], first))
+            sizes[sorted({*first.integers} & {*part.integers})] = 0
+            spread = np.where(finite, np.ptp(rows.astype(float), axis=0), 0)
+            spread = spread if first.scale == "own" else spread.max()
+            far = finite & ~(distance <= relative * sizes + absolute + _SPREADS * spread)
+        # A number where the baseline overflowed is a mend. In a column, it fills a gap.
+        is_steady = ~finite & _equal(rows, rows[0]).all(axis=0)
+        far |= is_steady & ~_equal(numbers, rows[0]) & (first.is_column | ~np.isfinite(numbers))
         if far.mean() <= (_TIES_ON_GPU if self.on_gpu and not dtypes else 0):
             return ""
         worst = int(np.argmax(np.where(far, np.nan_to_num(distance, nan=np.inf), 0)))
-        style = ".7g" if dtypes else "d"
-        example = f"{numbers[worst]:{style}} where the baseline has {rows[0][worst]:{style}}"
+        new, old = (_number(each[worst]) for each in (numbers, rows[0]))
+        example = f"{new} where the baseline has {old}"
         if not part.shape:
             return f"is {example}"
         return f"is far off in {far.sum()} of {far.size} compared numbers, such as {example}"
@@ -129,6 +151,24 @@ class Tolerance:
     def _relative(self, dtype: str) -> float:
         table = _RELATIVE | _RELATIVE_ON_GPU if self.on_gpu else _RELATIVE
         return table.get("float64" if dtype == "float128" else dtype, _RELATIVE_BELOW_16_BITS)
+
+
+def _least_size(numbers: NDArray[np.float64], part: Part) -> float:
+    """Near zero, the error of an array's element comes from the sizes of the others."""
+    if part.scale == "own" or not (sizes := np.abs(numbers[numbers != 0])).size:
+        return 0
+    if part.scale == "typical":  # a list may hold a count beside a score
+        return float(np.quantile(sizes, 0.25, method="lower"))
+    return float(np.sqrt(np.mean(numbers**2)))
+
+
+def _equal(one: NDArray[np.float64], other: NDArray[np.float64]) -> NDArray[np.bool_]:
+    equal: NDArray[np.bool_] = (one == other) | ((one != one) & (other != other))
+    return equal
+
+
+def _number(number: np.float64) -> str:
+    return f"{number:d}" if number.dtype.kind == "i" else f"{number:.7g}"
 
 
 def _by_call(value: Value) -> tuple[Value, Value]:
@@ -150,6 +190,10 @@ def varies_in_form(known: Sequence[Part]) -> bool:
 def _form(part: Part) -> str:
     if part.kind == "numbers":
         return f"numbers of shape {tuple(part.shape)}" if part.shape else "one number"
+    if part.kind == "rows":
+        return f"a column of {part.shape[0]} rows that are not all numbers"
+    if part.kind in ("other", "fields"):
+        return f"an object{part.text and ' of type '}{part.text}"
     if part.kind == "container":
         return f"a sequence of length {part.shape[0]}"
     return "None" if part.kind == "none" else repr(redact(part.text)[:_EXCERPT])
@@ -164,13 +208,13 @@ def _is_close_wording(first: Part, part: Part) -> bool:
     return (changed > 0 or first.is_cut) and changed <= len(old) // _WORDS_FOR_A_TIE
 
 
-def _text_difference(old: str, new: str) -> str:
+def _text_difference(old: str, new: str, quote: Callable[[str], str] = repr) -> str:
     shared = next((at for at, pair in enumerate(zip_longest(old, new)) if len({*pair}) > 1), 0)
     start = max(shared - _EXCERPT // 2, 0)
     before, after = (text[start : start + _EXCERPT] for text in (old, new))
     if before == after:
         return "is another text than the baseline's"
-    return f"has {after!r} where the baseline has {before!r}"
+    return f"has {quote(after)} where the baseline has {quote(before)}"
 
 
 def keep_value(file: Path, folder: Path) -> str:
@@ -195,10 +239,13 @@ class ValueStore:
         values = [_by_call(self._load(name))[0] for name in _distinct(reference)]
         if [part.kind for part in values[0].values()] == ["none"]:
             return "it returns nothing"
-        reasons = {f"it returns {part.text}" for part in values[0].values() if part.kind == "other"}
+        parts = values[0].values()
+        reasons = {f"it returns {part.text}" for part in parts if part.kind in ("other", "unread")}
+        if any(part.broken and not part.is_column for part in parts):
+            reasons.add("the baseline returns NaN or infinity, where any number would pass")
         if any(varies_in_form([v[where] for v in values if where in v]) for where in values[0]):
             reasons.add("its text or shape differs between the baseline's own runs")
-        if self._tolerance.on_gpu and any(part.is_cut for part in values[0].values()):
+        if self._tolerance.on_gpu and any(part.is_cut for part in parts):
             reasons.add("it returns text past the limit")
         return "; ".join(sorted(reasons))
 

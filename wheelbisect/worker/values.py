@@ -11,39 +11,49 @@ import hashlib
 import json
 import math
 import sys
-from collections import deque
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from .structures import (
+    MOST_NUMBERS,
+    Column,
+    Exact,
+    Fields,
+    Unreadable,
+    flatten,
+    holds_numbers,
+    is_number,
+    spell,
+)
 from .waiting import Dropped
 
-MOST_NUMBERS = 2**20  # past this, arrays are thinned evenly
 LATER = " of a later call"
-MOST_PARTS = 10_000
 _MOST_CHARACTERS = 250_000  # shared between the texts; the rest counts by its hash
 _FEWEST_CHARACTERS_A_TEXT = 10_000
 _FEWEST_NUMBERS_A_PART = 100
 _STORED_AS_THEY_ARE = ("float64", "float16", "bfloat16")
+_FLOATS = {"double": "float64", "float": "float32", "halffloat": "float16"}  # Arrow's names
+_FLOATS |= {name: name for name in _FLOATS.values()}
+_MOST_MIXED = 1000  # a tuple, or a list of integers and floats, that is longer counts as an array
 
 Part = dict[str, Any]
 Parts = dict[str, tuple[Part, bytes]]  # by the subscripts that lead to each
 
 
 def describe(value: object) -> Parts:
-    found = _flatten(value)
-    arrays = sum(_is_array(item) or _holds_numbers(item) for _, item in found)
+    found = flatten(value)
+    arrays = sum(
+        _is_array(each) or holds_numbers(each) or type(each) is Column for _, each in found
+    )
     most = max(MOST_NUMBERS // max(arrays, 1), _FEWEST_NUMBERS_A_PART)
     texts = sum(isinstance(item, str) for _, item in found)
     longest = max(_MOST_CHARACTERS // max(texts, 1), _FEWEST_CHARACTERS_A_TEXT)
     parts = {}
     for where, item in found:
         try:
-            part, numbers = (
-                _words(item, longest) if isinstance(item, str) else _describe(item, most)
-            )
-        except Exception:  # a sparse tensor, say: that is no fault of the release
-            part, numbers = _other(item)
+            part, numbers = _describe(item, most, longest)
+        except Exception:  # that is no fault of the release
+            part, numbers = _other(Unreadable(type(item).__name__))
         parts[where] = {**part, "size": len(numbers)}, numbers
     return parts
 
@@ -57,46 +67,56 @@ def write_parts(first: Parts, later: Parts, path: Path) -> None:
         file.writelines([json.dumps(listed).encode(), b"\n", *(data for _, data in parts.values())])
 
 
-def _flatten(value: object) -> list[tuple[str, Any]]:
-    """Each container before its items, with the subscripts that lead to it."""
-    found: list[tuple[str, Any]] = []
-    waiting: deque[tuple[str, Any, tuple[int, ...]]] = deque([("", value, ())])
-    while waiting:
-        where, item, parents = waiting.popleft()
-        if isinstance(item, (array.array, memoryview)) or _holds_objects(item):
-            item = item.tolist()
-        if isinstance(item, (set, frozenset)):
-            item = sorted(item, key=repr)
-        children: list[tuple[Any, Any]] = []
-        if isinstance(item, Mapping):
-            children = list(item.items())
-        elif isinstance(item, (list, tuple)) and not _holds_numbers(item):
-            children = list(enumerate(item))
-        found.append((where, Dropped() if id(item) in parents else item))
-        if id(item) not in parents:
-            room = max(MOST_PARTS - len(found) - len(waiting), 0)
-            inside = (*parents, id(item))
-            waiting += [(f"{where}[{key!r}]", child, inside) for key, child in children[:room]]
-            found += [(f"{where}[...]", Dropped())] * (len(children) > room)
-    return found
-
-
-def _describe(item: Any, most: int) -> tuple[Part, bytes]:
+def _describe(item: Any, most: int, longest: int) -> tuple[Part, bytes]:
+    if isinstance(item, str):
+        return _words(str.__str__(item), longest)
+    if isinstance(item, Column):
+        return _column(item, most)
+    if is_number(item):
+        return _numbers([item], [], most)
+    if holds_numbers(item):
+        return _numbers(item, [len(item)], most)
     if _is_tensor(item):
         return _tensor(item, most)
     if _is_array(item):
         return _array(item, most)
-    if isinstance(item, (int, float, complex)):
-        return _numbers([item], [], most)
-    if _holds_numbers(item):
-        return _numbers(item, [len(item)], most)
     if isinstance(item, (list, tuple)):
         return {"kind": "container", "shape": [len(item)]}, b""
-    if isinstance(item, Mapping):
-        return _text(f"a mapping of {', '.join(sorted(map(repr, item)))}")
-    if isinstance(item, (bytes, bytearray)):
-        return _text(item.hex())
-    return ({"kind": "none"}, b"") if item is None else _other(item)
+    if isinstance(item, (Exact, bytes, bytearray)):
+        return _text(item.text if isinstance(item, Exact) else item.hex())
+    if isinstance(item, Fields) or item is None:
+        return {"kind": "fields" if item else "none"}, b""
+    return _other(item)
+
+
+def _column(column: Column, most: int) -> tuple[Part, bytes]:
+    items, kind = column.items, column.dtype
+    if not isinstance(items, list):
+        part, data = _array(items, most)
+    elif items and all(item is None or isinstance(item, (int, float)) for item in items):
+        part, data = _numbers([math.nan if item is None else item for item in items], [], most)
+        kind = kind if any(isinstance(item, float) for item in items) else "int"
+    else:
+        floats: list[float] = []
+        rows = json.dumps([spell(_without_floats(item, floats)) for item in items])
+        # Those nested in a cell may be rounded, like any others.
+        part, data = _numbers(floats or [0.0], [], most)
+        digest = hashlib.sha256(rows.encode()).hexdigest()
+        part |= {"kind": "rows", "digest": digest, "text": rows, "dtype": "float"}
+        return {**part, "shape": column.shape, "scale": "typical"}, data
+    dtype = _FLOATS.get(kind.partition("[")[0], kind if "int" in kind else part.get("dtype"))
+    about = {"shape": column.shape, "dtype": dtype or "", "is_column": True, "scale": "array"}
+    return {**part, **about, "integers": []}, data
+
+
+def _without_floats(item: Any, floats: list[float]) -> Any:
+    if isinstance(item, (list, tuple, dict)):
+        inner = item.items() if isinstance(item, dict) else item
+        return [_without_floats(each, floats) for each in inner]
+    if isinstance(item, float) and item % 1:
+        floats.append(item)
+        return Exact("a number")
+    return item
 
 
 def _tensor(tensor: Any, most: int) -> tuple[Part, bytes]:
@@ -127,12 +147,21 @@ def _array(item: Any, most: int) -> tuple[Part, bytes]:
 
 
 def _numbers(items: Any, shape: list[int], most: int) -> tuple[Part, bytes]:
+    is_tuple, kinds = isinstance(items, tuple), dict(zip(map(type, items), items))
+    dtypes = sorted(str(each.dtype) for each in kinds.values() if hasattr(each, "dtype"))
+    if dtypes:  # numpy's scalars
+        items = [item.item() if hasattr(item, "dtype") else item for item in items]
     if any(isinstance(item, complex) for item in items):
         items = [half for item in items for half in (item.real, item.imag)]
     kept = items[:: _stride(len(items), most)]
     if not all(isinstance(item, int) for item in items):
         broken = len(items) - sum(map(math.isfinite, items))
-        return _numeric(shape, "float", "float64", broken), array.array("d", kept).tobytes()
+        floats = [dtype for dtype in dtypes if "float" in dtype and float not in kinds]
+        part = _numeric(shape, next(iter(floats), "float"), "float64", broken)
+        integers = [number for number, item in enumerate(kept) if isinstance(item, int)]
+        is_record = len(items) <= _MOST_MIXED and bool(is_tuple or integers)
+        part |= {"scale": "own", "integers": integers} if is_record else {"scale": "typical"}
+        return part, array.array("d", kept).tobytes()
     if all(-(2**63) <= item < 2**63 for item in kept):
         return _numeric(shape, "int", "int64", 0), array.array("q", kept).tobytes()
     return _text(" ".join(map(hex, items)))
@@ -153,8 +182,10 @@ def _text(text: str, longest: int = _FEWEST_CHARACTERS_A_TEXT) -> tuple[Part, by
 
 
 def _other(item: object) -> tuple[Part, bytes]:
-    name = "items past the limit" if isinstance(item, Dropped) else type(item).__name__
-    return {"kind": "other", "text": name}, b""
+    if isinstance(item, (Dropped, Unreadable)):
+        name = item.name if isinstance(item, Unreadable) else "items past the limit"
+        return {"kind": "unread", "text": name}, b""
+    return {"kind": "other", "text": type(item).__name__}, b""
 
 
 def _stride(count: int, most: int) -> int:
@@ -177,14 +208,3 @@ def _is_array(item: object) -> bool:
 
 def _is_on_gpu(item: object) -> bool:
     return hasattr(type(item), "__cuda_array_interface__")
-
-
-def _holds_numbers(item: object) -> bool:
-    if not isinstance(item, (list, tuple)) or not item:
-        return False
-    return all(issubclass(kind, (int, float, complex)) for kind in set(map(type, item)))
-
-
-def _holds_objects(item: Any) -> bool:
-    is_numpy = isinstance(item, getattr(sys.modules.get("numpy"), "ndarray", ()))
-    return is_numpy and item.dtype.kind in "OSUT"
