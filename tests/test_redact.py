@@ -1,3 +1,7 @@
+import json
+import re
+from urllib.parse import quote
+
 import pytest
 
 from wheelbisect.redact import redact, remember_url
@@ -33,3 +37,34 @@ def test_settings_that_merely_sound_secret_are_left_alone(monkeypatch):
     monkeypatch.setenv("TOKENIZERS_PARALLELISM", "disabled")
     monkeypatch.setenv("HF_TOKEN", "hf_abcdef")
     assert redact("max_tokens=200000 disabled hf_abcdef") == "max_tokens=200000 disabled ****"
+
+
+@pytest.mark.parametrize(
+    "secret", ["back\\slash-7", "it's\"quoted", "line-one\nline-two", "pässwörd"]
+)
+@pytest.mark.parametrize(
+    "show", [repr, ascii, json.dumps, quote, lambda s: repr(s.encode()), lambda s: repr(repr([s]))]
+)
+def test_secret_is_masked_however_it_is_escaped(monkeypatch, secret, show):
+    monkeypatch.setenv("DB_TOKEN", secret)
+    assert not re.search(r"[a-z]{2}", redact(show(secret)))
+
+
+@pytest.mark.parametrize(
+    ("name", "is_secret"),
+    [
+        *(
+            (n, True)
+            for n in ("DB_PASS", "MYSQL_PWD", "GH_PAT", "PAT_2", "SSH_PASSPHRASE", "dbPass")
+        ),
+        *((n, False) for n in ("PWD", "OLDPWD", "MY_PATH", "BYPASS", "PATTERN", "N_PASSES")),
+    ],
+)
+def test_names_of_secrets(monkeypatch, name, is_secret):
+    monkeypatch.setenv(name, "swordfish")
+    assert (redact("swordfish") == "****") == is_secret
+
+
+def test_secret_in_the_repr_of_settings_is_masked():
+    text = "{'user': 'me', 'password': 'open sesame'} Login(db_pass=\"swordfish\", token='the')"
+    assert redact(text) == "{'user': 'me', 'password': '****'} Login(db_pass=\"****\", token='the')"

@@ -56,6 +56,8 @@ class CaseResult(Struct, omit_defaults=True):
     # Of a whole process:
     sliceable: bool = False
     one_core: bool = False
+    matched: str = ""  # the line that --metric read
+    unit: str = ""
 
 
 class Loaded(Struct):

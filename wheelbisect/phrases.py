@@ -1,11 +1,18 @@
 """The words and numbers that a result's notes and all its renderings share."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from wheelbisect.model import OTHER_THRESHOLD, Metric, Moved
 from wheelbisect.result import Figure, Finding, Result
 
 MAIN: tuple[Metric, ...] = ("steady", "wall")  # each case has one of these
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Without what would steer a terminal, or turn the text around. Tabs and line feeds stay."""
+    return _CONTROL.sub(" ", text)
 
 
 def metric(result: Result, name: Metric) -> str:

@@ -1,19 +1,29 @@
 """Keeps credentials out of all that is printed or stored, and the user's names out of reports."""
 
+import json
 import os
 import re
 import socket
+from functools import cache
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 _MASK = "****"
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 # The query is optional so that no text is scanned twice: a job's output may be one huge word.
 _URL_QUERY = re.compile(r"(://[^\s?]+\??)([^\s#'\")]+)?")
 _SECRET_NAME = re.compile(
-    r"TOKEN(?![A-Z])|SECRET|PASSW|CREDENTIAL|API_?KEY|ACCESS_?KEY|_KEY$", re.I
+    r"TOKEN(?![A-Z])|SECRET|PASSW|PASSPHRASE|CREDENTIAL|API_?KEY|ACCESS_?KEY|_KEY$"
+    # As words, and not the shell's own PWD.
+    r"|(?!^PWD$)(?:(?<![A-Z])|(?-i:(?<=[a-z])(?=P[a-z])))(?:PASS|PWD|PAT)(?![A-Z])",
+    re.I,
 )
-_SECRET_ASSIGNMENT = re.compile(r"((?:token|secret|password|api_?key)=)[^\s'\"]+", re.I)
+_NAMES_IN_TEXT = r"(?:token|secret|password|passphrase|api_?key|_(?:pass|pwd|pat))"
+_SECRET_ASSIGNMENT = re.compile(rf"({_NAMES_IN_TEXT}=)[^\s'\"]+", re.I)
+# As in the repr of a dictionary or an object.
+_QUOTED_SECRET = re.compile(
+    rf"""({_NAMES_IN_TEXT}(?:=|['"]: ?)b?(['"]))(?:\\.|(?!\2)[^\\\n]){{6,}}+(?=\2)""", re.I
+)
 # Masking a shorter value wherever it stands would garble ordinary text.
 _SHORTEST_SECRET = 6
 
@@ -38,12 +48,30 @@ def remember_if_secret(name: str, value: str) -> None:
 
 def redact(text: str) -> str:
     from_environment = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
-    for secret in sorted(_remembered | from_environment, key=len, reverse=True):
+    spellings = {each for secret in _remembered | from_environment for each in _spellings(secret)}
+    for secret in sorted(spellings, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, _MASK)
     text = _URL_CREDENTIALS.sub(_MASK, text)
     text = _URL_QUERY.sub(lambda url: url[1] + (_MASK if url[2] else ""), text)
-    return _SECRET_ASSIGNMENT.sub(rf"\1{_MASK}", text)
+    return _SECRET_ASSIGNMENT.sub(rf"\1{_MASK}", _QUOTED_SECRET.sub(rf"\1{_MASK}", text))
+
+
+@cache
+def _spellings(secret: str) -> set[str]:
+    """As a job may print it: escaped, also twice, or a line of it at a time."""
+
+    def escaped(text: str) -> set[str]:
+        data = text.encode(errors="surrogateescape")
+        # Beside a double quote, repr escapes a single one.
+        quoted = (form(text + '"')[1:-2] for form in (repr, ascii))
+        plain = (form(text)[1:-1] for form in (repr, ascii, json.dumps))
+        return {text, *quoted, *plain, repr(data)[2:-1], quote(data, safe=""), quote_plus(data)}
+
+    if len(secret) < _SHORTEST_SECRET:
+        return set()
+    lines = map(str.strip, secret.splitlines())
+    return {*lines, *(again for once in escaped(secret) for again in escaped(once))}
 
 
 def anonymise(text: str) -> str:

@@ -42,6 +42,7 @@ class CaseReport(Struct):
     metrics: dict[Metric, Figure]
     last_lines: list[str] = []  # of the latest failure's output
     calls: int = 0  # the most that one process was watched for
+    matched: str = ""  # the latest line that --metric read
 
 
 class CellReport(Struct):
@@ -188,6 +189,9 @@ class Result(Setup):
     reproduce: list[str] = []
     avoided: dict[Disturbance, int] = {}  # samples that waited for it, or were taken again
     endured: dict[Disturbance, int] = {}  # samples that were kept in spite of it
+    caveats: list[str] = []  # what the verdict does not cover
+    tested: list[str] = []  # the good range of each axis that has no pin, being no culprit
+    holds: list[str] = []  # dependencies that releases inside the pins need held, to run at all
 
 
 def to_json(document: Struct) -> str:

@@ -3,11 +3,49 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from wheelbisect.errors import BadInputError
+from wheelbisect.redact import redact
 
 _EXAMPLE = r"Put one group around the number: --metric 'step time: ([\d.]+)'"
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_LONGEST_LINE = 120
+
+_THOUSANDS = r"[1-9]\d{0,2}(?:[,_'\u00a0\u202f]\d{3})+(?:\.\d+)?(?!\d)"
+# What a pattern that was written for plain digits would read in part, or pass over.
+_UNUSUAL = rf"(?<![\d.])(?:{_THOUSANDS}|\d*\.?\d+[eE][-+]?\d+)|-?\b(?i:nan|inf(?:inity)?)\b"
+_AMBIGUOUS = re.compile(r"\d+(\.\d{3})*,\d+|\d+(,\d\d)+,\d{3}(\.\d+)?|(\d+:)+\d\d(\.\d+)?")
+_PIECES_OF_A_PATTERN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|\(\?P<\w+>|\(\?|[()]", re.DOTALL)
+
+_SECONDS = {
+    name: seconds
+    for seconds, names in {
+        1e-9: "ns nsec nanosecond",
+        1e-6: "us \u00b5s \u03bcs usec microsecond",
+        1e-3: "ms msec millisecond",
+        1: "s sec second",
+        60: "m min minute",
+        3600: "h hour",
+    }.items()
+    for name in names.split()
+}
+_PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "": 1}
+_PREFIXES |= {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGT")}
+_TIME = "|".join(sorted(_SECONDS, key=len, reverse=True))
+_UNIT = re.compile(r"(?: ?(?:±|\+/?-) ?[\d.]+)? ?((?:[kKMG] )?[^\W\d_]+(?:/[^\W\d_]+)?|%)")
+_UNIT_IN_A_HEADING = re.compile(rf"[(\[](?:\w+ in )?({_TIME})[)\]]")
+_RATE = re.compile(r"(?<!\\)\b([a-z]+)\\?/s\b|(?<!\\)\bs\\?/([a-z]+)\b")
+
+
+class OtherUnitError(ValueError):
+    """The job printed its figure, but not in a unit that the pattern takes."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    cost: float  # turned round if need be, so that more is always worse
+    unit: str
+    line: str
 
 
 @dataclass(frozen=True)
@@ -15,21 +53,120 @@ class FigureRule:
     pattern: re.Pattern[str]
     higher_is_better: bool
 
-    def cost(self, output: str) -> float:
-        """From the last match, turned round if need be so that more is always worse."""
-        matches = self.pattern.findall(output)
-        if not matches:
+    def read(self, output: str) -> Reading:
+        """The last match."""
+        if not (matches := list(self._widened.finditer(output))):
+            if other := self._in_any_time_unit.search(output):
+                raise OtherUnitError(
+                    f"it printed {_line(output, other)!r}, in another unit than --metric takes."
+                    " Leave the unit out of the pattern"
+                )
             raise ValueError(
                 f"the job printed nothing that matches --metric {self.pattern.pattern}"
             )
-        text = matches[-1].strip().rstrip(".,")
+        text, end = _whole_number(output, matches[-1])
+        line = _line(output, matches[-1])
         try:
-            figure = float(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+            figure = float(re.sub(r"[^\d.]", "", text) if re.fullmatch(_THOUSANDS, text) else text)
         except ValueError:
-            raise ValueError(f"--metric matched {text[:80]!r}, which is not a number") from None
+            shown = redact(text)[:_LONGEST_LINE]
+            raise ValueError(f"--metric matched {shown!r}, which is not a number") from None
         if not 0 < figure < math.inf:
             raise ValueError(f"--metric matched {text[:80]}, and a ratio needs a figure above zero")
-        return 1 / figure if self.higher_is_better else figure
+        return Reading(self._turned(figure), _unit(output, end), line)
+
+    def convert(self, cost: float, unit: str, wanted: str) -> float | None:
+        """None where the two units do not measure the same thing."""
+        (scale, kind), (other_scale, other_kind) = _parse_unit(unit), _parse_unit(wanted)
+        figure = self._turned(cost) * scale
+        if kind == other_kind:
+            return self._turned(figure / other_scale)
+        if kind == other_kind[::-1]:
+            return self._turned(1 / figure / other_scale)
+        # The word after a number need not be its unit.
+        is_unit = (k[0] in ("s", "B", "%") or k[1] for k in (kind, other_kind))
+        return None if any(is_unit) else cost
+
+    def _turned(self, number: float) -> float:
+        return 1 / number if self.higher_is_better else number
+
+    @cached_property
+    def _parts(self) -> tuple[str, str, str]:
+        """The pattern before its group, in it, and after it."""
+        source, opened = self.pattern.pattern, []
+        for piece in _PIECES_OF_A_PATTERN.finditer(source):
+            if piece[0][0] == "(":
+                opened.append(piece)
+            elif piece[0] == ")" and opened and (start := opened.pop())[0] != "(?":
+                inside = source[start.end() : piece.start()]
+                return source[: start.end()], inside, source[piece.start() :]
+        flags, rest = re.split(r"(?!\(\?[a-z]+\))(?:^|(?<=\)))", source, maxsplit=1)
+        return f"{flags}(", rest, ")"
+
+    @cached_property
+    def _widened(self) -> re.Pattern[str]:
+        """tqdm turns `it/s` into `s/it` below one a second."""
+        before, number, after = self._parts
+        after = _RATE.sub(lambda rate: "(?:{0}/s|s/{0})".format(rate[1] or rate[2]), after)
+        return self._compile(f"{before}{_UNUSUAL}|{number}{after}")
+
+    @cached_property
+    def _in_any_time_unit(self) -> re.Pattern[str]:
+        before, number, after = self._parts
+        after = re.sub(rf"(?<![\\\w])(?:{_TIME})\b", f"(?:{_TIME})\\\\b", after, count=1)
+        return self._compile(f"{before}{number}{after}")
+
+    def _compile(self, source: str) -> re.Pattern[str]:
+        try:
+            return re.compile(source, self.pattern.flags)
+        except re.error:  # a look-behind, say, takes no other width
+            return self.pattern
+
+
+def _whole_number(output: str, match: re.Match[str]) -> tuple[str, int]:
+    """With what the match left of it on a side that the pattern says nothing about, and its end."""
+    start, end = match.span(match.re.groups)
+    found = output[start:end]
+    start, end = start + len(found) - len(found.lstrip()), start + len(found.rstrip().rstrip(".,"))
+    left = output[max(start - 40, 0) : start] * (start == match.start())
+    right = output[end : end + 40] * (start + len(found) >= match.end())
+    for run in (r"[\d.,:]", r"[\d.]"):
+        before = re.search(rf"((?<![\w-])-)?(\d{run}*)?$", left)
+        after = re.match(rf"({run}*\d)?", right)
+        assert before and after
+        text = before[0] + output[start:end] + after[0]
+        if _AMBIGUOUS.fullmatch(text):
+            break
+    return text, end + len(after[0] if after else "")
+
+
+def _line(output: str, match: re.Match[str]) -> str:
+    start = match.start(match.re.groups)
+    before, after = output[:start].rpartition("\n")[2], output[start:].partition("\n")[0]
+    line = " ".join(redact(before + after).split())
+    first = max(min(len(before) - _LONGEST_LINE // 2, len(line) - _LONGEST_LINE), 0)
+    return line[first : first + _LONGEST_LINE]
+
+
+def _unit(output: str, end: int) -> str:
+    """After the number, or else in brackets above it, as in the heading of a table."""
+    if found := _UNIT.match(output, end):
+        return redact(found[1].replace(" ", ""))
+    return str(["", *_UNIT_IN_A_HEADING.findall(output[:end].rpartition("\n\n")[2])][-1])
+
+
+def _parse_unit(unit: str) -> tuple[float, tuple[str, str]]:
+    """Its size, and what it counts per what."""
+
+    def parse(name: str) -> tuple[float, str]:
+        name = name.removesuffix("s") if len(name) > 3 else name
+        if name in _SECONDS:
+            return _SECONDS[name], "s"
+        prefix = max(filter(name.startswith, _PREFIXES), key=len)
+        return _PREFIXES[prefix], name.removeprefix(prefix)
+
+    (above, counted), (below, per) = map(parse, unit.partition("/")[::2])
+    return above / below, (counted, per)
 
 
 def parse_figure_rule(pattern: str | None, higher_is_better: bool) -> FigureRule | None:

@@ -6,6 +6,7 @@ So one parser reads flags, matrix files and keywords alike.
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from datetime import date
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast, dataclass_transform
@@ -13,7 +14,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, cast, dataclass_transf
 from wheelbisect.errors import BadInputError, suggest
 
 Words = Mapping[str, list[str]]  # by long option
-Scalar = str | int | float | PathLike[str]
+Scalar = str | int | float | date | PathLike[str]
 Several = Scalar | Sequence[Scalar]
 
 Given = TypeVar("Given")  # what a keyword takes
@@ -96,7 +97,7 @@ class Option(Generic[Given, Value]):
             return str(fspath(value))
         if isinstance(value, float) and self.holds_versions:
             raise BadInputError(f"{name} cannot be {value!r}", "Quote it: a number 9.10 is 9.1.")
-        if isinstance(value, str | int | float) and not isinstance(value, bool):
+        if isinstance(value, str | int | float | date) and not isinstance(value, bool):
             return str(value)
         raise BadInputError(f"{name} cannot be {value!r}", "Write it as for the flag, in quotes.")
 

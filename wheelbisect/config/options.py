@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
+from datetime import date
 from pathlib import Path
 
 from wheelbisect.config.option_kinds import (
@@ -19,7 +20,13 @@ from wheelbisect.config.option_kinds import (
     Text,
     choice,
 )
-from wheelbisect.config.quantities import parse_age, parse_duration, parse_percent, parse_size
+from wheelbisect.config.quantities import (
+    parse_age,
+    parse_day,
+    parse_duration,
+    parse_percent,
+    parse_size,
+)
 
 
 def _path_if(is_path: Callable[[str], bool]) -> Callable[[str, Path], str]:
@@ -115,6 +122,7 @@ class RunOptions(ResultOptions):
         page="environments.md#cuda-python-and-torch",
     )
     per: Parsed[str] = choice("release|minor", "minor keeps the newest release of each minor.")
+    pre: Switch = Switch("Ranges hold pre-releases and nightlies.", page="usage.md#axes")
     baseline: Pairs = Pairs(
         "[NAME=]VERSION",
         "The known-good version of an axis.",
@@ -151,6 +159,12 @@ class RunOptions(ResultOptions):
     with_: Repeatable = Repeatable("REQ", "Also install this.", page="workloads.md#dependencies")
     with_requirements: Repeatable = Repeatable(
         "FILE", "Also install what this file lists.", page="workloads.md#dependencies", anchor=_path
+    )
+    as_of: Parsed[date | None] = Parsed(
+        "DATE",
+        "Resolve every dependency as of that day, such as 2025-05-01.",
+        parse_day,
+        page="environments.md#dependencies-of-their-day",
     )
     base: File = File(
         "VENV",

@@ -1,6 +1,7 @@
-"""Percentages, durations, sizes and counts as people type them."""
+"""Percentages, durations, days, sizes and counts as people type them."""
 
 import re
+from datetime import date, datetime
 
 from wheelbisect.errors import BadInputError
 
@@ -40,6 +41,15 @@ def parse_age(text: str) -> float:
             f"{text!r} is not an age above zero, with its unit", "Write 12h or 30d."
         )
     return seconds
+
+
+def parse_day(text: str, option: str) -> date:
+    try:
+        return datetime.strptime(re.sub("[/.]", "-", text), "%Y-%m-%d").date()
+    except ValueError:
+        raise BadInputError(
+            f"--{option} {text!r} is not a day", "For example: 2025-05-01"
+        ) from None
 
 
 def parse_size(text: str, option: str) -> int:

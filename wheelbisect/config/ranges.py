@@ -27,6 +27,10 @@ class _Span:
     low: Version | None
     high: Version | None
 
+    @property
+    def has_prereleases(self) -> bool:
+        return self.low != self.high and any(e and e.is_prerelease for e in (self.low, self.high))
+
     def holds(self, version: Version) -> bool:
         return (self.low is None or _order(version, self.low) >= 0) and (
             self.high is None or _order(version, self.high) <= 0
@@ -52,7 +56,18 @@ class Range:
     def holds(self, version: Version) -> bool:
         only_specifiers = bool(self.specifiers and not self.spans and not self.wants_latest)
         in_span = only_specifiers or any(span.holds(version) for span in self.spans)
-        return in_span and all(s.contains(version, prereleases=True) for s in self.specifiers)
+        return in_span and not self.excludes(version)
+
+    def excludes(self, version: Version) -> bool:
+        """In so many words. A release that a list merely lacks is not excluded."""
+        return not all(s.contains(version, prereleases=True) for s in self.specifiers)
+
+    def takes(self, version: Version, pre: bool = False) -> bool:
+        """A pre-release must be asked for: by name, by an end that is one too, or with `pre`."""
+        bounds = (s for s in self.specifiers if s.operator in ("<", "<=", ">", ">=", "~="))
+        is_asked = pre or self.names(version) or any(bound.prereleases for bound in bounds)
+        is_asked |= any(span.has_prereleases and span.holds(version) for span in self.spans)
+        return self.holds(version) and (is_asked or not version.is_prerelease)
 
     def names(self, version: Version) -> bool:
         """Whether the user wrote this very version, which admits a yanked or pre-release one."""

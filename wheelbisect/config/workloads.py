@@ -5,6 +5,7 @@ import hashlib
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import decode_source
 from pathlib import Path
@@ -23,6 +24,9 @@ _METADATA_START = re.compile(r"^#\s*///\s*script\s*$", re.MULTILINE | re.IGNOREC
 _METADATA_END = re.compile(r"^#\s*///\s*$", re.MULTILINE)
 _CONVERTIBLE = {kind.__name__: kind for kind in (bool, int, float)}
 
+_IN_A_SUITE = re.compile(
+    r"test_|test[A-Z]|(time|timeraw|peakmem|mem|track)_"
+)  # pytest's, and asv's
 _PYTHON = re.compile(r"python[\d.]*")
 
 
@@ -55,9 +59,32 @@ def read_workload(name: str, path: Path) -> Workload:
         if node.name.startswith(PREFIX)
     }
     if not functions:
+        _refuse_if_idle(tree, path)
         return replace(script, command=("python", str(path)))
     summary = (ast.get_docstring(tree) or "").partition("\n")[0]
     return replace(script, functions=functions, summary=summary)
+
+
+def _refuse_if_idle(tree: ast.Module, path: Path) -> None:
+    """Run as a script, a file of tests only defines them, and would look alike in every cell."""
+    kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
+    defined = [node for node in tree.body if isinstance(node, kinds)]
+    rest = [node for node in tree.body if not isinstance(node, kinds)]
+    named = {getattr(n, "id", getattr(n, "attr", "")) for each in rest for n in ast.walk(each)}
+    members = [*defined, *(n for each in defined for n in each.body if isinstance(n, kinds))]
+    is_suite = any(_IN_A_SUITE.match(node.name) for node in members)
+    statements = (node for node in rest if not isinstance(node, ast.Assign | ast.AnnAssign))
+    called = {getattr(n, "id", getattr(n, "attr", "")) for s in statements for n in ast.walk(s)}
+    if called & {"__name__", "main", "globals", *(node.name for node in defined)}:
+        return
+    if named & {node.name for node in members if _IN_A_SUITE.match(node.name)}:
+        return
+    if is_suite or (defined and not named and not any(node.decorator_list for node in defined)):
+        raise BadInputError(
+            f"{path.name} defines {'tests or benchmarks' if is_suite else 'functions'}, but run"
+            " as a script it calls none of them",
+            f"Write bench_* functions, or give its runner: --with pytest -- pytest {path.name}",
+        )
 
 
 def read_script(name: str, path: Path) -> Workload:
@@ -154,6 +181,9 @@ def read_command(words: Sequence[str]) -> Workload:
     workload = (
         read_script(script.stem, script) if script else Workload(_command_name(words), Path())
     )
+    if script and words[1:2] == [str(script)] and _PYTHON.fullmatch(words[0]):
+        with suppress(SyntaxError):  # it may be for a newer Python
+            _refuse_if_idle(ast.parse(_source(script)), script)
     digest = hashlib.sha256(repr((words, workload.digest)).encode()).hexdigest()
     return replace(workload, digest=digest, command=tuple(words))
 

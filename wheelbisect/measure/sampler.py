@@ -89,6 +89,7 @@ class ProcessSampler:
         self._cases = {case.name: case for case in plan.config.cases}
         self._history: dict[Cell, dict[str, _History]] = defaultdict(lambda: defaultdict(_History))
         self._baselines: dict[str, _History] = {}  # of the first cell in which each case passed
+        self._first_readings: dict[str, CaseResult] = {}
         self.width = executor.width
         tolerance = Tolerance(bool(plan.gpu), plan.config.tolerance)
         self.values = ValueStore(run.values_folder, tolerance)
@@ -108,6 +109,7 @@ class ProcessSampler:
         for round, samples in zip(rounds, found, strict=True):
             for sample in samples.values():
                 self._learn(sample, round.alone)
+                self._convert_units(sample)
         return [
             [samples[c] for c in round.cases] for round, samples in zip(rounds, found, strict=True)
         ]
@@ -154,6 +156,21 @@ class ProcessSampler:
             (history := self._history[sample.cell][case]).learn(result, sample.primes, alone)
             if history.longest:
                 self._baselines.setdefault(case, history)
+
+    def _convert_units(self, sample: Sample) -> None:
+        """To the unit in which each case first printed its own figure."""
+        rule = self._plan.config.figure_rule
+        for case, result in sample.cases.items():
+            if not (rule and result.matched):
+                continue
+            first = self._first_readings.setdefault(case, result)
+            if (
+                cost := rule.convert(result.figures.get("steady", 1), result.unit, first.unit)
+            ) is None:
+                detail = f"it printed {result.matched!r}, in another unit than {first.matched!r}"
+                sample.cases[case] = CaseResult("unsupported", detail=detail)
+            elif "steady" in result.figures:
+                result.figures["steady"] = cost
 
     def _ready(self, cell: Cell) -> BuiltCell:
         if isinstance(built := self._builder[cell], Sample):

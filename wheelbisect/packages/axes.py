@@ -23,14 +23,15 @@ def select_axis(
     """The axis may come out empty, or without its baseline: another Python or CUDA may do."""
     # For any Python, so that an older release never passes for the latest.
     offered = (w for w in index.wheels(package) if not (w.is_local or w.yanked))
-    finals = [wheel.version for wheel in offered if not wheel.version.is_prerelease]
-    versions = _select(config.ranges[key].among(finals), releases)
+    pre = config.options.pre
+    ordinary = [wheel.version for wheel in offered if pre or not wheel.version.is_prerelease]
+    versions = _select(config.ranges[key].among(ordinary), releases, pre)
     if config.options.per == "minor":
         copies = [version for version in versions if releases[version].place]
         versions = sorted([*copies, *newest_of_each_minor({*versions} - {*copies})])
     baseline = next((v for v, w in releases.items() if w.is_in_base or w.place == IN_BASE), None)
     if key in config.baselines:
-        matches = _select(config.baselines[key].among(finals), releases)
+        matches = _select(config.baselines[key].among(ordinary), releases, pre)
         baseline = next(iter([v for v in matches if v in versions] or matches), None)
     if versions and baseline and baseline not in versions:
         versions = sorted([*versions, baseline])
@@ -43,13 +44,11 @@ def any_python_releases(index: Index, package: str) -> dict[Version, Wheel]:
     return {wheel.version: wheel for wheel in wheels}
 
 
-def published(index: Index, package: str) -> list[Version]:
-    """Every final release with a wheel for this platform: any of them could hold a change."""
-    finals = {Version(w.version.public) for w in index.wheels(package) if not w.place}
-    finals.update(
-        map(Version, index.fetched[package].published if package in index.fetched else ())
-    )
-    return sorted(version for version in finals if not version.is_prerelease)
+def published(index: Index, package: str, pre: bool = False) -> list[Version]:
+    """Every release with a wheel for this platform: any of them could hold a change."""
+    found = {Version(w.version.public) for w in index.wheels(package) if not w.place}
+    found.update(map(Version, index.fetched[package].published if package in index.fetched else ()))
+    return sorted(version for version in found if pre or not version.is_prerelease)
 
 
 def no_release_error(index: Index, package: str, wanted: Range) -> BadInputError:
@@ -63,19 +62,17 @@ def no_release_error(index: Index, package: str, wanted: Range) -> BadInputError
     shown = ordinary or list(releases)
     tip = f"Releases for this platform run from {shown[0]} to {shown[-1]}."
     if hidden := [str(version) for version in releases if wanted.holds(version)]:
-        tip += f" Yanked and pre-releases come only when named exactly: {', '.join(hidden)}."
+        tip += f" Yanked releases must be named, and pre-releases take --pre: {', '.join(hidden)}."
     return BadInputError(f"no {package} release is in {wanted.text}", tip)
 
 
-def _select(wanted: Range, releases: Mapping[Version, Wheel]) -> list[Version]:
+def _select(wanted: Range, releases: Mapping[Version, Wheel], pre: bool) -> list[Version]:
     held = [
         version
         for version, wheel in releases.items()
         if not wheel.place
-        and wanted.holds(version)
-        and (
-            wheel.is_in_base or wanted.names(version) or not (wheel.yanked or version.is_prerelease)
-        )
+        and wanted.takes(version, pre or wheel.is_in_base)
+        and (wheel.is_in_base or wanted.names(version) or not wheel.yanked)
     ]
     # Builds such as 2.6.0 and 2.6.0+cpu are one release: keep the base's or the plain one.
     ordered = sorted(held, key=lambda v: (releases[v].is_in_base, not v.local, v))

@@ -78,7 +78,9 @@ class Plan:
         return found
 
     def published(self, package: str) -> list[str]:
-        return [str(version) for version in published(self.index, package)]
+        """With pre-releases where its axis has one: a pin that names one admits the others."""
+        pre = any(Version(version).is_prerelease for version in self.axes.get(package, ()))
+        return [str(version) for version in published(self.index, package, pre)]
 
     def recipe(self, cell: Cell) -> Recipe:
         if cell not in self._recipes:

@@ -57,10 +57,10 @@ def _exact_range(versions: Sequence[str], offered: set[Version]) -> list[str]:
         unusual = [v for v in versions if v != Version(v).base_version]
         forms.append([f"{versions[0]}..{versions[-1]}", *unusual])
     chosen = {Version(version).public for version in versions}
-    others = sorted(v for v in offered if v.public not in chosen and not v.is_prerelease)
+    others = sorted(v for v in offered if v.public not in chosen)
     for form in forms:
-        holds = parse_range(",".join(form)).holds
-        form += dict.fromkeys(f"!={version.public}" for version in others if holds(version))
+        takes = parse_range(",".join(form)).takes
+        form += dict.fromkeys(f"!={version.public}" for version in others if takes(version))
     return min(forms, key=len)
 
 

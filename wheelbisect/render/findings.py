@@ -31,7 +31,26 @@ def headline(result: Result) -> list[tuple[str, str]]:
     }[result.verdict]
     boundaries = list(_boundaries(result)) or [(_LEADS["slower"], "none found")]
     pins = [("Pin", pin) for pin in result.pins or ["none"]]
-    return [("Verdict", f"{result.verdict} ({explanation})"), *boundaries, *pins]
+    verdict = "Verdict", f"{result.verdict} ({explanation})"
+    caveats = [("Caveat", caveat) for caveat in result.caveats]
+    return [verdict, *caveats, *boundaries, *_matched_lines(result), *pins]
+
+
+def _matched_lines(result: Result) -> Iterator[tuple[str, str]]:
+    """What --metric read on each side of the first finding, or else at the ends of the range."""
+    cells = [c for c in result.cells if any(case.matched for case in c.cases.values())]
+    sides = [c for c in cells if c.standing == "baseline"] + cells[-1:]
+    for finding in result.findings[:1]:
+        sides = [
+            cell
+            for end in (finding.before, finding.after)
+            for cell in [c for c in cells if c.versions.get(finding.package) == end][:1]
+        ]
+    for versions, cell in {phrases.versions(cell.versions): cell for cell in sides}.items():
+        yield (
+            "Read",
+            f"{versions}: {'; '.join(c.matched for c in cell.cases.values() if c.matched)}",
+        )
 
 
 def _boundaries(result: Result) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from wheelbisect.phrases import printable
 from wheelbisect.redact import mask_places
 from wheelbisect.render.tables import Code, Soft, Strong, Table
 
@@ -11,7 +12,6 @@ _MARKUP = re.compile(r"[\\`*<>&|~$!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
 # them up.
 _REFERENCE = re.compile(r"([@#](?=\w)|\bGH-(?=\d)|\bwww(?=\.)|:(?=//|[\w+-]+:))", re.IGNORECASE)
 _BLOCK_START = re.compile(r"^(\d*)([#+\[=-]|(?<=\d)[.)](?=\s|$))")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def escape(text: str) -> str:
@@ -63,4 +63,4 @@ def _fence(text: str, shortest: int) -> str:
 
 
 def _clean(text: str) -> str:
-    return mask_places(_CONTROL.sub(" ", text))
+    return mask_places(printable(text))

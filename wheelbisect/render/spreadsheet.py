@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator
 
 from wheelbisect.model import Metric
+from wheelbisect.phrases import printable
 from wheelbisect.result import CellReport, Result
 
 _COLUMNS = (
@@ -59,5 +60,7 @@ def _unit(result: Result, metric: Metric) -> str:
 
 def _as_text(value: object) -> object:
     """A spreadsheet would run a field that starts like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -117,6 +117,7 @@ class Record:
         self.problems: dict[str, CaseResult] = {}  # the latest failure or skip
         self.calls: dict[str, int] = {}  # the most that one process was watched for
         self.values: dict[str, list[str]] = {}
+        self.matched: dict[str, str] = {}  # the latest line that --metric read
         self.companies: set[tuple[str, ...]] = set()
         self.may_run: Mask = columns.measurable.copy()
         self.cut_off = columns.none()
@@ -210,6 +211,8 @@ class Record:
         if result.calls > 1 or case in self._columns.whole:
             self.watched[case] += 1
         self.calls[case] = max(self.calls.get(case, 0), result.calls)
+        if result.matched:
+            self.matched[case] = result.matched
         if result.value:
             self.values.setdefault(case, []).append(result.value)
         if result.cut_off:

@@ -19,6 +19,7 @@ from typing import Any
 from . import driver, libraries, memory, timing, values, waiting
 
 Values = dict[str, float]
+_LONGEST_DETAIL = 2**16  # far more than is shown, so that no secret is cut before it is masked
 
 
 class _UndefinedError(Exception):
@@ -46,7 +47,7 @@ class Worker:
             except BaseException as error:
                 sys.__excepthook__(type(error), error, error.__traceback__)
                 detail = f"{type(error).__name__}: {error}"
-                outcome = {"status": "crashed", "detail": detail[:2000]}
+                outcome = {"status": "crashed", "detail": detail[:_LONGEST_DETAIL]}
             if outcome["status"] != "ok":
                 self._pin(None)
                 self._prove()

@@ -11,6 +11,8 @@ from wheelbisect.system.disk import require_room_after_failure
 
 _LAST_WORDS = 4096
 
+# To the end of the output, since its message may have been wrapped.
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b: .*(?:\n.+){0,4}\Z", re.MULTILINE)
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ALLOC_FAILED|RESOURCE_EXHAUSTED", re.I)
 _LIBRARY = r"lib(?:cudnn|cublas|nccl)\w*\.so"
 # A framework that turns a library down by its version has found no fault in the release.
@@ -45,15 +47,16 @@ _LAST_LINES, _LONGEST_LINE = 12, 200
 
 def raised(event: Event) -> CaseResult:
     hungry = event.status == "crashed" and is_out_of_memory(event.detail)
-    return CaseResult("out-of-memory" if hungry else event.status, {}, redact(event.detail))
+    return CaseResult("out-of-memory" if hungry else event.status, {}, redact(event.detail)[:2000])
 
 
 def ended(code: int, text: str) -> CaseResult:
     if code == -signal.SIGKILL:
         return CaseResult("out-of-memory", detail="killed by SIGKILL, as when memory runs out")
     how = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
-    last_words = redact(text[-_LAST_WORDS:]).strip()
-    last_line = last_words.rpartition("\n")[2][:500]
+    last_words = redact(text[-2 * _LAST_WORDS :])[-_LAST_WORDS:].strip()
+    exceptions = _EXCEPTION.findall(last_words)
+    last_line = " ".join((exceptions or [last_words.rpartition("\n")[2]])[-1].split())[:500]
     detail = f"the process {how}{last_line and ': '}{last_line}"
     return CaseResult("out-of-memory" if is_out_of_memory(last_words) else "crashed", detail=detail)
 

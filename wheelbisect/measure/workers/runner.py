@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from wheelbisect.config.metric import OtherUnitError
 from wheelbisect.measure.returned_values import keep_value
 from wheelbisect.measure.specs import SampleSpec
 from wheelbisect.measure.workers import outcomes
@@ -163,9 +164,14 @@ class SampleRunner:
                 self._fail(case, outcomes.ended(int(values["returncode"]), text))
             elif rule := self._settings.figure_rule:
                 try:
-                    log.own_figure = rule.cost(text)
+                    read = rule.read(text)
+                except OtherUnitError as error:
+                    self._fail(case, CaseResult("unsupported", detail=str(error)))
                 except ValueError as error:
                     self._fail(case, CaseResult("crashed", detail=redact(str(error))))
+                else:
+                    log.own_figure, log.result.unit = read.cost, read.unit
+                    log.result.matched = read.line
         self.close()
 
     def kill(self) -> None:
