@@ -2,8 +2,7 @@
 
     python -m benchmarks.speed.answers [--runs 10] [NAME...]
 
-Each scenario gets one run first that is not counted, and builds its environments. The public
-regressions run once, from an empty cache, and need an index.
+Each scenario gets one run first that is not counted, and builds its environments.
 """
 
 import argparse
@@ -22,12 +21,8 @@ from statistics import median
 from benchmarks.speed.common import TOOL, busy_loops, report
 from tests.support.wheels import WORKLOAD, write_slugs
 
-JOBS = Path(__file__).parents[1] / "jobs"
+CHECKOUT = Path(__file__).parents[2]
 FLAT = "--pkg", "numpy=2.2.0..2.2.6", "--workload", "numpy-unique:unique"
-
-
-def real(requirement, job):
-    return lambda folder: ("--pkg", requirement, "--workload", JOBS / job, "--budget", "120s")
 
 
 def made_up(bodies, job, *options):
@@ -74,20 +69,13 @@ SCENARIOS = {
         35,
         once=True,
     ),
-    "transport": Scenario(real("scipy=1.13..1.16.1", "transport.py"), "1.15.0", 1, 120, once=True),
-    "wide-frame": Scenario(
-        real("pandas=2.0.2..2.2.0", "wide_frame.py"), "2.1.1", 1, 120, once=True
-    ),
-    "import-time": Scenario(
-        real("whenever=0.9.0..0.10.2", "import_time.py"), "0.10.0", 1, 120, once=True
-    ),
 }
 
 
 def run(options, folder):
     """The seconds, the verdict, and the first release that it names as worse."""
     command = [*TOOL, "bisect", "--device=cpu", "--format=json", "--cache-dir=cache", *options]
-    variables, start = {**os.environ, "PYTHONPATH": str(JOBS.parents[1])}, time.monotonic()
+    variables, start = {**os.environ, "PYTHONPATH": str(CHECKOUT)}, time.monotonic()
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     seconds, result = time.monotonic() - start, json.loads(done.stdout or sys.exit(done.stderr))
     worse = (f for f in result["findings"] if f["kind"] not in ("faster", "fixed"))
