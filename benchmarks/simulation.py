@@ -115,6 +115,12 @@ class ReplaySampler:
         self.servers[cell] = luck, forks + 1
         return luck
 
+    def vet(self, fast, slow, case):
+        pass
+
+    def start_over(self):
+        pass
+
     def swaps(self, before, after):
         return self.world.moved
 

@@ -21,6 +21,7 @@ CaseStatus = Literal[
     "ok", "skipped", "unsupported", "crashed", "timeout", "out-of-memory", "wrong-result"
 ]
 
+FileUse = Literal["read", "written", "untouched"]  # what a round did first with a file
 Disturbance = Literal["process", "throttling", "lost"]
 # What a round is for: to time the calls, to time start-up alone, or to see whether a case works.
 Purpose = Literal["time", "start", "check"]
@@ -85,6 +86,10 @@ class Sample(Struct, omit_defaults=True):
     build_seconds: float = 0  # and of the builds before it
     fits: int = 0  # how many such processes the device has memory for
     primes: bool = False  # whether it filled the cell's own JIT caches
+    file_uses: dict[str, FileUse] = {}  # in its round, of the files that the job had created
+    # Only a check looks for the files that Python loaded from outside its environment, or wrote.
+    sources: list[str] = []
+    written: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -102,17 +107,26 @@ class OutOfTimeError(Exception):
     """Raised by a sampler whose budget is spent."""
 
 
+class StartOverError(Exception):
+    """What the search knows so far has turned out to rest on a wrong footing."""
+
+
 @dataclass(frozen=True)
 class Question:
     axes: Mapping[str, Sequence[str]]
     cases: Sequence[str]
     threshold: float = 0.05
     baselines: Mapping[str, str] = field(default_factory=dict)
+    assumed: frozenset[str] = frozenset()  # the axes whose baseline is only what is installed
     bisect: bool = False
     serial: bool = False
     times_import: bool = False
     # The metrics of each case that does not have all four.
     metrics: Mapping[str, Sequence[Metric]] = field(default_factory=dict)
+
+    def is_chosen(self, package: str) -> bool:
+        """Whether the user gave its baseline, so that an older release can be a regression too."""
+        return package in self.baselines and package not in self.assumed
 
 
 def with_version(cell: Cell, package: str, version: str) -> Cell:
@@ -174,6 +188,7 @@ class Inventory:
     """What the indexes and the resolver said about a run's cells, for those who cannot ask."""
 
     published: dict[str, list[str]]  # every release of each package that a cell names
+    excluded: dict[str, list[str]]  # those that the user's ranges shut out
     unlisted: frozenset[str]  # those packages for which no index was read
     copies: dict[str, dict[str, str]]  # each axis's versions that are no wheel, and where
     installed: dict[Cell, dict[str, str]]  # empty for a cell that cannot be installed

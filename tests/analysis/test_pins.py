@@ -22,9 +22,9 @@ def pin(marks, baseline=0, versions=None):
     copies = {"a": [version for version in versions if "+system" in version]}
     axis = [cell[0][1] for cell in cell_verdicts]
     home = (("a", versions[baseline]),)
-    return make_pins({"a": axis}, home, cell_verdicts, cell_verdicts, {"a": versions}, copies).get(
-        "a"
-    )
+    return make_pins(
+        {"a": axis}, home, cell_verdicts, cell_verdicts, {"a": versions}, copies, {}
+    ).get("a")
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_system_copy_is_never_pinned(marks, baseline, expected):
 
 
 def check(axes, baseline, cell_verdicts):
-    pins = make_pins(axes, baseline, cell_verdicts, cell_verdicts, axes, {})
+    pins = make_pins(axes, baseline, cell_verdicts, cell_verdicts, axes, {}, {})
     specifiers = {name: Requirement(pins[name]).specifier for name in axes}
     admitted = {cell for cell in cell_verdicts if all(v in specifiers[name] for name, v in cell)}
     assert baseline in admitted

@@ -79,7 +79,8 @@ def test_two_axes(tool, slow, expected):
     result = tool.measure("bisect", "--pkg", "slug=1..", "--pkg", "snail=1..").json
     steady = [finding for finding in result["findings"] if finding["metric"] == "steady"]
     assert {(f["package"], f["after"], f["cause"]) for f in steady} == expected
-    assert result["pins"] == ["slug>=1.0,<=1.2", "snail>=1.0,<1.2"]
+    assert sorted(result["pins"] + result["tested"]) == ["slug>=1.0,<=1.2", "snail>=1.0,<1.2"]
+    assert len(result["pins"]) == len(expected)
     assert len(result["cells"]) < 9
 
 

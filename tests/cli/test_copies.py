@@ -34,7 +34,7 @@ def test_the_system_and_the_base_are_compared_with_no_index_in_reach(tool, syste
     options = ["--workload", "job.py:convolve", "--device", "cpu", "--threshold", "60%"]
     options += ["--index-url", f"http://127.0.0.1:{closed_port()}/simple", "--format", "json"]
     outcome = tool.run("grid", "--base", "base", "--cudnn", "system,9.7", *options, **system)
-    assert outcome.json["baseline"] == {PACKAGE: "9.7.1.26"}
+    assert (outcome.json["verdict"], outcome.json["pins"]) == ("regression", [])
     assert outcome.boundaries == {(PACKAGE, "slower", "9.5.1+system", "9.7.1.26")}
     assert any("No index was read" in note for note in outcome.json["notes"])
 

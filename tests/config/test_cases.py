@@ -80,3 +80,18 @@ def test_broken_workload(job, source, params, cause):
     job.write_text(source)
     with pytest.raises(BadInputError, match=cause):
         select_cases([str(job)], [], params)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import json",
+        "def time_it(): ...\ndef run(): time_it()\nresult = run()",
+        "def test_unused(): ...\nfor _ in range(3): pass",
+        "import pytest\ndef test_a(): ...\nif __name__ == '__main__': pytest.main([__file__])",
+    ],
+)
+def test_script_that_only_looks_like_a_suite_is_taken(tmp_path, source):
+    (tmp_path / "job.py").write_text(source)
+    (case,) = select_cases([str(tmp_path / "job.py")], [], {})
+    assert case.command

@@ -18,9 +18,9 @@ TROUBLED = """
 import os, pathlib, time, slug
 def bench_work():
     with open("started", "a") as started:
-        started.write(".")
-    if len(pathlib.Path("started").read_text()) != 4:
-        return slug.work
+        print(end=".", file=started, flush=True)
+        if started.tell() != 4:  # its own place, whoever else is appending
+            return slug.work
     for name, value in {state}.items():
         pathlib.Path(name).write_text(value)
     return lambda: time.sleep(0.2)

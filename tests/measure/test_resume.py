@@ -9,11 +9,12 @@ from tests.support.wheels import FAST, SLOW, write_slugs
 # Each process leaves a line. The fourth waits, so that the signal finds a sample in flight, with
 # a grandchild that has left its session and ignores SIGTERM.
 WORKLOAD = """
-import pathlib, subprocess, time, slug
+import subprocess, time, slug
 def bench_work():
     with open("started", "a") as started:
-        print(slug.MINOR, file=started)
-    if len(pathlib.Path("started").read_text().split()) == 4:
+        print(slug.MINOR, file=started, flush=True)
+        number = started.tell() // 2
+    if number == 4:
         stubborn = "trap '' TERM; (touch waiting; sleep 1000) &"
         subprocess.run(["sh", "-c", stubborn], start_new_session=True)
         time.sleep(1000)
@@ -82,3 +83,34 @@ def test_a_lost_terminal_still_leaves_the_result_so_far(tool):
         process.send_signal(signal.SIGHUP)
     wait_until(lambda: not processes_in(tool.folder))
     assert tool.run("report", "--cache-dir", tool.cache, "--format", "json").json["stopped"]
+
+
+@pytest.mark.parametrize("command", [(), ("--", "python", "job.py")], ids=["cases", "script"])
+@pytest.mark.parametrize("file", ["helper.py", "sizes.txt"])
+def test_edit_to_a_file_that_the_job_loaded_is_refused(tool, file, command):
+    write_slugs(tool.wheelhouse, [FAST, "open('waiting', 'w'); time.sleep(1000)"])
+    (tool.folder / "helper.py").write_text("SIZES = open('sizes.txt').read()")
+    (tool.folder / "sizes.txt").write_text("1")
+    job = "slug.work()" if command else "def bench_work(): return slug.work"
+    tool.workload.write_text(f"import helper, slug\n{job}")
+    process = tool.begin("bisect", *OPTIONS, *command)
+    wait_until((tool.folder / "waiting").exists, process)
+    process.send_signal(signal.SIGTERM)
+    finish(process)
+    with (tool.folder / file).open("a") as stream:
+        stream.write("\n")
+    outcome = tool.measure("bisect", *OPTIONS, "--resume", "--budget", "0.001", *command)
+    assert (outcome.status, f"{file}, which the job loaded, was edited" in outcome.stderr) == (
+        2,
+        True,
+    )
+
+
+def test_run_of_another_project_with_the_same_words_is_not_resumed(tool):
+    stop_midway(tool, signal.SIGTERM)
+    (tool.folder / "other").mkdir()
+    tool.folder /= "other"
+    tool.workload = tool.folder / "job.py"
+    tool.workload.write_text(WORKLOAD)
+    outcome = tool.measure("bisect", *OPTIONS, "--resume", "--budget", "0.001")
+    assert "it starts afresh" in outcome.stderr

@@ -41,7 +41,11 @@ def named(outcome):
             {("slower", "steady", 0, 1), ("slower", "steady", 1, 2)},
             "regression",
         ),
-        ([1, 0.5, 0.7, 0.7], {("faster", "steady", 0, 1), ("slower", "steady", 1, 2)}, "clean"),
+        (
+            [1, 0.5, 0.7, 0.7],
+            {("faster", "steady", 0, 1), ("slower", "steady", 1, 2)},
+            "regression",
+        ),
         ([1] * 5 + [{"cold": 2}] * 6, {("slower", "cold", 4, 5)}, "regression"),
         ([1] * 5 + [{"first": 9, "cold": 1}] * 6, {("slower", "first", 4, 5)}, "regression"),
         ([1] * 7 + [{"memory": 3}] * 4, {("more-memory", "memory", 6, 7)}, "regression"),

@@ -26,7 +26,7 @@ def make_result(sizes, marks, cases=("work",)):
         tuple(versions.items()): CellVerdict.BAD if mark in "bx" else CellVerdict.GOOD
         for versions, mark in marked
     }
-    pins = make_pins(axes, tuple(grid[0].items()), cell_verdicts, cell_verdicts, axes, {})
+    pins = make_pins(axes, tuple(grid[0].items()), cell_verdicts, cell_verdicts, axes, {}, {})
     result = Result(
         **{"format": 1, "tool": "wheelbisect", "command": ["wheelbisect"], "mode": "grid"},
         **{"axes": axes, "fixed": {}, "python": "3.12", "cuda": None, "reasons": [], "notes": []},

@@ -66,6 +66,7 @@ def finish(process):
 class Tool:
     checkout = CHECKOUT
     profiles = False
+    index = None  # in place of the wheelhouse
 
     def __init__(self, folder):
         self.folder = folder
@@ -105,8 +106,10 @@ class Tool:
     def arguments(self, command, *arguments):
         """For the made-up wheels, with a threshold far above a busy machine's noise."""
         workload = () if "--" in arguments else ("--workload", self.workload)
+        flat = "--no-index", "--find-links", self.wheelhouse
         return (
-            *(command, "--no-index", "--find-links", self.wheelhouse, "--cache-dir", self.cache),
+            *(command, *(("--index-url", self.index) if self.index else flat)),
+            *("--cache-dir", self.cache),
             *(*workload, "--device", "cpu", "--threshold", "60%"),
             *("--format", "json", *["--no-profile"] * (not self.profiles), *arguments),
         )

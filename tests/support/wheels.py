@@ -50,3 +50,17 @@ def write_torch(folder, version, cudnn, cuda="12.4", files=None, tag="py3-none-a
     pins = [f"nvidia-cudnn-cu{major}=={cudnn}", f"{runtime}=={cuda}.1"]
     requires = [f'{pin}; platform_system == "Linux"' for pin in pins]
     write_wheel(folder, "torch", version, files, requires, tag)
+
+
+def write_dated_index(wheels, days):
+    """An index beside a folder of wheels. `days` has the upload day of each `name-version`."""
+    pages = {}
+    for wheel in wheels.glob("*.whl"):
+        name, version, *_ = wheel.name.split("-")
+        time = f"{days[f'{name}-{version}']}T12:00:00Z"
+        link = f'<a href="{wheel.as_uri()}" data-upload-time="{time}">{wheel.name}</a>'
+        pages[name] = pages.get(name, "") + link
+    for name, page in pages.items():
+        (folder := wheels.with_name("simple") / name).mkdir(parents=True, exist_ok=True)
+        (folder / "index.html").write_text(page)
+    return wheels.with_name("simple").as_uri()

@@ -39,9 +39,8 @@ def cell_status(record: Record) -> tuple[Status, str]:
     """A cell is `ok` if any case ran. Otherwise it has its cases' most common problem."""
     if record.void:
         return record.void.status, anonymise(record.void.detail)
-    if record.values or any(
-        map(record.works, record.passed)
-    ):  # a case that gave a wrong result has run
+    # A case that gave a wrong result has run, and a cell may have been asked only for its imports.
+    if record.values or not record.problems or any(map(record.works, record.passed)):
         return "ok", ""
     problems = list(record.problems.values())
     problems = [problem for problem in problems if problem.status != "skipped"] or problems

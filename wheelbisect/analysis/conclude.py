@@ -10,10 +10,11 @@ from typing import Literal, TypeVar
 from msgspec.structs import asdict
 from packaging.version import Version
 
+from wheelbisect.analysis.caveats import make_caveats
 from wheelbisect.analysis.cells import case_reports, cell_status, confirmed_columns, cpu_references
 from wheelbisect.analysis.findings import make_findings
 from wheelbisect.analysis.notes import make_notes
-from wheelbisect.analysis.pins import make_bounds, make_pins
+from wheelbisect.analysis.pins import choose_pins, make_bounds
 from wheelbisect.analysis.verdict import (
     CellVerdict,
     cell_verdicts,
@@ -23,6 +24,7 @@ from wheelbisect.analysis.verdict import (
 )
 from wheelbisect.explanation import FollowUp
 from wheelbisect.model import Cell, Inventory, Metric, moved
+from wheelbisect.phrases import listing
 from wheelbisect.redact import anonymise
 from wheelbisect.result import CellReport, CpuFigure, Figure, Machine, Result, Setup, rounded
 from wheelbisect.search.state import SearchState
@@ -53,13 +55,12 @@ def conclude(
     state: SearchState, follow_up: FollowUp, inventory: Inventory, conditions: Conditions
 ) -> Result:
     axes, verdicts = conditions.setup.axes, cell_verdicts(state)
-    verdict, reason = judge(state, verdicts)
+    verdict, reason = judge(state, verdicts, follow_up.shared_files)
     unused, records = unused_axes(state), state.evidence.records.values()
     published = {package: inventory.published[package] for package in axes}
-    pins: dict[str, str] = {}
-    if verdict != "inconclusive":
-        ran = {cell for cell, record in state.evidence.records.items() if record.passed}
-        pins = make_pins(axes, state.baseline, verdicts, ran, published, inventory.copies)
+    pins, tested = (
+        ({}, {}) if verdict == "inconclusive" else choose_pins(state, verdicts, inventory)
+    )
     findings = make_findings(
         state,
         verdicts,
@@ -75,10 +76,11 @@ def conclude(
         baseline=dict(state.baseline),
         published=published,
         cells=_cells(state, inventory, verdicts),
-        findings=findings,
+        findings=[] if follow_up.shared_files else findings,
         verdict=verdict,
         reason=reason,
         pins=[pin for package, pin in pins.items() if package not in unused],
+        tested=[pin for package, pin in tested.items() if package not in unused],
         unused=unused,
         stopped=state.stopped,
         notes=[],
@@ -94,14 +96,17 @@ def conclude(
         avoided=dict(sum((record.avoided for record in records), Counter())),
         endured=dict(sum((record.endured for record in records), Counter())),
     )
-    for cell in result.cells:
-        result.fixed = {name: v for name, v in result.fixed.items() if name not in cell.moved}
+    for versions in filter(None, inventory.installed.values()):
+        result.fixed = {name: v for name, v in result.fixed.items() if versions.get(name) == v}
     result.cpu_reference = cpu_references(result, follow_up.on_cpu)
     _name_wall_figures(result, conditions.whole_cases)
     result.bounds = make_bounds(result)
+    result.caveats = make_caveats(result, state, follow_up.shared_files)
     result.notes = make_notes(
         result, state, inventory.unlisted, conditions.visible_gpus, conditions.wants_cpu_reference
     )
+    if own := [file for file in follow_up.hidden_files if file not in follow_up.shared_files]:
+        result.notes.append(f"The job creates {listing(own)}, so each environment had its own.")
     return result
 
 

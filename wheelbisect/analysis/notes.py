@@ -25,7 +25,7 @@ _CTRANSLATE2_WITHOUT_CUDNN = Version("4.6.3")
 
 
 def explain_slow_baseline(result: Result) -> Iterator[str]:
-    """With --base the baseline is what is installed, which may be the very release at fault."""
+    """The baseline that the user gave may be the very release at fault."""
     for package, version in result.baseline.items():
         if past := [f for f in losses(result, package, version) if not f.is_gain]:
             is_copy = past[0].before in result.copies.get(package, ())
@@ -52,7 +52,6 @@ def make_notes(
         *explain_null_result(result, state, gpus),
         *reference_notes(result),
         *[needless] * (wants_cpu and not gpus),
-        *_uncompared(result),
         *_copies(result),
         *_unlisted(result, unlisted),
         *_blind_spots(state),
@@ -95,14 +94,6 @@ def _company(state: SearchState) -> Iterator[str]:
         yield f"{cases} failed or stalled beside a copy of itself, but not alone."
     if state.company == 1 and len(state.evidence.records) > 1:
         yield "The processes ran one at a time, which is noisier than taking turns."
-
-
-def _uncompared(result: Result) -> Iterator[str]:
-    cases = defaultdict(list)
-    for case, reason in result.uncompared.items():
-        cases[reason].append(case)
-    for reason, names in cases.items():
-        yield f"Not compared for wrong results: {listing(names)} ({reason})."
 
 
 def _copies(result: Result) -> Iterator[str]:
@@ -151,11 +142,11 @@ def explain_null_result(result: Result, state: SearchState, gpus: int) -> Iterat
             " the environment's Python or loaded one of its libraries. Start it with plain"
             " `python`, without -I, -E or -S, and let its children inherit their variables."
         )
-    for package in result.unused:
-        yield _unused(result, package, gpus)
     for package in result.axes:
         if all(package in (record.unimported or ()) for record in ran):
             yield f"No case imported {package}."
+        elif package in result.unused:
+            yield _unused(result, package, gpus)
     if idle := {case: share for case, share in result.gpu_busy.items() if share < _MOSTLY_IDLE}:
         shares = listing(f"{case} {1 - share:.0%}" for case, share in idle.items())
         yield (

@@ -1,14 +1,42 @@
 """Requirements that admit the baseline, and no combination that was found bad."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelbisect.analysis.verdict import CellVerdict
-from wheelbisect.model import Cell
+from wheelbisect.analysis.verdict import CellVerdict, idle_cases
+from wheelbisect.model import Cell, Inventory
 from wheelbisect.result import Bounds, CellReport, Edge, Result, losses
+from wheelbisect.search.state import SearchState
+
+_UNFIT = CellVerdict.DOUBTFUL  # is a cell that did not do all of the job's work
+
+
+def choose_pins(
+    state: SearchState, verdicts: Mapping[Cell, CellVerdict], inventory: Inventory
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The pins; and, where only some axes are at fault, the good ranges of the others."""
+    axes, records = state.question.axes, state.evidence.records
+    ran = {cell for cell, record in records.items() if record.passed}
+    unfit = (cell for cell, record in records.items() if record.void or idle_cases(state, cell))
+    verdicts = {**verdicts, **{c: max(verdicts.get(c, _UNFIT), _UNFIT) for c in unfit}}
+    grow = partial(
+        make_pins, axes, state.baseline, verdicts, ran, inventory.published, inventory.copies
+    )
+    culprits = {p for step in state.regressions() for p in (step.line.package, *step.given)}
+    bad = [dict(c) for c, verdict in verdicts.items() if verdict == CellVerdict.BAD]
+    if culprits:
+        found = grow(inventory.excluded, innocent=axes.keys() - culprits)
+        pins = {p: SpecifierSet(found[p].removeprefix(p)) for p in found if p in culprits}
+        # Another axis may have older releases that are worse. Those are no reason for a pin.
+        home = dict(state.baseline)
+        bad = [c for c in bad if all(Version(c[p]) >= Version(home[p]) for p in axes.keys() - pins)]
+        if not any(all(pin.contains(cell[p], True) for p, pin in pins.items()) for cell in bad):
+            return {p: found[p] for p in pins}, {p: found[p] for p in found if p not in pins}
+    return grow(inventory.excluded), {}
 
 
 def make_pins(
@@ -18,25 +46,39 @@ def make_pins(
     measured: Collection[Cell],
     published: Mapping[str, Sequence[str]],
     copies: Mapping[str, Collection[str]],
+    excluded: Mapping[str, Collection[str]],
+    innocent: Collection[str] = (),
 ) -> dict[str, str]:
-    """Grows a box of versions from the baseline, one axis at a time. Copies are never pinned."""
-    box = {package: {version} for package, version in baseline}
+    """Grows a box of versions from the baseline, one axis at a time. Copies are never pinned.
+
+    The `innocent` axes will have no pin, so the others' must hold beside their newer releases too.
+    """
+    box, start = {package: {version} for package, version in baseline}, dict(baseline)
     cells = {cell: dict(cell) for cell in cell_verdicts if len(cell) == len(axes)}
     pins = {}
     # Where it takes a pair, the later axis is the one held back: rather a library than torch.
-    for package in sorted(axes, key=lambda name: name != "torch"):
+    for package in sorted(axes, key=lambda name: (name in innocent, name != "torch")):
         others = [name for name in axes if name != package]
         inside = [c for c, v in cells.items() if all(v[name] in box[name] for name in others)]
         refused = {cells[c][package] for c in inside if cell_verdicts[c] != CellVerdict.GOOD}
+        refused |= {
+            v[package]
+            for c, v in cells.items()
+            if cell_verdicts[c] == CellVerdict.BAD
+            and package not in innocent
+            and v[package] != start[package]
+            and all(
+                Version(v[n]) >= Version(start[n]) if n in innocent else v[n] in box[n]
+                for n in others
+            )
+        }
         good = {cells[c][package] for c in inside if c in measured} - refused
         releases = sorted({*axes[package], *published[package]}, key=Version)
         unpinned = copies.get(package, ())
-        admitted = [
-            r for r in _admitted(releases, good - {*unpinned}, refused) if r not in unpinned
-        ]
+        admitted = _admitted(releases, good - {*unpinned}, refused)
+        admitted = [r for r in admitted if r not in (*unpinned, *excluded.get(package, ()))]
         if admitted:
-            home = dict(baseline)[package]
-            home = admitted[0] if home in unpinned else home
+            home = start[package] if start[package] in admitted else admitted[0]
             wheels = [release for release in releases if release not in unpinned]
             box[package] = set(admitted)
             pins[package] = package + _specifier(wheels, admitted, refused, home)

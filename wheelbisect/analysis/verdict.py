@@ -1,9 +1,12 @@
 """How each cell stands against the baseline, and the verdict of the run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 
-from wheelbisect.model import Cell, Metric
+from packaging.version import Version
+
+from wheelbisect.model import FAILURES, Cell, Metric, label
+from wheelbisect.phrases import listing
 from wheelbisect.result import Verdict
 from wheelbisect.search.state import Line, SearchState, Step
 
@@ -27,8 +30,42 @@ def cell_verdicts(state: SearchState) -> dict[Cell, CellVerdict]:
         for line in dict.fromkeys([*state.lines, *(step.line for step in steps)]):
             for cell, standing in _along(state, line, case, metric, steps):
                 found[cell] = max(found.get(cell, standing), standing)
+    for step in state.regressions():
+        for cell, standing in _after_a_gain(state, step):
+            found[cell] = max(found.get(cell, standing), standing)
     found[state.baseline] = CellVerdict.GOOD
     return found
+
+
+def _after_a_gain(state: SearchState, step: Step) -> Iterator[tuple[Cell, CellVerdict]]:
+    """A loss may only undo a gain, and so not show against the baseline. It counts until mended."""
+    line, evidence = step.line, state.evidence
+    if state.question.is_chosen(line.package):
+        return
+    end = line.position[step.after]
+    gains = [s for s in state.steps_of(step.case, step.metric) if s.line is line and not s.worse]
+    mends = [s for s in gains if line.position[s.before] >= end]
+    if step.metric and len(mends) == len(gains):
+        return
+    last = min((line.position[s.after] for s in mends), default=len(line.cells))
+    for cell in line.cells[line.position[step.before] + 1 : last]:
+        if not step.metric:
+            is_bad, is_good = evidence[cell].fails(step.case), evidence[cell].works(step.case)
+        else:
+            is_bad, is_good = cell == step.after, False
+            column = state.columns.index[step.case, step.metric]
+            before, here = (evidence.against_reference(each) for each in (step.before, cell))
+            if here.count[column]:
+                is_bad |= here.mean[column] - before.mean[column] > step.change / 2
+        if not is_good:
+            yield cell, CellVerdict.BAD if is_bad else CellVerdict.DOUBTFUL
+
+
+def idle_cases(state: SearchState, cell: Cell) -> list[str]:
+    """Those that work in the baseline, and did none of their work here."""
+    problems, home = state.evidence[cell].problems, state.evidence[state.baseline]
+    idle = (case for case, problem in problems.items() if problem.status not in FAILURES)
+    return [case for case in idle if home.works(case)]
 
 
 def _unconfirmed(state: SearchState, cell: Cell) -> CellVerdict:
@@ -63,7 +100,8 @@ def _along(
         sides = [measured[p] for p in (below, above) if p is not None]
         in_step = any(step.overlaps(position, position) for step in own)
         if any(sides) and (len(sides) == 2 or in_step or state.evidence[cell].samples):
-            ran = state.evidence[cell].samples and not state.evidence[cell].void
+            record = state.evidence[cell]
+            ran = record.samples and not record.void and case not in idle_cases(state, cell)
             yield cell, min(sides) if ran and all(sides) else CellVerdict.DOUBTFUL
 
 
@@ -106,20 +144,43 @@ def _measured(
 
 def unused_axes(state: SearchState) -> list[str]:
     cells = state.evidence.records
-    return [package for package in state.question.axes if not state.is_used(package, cells)]
+    ran = [record for record in cells.values() if record.passed]
+    unimported = set.intersection(*(record.unimported or set() for record in ran)) if ran else set()
+    is_at_work = {step.line.package for step in state.steps}  # a package of programs or data, say
+    return [
+        package
+        for package in state.question.axes
+        if not state.is_used(package, cells) or package in unimported - is_at_work
+    ]
 
 
 def unproven_cases(state: SearchState) -> list[str]:
     return sorted({case for record in state.evidence.records.values() for case in record.unproven})
 
 
-def judge(state: SearchState, verdicts: Mapping[Cell, CellVerdict]) -> tuple[Verdict, str]:
+def _is_left_behind(state: SearchState, cell: Cell) -> bool:
+    """Older than a baseline that nobody chose, and beyond a gain: being worse is no regression."""
+    own, home = dict(cell), dict(state.baseline)
+    for step in state.steps:
+        if not step.worse and not state.question.is_chosen(package := step.line.package):
+            gain = Version(step.line.versions[step.after])
+            if package in home and Version(own[package]) < gain <= Version(home[package]):
+                return True
+    return False
+
+
+def judge(
+    state: SearchState, verdicts: Mapping[Cell, CellVerdict], shared_files: Sequence[str] = ()
+) -> tuple[Verdict, str]:
     """The verdict, and for `inconclusive` the reason."""
     evidence, baseline, steady = state.evidence, state.baseline, state.columns.steady
     if not evidence[baseline].passed:
         return "inconclusive", "the baseline could not be measured"
-    if CellVerdict.BAD in verdicts.values():
+    if shared_files:
+        return "inconclusive", f"every cell read {listing(shared_files)}, which one of them made"
+    if state.regressions() and CellVerdict.BAD in verdicts.values():
         return "regression", ""
+    verdicts = {cell: each for cell, each in verdicts.items() if not _is_left_behind(state, cell)}
     rows, table, _ = evidence.table()
     compared = [cell for cell, row in rows.items() if table.count[row][steady].any()]
     newest = tuple((package, versions[-1]) for package, versions in state.question.axes.items())
@@ -131,15 +192,20 @@ def judge(state: SearchState, verdicts: Mapping[Cell, CellVerdict]) -> tuple[Ver
         return "inconclusive", f"nothing shows that {' or '.join(unproven)} ran the cells' releases"
     if newest not in (baseline, *compared):
         return "inconclusive", "the newest cell could not be measured"
-    if CellVerdict.DOUBTFUL in verdicts.values():
+    for cell in verdicts:
+        if (idle := idle_cases(state, cell)) and not evidence[cell].dead:
+            return "inconclusive", f"{listing(idle)} did no work with {label(cell)}"
+    if state.regressions() or any(verdicts.values()):
         return "inconclusive", "a cell looks worse than the baseline, but that is not confirmed"
     unresolved, not_worse = 0, table.not_worse
-    for cell in filter(rows.__contains__, state.anchors):
+    for cell in state.anchors.keys() & rows.keys() & verdicts.keys():
         record = evidence[cell]
         due = steady & (record.may_run | record.cut_off) & evidence.referred(others_than=cell)
         unresolved += int((due & ~not_worse[rows[cell]]).sum())
     if unresolved:
         return "inconclusive", f"comparisons still unresolved: {unresolved}"
+    if state.given_up:
+        return "inconclusive", "what is installed looked bad, but that was not found again"
     if state.stopped == "interrupted":
         return "inconclusive", "the run was interrupted"
     return "clean", ""

@@ -1,13 +1,13 @@
 """The steps that need a plan: measuring it, previewing it, and fetching its wheels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import asdict, astuple, replace
 
-from wheelbisect import phrases
+from wheelbisect import nvidia, phrases
 from wheelbisect.analysis.conclude import Conditions, conclude
 from wheelbisect.api.outputs import IncompleteRunError, Preview, Result
 from wheelbisect.config.settings import Config
@@ -25,11 +25,12 @@ from wheelbisect.measure.executors.slurm import SlurmExecutor
 from wheelbisect.measure.history import make_header, resume
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
+from wheelbisect.measure.vetting import VettingSampler
 from wheelbisect.measure.workers.outcomes import lacks_module
 from wheelbisect.model import Metric, Question
 from wheelbisect.packages.index.archives import read_all_sizes
 from wheelbisect.packages.index.sources import read_sources
-from wheelbisect.packages.installs import make_installs
+from wheelbisect.packages.installs import make_holds, make_installs
 from wheelbisect.packages.plan import Plan, open_plan
 from wheelbisect.packages.reproduce import reproducing_command
 from wheelbisect.packages.target import Target, read_target
@@ -85,7 +86,7 @@ def describe_setup(plan: Plan, command: list[str]) -> Setup:
         python=str(plan.toolchain.python.version),
         cuda=plan.toolchain.cuda,
         cases={case.name: case.workload.name for case in plan.config.cases},
-        reasons=list(plan.toolchain.reasons),
+        reasons=plan.reasons,
     )
 
 
@@ -94,19 +95,25 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
     warnings = [
         f"warning: {c.message}. {c.tip}" for c in work.machine.checks if c.status == "warning"
     ]
-    for line in (*warnings, *plan.toolchain.reasons):
+    for line in (*warnings, *plan.reasons):
         progress.say(redact(line))
     question, budget = _pose_question(plan, bisect), Budget(started, plan.config.options.budget)
     with (
         closing(_open_run(plan, question, progress)) as run,
         closing(_choose_executor(work, run, budget)) as executor,
     ):
-        builder = CellBuilder(plan, work.cache, run, progress, budget.check)
-        sampler = ProcessSampler(plan, builder, run, executor, progress)
-        state = search(question, sampler, progress)
+
+        def open_sampler(plan: Plan, hidden: Collection[Path]) -> ProcessSampler:
+            builder = CellBuilder(plan, work.cache, run, progress, budget.check, hidden)
+            return ProcessSampler(plan, builder, run, executor, progress)
+
+        vetting = VettingSampler(plan, open_sampler, run, progress)
+        state = search(question, vetting, progress)
         budget.release_reserve()
-        follow_up = follow_up_on(plan.config, state, sampler, progress)
-        result = analyse(plan, state, follow_up, work.setup, work.machine)
+        follow_up = follow_up_on(plan.config, state, vetting.sampler, progress)
+        follow_up.hidden_files, follow_up.shared_files = vetting.hidden_files, vetting.shared_files
+        setup = describe_setup(vetting.plan, work.setup.command)
+        result = analyse(vetting.plan, state, follow_up, setup, work.machine)
         (run.pause if result.stopped else run.finish)(result.to_json())
     return result
 
@@ -120,6 +127,7 @@ def _pose_question(plan: Plan, bisect: bool) -> Question:
         cases=[case.name for case in config.cases],
         threshold=config.options.threshold,
         baselines={a.package: str(a.baseline) for a in plan.toolchain.axes if a.baseline},
+        assumed=frozenset(p for p in plan.axes if nvidia.axis_key(p) not in config.baselines),
         bisect=bisect,
         serial=config.options.serial,
         times_import=any(not case.command for case in config.cases),
@@ -168,6 +176,8 @@ def analyse(
     )
     inventory = plan.inventory([state.baseline, *state.evidence.records])
     result = conclude(state, follow_up, inventory, conditions)
+    result.caveats[:0] = plan.caveats
+    result.holds = make_holds(result, plan)
     result.installs = make_installs(result, plan)
     result.reproduce = reproducing_command(plan, result)
     return Result(*astuple(result))

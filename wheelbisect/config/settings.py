@@ -57,6 +57,12 @@ class Config:
         return list(dict.fromkeys(case.workload for case in self.cases))
 
     @property
+    def folders(self) -> set[Path]:
+        """Where the job's own files lie."""
+        own = (each.path for each in self.workloads if not each.is_built_in and each.path.name)
+        return {Path.cwd(), *(path.resolve().parent for path in own)}
+
+    @property
     def libraries(self) -> list[str]:
         """The axes that are cuDNN, cuBLAS or NCCL."""
         return [key for key in self.ranges if key in nvidia.TITLES]

@@ -4,7 +4,7 @@ import ast
 import hashlib
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import decode_source
@@ -70,21 +70,24 @@ def _refuse_if_idle(tree: ast.Module, path: Path) -> None:
     kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
     defined = [node for node in tree.body if isinstance(node, kinds)]
     rest = [node for node in tree.body if not isinstance(node, kinds)]
-    named = {getattr(n, "id", getattr(n, "attr", "")) for each in rest for n in ast.walk(each)}
+    statements = [node for node in rest if not isinstance(node, ast.Assign | ast.AnnAssign)]
+    signs_of_work = {"__name__", "main", "print", "globals", *(node.name for node in defined)}
+    has_loop = any(isinstance(node, ast.For | ast.While | ast.With) for node in statements)
+    if has_loop or _names_in(statements) & signs_of_work:
+        return
     members = [*defined, *(n for each in defined for n in each.body if isinstance(n, kinds))]
-    is_suite = any(_IN_A_SUITE.match(node.name) for node in members)
-    statements = (node for node in rest if not isinstance(node, ast.Assign | ast.AnnAssign))
-    called = {getattr(n, "id", getattr(n, "attr", "")) for s in statements for n in ast.walk(s)}
-    if called & {"__name__", "main", "globals", *(node.name for node in defined)}:
-        return
-    if named & {node.name for node in members if _IN_A_SUITE.match(node.name)}:
-        return
-    if is_suite or (defined and not named and not any(node.decorator_list for node in defined)):
+    is_suite = any(map(_IN_A_SUITE.match, {node.name for node in members} - _names_in(tree.body)))
+    if is_suite or (defined and not _names_in(rest) and not any(n.decorator_list for n in defined)):
         raise BadInputError(
             f"{path.name} defines {'tests or benchmarks' if is_suite else 'functions'}, but run"
             " as a script it calls none of them",
             f"Write bench_* functions, or give its runner: --with pytest -- pytest {path.name}",
         )
+
+
+def _names_in(statements: Iterable[ast.stmt]) -> set[str]:
+    nodes = (node for statement in statements for node in ast.walk(statement))
+    return {getattr(node, "id", getattr(node, "attr", "")) for node in nodes} - {""}
 
 
 def read_script(name: str, path: Path) -> Workload:

@@ -75,6 +75,15 @@ class Environment:
         roots = {name.partition("/")[0].partition(".")[0] for name in self.files(package)}
         return sorted(root for root in roots if root.isidentifier())
 
+    def is_binary(self, package: str) -> bool:
+        """Whether a job can use it with no import: it holds a native program, or no Python."""
+        files = [
+            file for name in self.files(package) if (file := self.site_packages / name).is_file()
+        ]
+        programs = (file for file in files if file.parent.name == "bin")
+        has_python = any(file.suffix == ".py" and file.stat().st_size for file in files)
+        return not has_python or any(not file.read_bytes().startswith(b"#!") for file in programs)
+
     def holds_module(self, name: str, file: Path) -> bool:
         """Whether a top-level module's real file is the environment's own."""
         links = (*self.site_packages.glob(f"{name}.*"), self.site_packages / name / "__init__.py")

@@ -10,6 +10,9 @@ from wheelbisect.search.state import Step
 @dataclass
 class FollowUp:
     profiles: dict[Step, Profile] = field(default_factory=dict)
+    # Files of the job's making: each environment got its own, or they all read the same.
+    hidden_files: list[str] = field(default_factory=list)
+    shared_files: list[str] = field(default_factory=list)
     # These are keyed by case.
     uncompared: dict[str, str] = field(default_factory=dict)
     on_cpu: dict[str, list[CaseResult]] = field(default_factory=dict)

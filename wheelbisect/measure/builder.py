@@ -1,7 +1,9 @@
 """Builds the cells' environments, side by side and never while anything is timed."""
 
+import hashlib
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 from wheelbisect import nvidia
 from wheelbisect.envs.cache import EnvironmentCache
@@ -28,6 +30,7 @@ class CellBuilder:
         run: Run,
         progress: Progress,
         check_budget: Callable[[], None],
+        hidden: Collection[Path] = (),
     ) -> None:
         self._plan, self._cache, self._run = plan, cache, run
         self._progress, self._check_budget = progress, check_budget
@@ -46,6 +49,7 @@ class CellBuilder:
             folder=run.scratch_folder,
             run_folder=run.folder,
             values_folder=run.values_folder,
+            hidden=frozenset(hidden),
         )
 
     def __getitem__(self, cell: Cell) -> BuiltCell | Sample:
@@ -53,6 +57,12 @@ class CellBuilder:
         return self._built[cell]
 
     def key(self, cell: Cell) -> str:
+        """Of its environment, and of the files that it does not see."""
+        hidden = repr(sorted(self._settings.hidden)).encode()
+        view = f"-{hashlib.sha256(hidden).hexdigest()[:8]}" * bool(self._settings.hidden)
+        return self._environment_key(cell) + view
+
+    def _environment_key(self, cell: Cell) -> str:
         if cell not in self._keys:
             self._progress.status(f"resolving {label(cell)}")
             self._keys[cell] = self._cache.key(self._wheels(cell))
@@ -62,7 +72,7 @@ class CellBuilder:
         if not (new := [cell for cell in dict.fromkeys(cells) if cell not in self._built]):
             return
         self._check_budget()
-        self._run.use_environments(map(self.key, new))
+        self._run.use_environments(map(self._environment_key, new))
         self._require_room(new)
 
         def build_one(number: int) -> None:

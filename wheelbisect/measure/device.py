@@ -12,8 +12,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from functools import partial
 from pathlib import Path
 
+from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.figures import make_samples
 from wheelbisect.measure.gpu_monitor import GpuLostError, GpuMonitor, Seen, watch_activity
+from wheelbisect.measure.job_files import watch_uses
 from wheelbisect.measure.specs import RoundSpec, SampleSpec
 from wheelbisect.measure.turns import take_slices, take_turns
 from wheelbisect.measure.workers.fork_server import ForkServerPool
@@ -97,6 +99,11 @@ class Device:
                     break
         return found
 
+    def coverage(self, spec: SampleSpec) -> Coverage:
+        with self._lease(spec):
+            (runner,) = self._run([spec], Seen())
+        return runner.coverage
+
     def busy_shares(self, spec: SampleSpec) -> dict[str, float]:
         """The share of each case's time in which a kernel runs, unless it is plainly high."""
         assert self._gpu
@@ -119,13 +126,16 @@ class Device:
     def _take(self, round: RoundSpec, seen: Seen) -> list[Sample]:
         started, specs, memory = time.monotonic(), round.specs, available_memory()
         self._servers.prepare(specs, round.independent, round.alone)
-        if round.alone:
-            taken = {s.built: self._run([s], seen) for s in self._random.sample(specs, len(specs))}
-            runners = [taken[spec.built][0] for spec in specs]
-        else:
-            runners = self._run(specs, seen)
+        with watch_uses(round.watched) as file_uses:
+            if round.alone:
+                shuffled = self._random.sample(specs, len(specs))
+                taken = {spec.built: self._run([spec], seen) for spec in shuffled}
+                runners = [taken[spec.built][0] for spec in specs]
+            else:
+                runners = self._run(specs, seen)
         self._servers.tidy()
         samples = make_samples(runners, bool(self._gpu))
+        samples[0].file_uses = file_uses
         footprint = max(1, *(runner.footprint for runner in runners))
         fits = min(memory * _MEMORY_SHARE / self._devices / footprint, seen.room, _MOST_TOGETHER)
         for sample in samples:

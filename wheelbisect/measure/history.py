@@ -1,19 +1,35 @@
 """The runs that a cache holds, and the one that `--resume` goes on with."""
 
 import hashlib
+import json
+import stat
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import Timeout
 
+from wheelbisect import worker
 from wheelbisect.config.settings import Config
 from wheelbisect.errors import BadInputError, CannotRunError
-from wheelbisect.measure.journal import JOURNAL, RESULT, RESULT_SO_FAR, Header, Run, read_header
+from wheelbisect.measure.journal import (
+    JOURNAL,
+    RESULT,
+    RESULT_SO_FAR,
+    SOURCES,
+    Header,
+    Run,
+    read_header,
+)
 from wheelbisect.model import Question
+from wheelbisect.phrases import listing
+from wheelbisect.system.disk import write_whole
 from wheelbisect.system.gpu import Gpu
 
 _TIP = "To see the runs: wheelbisect report --list"
 
 _AFRESH = "Leave out --resume to start afresh."
+_LARGEST_DIGESTED = 2**22
 
 
 def list_runs(cache_dir: Path) -> list[Path]:
@@ -71,16 +87,21 @@ def make_header(config: Config, gpu: Gpu | None, question: Question) -> Header:
         lineage=_digest((*asked, named, arguments, *rules, bool(gpu))),
         gpu=gpu.model if gpu else "",
         workloads={each.name: each.digest for each in config.workloads},
+        project=_digest((Path.cwd(), sorted(config.folders), config.options.as_of)),
     )
 
 
 def resume(cache_dir: Path, header: Header) -> Run | None:
     """None if this command has no run here, or its latest is finished."""
     headers = {run: old for run in reversed(list_runs(cache_dir)) if (old := read_header(run))}
+    headers = {run: old for run, old in headers.items() if old.project in ("", header.project)}
     same = next(
         (run for run, old in headers.items() if old.command_key == header.command_key), None
     )
     if same and not (same / RESULT).exists():
+        if edited := [file for file, old in _read_sources(same).items() if _of_file(file) != old]:
+            names = listing(Path(file).name for file in edited)
+            raise _edited(f"{names}, which the job loaded,")
         try:
             return Run(same)
         except Timeout:
@@ -97,10 +118,47 @@ def _refuse_if_changed(old: Header, new: Header) -> None:
             f"cannot resume: the samples so far are from {old.gpu}, and this is {new.gpu}", _AFRESH
         )
     if edited := [name for name, digest in new.workloads.items() if old.workloads[name] != digest]:
-        raise BadInputError(
-            f"cannot resume: the workload {', '.join(edited)} was edited since the samples so far",
-            f"Undo the edit. Or else: {_AFRESH.lower()}",
-        )
+        raise _edited(f"the workload {', '.join(edited)}")
+
+
+def _edited(what: str) -> BadInputError:
+    return BadInputError(
+        f"cannot resume: {what} was edited since the samples so far",
+        f"Undo the edit. Or else: {_AFRESH.lower()}",
+    )
+
+
+def note_sources(run: Run, config: Config, loaded: Collection[Path]) -> None:
+    """Modules wherever they lie, the files in the job's folders, and those its command names."""
+    if not loaded:
+        return
+    folders, ours = config.folders, (config.cache_dir, Path(worker.__file__).resolve().parent)
+    named = (Path(word).absolute() for each in config.workloads for word in each.command)
+    files = {
+        str(file)
+        for file in (*loaded, *named)
+        if (file.suffix in (".py", ".so") or any(map(file.is_relative_to, folders)))
+        and not (file.suffix == ".pyc" or any(map(file.is_relative_to, ours)))
+    }
+    known = _read_sources(run.folder)
+    files -= {*known, *(str(each.path.resolve()) for each in config.workloads)}
+    if new := {file: digest for file in files if (digest := _of_file(file))}:
+        write_whole(run.folder / SOURCES, json.dumps(known | new).encode())
+
+
+def _read_sources(folder: Path) -> dict[str, str]:
+    return json.loads((folder / SOURCES).read_bytes()) if (folder / SOURCES).exists() else {}
+
+
+def _of_file(file: str) -> str:
+    """A large one goes by its size and time. Empty if it is no file."""
+    with suppress(OSError):
+        if stat.S_ISREG((status := Path(file).stat()).st_mode):
+            is_large = status.st_size > _LARGEST_DIGESTED
+            return _digest(
+                (status.st_size, status.st_mtime_ns) if is_large else Path(file).read_bytes()
+            )
+    return ""
 
 
 def _digest(parts: object) -> str:

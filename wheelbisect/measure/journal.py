@@ -27,7 +27,11 @@ RESULT_SO_FAR = "result-so-far.json"  # of a run that was stopped, and can go on
 ENVIRONMENTS = "environments"  # those that `cache prune` must leave while the run lives
 JOBS = "jobs"  # Slurm's files, and the rounds that its jobs have finished
 SCRATCH = "scratch"
-OWN_FILES = (JOURNAL, RESULT, RESULT_SO_FAR, ENVIRONMENTS, JOBS, SCRATCH, "jit", "values", "logs")
+SOURCES = "sources.json"  # a digest of each of the user's files that the job loaded
+OWN_FILES = (
+    *(JOURNAL, RESULT, RESULT_SO_FAR, ENVIRONMENTS, JOBS, SCRATCH, SOURCES),
+    *("jit", "values", "logs"),
+)
 _LOCK_SECONDS = 2  # `cache` takes the lock for a moment, to see whether the run lives
 
 
@@ -91,6 +95,7 @@ class Header(msgspec.Struct):
     lineage: str = ""  # the same, without what follows
     gpu: str = ""
     workloads: dict[str, str] = {}  # each one's digest
+    project: str = ""  # a digest of the job's folders; empty in a run whose samples took no turns
 
 
 class Run:

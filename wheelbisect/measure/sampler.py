@@ -1,4 +1,4 @@
-"""The real `Sampler`: takes rounds, or recalls them from the journal."""
+"""Takes rounds, or recalls them from the journal."""
 
 import math
 import time
@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from wheelbisect.errors import CannotRunError
 from wheelbisect.measure.builder import CellBuilder
+from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.device import Device
 from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.journal import Entry, Run, Slot
@@ -94,7 +96,7 @@ class ProcessSampler:
         tolerance = Tolerance(bool(plan.gpu), plan.config.tolerance)
         self.values = ValueStore(run.values_folder, tolerance)
 
-    def take(self, rounds: Sequence[Round]) -> list[list[Sample]]:
+    def take(self, rounds: Sequence[Round], watched: tuple[Path, ...] = ()) -> list[list[Sample]]:
         slots = [self._slots(round) for round in rounds]
         found = [self._run.recorded.claim(each) or {} for each in slots]
         if new := [number for number, samples in enumerate(found) if not samples]:
@@ -104,6 +106,7 @@ class ProcessSampler:
             building = dict.fromkeys(unbuilt, (time.monotonic() - started) / max(len(unbuilt), 1))
             filling: set[Cell] = set()
             specs = {n: self._round_spec(rounds[n], slots[n], found[n], filling) for n in new}
+            specs = {n: replace(spec, watched=watched) for n, spec in specs.items()}
             self._execute({spec.number: (spec, found[n]) for n, spec in specs.items()}, building)
             self._builder.share_bytecode()
         for round, samples in zip(rounds, found, strict=True):
@@ -114,14 +117,8 @@ class ProcessSampler:
             [samples[c] for c in round.cases] for round, samples in zip(rounds, found, strict=True)
         ]
 
-    def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
-        return self._plan.swaps(before, after)
-
-    def mismatch(self, reference: Sequence[str], value: str) -> str:
-        return self.values.mismatch(reference, value)
-
     def is_whole(self, case: str) -> bool:
-        return bool(self._cases[case].command)
+        return case != IMPORT and bool(self._cases[case].command)
 
     def on_cpu(self, cell: Cell, case: Case, limit: float) -> CaseResult:
         """One case alone, in a cell that has run, with the GPU hidden."""
@@ -134,6 +131,13 @@ class ProcessSampler:
             self._execute({round.number: (round, found)}, {})
         sample = found[cell]
         return sample.cases.get(case.name) or CaseResult("unsupported", detail=sample.detail)
+
+    def coverage(self, cell: Cell, case: str) -> Coverage:
+        """Of a whole process, which is cut off as a timed one would be."""
+        built, whole = self._ready(cell), self._cases[case]
+        paces = {case: self._pace(Round({cell: [case]}), cell, whole)}
+        spec = SampleSpec(built, (whole,), built.warm_jit_folder, "lines", paces=paces)
+        return self._executor.call(partial(Device.coverage, spec=spec))
 
     def gpu_busy(self, cell: Cell, cases: Sequence[Case]) -> dict[str, float]:
         built = self._ready(cell)

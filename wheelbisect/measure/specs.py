@@ -28,6 +28,7 @@ class RunSettings:
     folder: Path  # for what lasts no longer than a process
     run_folder: Path
     values_folder: Path
+    hidden: frozenset[Path]  # files of the job's making, of which each environment gets its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ class SampleSpec:
     built: BuiltCell
     cases: tuple[Case, ...]
     jit_folder: Path | None  # None for empty caches that are thrown away
-    task: Purpose | Literal["trace", "hold", "profile"] = "time"
+    task: Purpose | Literal["trace", "hold", "profile", "lines"] = "time"
     primed: frozenset[str] = frozenset()  # the cases that have filled the cell's caches
     paces: Mapping[str, Pace] = field(default_factory=dict)
     times_import: bool = False
@@ -88,7 +89,7 @@ class SampleSpec:
         Tracing and hiding the GPU take variables that an import may already have read.
         """
         settings = self.built.settings
-        if self.task == "trace" or self.cpu_reference:
+        if self.task in ("trace", "lines") or self.cpu_reference:
             return None
         if not case or not case.command:
             return Imports(settings.workloads)
@@ -107,6 +108,7 @@ class RoundSpec:
     specs: tuple[SampleSpec, ...]
     alone: bool
     independent: bool
+    watched: tuple[Path, ...] = ()  # files that the job has created
 
     @property
     def number(self) -> int:

@@ -31,7 +31,8 @@ def select_axis(
         versions = sorted([*copies, *newest_of_each_minor({*versions} - {*copies})])
     baseline = next((v for v, w in releases.items() if w.is_in_base or w.place == IN_BASE), None)
     if key in config.baselines:
-        matches = _select(config.baselines[key].among(ordinary), releases, pre)
+        wanted = config.baselines[key].among(ordinary)
+        matches = _select(wanted, releases, pre=False) or _select(wanted, releases, pre)
         baseline = next(iter([v for v in matches if v in versions] or matches), None)
     if versions and baseline and baseline not in versions:
         versions = sorted([*versions, baseline])

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from packaging.requirements import Requirement
@@ -18,9 +18,10 @@ _SKIP_CHECK = "PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK=1"
 
 
 def make_installs(result: Result, plan: Plan) -> list[Install]:
-    pins = {Requirement(pin).name: pin for pin in result.pins}
+    pins = {Requirement(pin).name: pin for pin in (*result.pins, *result.holds)}
     builds = list(_measured_builds(result, plan))
-    held = [name for name in pins if any(name in build.requires for build in builds)]
+    required = {name for build in builds for name in build.requires}
+    held = [name for name in pins if name in required and name in result.axes]
     if not held:
         return _plain(list(pins.values()), "") if pins else []
     others = [pin for name, pin in pins.items() if name not in (*held, "torch")]
@@ -34,6 +35,22 @@ def make_installs(result: Result, plan: Plan) -> list[Install]:
     for install in installs[:2] if _needs_skip(result, builds[0]) else ():
         install.remark += f" Set {_SKIP_CHECK} for a cuDNN older than this torch was built against."
     return installs
+
+
+def make_holds(result: Result, plan: Plan) -> list[str]:
+    """If the pins admit a release that crashed with other dependencies: those of their newest."""
+    pins = list(map(Requirement, result.pins))
+
+    def is_admitted(versions: Mapping[str, str]) -> bool:
+        return all(pin.specifier.contains(versions[pin.name], True) for pin in pins)
+
+    good = (c for c in result.cells if c.standing in ("baseline", "good") and c.status == "ok")
+    cells = [tuple(c.versions.items()) for c in good if is_admitted(c.versions)]
+    if not pins or not plan.mended.keys() & {*cells}:
+        return []
+    with suppress(CannotRunError):  # a lost index must not cost the result
+        return [f"{name}=={version}" for name, version in plan.unlike_today(cells[-1]).items()]
+    return []
 
 
 def _measured_builds(result: Result, plan: Plan) -> Iterator[TorchBuild]:

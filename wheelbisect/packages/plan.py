@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import product
 from math import prod
+from typing import Self
 
 from packaging.version import Version
 
@@ -14,6 +16,7 @@ from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.model import Cell, Inventory, Moved, Status, moved
 from wheelbisect.packages.axes import package_of, published
 from wheelbisect.packages.base import Base, read_base
+from wheelbisect.packages.dependencies import Dependencies, Mend, alternatives
 from wheelbisect.packages.index.cache import DAY, IndexCache
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.sources import Sources
@@ -24,6 +27,7 @@ from wheelbisect.packages.target import Target
 from wheelbisect.packages.toolchain import choose_toolchain
 from wheelbisect.packages.torch_builds import TorchBuild, TorchBuilds
 from wheelbisect.packages.uv import Uv
+from wheelbisect.phrases import listing
 from wheelbisect.progress import Progress
 
 MOST_CELLS = 5000
@@ -58,7 +62,11 @@ class Plan:
                 f"{count} cells are more than the limit of {MOST_CELLS}",
                 "Narrow a range, or add --per minor.",
             )
-        self._held = self._resolve_held()
+        self.dependencies = Dependencies(config.options.as_of)
+        self.own: dict[Cell, Dependencies] = {}  # of the cells that crash with those
+        self.mended: dict[Cell, Mend] = {}
+        self._held = self._suit_both_ends(*self._first_installable(self.cells, {}))
+        self._require_dates()
 
     @property
     def cells(self) -> list[Cell]:
@@ -67,6 +75,23 @@ class Plan:
     @property
     def fixed(self) -> dict[str, str]:
         return {name: str(w.version) for name, w in self._held.items() if name not in self.axes}
+
+    @property
+    def reasons(self) -> list[str]:
+        reasons = list(self.toolchain.reasons)
+        if day := self.dependencies.day:
+            undated = [
+                p for p, w in self._held.items() if not (w.is_local or self.index.release_day(w))
+            ]
+            but = f", but for {listing(undated)}, of which the index gives no dates" * bool(undated)
+            reasons.append(f"Dependencies: as of {day}, or the oldest that will do{but}.")
+        return reasons
+
+    @property
+    def caveats(self) -> list[str]:
+        """Of the cells that share a set of dependencies, the last explains why."""
+        shared = [cell for cell in self.mended if cell not in self.own][-1:]
+        return [self.mended[cell].explain(cell, cell in self.own) for cell in (*shared, *self.own)]
 
     @property
     def copies(self) -> dict[str, dict[str, str]]:
@@ -87,6 +112,48 @@ class Plan:
             self._recipes[cell] = self._make_recipe(cell, self._held)
         return self._recipes[cell]
 
+    def alternatives(self, cell: Cell, output: str) -> Iterator[Dependencies]:
+        """For a cell that crashed. A base is the user's own choice, as torch is for a library."""
+        lock, python = self.recipe(cell).wheels, self.toolchain.python.version
+        releases = [lock[package] for package, _ in cell if not nvidia.library_of(package)]
+        if releases and not self.base:
+            newest = self.recipe(self.cells[-1]).wheels
+            yield from alternatives(
+                self.index, python, self.dependencies, releases, lock, newest, output
+            )
+
+    def with_own(self, cell: Cell, dependencies: Dependencies) -> Self:
+        plan = copy(self)
+        plan.own, plan._recipes = self.own | {cell: dependencies}, dict(self._recipes)
+        plan._recipes[cell] = self._make_recipe(
+            cell, self._held if dependencies.older else {}, dependencies
+        )
+        old, new = (each.installed([cell])[cell] for each in (self, plan))
+        change = moved({(): old, cell: new}, (), cell)
+        plan.mended = self.mended | {cell: Mend(self.dependencies, dependencies, change)}
+        return plan
+
+    def spread(self, cell: Cell) -> Iterator[Self]:
+        """With that cell's own dependencies for all: first moved up to suit the newest cell too."""
+        if self.config.options.as_of:
+            return
+        plan, lock = copy(self), self.recipe(cell).wheels
+        plan.own = {other: each for other, each in self.own.items() if other != cell}
+        plan.dependencies = replace(self.own[cell], older=())
+        suited = plan._suit_both_ends(cell, lock)
+        for held in [suited, *[lock] * (suited != lock)]:
+            (plan := copy(plan))._held = held
+            plan._recipes = {other: self.recipe(other) for other in plan.own}
+            yield plan
+
+    def differs(self, other: Self, cell: Cell) -> bool:
+        return self.recipe(cell).wheels not in ({}, other.recipe(cell).wheels)
+
+    def unlike_today(self, cell: Cell) -> dict[str, Version]:
+        """What the cell holds in another version than a plain install would give, or none."""
+        today = self._make_recipe(cell, {}, Dependencies()).wheels
+        return {p: w.version for p, w in self.recipe(cell).wheels.items() if today.get(p) != w}
+
     def installed(self, cells: Iterable[Cell]) -> dict[Cell, dict[str, str]]:
         return {c: {n: str(w.version) for n, w in self.recipe(c).wheels.items()} for c in cells}
 
@@ -94,11 +161,16 @@ class Plan:
         packages = dict.fromkeys(package for cell in cells for package, _ in cell)
         return Inventory(
             published={package: self.published(package) for package in packages},
+            excluded={p: self._excluded(p) for p in self.axes},
             unlisted=frozenset(p for p in packages if not self.index.knows_every_release(p)),
             copies=self.copies,
             installed=self.installed(cells),
             caveats={cell: self.recipe(cell).caveat for cell in cells},
         )
+
+    def _excluded(self, package: str) -> list[str]:
+        wanted = self.config.ranges[nvidia.axis_key(package)]
+        return [v for v in self.published(package) if wanted.excludes(Version(v))]
 
     def moved(self, before: Cell, after: Cell) -> Moved:
         return moved(self.installed([before, after]), before, after)
@@ -108,8 +180,7 @@ class Plan:
         swaps = {}
         for package, (old, new) in self.moved(before, after).items():
             if nvidia.library_of(package) and old and new:
-                releases = self.index.releases(package, self.toolchain.python.version)
-                ordinary = [v for v, w in releases.items() if not (w.yanked or v.is_prerelease)]
+                ordinary = self.index.ordinary_releases(package, self.toolchain.python.version)
                 between = [str(v) for v in ordinary if Version(old) < v < Version(new)]
                 swaps[package] = [old, *between, new]
         return swaps
@@ -122,17 +193,22 @@ class Plan:
 
     def torch_releases(self) -> Iterator[TorchBuild]:
         """The ordinary releases that this Python and this GPU can use, the newest first."""
-        for wheel in reversed(self.index.releases("torch", self.toolchain.python.version).values()):
-            ordinary = not (wheel.yanked or wheel.version.is_prerelease)
-            build = self._builds.read(wheel) if ordinary else None
+        ordinary = self.index.ordinary_releases("torch", self.toolchain.python.version)
+        for build in map(self._builds.read, reversed(ordinary.values())):
             if build and not (self.gpu and build.cannot_use(self.gpu)):
                 yield build
 
-    def _resolve_held(self) -> Lock:
+    def _require_dates(self) -> None:
+        is_dated = any(map(self.index.release_day, self._held.values()))
+        if self.config.options.as_of and not is_dated:
+            raise BadInputError(
+                "--as-of needs upload dates, and the index gives none",
+                "Use an index that does, or hold the dependencies with --with.",
+            )
+
+    def _suit_both_ends(self, oldest: Cell, held: Lock) -> Lock:
         """Versions for everything else that suit both the oldest and the newest cell, if any do."""
-        cells = self.cells
-        oldest, held = self._first_installable(cells, {})
-        _, newest_lock = self._first_installable(cells[::-1], held)
+        _, newest_lock = self._first_installable(self.cells[::-1], held)
         moves = any(newest_lock.get(name) != w for name, w in held.items() if name not in self.axes)
         if moves or any(wheel.place for wheel in held.values()):
             return self._make_recipe(oldest, newest_lock).wheels
@@ -154,7 +230,7 @@ class Plan:
             "Check the ranges, the workload's dependencies and --with.",
         )
 
-    def _make_recipe(self, cell: Cell, held: Lock) -> Recipe:
+    def _make_recipe(self, cell: Cell, held: Lock, own: Dependencies | None = None) -> Recipe:
         exact = {package: Version(version) for package, version in cell}
         build = self.torch_build(cell)
         if obstacle := next(self._obstacles(build, exact), None):
@@ -169,7 +245,9 @@ class Plan:
             # A copy requires nothing, yet must run beside the libraries that the wheels do.
             exact = {p: w.version for p, w in held.items() if nvidia.library_of(p)} | exact
         try:
-            wheels = self._resolver.resolve(self.toolchain.python, exact, held)
+            wheels = self._resolver.resolve(
+                self.toolchain.python, exact, held, own or self.dependencies
+            )
         except UninstallableError as error:
             return Recipe(status="uninstallable", detail=str(error))
         if clash := _clash(wheels):

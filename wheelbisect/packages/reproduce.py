@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelbisect import nvidia
@@ -29,8 +32,21 @@ def reproducing_command(plan: Plan, result: Result) -> list[str]:
         own = plan.index.in_base.get(package)
         if not own or str(own.version) != version:
             words += ["--with", f"{package}=={version}"]
+    words += _for_what_moved(plan, result)
     command = [_portable(word) for word in options.command]
     return [*words, *(["--", *command] if command else [])]
+
+
+def _for_what_moved(plan: Plan, result: Result) -> Iterator[str]:
+    """No one version stands for a package that moved, so it keeps its requirement, and its day."""
+    for item in (*plan.config.extra_requirements, *map(Requirement, plan.dependencies.added)):
+        name = canonicalize_name(item.name)
+        if item.extras or item.url or name not in (*result.fixed, *plan.axes):
+            yield from ("--with", anonymise(str(item)))
+    has_moved = any(cell.moved for cell in result.cells)
+    held = plan.recipe(tuple(result.baseline.items())).wheels.values()
+    if has_moved and any(map(plan.index.release_day, held)):
+        yield from ("--as-of", str(plan.dependencies.day or datetime.now(UTC).date()))
 
 
 def _axes(plan: Plan, baseline: Mapping[str, str]) -> Iterator[str]:

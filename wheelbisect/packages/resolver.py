@@ -15,6 +15,7 @@ from unearth import Link
 from wheelbisect import nvidia
 from wheelbisect.config.settings import Config
 from wheelbisect.errors import BadInputError, UninstallableError
+from wheelbisect.packages.dependencies import Dependencies
 from wheelbisect.packages.index import network
 from wheelbisect.packages.index.archives import UnreadableWheelError
 from wheelbisect.packages.index.listing import Index
@@ -39,65 +40,105 @@ class Resolver:
             nvidia.package_name(k, c) for k in config.libraries for c in nvidia.CUDA_MAJORS
         }
 
-    def resolve(self, python: Python, exact: Mapping[str, Version], held: Lock) -> Lock:
-        """The `exact` versions and all they need. Versions in `held` move only where they must."""
-        if lock := self._swapper.swap(python.version, exact, held):
+    def resolve(
+        self, python: Python, exact: Mapping[str, Version], held: Lock, chosen: Dependencies
+    ) -> Lock:
+        """The `exact` versions and all they need. Versions in `held` move only where they must.
+
+        What cannot be as of the chosen day is as of the day of the release that forces it.
+        """
+        exact, index = {**dict(chosen.older), **exact}, self._index
+        swapped = self._swapper.swap(python.version, exact, held)
+        if swapped and swapped.keys() >= {*chosen.added}:
+            return swapped
+        lock, preferred = self._with_base(python, exact, held, chosen.added), dict(held)
+        if not chosen.day:
             return lock
+        forcing = max([chosen.day, *filter(None, (index.release_day(lock[p]) for p in exact))])
+        for day in dict.fromkeys([chosen.day, forcing]):
+            seen = {*exact}
+            while free := [p for p in lock if p not in seen and lock[p] != held.get(p)]:
+                seen.update(free)
+                dated = {p: index.as_of(lock[p], python.version, day) for p in free}
+                if any(wheel not in (lock[p], preferred.get(p)) for p, wheel in dated.items()):
+                    preferred |= dated
+                    lock = self._with_base(python, exact, preferred, chosen.added)
+        return lock
+
+    def _with_base(
+        self, python: Python, exact: Mapping[str, Version], held: Lock, added: Sequence[str]
+    ) -> Lock:
         base = self._index.in_base
         # Naming the base's stubs by URL keeps uv from asking any index about its packages.
         kept = [
             f"{package} @ {wheel.url}" for package, wheel in base.items() if package not in exact
         ]
         try:
-            lock = self._compile(python, exact, held, kept)
+            lock = self._compile(python, exact, held, kept, added)
         except UninstallableError:
             if not kept:
                 raise
-            lock = self._compile(python, exact, base | held, [])
+            lock = self._compile(python, exact, base | held, [], added)
         if "torch" in lock and not lock["torch"].is_in_base:  # it brings its own libraries
             base = {name: w for name, w in base.items() if not nvidia.comes_with_torch(name)}
         return base | lock
 
     def _compile(
-        self, python: Python, exact: Mapping[str, Version], held: Lock, constraints: Sequence[str]
+        self,
+        python: Python,
+        exact: Mapping[str, Version],
+        held: Lock,
+        constraints: Sequence[str],
+        added: Sequence[str],
     ) -> Lock:
         """uv looks for a release only in the first index that has it, even if just for another
         Python. The wheel that pip would take is then named by URL, which is slower to resolve."""
         direct = {p: wheel for p, v in exact.items() if (wheel := self._index.local(p, v))}
+        pre = False
         while True:
             pins = {
                 p: f"{p} @ {direct[p].url}" if p in direct else f"{p}==={v}"
                 for p, v in exact.items()
             }
             try:
-                return self._run_uv(python, pins, held, constraints) | direct
+                return self._run_uv(python, pins, held, constraints, added, pre) | direct
             except NoSolutionError as error:
                 hidden = {
                     package: wheel
                     for package in (exact.keys() - direct.keys()) & error.without_wheels
                     if (wheel := self._index.releases(package, python.version).get(exact[package]))
                 }
-                if not hidden:
+                # A nightly may require others, which uv takes only when it is told to.
+                if not hidden and (
+                    pre or not (pre := any(v.is_prerelease for v in exact.values()))
+                ):
                     raise
                 direct |= hidden
 
     def _run_uv(
-        self, python: Python, pins: Mapping[str, str], held: Lock, constraints: Sequence[str]
+        self,
+        python: Python,
+        pins: Mapping[str, str],
+        held: Lock,
+        constraints: Sequence[str],
+        added: Sequence[str],
+        pre: bool,
     ) -> Lock:
         overrides = [pin for package, pin in pins.items() if nvidia.comes_with_torch(package)]
         overrides += sorted(self._varied - {*pins})  # a wheelhouse need not hold torch's choice
         files = {
             # An override alone installs nothing, so an exact version is required as well.
-            "in": [*pins.values(), *map(str, self._requirements)],
+            "in": [*pins.values(), *map(str, self._requirements), *added],
             "out": [f"{p}=={w.version}" for p, w in held.items()],  # uv prefers what this holds
             "overrides": overrides,
             "constraints": list(constraints),
         }
         index = self._index
-        key = files, self._target(python), index.sources, self._offered
+        flags = [*self._target(python), *["--prerelease=allow"] * pre]
+        key = files, flags, index.sources, self._offered
         is_local = not index.sources.indexes and all(Link(w.url).is_file for w in index.flat)
         is_local &= not any(requirement.url for requirement in self._requirements)
-        ask = partial(network.persist, partial(self._ask_uv, files, python))
+        ask = partial(network.persist, partial(self._ask_uv, files, flags))
         answer = index.cache.get(key, _Resolution, ask, is_final=is_local)
         if answer.problem:
             raise NoSolutionError(answer.problem)
@@ -109,14 +150,14 @@ class Resolver:
     def _offered(self) -> list[str]:
         return sorted(w.identity for w in (*self._index.flat, *self._index.in_base.values()))
 
-    def _ask_uv(self, files: Mapping[str, Sequence[str]], python: Python) -> _Resolution:
+    def _ask_uv(self, files: Mapping[str, Sequence[str]], flags: Sequence[str]) -> _Resolution:
         with tempfile.TemporaryDirectory() as folder:
             paths = {name: _write(Path(folder, name), lines) for name, lines in files.items()}
             done = self._uv.run(
                 *("pip", "compile", paths["in"], "--quiet", "--output-file", paths["out"]),
                 *("--overrides", paths["overrides"], "--constraints", paths["constraints"]),
                 *("--only-binary", ":all:", "--no-header", "--no-annotate"),
-                *self._target(python),
+                *flags,
                 stubs={Link(w.url).file_path.parent for w in self._index.in_base.values()},
             )
             if not done.returncode:

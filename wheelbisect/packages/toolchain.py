@@ -16,6 +16,7 @@ from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.model import Axis
 from wheelbisect.packages.axes import any_python_releases, no_release_error, package_of, select_axis
 from wheelbisect.packages.base import Base
+from wheelbisect.packages.dependencies import Dependencies
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.resolver import Lock, Resolver
 from wheelbisect.packages.target import Target
@@ -230,7 +231,7 @@ def choose_toolchain(
 ) -> Toolchain:
     def attempt(python: Python, exact: Mapping[str, Version]) -> Lock:
         try:
-            return resolver.resolve(python, exact, {})
+            return resolver.resolve(python, exact, {}, Dependencies(config.options.as_of))
         except UninstallableError:
             return {}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 from math import prod
 
 from packaging.utils import canonicalize_name
@@ -24,6 +25,7 @@ class TorchChoice:
 class TorchChooser:
     def __init__(self, config: Config, index: Index, builds: TorchBuilds, gpu: Gpu | None) -> None:
         self._index, self._builds, self._gpu = index, builds, gpu
+        self._day = config.options.as_of or date.max
         self._specifiers = [
             item.specifier
             for item in config.requirements
@@ -60,7 +62,7 @@ class TorchChooser:
         return f"no index has a usable wheel of torch{wanted} for Python {python}"
 
     def _candidates(self, python: Version) -> Iterator[TorchBuild]:
-        """Newest first, and a plain build before the local builds of the same release."""
+        """Newest first, and a plain build before the local builds. Those after --as-of go last."""
         own = self._index.in_base.get("torch")
         if own and all(s.contains(own.version, prereleases=True) for s in self._specifiers):
             yield from filter(None, [self._builds.read(own)])
@@ -68,7 +70,8 @@ class TorchChooser:
         wheels = list(self._index.releases("torch", python).values())
         wheels.sort(key=lambda w: (Version(w.version.public), not w.version.local, w.version))
         named = {s.version for each in self._specifiers for s in each if s.operator == "=="}
-        for wheel in reversed(wheels):
+        later = [w for w in wheels if (self._index.release_day(w) or date.min) > self._day]
+        for wheel in [*(each for each in reversed(wheels) if each not in later), *later]:
             hidden = wheel.yanked or wheel.version.is_prerelease
             if hidden and not named & {str(wheel.version), wheel.version.public}:
                 continue

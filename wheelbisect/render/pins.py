@@ -15,7 +15,7 @@ def render_pins(result: Result) -> str:
     if any(install.form == "uv" for install in result.installs):
         comments.append("torch requires other releases. Give this file to uv as --overrides, or")
         comments.append("install torch first, and then: pip install --no-deps -r THIS_FILE")
-    lines = [*(f"# {comment}" for comment in comments), *result.pins]
+    lines = [*(f"# {comment}" for comment in comments), *result.pins, *result.holds]
     return "".join(" ".join(line.splitlines()) + "\n" for line in lines)
 
 
@@ -26,6 +26,10 @@ def explain_bounds(result: Result) -> Iterator[str]:
         yield f"{lead}{_edge('lower', bounds.lower)} {_edge('upper', bounds.upper)}"
         if bounds.every_release_loses:
             yield lead + _trade_off(result, package, bounds)
+    if result.holds:
+        yield f"Install it with the dependencies that it ran with: {', '.join(result.holds)}."
+    if result.tested:
+        yield f"Not at fault, and so not pinned. Tested: {' and '.join(result.tested)}."
     if len(result.bounds) > 1:
         yield "A release counts as measured if it ran beside any admitted release of the others."
 

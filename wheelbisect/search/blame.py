@@ -1,7 +1,7 @@
 """Decides whose fault a step is: the release alone, a pair of packages, or a library it moved."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from wheelbisect.model import Cell, with_version
 from wheelbisect.search.follow import follow_one
@@ -33,12 +33,25 @@ def _check_parallel_lines(state: SearchState, step: Step) -> None:
         if shown and not _search(state, step, line):  # which has measured them again
             shown = _shows(state, step, before, after)
         if shown is False:
-            step.given = {
-                package: version
-                for package, version in step.before
-                if package != line.package and len(state.question.axes[package]) > 1
-            }
+            step.given |= _partners(state, step, dict(before))
             step.cause = "drift" if step.cause == "drift" else "pair"
+
+
+def _partners(state: SearchState, step: Step, absent: Mapping[str, str]) -> dict[str, str]:
+    """Takes the versions beside which it is absent, one by one, but for those that it needs."""
+    ends = step.before, step.after
+    needed: dict[str, str] = {}
+    others = {p: v for p, v in step.before if p != step.line.package and absent.get(p, v) != v}
+    if others.keys() & step.given.keys():
+        return {}  # that explains it already
+    for number, (package, version) in enumerate(others.items(), 1):
+        before, after = (with_version(cell, package, absent[package]) for cell in ends)
+        is_last = number == len(others) and not needed
+        if not is_last and _shows(state, step, before, after):
+            ends = before, after
+        else:
+            needed[package] = version
+    return needed
 
 
 def _swap_libraries(state: SearchState, before: Cell, after: Cell, steps: Sequence[Step]) -> None:

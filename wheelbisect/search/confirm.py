@@ -5,13 +5,13 @@ bounded here alone.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from wheelbisect import phrases
-from wheelbisect.model import IMPORT, Purpose
+from wheelbisect.model import Purpose
 from wheelbisect.search import stats
 from wheelbisect.search.evidence import each
 from wheelbisect.search.leads import Lead
@@ -28,6 +28,7 @@ def confirm(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> None:
     """The leads share their two cells. With `is_spare`, it ends when the spare time does."""
     layout, first = state.columns, leads[0]
     ends, expected = (first.before, first.after), np.zeros(len(layout.names))
+    leads = [*leads, *_memory_leads(state, leads)]
     for lead in leads:
         expected[lead.column] = lead.change
     tries = 1 + state.failed_confirmations
@@ -86,6 +87,21 @@ def confirm(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> None:
             state.refuted[(*ends, lead.column)] = lead.rounds
 
 
+def _memory_leads(state: SearchState, leads: Sequence[Lead]) -> Iterator[Lead]:
+    """The rounds that time a case show its memory too, at no cost."""
+    layout, known = state.columns, {lead.column for lead in leads}
+    for lead in (lead for lead in leads if layout.steady[lead.column]):
+        column = layout.index[layout.names[lead.column][0], "memory"]
+        before, after = map(state.evidence.against_reference, (lead.before, lead.after))
+        change = after.mean[column] - before.mean[column]
+        is_known = column in known or any(
+            layout.index.get((step.case, step.metric or "steady")) == column
+            for step in state.steps_on(lead.line, lead.before, lead.after)
+        )
+        if not is_known and abs(change) > min(before.threshold[column], after.threshold[column]):
+            yield replace(lead, column=column, change=change)
+
+
 def confirm_failures(state: SearchState, leads: Sequence[Lead]) -> None:
     """One side must fail every time, and the other never."""
     line, low, high = leads[0].line, leads[0].before, leads[0].after
@@ -124,8 +140,9 @@ def inherit(state: SearchState, lead: Lead) -> bool:
 def _add_step(state: SearchState, lead: Lead, change: float, margin: float, level: float) -> None:
     line, (case, metric) = lead.line, state.columns.names[lead.column]
     step = Step(line, lead.before, lead.after, case, metric, change > 0, change, margin, level)
-    slow = state.evidence[step.after if step.worse else step.before]
-    step.at_least = bool(slow.cut_off[lead.column]) and metric != "memory"
+    fast, slow = (step.before, step.after) if step.worse else (step.after, step.before)
+    state.sampler.vet(fast, slow, case)
+    step.at_least = bool(state.evidence[slow].cut_off[lead.column]) and metric != "memory"
     if lead.is_span:
         # It is drift only if no one gap is large enough to be the whole change.
         cells = [lead.before, *line.between(lead.before, lead.after), lead.after]
@@ -138,7 +155,7 @@ def _add_step(state: SearchState, lead: Lead, change: float, margin: float, leve
         if len(gaps) > 1 and gaps.max() < abs(change) - margin:
             step.cause = "drift"
     state.steps.append(step)
-    if step.worse and case != IMPORT:  # a pin will end there
+    if step.worse:  # a pin will end there
         state.wanted.setdefault(lead.before, state.columns.steady)
     state.progress.say(f"Confirmed: {_describe(state, lead, change)}")
 

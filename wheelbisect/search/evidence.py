@@ -286,7 +286,9 @@ class Evidence:
             for reference, columns in self._referred.items():
                 levels = np.where(columns, self[reference].levels(), levels)
             smaller = levels + np.minimum([summary.mean for summary in summaries], 0)
-            found = stats.compare(summaries, *map(self.columns.thresholds, (smaller, levels)))
+            # Memory moves by about a MiB, which is far less than what counts as a change.
+            usual = levels + self.columns.memory * math.log(SMALLEST_CHANGE["memory"] / MEBIBYTE)
+            found = stats.compare(summaries, *map(self.columns.thresholds, (smaller, usual)))
             self._table = rows, found, _unexplained(found.mean, levels)
         return self._table
 

@@ -41,7 +41,7 @@ def follow_one(state: SearchState, leads: Sequence[Lead], is_spare: bool = False
 
 def sort_out(state: SearchState, leads: Sequence[Lead]) -> tuple[list[Lead], list[Lead]]:
     """Those that matter, and the asides."""
-    blamed = state.blamed() if leads else set()
+    blamed = state.blamed() if leads and state.regressions() else set()
     kept = [x for x in leads if not (state.question.bisect and _is_slight(state, x, blamed))]
     sorted_out: tuple[list[Lead], list[Lead]] = [], []
     for lead in kept:

@@ -4,12 +4,13 @@ Each pass of its loop takes the first thing that is left to do, in the order of 
 """
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from wheelbisect import phrases
-from wheelbisect.model import Cell, OutOfTimeError, Question
+from wheelbisect.model import Cell, OutOfTimeError, Question, StartOverError
 from wheelbisect.progress import Progress
 from wheelbisect.search.anchors import place_anchors
 from wheelbisect.search.blame import assign_blame
@@ -25,19 +26,37 @@ _ROUNDS_TO_SEE_MORE = 6
 
 def search(question: Question, sampler: Sampler, progress: Progress) -> SearchState:
     """Returns what is known also when the budget runs out or the user interrupts."""
-    state = SearchState(question, sampler, progress)
-    try:
-        place_anchors(state)
-        if state.evidence[state.baseline].passed:
-            state.wanted |= dict.fromkeys(state.anchors, state.columns.measurable)
-            while _next_move(state):
-                pass
-            assign_blame(state)
-    except OutOfTimeError:
-        state.stopped = "budget"
-    except KeyboardInterrupt:
-        state.stopped = "interrupted"
-    return state
+    given_up: dict[str, str] = {}
+    while True:
+        state = SearchState(question, sampler, progress)
+        state.given_up = given_up
+        try:
+            if _search_from_baseline(state):
+                return state
+            given_up = {p: v for p, v in question.baselines.items() if p in question.assumed}
+            progress.say("What is installed is no good baseline. Going on from the oldest release.")
+            chosen = {p: v for p, v in question.baselines.items() if p not in given_up}
+            question = replace(question, baselines=chosen)
+        except StartOverError:
+            pass
+        except (OutOfTimeError, KeyboardInterrupt) as stop:
+            state.stopped = "budget" if isinstance(stop, OutOfTimeError) else "interrupted"
+            return state
+        sampler.start_over()
+
+
+def _search_from_baseline(state: SearchState) -> bool:
+    """False if the baseline was only assumed, and proves bad."""
+    place_anchors(state)
+    home, question = state.evidence[state.baseline], state.question
+    if not home.passed:
+        return not (home.failures.total() and question.assumed & question.baselines.keys())
+    state.wanted |= dict.fromkeys(state.anchors, state.columns.measurable)
+    while _next_move(state):
+        if state.baseline_is_bad():
+            return False
+    assign_blame(state)
+    return not state.baseline_is_bad()
 
 
 def _next_move(state: SearchState) -> bool:
@@ -66,7 +85,7 @@ def _measure(state: SearchState, needs: Needs, doing: str, alone: bool = False) 
         needed = count * ((SUSPICION * table.guess[chosen][mask] / room) ** 2 - 1)
         cases = phrases.listing(state.columns.cases_in(mask.sum(axis=0) > 0), 2)
         worst = f", at worst {phrases.number(math.exp(mean.max()))}x so far" * bool(count.any())
-        left = 1 if alone or state.blamed() else np.clip(needed, 1, MOST_ROUNDS - count).max()
+        left = 1 if alone or state.regressions() else np.clip(needed, 1, MOST_ROUNDS - count).max()
         state.announce(
             f"{doing}: {cases} in {phrases.counted(len(needs), 'cell')}{worst}",
             left * (len(needs) + 1),
@@ -118,7 +137,9 @@ def _widen(state: SearchState) -> bool:
         for low, high in pairwise(tried):
             if not any(cell in blamed or state.evidence[cell].dead for cell in (low, high)):
                 gaps += [c for c in line.between(low, high) if c not in state.evidence.records]
-    count = min(state.affordable(SPARE_SECONDS if blamed else _COVER_SECONDS), len(gaps))
+    count = min(
+        state.affordable(SPARE_SECONDS if state.regressions() else _COVER_SECONDS), len(gaps)
+    )
     for cell in (gaps[(2 * number + 1) * len(gaps) // (2 * count)] for number in range(count)):
         state.wanted[cell] = state.columns.measurable
     return count > 0
@@ -127,18 +148,18 @@ def _widen(state: SearchState) -> bool:
 def _unsettled(state: SearchState) -> Needs:
     """`clean` needs each anchor's interval below the threshold. All else must not look worse."""
     rows, table, unexplained = state.evidence.table()
-    blamed, steady = state.blamed(), state.columns.steady
-    doubt = np.where(steady, table.guess, -table.guess if blamed else 0)
+    blamed, steady, is_decided = state.blamed(), state.columns.steady, bool(state.regressions())
+    doubt = np.where(steady, table.guess, -table.guess if is_decided else 0)
     open_ = unexplained + doubt > table.threshold
     is_anchor = np.array([cell in state.anchors for cell in (*rows, None)])[:, None]
-    if not blamed:
+    if not is_decided:
         hopeless = SUSPICION * table.error * np.sqrt(table.count / MOST_ROUNDS) > table.threshold
         open_ |= (
             is_anchor & steady & ~table.not_worse & ~(hopeless & (table.count > MOST_ROUNDS / 4))
         )
     thin = is_anchor & steady & (table.count < 2)
     needs = _as_needs(state, thin | open_, blamed)
-    is_spare = blamed and needs and not any(_as_needs(state, thin, blamed))
+    is_spare = is_decided and needs and not any(_as_needs(state, thin, blamed))
     return {} if is_spare and not state.has_spare_time() else needs
 
 

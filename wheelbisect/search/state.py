@@ -38,6 +38,12 @@ class Sampler(Protocol):
     def take(self, rounds: Sequence[Round]) -> list[list[Sample]]:
         """For each round, one sample of each cell."""
 
+    def vet(self, fast: Cell, slow: Cell, case: str) -> None:
+        """Raises `StartOverError` if the fast one only leaves out the work."""
+
+    def start_over(self) -> None:
+        """The rounds that still hold may be handed out again."""
+
     def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
         """The libraries that moved between two cells, each with its releases from old to new."""
 
@@ -98,6 +104,7 @@ class SearchState:
             (package, question.baselines.get(package, versions[0]))
             for package, versions in question.axes.items()
         )
+        self.given_up: dict[str, str] = {}  # an installed baseline that proved bad
         self.lines: list[Line] = []
         self.anchors: dict[Cell, None] = {}  # the cells on which `clean` rests
         self.wanted: dict[Cell, Mask] = {}  # the figures that each cell must have
@@ -130,8 +137,27 @@ class SearchState:
                 distinct.setdefault((*key, *step.given.items()), step)
         return list(distinct.values())
 
+    def regressions(self) -> list[Step]:
+        """Steps for the worse; or, where the user gave a baseline, those worse than that."""
+        is_chosen = self.question.is_chosen
+        return [
+            s for s in self.steps if (self._is_harm(s) if is_chosen(s.line.package) else s.worse)
+        ]
+
+    def baseline_is_bad(self) -> bool:
+        """What is installed may be the release at fault. Which of two values is right is open."""
+        home = dict(self.baseline)
+        for step in self.steps:
+            line, problem = step.line, self.evidence[step.before].problems.get(step.case)
+            if line.package in self.question.assumed & self.question.baselines.keys():
+                later = [line.versions[cell] for cell in line.cells[line.position[step.after] :]]
+                is_changed = bool(problem and problem.status == "wrong-result")
+                if home[line.package] in later and (step.worse or is_changed):
+                    return True
+        return False
+
     def blamed(self) -> set[Cell]:
-        """The cells that are worse than the baseline in a way that a step has confirmed."""
+        """The cells that a confirmed step shows to be worse than the baseline, or than before."""
         if not self.steps:
             return set()
         rows, table, _ = self.evidence.table()
@@ -146,7 +172,8 @@ class SearchState:
         for step in self.steps:
             home_at = step.line.position.get(self.baseline, len(step.line.cells))
             alike = self.steps_of(step.case, step.metric)
-            if home_at <= step.line.position[step.before] and all(s.worse for s in alike):
+            is_past = home_at <= step.line.position[step.before] and all(s.worse for s in alike)
+            if is_past or (step.worse and not self.question.is_chosen(step.line.package)):
                 found.add(step.after)
         return found
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from . import driver, libraries, memory, timing, values, waiting
+from . import driver, libraries, memory, sources, timing, values, waiting
 
 Values = dict[str, float]
 _LONGEST_DETAIL = 2**16  # far more than is shown, so that no secret is cut before it is masked
@@ -35,6 +35,7 @@ class Worker:
         self._first: values.Parts = {}
         self._last: list[object] = []  # what the latest timed call returned
         self._cores = os.sched_getaffinity(0)
+        self._sources = sources.watch_sources() if request["lists_sources"] else dict
 
     def obey(self, steps: Iterable[str]) -> None:
         """Stops at the first failure, after which CUDA's state cannot be trusted."""
@@ -136,6 +137,7 @@ class Worker:
         modules = libraries.module_files(self._request["modules"])
         # The files go first, since asking a mismatched library for its version can abort.
         self._emit("proof", files=files, modules=modules, on_gpu=driver.has_context())
+        self._emit("proof", **self._sources())
         if (versions := libraries.reported_versions(files)) != self._versions:
             self._versions = versions
             self._emit("proof", files=libraries.mapped_files(), versions=versions)

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import orphans, preload, timing
+from . import orphans, preload, sources, timing
 from .cases import Worker, flush_output
 
 
@@ -30,7 +30,12 @@ def serve(descriptor: int) -> None:
         os.set_inheritable(events, False)
         os.set_inheritable(steps, False)
         _write_to(output)
+        if request["cwd"]:
+            os.chdir(request["cwd"])
+            os.environ["PWD"] = request["cwd"]
         if "paths" in request:
+            if request["lists_sources"]:
+                sources.watch_sources()
             ending = preload.import_ahead(request["paths"], request["script"])
         elif request["fork"]:
             ending = {"values": {"returncode": _fork(control, request, events, steps)}}

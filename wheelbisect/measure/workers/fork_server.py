@@ -11,9 +11,15 @@ from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from wheelbisect.measure.job_files import make_view
 from wheelbisect.measure.specs import BuiltCell, Imports, SampleSpec
 from wheelbisect.measure.workers.process import Event, WorkerProcess
-from wheelbisect.measure.workers.variables import jit_variables, make_jit_folders, worker_variables
+from wheelbisect.measure.workers.variables import (
+    VIEW,
+    jit_variables,
+    make_jit_folders,
+    worker_variables,
+)
 from wheelbisect.progress import Progress
 from wheelbisect.system.gpu import Gpu
 from wheelbisect.system.host import available_memory, parallel_width
@@ -48,24 +54,25 @@ class ForkServer:
         self.imports: Imports | None = None
         self.imported: Event | None = None
         self.samples = 0
+        self.is_slowed = False  # for good, by watching what its imports load
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def import_ahead(self, imports: Imports) -> None:
+    def import_ahead(self, imports: Imports, lists_sources: bool) -> None:
         """`imported` stays None if that fails."""
-        self._use_jit_folder(self.built.warm_jit_folder.with_suffix(".imports"))
-        request = {"paths": list(map(str, imports.paths)), "script": imports.script}
-        with closing(self._send(request)) as process:
+        folder = self._use_jit_folder(self.built.warm_jit_folder.with_suffix(".imports"))
+        request = {"paths": list(map(str, imports.paths)), "script": imports.script, "cwd": folder}
+        self.is_slowed = lists_sources
+        with closing(self._send({**request, "lists_sources": lists_sources})) as process:
             process.wait(self.built.settings.timeout)
             self.imports, self.imported = imports, process.exit
             self._import_output = process.text.encode() + b"\n" * bool(process.output)
 
     def start(self, request: Mapping[str, object], jit_folder: Path, fork: bool) -> WorkerProcess:
         self.samples += 1
-        self._use_jit_folder(jit_folder)
-        return self._send({**request, "fork": fork})
+        return self._send({**request, "fork": fork, "cwd": self._use_jit_folder(jit_folder)})
 
     def reap(self, process: WorkerProcess) -> int:
         """Its exit status, once all that it started is gone."""
@@ -88,10 +95,13 @@ class ForkServer:
         stop_guarded(self._process)
         self._scratch.cleanup()
 
-    def _use_jit_folder(self, folder: Path) -> None:
+    def _use_jit_folder(self, folder: Path) -> str | None:
+        """What the job itself caches belongs there too. Returns the folder to work in, if so."""
         make_jit_folders(folder)
         (self._own / "jit").unlink(missing_ok=True)
         (self._own / "jit").symlink_to(folder)
+        hidden = self.built.settings.hidden
+        return str(make_view(folder / VIEW, hidden)) if hidden else None
 
     def _send(self, request: Mapping[str, object]) -> WorkerProcess:
         (file := self._own / "request.json").write_text(json.dumps(request))
@@ -149,20 +159,24 @@ class ForkServerPool:
                 raise
 
     def take(
-        self, built: BuiltCell, imports: Imports | None, variables: Mapping[str, str]
+        self,
+        built: BuiltCell,
+        imports: Imports | None,
+        variables: Mapping[str, str],
+        lists_sources: bool,
     ) -> tuple[ForkServer, bool]:
         """A server for one process, and whether to fork it."""
         with self._lock:
             if server := imports and self._find(built, imports):
                 self._waiting.remove(server)
-        server = server or (imports and self._start(built, imports))
+        server = server or (imports and self._start(built, imports, lists_sources))
         if imports and server:
             return server, self._forks(built, imports)
         return self._spawn(built, variables), False
 
     def give_back(self, server: ForkServer) -> None:
         values = server.imported.values if server.imported else {}
-        is_worth = values.get("seconds", 0) >= _WORTH_KEEPING_SECONDS
+        is_worth = values.get("seconds", 0) >= _WORTH_KEEPING_SECONDS and not server.is_slowed
         with self._lock:
             if is_worth and server.is_alive and server.samples < MOST_FORKS and self._room():
                 return self._waiting.append(server)
@@ -192,20 +206,22 @@ class ForkServerPool:
         return max(most - len(self._waiting), 0)
 
     def _find(self, built: BuiltCell, imports: Imports) -> ForkServer | None:
-        own = (s for s in self._waiting if (s.built.cell, s.imports) == (built.cell, imports))
+        own = (s for s in self._waiting if (s.built, s.imports) == (built, imports))
         return next((server for server in own if server.is_alive), None)
 
-    def _start(self, built: BuiltCell, imports: Imports) -> ForkServer | None:
+    def _start(
+        self, built: BuiltCell, imports: Imports, lists_sources: bool = False
+    ) -> ForkServer | None:
         """None if the imports fail: the sample then meets that failure by itself."""
         if not self._serves(imports):
             return None
         server = self._spawn(built, {})
-        server.import_ahead(imports)
+        server.import_ahead(imports, lists_sources)
         if server.imported and server.imported.values["compiled"] and built not in self._compiled:
             # Compiling leaves another heap behind, in which numpy's calls ran 1.7 times as fast.
             self._compiled.add(built)
             self._discard(server)
-            return self._start(built, imports)
+            return self._start(built, imports, lists_sources)
         if imported := server.imported:
             self._largest = max(self._largest, imported.values["memory"], 1)
             self._slowest = imported.values["seconds"]

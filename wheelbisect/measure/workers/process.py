@@ -28,6 +28,8 @@ class Event(msgspec.Struct):
     versions: dict[str, str] = {}
     prefix: str = ""  # a child's sys.prefix
     on_gpu: bool = False
+    sources: list[str] = []
+    written: list[str] = []
 
 
 class WorkerProcess:

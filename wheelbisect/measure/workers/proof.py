@@ -51,7 +51,8 @@ def check_proof(
         if file and not environment.holds_module(name, Path(file))
     ]
     seen = {name for name, _ in imported}
-    proof = Proof(unimported=[p for p, names in modules.items() if names and not seen & {*names}])
+    unseen = [package for package, names in modules.items() if names and not seen & {*names}]
+    proof = Proof(unimported=[package for package in unseen if not environment.is_binary(package)])
     own_files = {file.resolve() for files in environment.libraries.values() for file in files}
     for package, files in environment.libraries.items():
         library = nvidia.library_of(package) or ""

@@ -1,6 +1,7 @@
 """One cell's part in a round. A case that fails costs that case alone."""
 
 import math
+import os
 import shutil
 import signal
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wheelbisect.config.metric import OtherUnitError
+from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.returned_values import keep_value
 from wheelbisect.measure.specs import SampleSpec
 from wheelbisect.measure.workers import outcomes
@@ -65,6 +67,7 @@ class SampleRunner:
         self.imported: Values = {}
         self.footprint = 0.0  # on the host
         self.recordings: dict[Part, Recording] = {}
+        self.coverage = Coverage()
         self.process: WorkerProcess | None = None
         self._server: ForkServer
         self._scratch: TemporaryDirectory[str]
@@ -219,6 +222,8 @@ class SampleRunner:
             unimported=[] if self._unproven else proof.unimported,
             unproven=self._unproven,
             primes=bool(self.spec.jit_folder),
+            sources=sorted({file for event in self._proofs for file in event.sources}),
+            written=sorted({os.path.realpath(f) for event in self._proofs for f in event.written}),
         )
 
     def _start_process(self, case: Case | None) -> None:
@@ -227,7 +232,8 @@ class SampleRunner:
         scratch, is_whole = Path(self._scratch.name), bool(case and case.command)
         variables = _ON_THE_CPU if spec.cpu_reference else {}
         variables = variables | (trace_variables(scratch) if spec.task == "trace" else {})
-        self._server, fork = self._servers.take(self._built, imports, variables)
+        lists_sources = spec.task == "check"
+        self._server, fork = self._servers.take(self._built, imports, variables, lists_sources)
         imported = self._server.imported
         self._in_place, self._processes = is_whole and bool(imported), self._processes + 1
         if spec.times_import and imported and not is_whole and not self._server.samples:
@@ -237,7 +243,12 @@ class SampleRunner:
         children = child_variables(scratch, modules)
         if spec.task == "profile" and is_whole:
             children["WHEELBISECT_PROFILE"] = "cuda" if self._on_gpu else "cpu"
+        if spec.task == "lines":
+            children["WHEELBISECT_LINES"] = str(scratch / "lines")
+        if lists_sources:
+            children["WHEELBISECT_SOURCES"] = "1"
         request = {"modules": modules, "child_variables": children, "on_gpu": self._on_gpu}
+        request |= {"lists_sources": lists_sources}
         jit_folder = spec.jit_folder or scratch
         self._began_empty = not any(jit_files(jit_folder))
         self.process = self._server.start({**request, "scratch": str(scratch)}, jit_folder, fork)
@@ -258,6 +269,8 @@ class SampleRunner:
     def _collect(self, process: WorkerProcess, scratch: Path) -> None:
         children = list(child_events(scratch))
         self._proofs += (events := [*process.proofs, *children])
+        for event in events:  # while the links of a view are still there
+            event.sources = list(map(os.path.realpath, event.sources))
         self._worked |= traced_work(self._built.versions, scratch)
         self.recordings = read_recordings(scratch)
         compiled = jit_files(self.spec.jit_folder or scratch)
@@ -270,6 +283,8 @@ class SampleRunner:
         for case in self._in_process:
             log = self.logs[case.name]
             log.ended_empty = is_empty
+            if self.spec.task == "lines":
+                self.coverage = Coverage.read(scratch / "lines", log.seconds, not log.is_going)
             if fallback:
                 log.result = CaseResult("unsupported", detail=redact(fallback))
             if case.command and not (self._in_place or self._shows_environment(case, children)):

@@ -18,6 +18,7 @@ _JIT_CACHES = (
     "NUMBA_CACHE_DIR",
 )
 _JIT_CACHES_IF_SET = ("JAX_COMPILATION_CACHE_DIR",)
+VIEW = "view"  # of the job's folder, where it has one
 # Without bytecode, compiling Python would be charged to every first call.
 _DROPPED = ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX")
 
@@ -50,8 +51,9 @@ def make_jit_folders(folder: Path) -> None:
 
 
 def jit_files(folder: Path) -> Iterator[Path]:
-    caches = (folder / name.lower() for name in (*_JIT_CACHES, *_JIT_CACHES_IF_SET))
-    return (file for cache in caches for file in cache.rglob("*") if file.is_file())
+    caches = (folder / name.lower() for name in (*_JIT_CACHES, *_JIT_CACHES_IF_SET, VIEW))
+    files = (file for cache in caches for file in cache.rglob("*"))
+    return (file for file in files if not file.is_symlink() and file.is_file())
 
 
 def _prepend(variables: dict[str, str], name: str, folders: Sequence[Path]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import cast
@@ -18,6 +19,7 @@ from packaging.version import Version
 from unearth import Link
 from unearth.auth import MultiDomainBasicAuth
 from unearth.collector import (
+    IndexHTMLParser,
     LinkCollectError,
     collect_links_from_location,
     fetch_page,
@@ -91,15 +93,16 @@ class _File(Struct, array_like=True):
     requires_python: str | None
     has_metadata: bool
     hashes: dict[str, str] | None
+    upload_time: datetime | None
 
     @classmethod
     def of(cls, link: Link) -> "_File":
-        has_metadata = bool(link.dist_info_metadata)
-        return cls(link.url, link.yank_reason, link.requires_python, has_metadata, link.hashes)
+        about = link.yank_reason, link.requires_python, bool(link.dist_info_metadata), link.hashes
+        return cls(link.url, *about, link.upload_time)
 
     def link(self) -> Link:
         known = self.yank_reason, self.requires_python, self.has_metadata, self.hashes
-        return Link(self.url, None, *known)
+        return Link(self.url, None, *known, self.upload_time)
 
 
 class _Listing(Struct):
@@ -187,6 +190,30 @@ class Index:
             self._releases[package, python] = self._best_wheels(package, python)
         return self._releases[package, python]
 
+    def ordinary_releases(self, package: str, python: Version) -> dict[Version, Wheel]:
+        found = self.releases(package, python).items()
+        return {v: wheel for v, wheel in found if not (wheel.yanked or v.is_prerelease)}
+
+    def release_day(self, wheel: Wheel) -> date | None:
+        """That of its release's first wheel: those for a new Python may have come much later."""
+        if wheel.is_local:
+            return None
+        days = (
+            each.uploaded for each in self.wheels(wheel.package) if each.version == wheel.version
+        )
+        return min(filter(None, days), default=None)
+
+    def as_of(self, wheel: Wheel, python: Version, day: date) -> Wheel:
+        """The newest release up to this one that was out that day, or else the oldest there is."""
+        releases = self.ordinary_releases(wheel.package, python)
+        earlier = [each for version, each in releases.items() if version <= wheel.version]
+        if (self.release_day(wheel) or day) <= day or not earlier:
+            return wheel
+        was_out = (
+            each for each in reversed(earlier) if (self.release_day(each) or date.max) <= day
+        )
+        return next(was_out, earlier[0])
+
     def _best_wheels(self, package: str, python: Version) -> dict[Version, Wheel]:
         ranks = ((wheel, wheel.rank(python, self.platform)) for wheel in self.wheels(package))
         ranked = [(wheel, -1 if wheel.is_local else r) for wheel, r in ranks if r is not None]
@@ -206,7 +233,8 @@ class Index:
         yanked = {wheel.filename for wheel in listed if wheel.yanked}
         yanked.update(self.fetched[package].yanked if package in self.fetched else ())
         own = (wheel for wheel in self.flat if wheel.package == package)
-        flat = [replace(wheel, yanked=wheel.filename in yanked) for wheel in own]
+        days = {wheel.filename: wheel.uploaded for wheel in listed}
+        flat = [replace(w, yanked=w.filename in yanked, uploaded=days.get(w.filename)) for w in own]
         return [wheel for wheel in [*flat, *listed] if wheel.package == package]
 
     def _list(self, url: str, is_index: bool = False) -> list[Link]:
@@ -214,7 +242,9 @@ class Index:
         if location.is_file:
             if not (location.file_path / ("index.html" if is_index else "")).exists():
                 return []
-            return list(collect_links_from_location(fetcher, location, expand=not is_index))
+            links = list(collect_links_from_location(fetcher, location, expand=not is_index))
+            page = location.file_path / "index.html"
+            return _with_dates(links, page.read_bytes()) if is_index else links
         ask = partial(network.persist, partial(self._download_listing, url, is_index))
         return [each.link() for each in self.cache.get(self._key(url), _Listing, ask).files]
 
@@ -233,13 +263,26 @@ class Index:
             raise fault from None
         parse = parse_json_response if "json" in page.content_type else parse_html_page
         # One is kept even if none fits, since that makes this the package's first index.
-        links = list(parse(page))
+        links = _with_dates(list(parse(page)), page.content)
         return _Listing(
             [*map(_File.of, [each for each in links if self._parse([each])] or links[:1])]
         )
 
     def _parse(self, links: Iterable[Link]) -> list[Wheel]:
         return [w for link in links if (w := Wheel.from_link(link)) and w.fits(self.platform)]
+
+
+def _with_dates(links: list[Link], page: bytes) -> list[Link]:
+    """unearth reads upload times from JSON only. Indexes such as PyTorch's give them in HTML."""
+    if b"data-upload-time" in page:
+        (parser := IndexHTMLParser()).feed(page.decode(errors="replace"))
+        times = {
+            Link(a.get("href") or "").filename: a.get("data-upload-time") for a in parser.anchors
+        }
+        for link in links:
+            with suppress(ValueError):
+                link.upload_time = datetime.fromisoformat(times.get(link.filename) or "")
+    return links
 
 
 def _page(index: str, package: str) -> str:

@@ -1,6 +1,7 @@
 """A wheel file, and whether a given Python can install it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -28,6 +29,7 @@ class Wheel:
     requires_python: str
     yanked: bool
     has_metadata_file: bool
+    uploaded: date | None = field(default=None, compare=False, repr=False, kw_only=True)
     # For a base's package: its requirements, which its stub leaves out.
     installed: tuple[Requirement, ...] | None = None
     # For a library copy: what it was named by, and each file's path in a wheel and on disk.
@@ -50,6 +52,7 @@ class Wheel:
             requires_python=link.requires_python or "",
             yanked=link.is_yanked,
             has_metadata_file=bool(link.dist_info_metadata),
+            uploaded=link.upload_time and link.upload_time.date(),
         )
 
     @property

@@ -6,6 +6,10 @@ import atexit
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 _FOLDER = os.path.dirname(__file__)  # noqa: PTH120 - pathlib would add to the job's start-up
 
 
@@ -52,6 +56,14 @@ def _profile(device: str) -> None:
     atexit.register(recorder.record_process(device == "cuda", Path(_WITNESS).parent))
 
 
+def _load(name: str) -> dict[str, Any]:
+    """Not through `run_path`, which clears the names that its functions go on using."""
+    names: dict[str, Any] = {"__name__": name}
+    with open(f"{_FOLDER}/../{name}.py") as file:  # noqa: PTH123
+        exec(file.read(), names)
+    return names
+
+
 def _run_the_jobs_own_sitecustomize() -> None:
     sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     this = sys.modules.pop(__name__)
@@ -70,4 +82,9 @@ if _WITNESS := os.environ.get("WHEELBISECT_WITNESS", ""):
     atexit.register(_report_libraries)
     if "WHEELBISECT_PROFILE" in os.environ:
         _profile(os.environ["WHEELBISECT_PROFILE"])
+    if "WHEELBISECT_SOURCES" in os.environ:
+        _sources = _load("sources")["watch_sources"]()
+        atexit.register(lambda: _report(**_sources()))
+    if "WHEELBISECT_LINES" in os.environ:
+        _load("lines")["trace_lines"](os.environ["WHEELBISECT_LINES"], _FOLDER)
 _run_the_jobs_own_sitecustomize()

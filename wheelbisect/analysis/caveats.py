@@ -1,0 +1,69 @@
+"""What a verdict does not cover. These stand beside it, and not among the notes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from wheelbisect import phrases
+from wheelbisect.phrases import clip, listing
+from wheelbisect.result import Result
+from wheelbisect.search.state import SearchState
+
+_MOST_REASONS = 3
+_LONGEST_REASON = 160
+
+
+def make_caveats(result: Result, state: SearchState, shared_files: Sequence[str]) -> list[str]:
+    shared = (
+        f"Have the job keep {listing(shared_files)} by a path relative to the working folder, or"
+        " under $VIRTUAL_ENV. If it is the same for every release, touch it: it is then an input."
+    )
+    return [
+        *[shared] * bool(shared_files),
+        *_moved_baseline(result, state),
+        *_not_run(result),
+        *_uncompared(result),
+    ]
+
+
+def _moved_baseline(result: Result, state: SearchState) -> Iterator[str]:
+    baseline = phrases.versions(result.baseline)
+    if state.given_up:
+        installed = phrases.versions(state.given_up)
+        yield f"The installed {installed} is no good baseline, so {baseline} took its place."
+    first = {p: state.question.baselines.get(p, versions[0]) for p, versions in result.axes.items()}
+    for cell in result.cells:
+        if cell.versions == first != result.baseline and cell.status != "ok":
+            tip = " If a dependency is too new for it, hold that with --with."
+            yield (
+                f"The baseline is {baseline}, since {phrases.versions(first)} is {cell.status}"
+                f" ({clip(cell.detail, _LONGEST_REASON)}). A change up to there cannot be seen."
+            ) + tip * (cell.status == "crashed")
+
+
+def _not_run(result: Result) -> Iterator[str]:
+    """Cases that did none of their work, in all cells or in some."""
+    if not any(cell.standing == "baseline" for cell in result.cells):
+        return
+    idle: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for cell in result.cells:
+        name = " with ".join(cell.versions.values())
+        for case, report in cell.cases.items():
+            if report.status in ("skipped", "unsupported"):
+                idle[report.detail][case].append(name)
+        if not cell.cases:
+            idle[f"{cell.status}: {cell.detail}"]["any case"].append(name)
+    for reason, cases in list(idle.items())[:_MOST_REASONS]:
+        names = list(dict.fromkeys(name for each in cases.values() for name in each))
+        where = "any cell" if len(names) == len(result.cells) else listing(names)
+        yield f"Nothing is known of {listing(cases)} in {where} ({clip(reason, _LONGEST_REASON)})."
+    if len(idle) > _MOST_REASONS:
+        yield "More did not run, as the table shows."
+
+
+def _uncompared(result: Result) -> Iterator[str]:
+    cases = defaultdict(list)
+    for case, reason in result.uncompared.items():
+        cases[reason].append(case)
+    if cases:
+        parts = (f"{listing(names)} ({reason})" for reason, names in cases.items())
+        yield f"Not compared for wrong results: {listing(parts, _MOST_REASONS)}."
