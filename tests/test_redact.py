@@ -13,6 +13,7 @@ from wheelbisect.redact import redact, remember_url
         ("see https://me:p@ss@host/simple.", "see https://****@host/simple."),
         ("https://host/a.whl?signature=abc next", "https://host/a.whl?**** next"),
         ("hf_token=abc, see https://host/a?", "hf_token=**** see https://host/a?"),
+        ("db_pass=abc forward_pass=0.53", "db_pass=**** forward_pass=0.53"),
         ("api_key=abc size=3", "api_key=**** size=3"),
         ("mail me@host about https://host/a@b", "mail me@host about https://host/a@b"),
     ],

@@ -19,7 +19,7 @@ _SECRET_NAME = re.compile(
     re.I,
 )
 _NAMES_IN_TEXT = r"(?:token|secret|password|passphrase|api_?key|_(?:pass|pwd|pat))"
-_SECRET_ASSIGNMENT = re.compile(rf"({_NAMES_IN_TEXT}=)[^\s'\"]+", re.I)
+_SECRET_ASSIGNMENT = re.compile(rf"({_NAMES_IN_TEXT}=)(?!\d+\.\d+\b)[^\s'\"]+", re.I)
 # As in the repr of a dictionary or an object.
 _QUOTED_SECRET = re.compile(
     rf"""({_NAMES_IN_TEXT}(?:=|['"]: ?)b?(['"]))(?:\\.|(?!\2)[^\\\n]){{6,}}+(?=\2)""", re.I

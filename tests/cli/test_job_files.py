@@ -17,10 +17,10 @@ def bench_work():
 """
 
 
-def bisect(tool, source):
+def bisect(tool, source, *options, **variables):
     write_slugs(tool.wheelhouse, [FAST, SLOW])
     tool.workload.write_text(source)
-    return tool.measure("bisect", "--pkg", "slug=1")
+    return tool.measure("bisect", "--pkg", "slug=1", *options, **variables)
 
 
 def caching(tool, place):
@@ -32,7 +32,7 @@ def test_each_environment_gets_its_own_cached_file_also_in_a_later_run(tool):
     for _ in range(2):
         outcome = caching(tool, "pathlib.Path()")
         assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
-        assert "The job creates plans, so each environment had its own." in outcome.json["notes"]
+        assert outcome.json["caveats"][0].startswith("The job creates plans, so each environment")
     assert tool.run("cache", "clean", "--results", "--cache-dir", tool.cache).status == 0
     assert (tool.folder / "plans/plan.txt").read_text() == str(FAST)
     assert (tool.folder / "input").read_text() == "1"
@@ -49,7 +49,21 @@ def test_file_that_cannot_be_kept_apart_withholds_the_verdict_until_it_is_an_inp
 def test_mark_that_is_only_looked_for_is_kept_apart_too(tool):
     source = "import os, slug\nif not os.path.exists('done'): open('done', 'w')\n"
     outcome = bisect(tool, source + "def bench_work(): return slug.work")
-    assert "The job creates done, so each environment had its own." in outcome.json["notes"]
+    assert outcome.json["caveats"][0].startswith("The job creates done, so each environment")
+
+
+def test_job_with_its_own_figure_does_its_work_in_every_sample(tool):
+    source = "import os, slug\nprint(1 if os.path.exists('result') else [5, 50][slug.MINOR])\n"
+    source += "open('result').read() if os.path.exists('result') else open('result', 'w')"
+    (finding,) = bisect(tool, source, "--metric", r"\d+").json["findings"]
+    assert finding["ratio"] == pytest.approx(10)
+
+
+def test_users_caches_are_not_the_jobs_even_if_it_runs_from_home(tool):
+    source = "import pathlib, slug\nmodel = pathlib.Path('~/.models').expanduser()\n"
+    source += "model.read_text() if model.exists() else model.write_text('weights')\n"
+    outcome = bisect(tool, source + "def bench_work(): return slug.work", HOME=str(tool.folder))
+    assert outcome.json["pins"] == ["slug>=1.0,<1.1"]
 
 
 @pytest.mark.parametrize("name", ["'log'", "f'{__file__}.{os.getpid()}.log'"])

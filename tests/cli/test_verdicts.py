@@ -32,6 +32,7 @@ def test_base_that_holds_the_newest_release(tool, releases, status, pin):
 def test_loss_after_a_larger_gain_is_a_regression(tool):
     result = bisect(tool, [3 * SLOW, FAST, SLOW]).json
     assert (result["verdict"], result["pins"]) == ("regression", ["slug>=1.0,<1.2"])
+    assert "--baseline" not in result["reproduce"]  # against which nothing is worse
 
 
 def test_pin_admits_nothing_that_the_user_excluded(tool):

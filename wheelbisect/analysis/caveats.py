@@ -1,9 +1,10 @@
 """What a verdict does not cover. These stand beside it, and not among the notes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from wheelbisect import phrases
+from wheelbisect.explanation import FollowUp
 from wheelbisect.phrases import clip, listing
 from wheelbisect.result import Result
 from wheelbisect.search.state import SearchState
@@ -12,17 +13,25 @@ _MOST_REASONS = 3
 _LONGEST_REASON = 160
 
 
-def make_caveats(result: Result, state: SearchState, shared_files: Sequence[str]) -> list[str]:
-    shared = (
-        f"Have the job keep {listing(shared_files)} by a path relative to the working folder, or"
-        " under $VIRTUAL_ENV. If it is the same for every release, touch it: it is then an input."
-    )
+def make_caveats(result: Result, state: SearchState, follow_up: FollowUp) -> list[str]:
     return [
-        *[shared] * bool(shared_files),
+        *_job_files(result, follow_up),
         *_moved_baseline(result, state),
         *_not_run(result),
         *_uncompared(result),
     ]
+
+
+def _job_files(result: Result, follow_up: FollowUp) -> Iterator[str]:
+    if shared := listing(follow_up.shared_files):
+        yield (
+            f"Have the job keep {shared} by a path relative to the working folder, or under"
+            " $VIRTUAL_ENV. If it is the same for every release, touch it: it is then an input."
+        )
+    elif own := listing(follow_up.hidden_files):
+        who = "sample" if result.metric_pattern else "environment"
+        cold = " The work of making it shows only in cold." * (not result.metric_pattern)
+        yield f"The job creates {own}, so each {who} had its own.{cold}"
 
 
 def _moved_baseline(result: Result, state: SearchState) -> Iterator[str]:

@@ -24,7 +24,6 @@ from wheelbisect.analysis.verdict import (
 )
 from wheelbisect.explanation import FollowUp
 from wheelbisect.model import Cell, Inventory, Metric, moved
-from wheelbisect.phrases import listing
 from wheelbisect.redact import anonymise
 from wheelbisect.result import CellReport, CpuFigure, Figure, Machine, Result, Setup, rounded
 from wheelbisect.search.state import SearchState
@@ -101,12 +100,10 @@ def conclude(
     result.cpu_reference = cpu_references(result, follow_up.on_cpu)
     _name_wall_figures(result, conditions.whole_cases)
     result.bounds = make_bounds(result)
-    result.caveats = make_caveats(result, state, follow_up.shared_files)
+    result.caveats = make_caveats(result, state, follow_up)
     result.notes = make_notes(
         result, state, inventory.unlisted, conditions.visible_gpus, conditions.wants_cpu_reference
     )
-    if own := [file for file in follow_up.hidden_files if file not in follow_up.shared_files]:
-        result.notes.append(f"The job creates {listing(own)}, so each environment had its own.")
     return result
 
 

@@ -11,6 +11,7 @@ import struct
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -53,12 +54,13 @@ class JobFiles:
     def notice(self, samples: Sequence[Sample]) -> bool:
         """After a round. Whether more files are now hidden, so that the samples so far are void."""
         new, uses = self._new_files(), {f: use for s in samples for f, use in s.file_uses.items()}
-        self._written.update(file for sample in samples for file in sample.written)
         self.created |= dict.fromkeys(new)
         read = {Path(file) for file, use in uses.items() if use == "read"}
         self._reads.update(read & self.hidden)
         # A file that the job makes once and then left alone may be a mark that some work is done.
         marks = {Path(file) for file in self._written if uses.get(file) == "untouched" and not new}
+        # Only the round after the first runs all cases, so later ones may just not come to it.
+        self._written = {file for sample in samples for file in sample.written if not uses}
         if leaked := (read | marks) - self.hidden:
             leaked |= {
                 folder for file in leaked for folder in file.parents if folder in self.created
@@ -78,18 +80,19 @@ class JobFiles:
     def _list(self) -> dict[Path, set[str]]:
         """Each folder before those in it."""
         listings: dict[Path, set[str]] = {}
-        waiting, count = deque(self._folders), 0
-        while waiting and count < _MOST_ENTRIES:
+        waiting, room = deque(self._folders), _MOST_ENTRIES
+        while waiting and room > 0:
             folder = waiting.popleft()
             with suppress(OSError), os.scandir(folder) as found:
-                entries = [each for each in found if each.name not in _NO_STATE_OF_THE_JOB]
-                listings[folder] = names = {entry.name for entry in entries}
-                count += len(names)
-                if folder in self._folders or "pyvenv.cfg" not in names:
-                    inner = (Path(each) for each in entries if each.is_dir(follow_symlinks=False))
-                    waiting += (
-                        each for each in inner if each not in (self._cache_dir, *self._folders)
-                    )
+                entries = list(islice(found, _MOST_ENTRIES))
+                room -= len(entries)
+                names = {each.name for each in entries if _may_be_the_jobs(folder, each.name)}
+                is_venv = "pyvenv.cfg" in names and folder not in self._folders
+                if is_venv or len(entries) == _MOST_ENTRIES:
+                    continue
+                listings[folder] = names
+                inner = (e for e in entries if e.name in names and e.is_dir(follow_symlinks=False))
+                waiting += sorted({*map(Path, inner)} - {self._cache_dir, *self._folders})
         return listings
 
     def _recall(self) -> frozenset[Path]:
@@ -111,6 +114,12 @@ class JobFiles:
             stamps = {str(file): _stamp(file) or 0 for file in self.hidden}
             with suppress(UnicodeError):
                 write_whole(self._memory, msgspec.json.encode(stamps))
+
+
+def _may_be_the_jobs(folder: Path, name: str) -> bool:
+    """A job that is run from `/` or from home has the machine's and the user's caches below it."""
+    is_general = folder == folder.parent or (name.startswith(".") and folder == Path.home())
+    return not is_general and name not in _NO_STATE_OF_THE_JOB
 
 
 def _stamp(file: Path) -> int | None:

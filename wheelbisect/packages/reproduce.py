@@ -58,7 +58,8 @@ def _axes(plan: Plan, baseline: Mapping[str, str]) -> Iterator[str]:
         text = ",".join([*named.values(), *_exact_range(wheels, offered)])
         is_flag = key in (*nvidia.TITLES, "torch")
         yield from (f"--{key}", text) if is_flag else ("--pkg", f"{key}={text}")
-        if (home := baseline[package]) in (*named, *wheels):
+        # One that nobody chose stays so, since naming it changes what counts as a regression.
+        if key in plan.config.baselines and (home := baseline[package]) in (*named, *wheels):
             yield from ("--baseline", f"{key}={named.get(home, home)}")
     if plan.config.libraries and plan.toolchain.cuda:
         yield from ("--cuda", str(plan.toolchain.cuda))

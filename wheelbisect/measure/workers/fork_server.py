@@ -62,8 +62,9 @@ class ForkServer:
 
     def import_ahead(self, imports: Imports, lists_sources: bool) -> None:
         """`imported` stays None if that fails."""
-        folder = self._use_jit_folder(self.built.warm_jit_folder.with_suffix(".imports"))
-        request = {"paths": list(map(str, imports.paths)), "script": imports.script, "cwd": folder}
+        self._use_jit_folder(caches := self.built.warm_jit_folder.with_suffix(".imports"))
+        paths = list(map(str, imports.paths))
+        request = {"paths": paths, "script": imports.script, "cwd": self._view(caches)}
         self.is_slowed = lists_sources
         with closing(self._send({**request, "lists_sources": lists_sources})) as process:
             process.wait(self.built.settings.timeout)
@@ -72,7 +73,10 @@ class ForkServer:
 
     def start(self, request: Mapping[str, object], jit_folder: Path, fork: bool) -> WorkerProcess:
         self.samples += 1
-        return self._send({**request, "fork": fork, "cwd": self._use_jit_folder(jit_folder)})
+        self._use_jit_folder(jit_folder)
+        # A job's own figure has no `cold`, so each sample must do all the work that it would cache.
+        caches = Path(str(request["scratch"])) if self.built.settings.figure_rule else jit_folder
+        return self._send({**request, "fork": fork, "cwd": self._view(caches)})
 
     def reap(self, process: WorkerProcess) -> int:
         """Its exit status, once all that it started is gone."""
@@ -95,13 +99,15 @@ class ForkServer:
         stop_guarded(self._process)
         self._scratch.cleanup()
 
-    def _use_jit_folder(self, folder: Path) -> str | None:
-        """What the job itself caches belongs there too. Returns the folder to work in, if so."""
+    def _use_jit_folder(self, folder: Path) -> None:
         make_jit_folders(folder)
         (self._own / "jit").unlink(missing_ok=True)
         (self._own / "jit").symlink_to(folder)
+
+    def _view(self, caches: Path) -> str | None:
+        """The folder to work in, if what the job caches there must be kept apart."""
         hidden = self.built.settings.hidden
-        return str(make_view(folder / VIEW, hidden)) if hidden else None
+        return str(make_view(caches / VIEW, hidden)) if hidden else None
 
     def _send(self, request: Mapping[str, object]) -> WorkerProcess:
         (file := self._own / "request.json").write_text(json.dumps(request))
