@@ -39,7 +39,7 @@ def main():
         ):
             for line in tool.stderr:
                 print(line, end="", flush=True)
-                if "round 3 " in line:
+                if "round 3:" in line:
                     load.stdin.write(b"\n")
                     load.stdin.close()
             result = json.load(tool.stdout)

@@ -9,7 +9,11 @@ DAYS |= {f"slug-1.{minor}": f"{2020 + minor}-03-01" for minor in range(3)}
 
 
 def publish(tool, needs, seconds=(FAST, FAST, SLOW), requires=("shell",) * 3, dated=True):
-    for version, names in {"1.0": "OLD = 1", "1.5": "OLD = NEW = 1", "2.0": "NEW = 1"}.items():
+    for version, names in {
+        "1.0": "OLD = 1",
+        "1.5": "OLD = NEW = 1",
+        "2.0": "NEW = NEWEST = 1",
+    }.items():
         write_wheel(tool.wheelhouse, "shell", version, {"shell.py": names})
     for minor, name in enumerate(needs):
         source = (
@@ -41,6 +45,14 @@ def test_a_later_day_is_taken_where_it_runs_the_whole_range(tool):
     outcome = bisect(tool)
     assert outcome.boundaries == {("slug", "slower", "1.1", "1.2")}
     assert outcome.json["fixed"] == {"shell": "1.5"}
+
+
+def test_release_that_no_common_set_runs_gets_its_own(tool):
+    publish(tool, ["OLD", "OLD", "NEWEST"])
+    outcome = bisect(tool)
+    assert outcome.boundaries == {("slug", "slower", "1.1", "1.2")}
+    assert outcome.json["findings"][0]["moved"] == {"shell": ["1.0", "2.0"]}
+    assert "It alone has dependencies as of 2022-03-01" in outcome.json["caveats"][1]
 
 
 def test_release_that_is_broken_on_any_day_is_still_named(tool):

@@ -46,6 +46,13 @@ def test_file_that_cannot_be_kept_apart_withholds_the_verdict_until_it_is_an_inp
     assert "plan.txt" not in caching(tool, "pathlib.Path(__file__).parent").json["reason"]
 
 
+def test_job_that_always_reads_what_the_last_sample_left_comes_to_an_end(tool):
+    source = "import glob, time, slug\nfor old in sorted(glob.glob(__file__ + '.*'))[-1:]:\n"
+    source += "    open(old).read()\nopen(f'{__file__}.{time.time_ns()}', 'w')\n"
+    result = bisect(tool, source + "def bench_work(): return slug.work").json
+    assert (result["verdict"], result["reason"][:23]) == ("inconclusive", "every cell read job.py.")
+
+
 def test_mark_that_is_only_looked_for_is_kept_apart_too(tool):
     source = "import os, slug\nif not os.path.exists('done'): open('done', 'w')\n"
     outcome = bisect(tool, source + "def bench_work(): return slug.work")

@@ -40,6 +40,19 @@ def test_pin_admits_nothing_that_the_user_excluded(tool):
     assert result["pins"] == ["slug>=1.0,<1.3,!=1.1"]
 
 
+def test_pair_among_three_axes_names_and_pins_only_the_two(tool):
+    for name in ("slug", "snail", "worm"):
+        write_slugs(tool.wheelhouse, ["pass"] * 2, name)
+    seconds = f"{SLOW} if slug.MINOR and snail.MINOR else {FAST}"
+    source = f"import time, slug, snail, worm\ndef bench_a(): return lambda: time.sleep({seconds})"
+    tool.workload.write_text(source)
+    result = tool.measure("bisect", "--pkg=slug=1", "--pkg=snail=1", "--pkg=worm=1").json
+    given = [f["given"] for f in result["findings"] if f["metric"] == "steady"]
+    assert given == [{"snail": "1.1"}, {"slug": "1.1"}]
+    assert result["pins"] == ["slug>=1.0,<=1.1", "snail>=1.0,<1.1"]
+    assert result["tested"] == ["worm>=1.0,<=1.1"]
+
+
 def test_nightlies_between_two_ends_are_bisected(tool):
     for number in range(1, 7):
         source = f"import time\nwork = lambda: time.sleep({SLOW if number > 3 else FAST})"

@@ -22,6 +22,7 @@ from wheelbisect.system.disk import write_whole
 _MOST_ENTRIES = 20_000  # the nearest, of a large tree
 _MOST_WATCHED = 256
 _NO_STATE_OF_THE_JOB = ("__pycache__", ".git", ".pytest_cache")
+_MOST_VIEWS = 3  # each starts the search over
 _LEVELS_UP = 2  # that a view reaches, for paths such as ../data
 _ROUNDS_TO_BLAME_THE_JOB = 2  # an editor may read a new file once
 
@@ -40,6 +41,7 @@ class JobFiles:
         self.created: dict[Path, None] = dict.fromkeys(self.hidden)
         self._listings = self._list()
         self._reads: Counter[Path] = Counter()
+        self._views = 0
         self._written: set[str] = set()
 
     @property
@@ -56,8 +58,11 @@ class JobFiles:
         new, uses = self._new_files(), {f: use for s in samples for f, use in s.file_uses.items()}
         self.created |= dict.fromkeys(new)
         read = {Path(file) for file, use in uses.items() if use == "read"}
+        if self._views == _MOST_VIEWS:  # it goes on making new ones, out of any view's reach
+            self._reads.update([*read] * _ROUNDS_TO_BLAME_THE_JOB)
+            return False
         self._reads.update(read & self.hidden)
-        # A file that the job makes once and then left alone may be a mark that some work is done.
+        # A file that the job makes once and then leaves alone may be a mark that some work is done.
         marks = {Path(file) for file in self._written if uses.get(file) == "untouched" and not new}
         # Only the round after the first runs all cases, so later ones may just not come to it.
         self._written = {file for sample in samples for file in sample.written if not uses}
@@ -66,6 +71,7 @@ class JobFiles:
                 folder for file in leaked for folder in file.parents if folder in self.created
             }
             self.hidden |= {f for f in self.created if not leaked.isdisjoint([f, *f.parents])}
+            self._views += 1
         self._remember()
         return bool(leaked)
 

@@ -100,6 +100,9 @@ class Tolerance:
         is_opaque = first.kind == "other" and part.kind != "none"
         if is_opaque or "unread" in (first.kind, part.kind) or varies_in_form(known):
             return ""
+        are_rows = {first.kind, part.kind} == {"rows", "container"} and first.text and part.text
+        if are_rows and first.shape == part.shape:
+            return "" if len({each.text for each in known}) > 1 else self._other_rows(first, part)
         if part.form != first.form:
             return f"is {_form(part)}, where the baseline has {_form(first)}"
         if part.kind == "rows" and (problem := self._other_rows(first, part)):

@@ -214,11 +214,11 @@ def _column(column: Any, most: int) -> Column:
     items: list[Any] = []
     for block in blocks:
         listing = getattr(block, "to_pylist", None) or getattr(block, "to_list", None)
-        items += map(_cell, listing() if listing else block)
+        items += map(as_cell, listing() if listing else block)
     return Column(items, [count], str(dtype).lower())
 
 
-def _cell(item: Any) -> Any:
+def as_cell(item: Any) -> Any:
     item = item.tolist() if _is(item, "numpy", "ndarray") else _plain(item)
     return None if isinstance(item, float) and math.isnan(item) else item
 

@@ -16,10 +16,12 @@ from typing import Any
 
 from .structures import (
     MOST_NUMBERS,
+    MOST_PARTS,
     Column,
     Exact,
     Fields,
     Unreadable,
+    as_cell,
     flatten,
     holds_numbers,
     is_number,
@@ -81,7 +83,7 @@ def _describe(item: Any, most: int, longest: int) -> tuple[Part, bytes]:
     if _is_array(item):
         return _array(item, most)
     if isinstance(item, (list, tuple)):
-        return {"kind": "container", "shape": [len(item)]}, b""
+        return {"kind": "container", "shape": [len(item)], "text": _as_rows(item)}, b""
     if isinstance(item, (Exact, bytes, bytearray)):
         return _text(item.text if isinstance(item, Exact) else item.hex())
     if isinstance(item, Fields) or item is None:
@@ -107,6 +109,15 @@ def _column(column: Column, most: int) -> tuple[Part, bytes]:
     dtype = _FLOATS.get(kind.partition("[")[0], kind if "int" in kind else part.get("dtype"))
     about = {"shape": column.shape, "dtype": dtype or "", "is_column": True, "scale": "array"}
     return {**part, **about, "integers": []}, data
+
+
+def _as_rows(items: Any) -> str:
+    """A list of texts or dates as a column would have it, which another release may return."""
+    cells = list(map(as_cell, items[:MOST_PARTS]))
+    if not all(isinstance(cell, (str, Exact, type(None))) for cell in cells):
+        return ""
+    rows = json.dumps(list(map(spell, cells)))
+    return rows if len(rows) <= _MOST_CHARACTERS else ""
 
 
 def _without_floats(item: Any, floats: list[float]) -> Any:
