@@ -121,6 +121,21 @@ def test_job_that_ends_early_is_neither_faster_nor_slower(tool, releases, source
 
 
 @pytest.mark.parametrize(
+    ("releases", "source"),
+    [
+        ([0, 60], "import sys, slug\nsys.exit(slug.work())"),
+        (
+            [0, "raise ImportError"],
+            "import time, slug\ntry:\n    slug.work()\nexcept ImportError:\n    time.sleep(0.4)",
+        ),
+    ],
+    ids=["cut off before its exit", "falls back"],
+)
+def test_job_that_is_slow_on_other_lines_is_still_slow(tool, releases, source):
+    assert bisect(tool, releases, source=source).json["pins"] == ["slug>=1.0,<1.1"]
+
+
+@pytest.mark.parametrize(
     "source",
     [
         "import slug\ndef test_work(benchmark):\n    benchmark(slug.work)",

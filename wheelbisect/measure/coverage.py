@@ -17,10 +17,11 @@ class Coverage:
     seconds: dict[str, float] = field(default_factory=dict)
     raised: set[str] = field(default_factory=set)
     exit: str = ""  # where SystemExit was raised, or the process ended abruptly
+    was_cut_off: bool = False
 
     @classmethod
     def read(cls, file: Path, wall: float, was_cut_off: bool) -> "Coverage":
-        found, spent = cls(), {}
+        found, spent = cls(was_cut_off=was_cut_off), {}
         for text in file.read_bytes().splitlines() if file.exists() else ():
             with suppress(msgspec.DecodeError):
                 kind, place, seconds = msgspec.json.decode(text, type=tuple[str, str, float])
@@ -41,7 +42,9 @@ class Coverage:
 
     def left_out(self, usual: "Coverage") -> str:
         """What shows that it did not do the work of `usual`, or empty if nothing does."""
-        if self.exit and self.exit != usual.exit and usual.seconds:
+        if self.was_cut_off:  # tracing slowed it
+            return ""
+        if self.exit and self.exit != usual.exit and usual.seconds and not usual.was_cut_off:
             return f"it exited with status 0 at {self.exit}, where another release goes on"
         missed = {place: took for place, took in usual.seconds.items() if place not in self.seconds}
         instead = sum(took for place, took in self.seconds.items() if place not in usual.seconds)

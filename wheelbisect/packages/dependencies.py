@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelbisect import nvidia
-from wheelbisect.model import Cell, Moved, label
+from wheelbisect.model import Cell, label, moved
 from wheelbisect.packages.index.archives import UnreadableWheelError
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.wheels import Wheel
@@ -42,12 +42,11 @@ class Mend:
 
     before: Dependencies
     after: Dependencies
-    moved: Moved
+    crashed_beside: dict[str, str]
 
-    def explain(self, cell: Cell, is_own: bool) -> str:
-        moves = (
-            f"{name} {old or 'none'} -> {new}" for name, (old, new) in self.moved.items() if new
-        )
+    def explain(self, cell: Cell, installed: Mapping[str, str], is_own: bool) -> str:
+        changes = moved({(): self.crashed_beside, cell: installed}, (), cell)
+        moves = (f"{name} {old or 'none'} -> {new}" for name, (old, new) in changes.items() if new)
         who = "It alone has" if is_own else "The whole range has"
         text = f"{label(cell)} crashes with {self.before}. {who} {self.after} ({listing(moves)})."
         for package, version in self.after.older:

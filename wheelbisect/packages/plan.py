@@ -91,7 +91,8 @@ class Plan:
     def caveats(self) -> list[str]:
         """Of the cells that share a set of dependencies, the last explains why."""
         shared = [cell for cell in self.mended if cell not in self.own][-1:]
-        return [self.mended[cell].explain(cell, cell in self.own) for cell in (*shared, *self.own)]
+        installed = self.installed([*shared, *self.own])
+        return [self.mended[c].explain(c, each, c in self.own) for c, each in installed.items()]
 
     @property
     def copies(self) -> dict[str, dict[str, str]]:
@@ -128,9 +129,8 @@ class Plan:
         plan._recipes[cell] = self._make_recipe(
             cell, self._held if dependencies.older else {}, dependencies
         )
-        old, new = (each.installed([cell])[cell] for each in (self, plan))
-        change = moved({(): old, cell: new}, (), cell)
-        plan.mended = self.mended | {cell: Mend(self.dependencies, dependencies, change)}
+        mend = Mend(self.dependencies, dependencies, self.installed([cell])[cell])
+        plan.mended = self.mended | {cell: mend}
         return plan
 
     def spread(self, cell: Cell) -> Iterator[Self]:
