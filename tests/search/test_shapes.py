@@ -9,7 +9,7 @@ import pytest
 from benchmarks.simulation import ReplaySampler, World, position, releases, simulate
 from wheelbisect.analysis.notes import _blind_spots
 from wheelbisect.analysis.verdict import cell_verdicts, judge
-from wheelbisect.model import CaseResult, OutOfTimeError
+from wheelbisect.model import IMPORT, CaseResult, OutOfTimeError
 
 both_modes = pytest.mark.parametrize("bisect", [True, False], ids=["bisect", "grid"])
 
@@ -273,3 +273,30 @@ def test_one_bad_release_is_found_where_environments_are_cheap(build_seconds, fo
 def test_bisect_says_what_could_hide_between_its_probes():
     notes = list(_blind_spots(run([1] * 40).state))
     assert notes[0].startswith("A bad window of up to 9 of these a releases could still hide")
+
+
+def test_stark_start_up_change_is_not_crowded_out_by_a_close_call_at_the_same_release(monkeypatch):
+    """The imports of pyparsing 2.4.5 to 3.0.7, which two rounds in company made look scattered."""
+    take = ReplaySampler.round
+    milliseconds = [21.2, 20.9, 20.3, 59.4, 58.0, 61.7, 67.3, 60.4, 60.8, 60.1, 64.4]
+
+    def with_imports(self, round):
+        cases = round.cases
+        samples = take(self, replace(round, cases={cell: ["case0"] for cell in cases}))
+        for sample in samples:
+            at, sample.seconds = position(dict(sample.cell)["a"]), 1.5
+            sample.cases = {c: each for c, each in sample.cases.items() if c in cases[sample.cell]}
+            if IMPORT in cases[sample.cell]:
+                sample.import_seconds = (
+                    26.8 if at == 0 and len(cases) == 7 else milliseconds[at]
+                ) / 1e3
+        return samples
+
+    def effect(versions, case):
+        return 1.065 if position(versions["a"]) >= 3 else 1
+
+    monkeypatch.setattr(ReplaySampler, "round", with_imports)
+    world = World({"a": releases(11)}, effect, "cpu-busy", cases=1, scatter=0.04, build_seconds=1)
+    for seed in range(5):
+        outcome = simulate(world, random.Random(seed), times_import=True)
+        assert ("slower", "first", 2, 3) in named(outcome), seed

@@ -4,6 +4,7 @@ Each pass of its loop takes the first thing that is left to do, in the order of 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -16,7 +17,7 @@ from wheelbisect.search.anchors import place_anchors
 from wheelbisect.search.blame import assign_blame
 from wheelbisect.search.confirm import FEWEST_ROUNDS
 from wheelbisect.search.follow import follow_one, sort_out
-from wheelbisect.search.leads import SUSPICION, find_leads
+from wheelbisect.search.leads import SUSPICION, Lead, find_leads
 from wheelbisect.search.state import SPARE_SECONDS, Needs, Sampler, SearchState
 from wheelbisect.search.stats import MOST_ROUNDS, Mask, rounds_to_next_look
 
@@ -66,6 +67,7 @@ def _next_move(state: SearchState) -> bool:
         or _measure(state, _uncovered(state), "covering the range")
         or follow_one(state, [lead for lead in leads if lead.is_plain])
         or _widen(state)
+        or _measure(state, _stark(state, leads), "timing alone", alone=True)
         or follow_one(state, [lead for lead in leads if lead.is_worse])
         or _settle(state)
         # The rest has only the spare time.
@@ -102,6 +104,16 @@ def _settle(state: SearchState) -> bool:
         {c: mask & kind for c, mask in needs.items()} for kind in (~startup, startup)
     )
     return _measure(state, timed, "settling") or _measure(state, suspected, "timing alone", True)
+
+
+def _stark(state: SearchState, leads: Sequence[Lead]) -> Needs:
+    """Start-up that looks far worse, but is too scattered for a lead. Close calls wait for it."""
+    rows, table, unexplained = state.evidence.table()
+    far = state.columns.startup & (unexplained > 2 * table.threshold)
+    far[:, [lead.column for lead in leads]] = False
+    for cell, row in rows.items():
+        far[row] &= ~state.evidence[cell].alone
+    return _as_needs(state, far, state.blamed()) if far.any() else {}
 
 
 def _uncovered(state: SearchState) -> Needs:
