@@ -1,7 +1,9 @@
 """The values that every layer shares: axes, cells, cases, metrics and samples."""
 
-from collections.abc import Mapping, Sequence
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +12,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-# One combination: (package, version) for each axis, in the axes' order.
+# One combination: (package, version) for each axis, in the axes' order. An axis may also be a
+# setting, whose values are then Pythons, or those of a variable.
 Cell = tuple[tuple[str, str], ...]
 # `wall` stands only in results: the search knows it as the `steady` of a whole process.
 Metric = Literal["steady", "first", "cold", "memory", "wall"]
@@ -28,6 +31,9 @@ Purpose = Literal["time", "start", "check"]
 
 # The workloads' imports, as a case with only a `first`. It takes a new fork server.
 IMPORT = "(import)"
+PYTHON = "python"  # as an axis; a variable's is `$NAME`
+ABSENT = "absent"  # the version of a package that is not installed
+MOST_NAMED_AXES = 3  # a cell of more is named by what sets it apart
 METRICS: tuple[Metric, ...] = ("steady", "first", "cold", "memory")
 FAILURES: tuple[CaseStatus, ...] = ("crashed", "timeout", "out-of-memory", "wrong-result")
 Moved = dict[str, tuple[str | None, str | None]]  # each package's version before and after
@@ -111,6 +117,25 @@ class StartOverError(Exception):
     """What the search knows so far has turned out to rest on a wrong footing."""
 
 
+@dataclass(frozen=True, eq=False)
+class Line:
+    """Cells that differ in one package only, oldest first. With no package, in any number."""
+
+    package: str
+    versions: dict[Cell, str]
+
+    @cached_property
+    def cells(self) -> tuple[Cell, ...]:
+        return tuple(self.versions)
+
+    @cached_property
+    def position(self) -> dict[Cell, int]:
+        return {cell: number for number, cell in enumerate(self.versions)}
+
+    def between(self, before: Cell, after: Cell) -> tuple[Cell, ...]:
+        return self.cells[self.position[before] + 1 : self.position[after]]
+
+
 @dataclass(frozen=True)
 class Question:
     axes: Mapping[str, Sequence[str]]
@@ -133,8 +158,42 @@ def with_version(cell: Cell, package: str, version: str) -> Cell:
     return tuple({**dict(cell), package: version}.items())
 
 
-def label(cell: Cell) -> str:
-    return ", ".join(f"{package} {version}" for package, version in cell)
+def label(cell: Cell, baseline: Cell = ()) -> str:
+    if baseline and len(cell) > MOST_NAMED_AXES:
+        cell = tuple(pair for pair in cell if pair not in baseline)
+    names = [f"{package} {shown(version)}" for package, version in cell]
+    if baseline and len(names) > MOST_NAMED_AXES:
+        return f"{len(names)} changes, {names[0]} to {names[-1]}"
+    return ", ".join(names) or "the baseline"
+
+
+def shown(value: str) -> str:
+    return value or "(unset)"
+
+
+def is_setting(axis: str) -> bool:
+    return axis == PYTHON or axis.startswith("$")
+
+
+def has_releases(axes: Mapping[str, Sequence[str]], axis: str) -> bool:
+    return not is_setting(axis) and ABSENT not in axes.get(axis, ())
+
+
+def order(axes: Mapping[str, Sequence[str]], axis: str, value: str) -> Version:
+    """What sorts an axis's values, and releases that lie between them."""
+    return Version(value if has_releases(axes, axis) else str(axes[axis].index(value)))
+
+
+def oldest_first(axes: Mapping[str, Sequence[str]]) -> Iterator[Cell]:
+    """Lazily, since there may be far too many to list."""
+    waiting = [(0, (0,) * len(axes), 0)]
+    while waiting:
+        total, places, last = heapq.heappop(waiting)
+        yield tuple((axis, axes[axis][at]) for axis, at in zip(axes, places, strict=True))
+        for number, values in list(enumerate(axes.values()))[last:]:
+            if places[number] + 1 < len(values):
+                later = (*places[:number], places[number] + 1, *places[number + 1 :])
+                heapq.heappush(waiting, (total + 1, later, number))
 
 
 @dataclass(frozen=True)
@@ -196,7 +255,7 @@ class Inventory:
 
 
 def moved(installed: Mapping[Cell, Mapping[str, str]], before: Cell, after: Cell) -> Moved:
-    """The packages, other than those that the cells name, that differ between two cells."""
+    """The packages that differ between two cells, other than those that were meant to."""
     old, new = installed[before], installed[after]
-    others = sorted({*old, *new} - {name for name, _ in (*before, *after)}) if new else []
+    others = sorted({*old, *new} - {name for name, _ in {*before} ^ {*after}}) if new else []
     return {n: (old.get(n), new.get(n)) for n in others if old.get(n) != new.get(n)}

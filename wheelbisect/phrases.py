@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from wheelbisect.model import OTHER_THRESHOLD, Metric, Moved
+from wheelbisect.model import MOST_NAMED_AXES, OTHER_THRESHOLD, Metric, Moved, label, shown
 from wheelbisect.result import Figure, Finding, Result
 
 MAIN: tuple[Metric, ...] = ("steady", "wall")  # each case has one of these
@@ -61,7 +61,24 @@ def answer(figure: Figure, metric: Metric) -> str:
 
 
 def versions(cell: Mapping[str, str]) -> str:
-    return ", ".join(f"{package} {version}" for package, version in cell.items())
+    return label(tuple(cell.items())) if cell else ""
+
+
+def is_wide(result: Result) -> bool:
+    """Whether its cells are many-sided but near the baseline, and so best named by that."""
+    return result.mode == "bisect" and len(result.axes) > MOST_NAMED_AXES
+
+
+def cell(result: Result, own: Mapping[str, str]) -> str:
+    if not is_wide(result):
+        return versions(own)
+    differing = tuple(pair for pair in own.items() if pair not in result.baseline.items())
+    return label(differing, tuple(result.baseline.items()))
+
+
+def cell_name(result: Result, own: Mapping[str, str]) -> str:
+    """For a list of cells, in which the axes go without saying."""
+    return cell(result, own) if is_wide(result) else " with ".join(map(shown, own.values()))
 
 
 def moved_text(moved: Moved) -> str:
@@ -97,7 +114,7 @@ def culprit(finding: Finding) -> str:
         count = len(finding.untested) + 1
         where = f"one of the {count} {package} releases {finding.untested[0]} to {finding.after}"
     else:
-        where = f"{package} {finding.after}"
+        where = f"{package} {shown(finding.after)}"
     return where + (given or "")
 
 

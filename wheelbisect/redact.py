@@ -41,13 +41,17 @@ def remember_url(url: str) -> None:
     _remembered.update(value for _, value in parse_qsl(parts.query))
 
 
+def is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def remember_if_secret(name: str, value: str) -> None:
-    if _SECRET_NAME.search(name):
+    if is_secret(name):
         _remembered.add(value)
 
 
 def redact(text: str) -> str:
-    from_environment = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
+    from_environment = {value for name, value in os.environ.items() if is_secret(name)}
     spellings = {each for secret in _remembered | from_environment for each in _spellings(secret)}
     for secret in sorted(spellings, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:

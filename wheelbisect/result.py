@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from wheelbisect.errors import BadInputError
-from wheelbisect.model import CaseStatus, Disturbance, Loaded, Metric, Moved, Status
+from wheelbisect.model import CaseStatus, Disturbance, Loaded, Metric, Moved, Status, order
 
 FORMAT = 1
 
@@ -119,7 +120,7 @@ class Bounds(Struct):
 class Install(Struct):
     """One way to install the pins: the lines to add to a file, if any, and then the commands."""
 
-    form: str  # requirement, constraints, torch, uv or pip
+    form: str  # requirement, constraints, torch, uv or pip; env or python for advice
     remark: str
     commands: list[str]
     file: str | None = None
@@ -229,7 +230,7 @@ def read_result(path: Path) -> tuple[Result, str]:
             )
         result = msgspec.json.decode(text, type=Result)
         _check_consistency(result)
-    except (ValueError, msgspec.DecodeError, InvalidVersion, InvalidRequirement) as error:
+    except (ValueError, KeyError, msgspec.DecodeError, InvalidVersion, InvalidRequirement) as error:
         raise BadInputError(f"{path.name} is no result of a run: {error}", _TIP) from None
     return result, msgspec.json.format(text, indent=1) + "\n"
 
@@ -241,9 +242,9 @@ def _check_consistency(result: Result) -> None:
     for versions in (result.baseline, *(cell.versions for cell in result.cells)):
         if any(versions.get(package) not in result.axes[package] for package in result.axes):
             raise ValueError(f"the cell {versions} is not on its axes")
-    ends = (end for finding in result.findings for end in (finding.before, finding.after))
-    for version in (*ends, *(each for versions in result.axes.values() for each in versions)):
-        Version(version)
+    ends = [(f.package, end) for f in result.findings for end in (f.before, f.after)]
+    for pair in (*ends, *((axis, v) for axis, versions in result.axes.items() for v in versions)):
+        order(result.axes, *pair)
     for pin in result.pins:
         Requirement(pin)
     figures = (f for c in result.cells for r in c.cases.values() for f in r.metrics.values())
@@ -267,13 +268,14 @@ def make_schema() -> str:
 
 def losses(result: Result, package: str, version: str) -> Iterator[Finding]:
     """The boundaries of whose worse side this release is, with none of their kind between."""
-    here = Version(version)
+    place = partial(order, result.axes, package)
+    here = place(version)
     own = [f for f in result.findings if f.package == package and not f.given]
     for figure in dict.fromkeys((f.case, f.metric, f.ratio is None) for f in own):
         steps = [f for f in own if (f.case, f.metric, f.ratio is None) == figure]
-        steps.sort(key=lambda finding: Version(finding.after))
-        behind = [finding for finding in steps if Version(finding.after) <= here]
-        ahead = [finding for finding in steps if Version(finding.before) >= here]
+        steps.sort(key=lambda finding: place(finding.after))
+        behind = [finding for finding in steps if place(finding.after) <= here]
+        ahead = [finding for finding in steps if place(finding.before) >= here]
         if behind and not behind[-1].is_gain:
             yield behind[-1]
         elif ahead and ahead[0].is_gain:

@@ -55,7 +55,7 @@ def _not_run(result: Result) -> Iterator[str]:
         return
     idle: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for cell in result.cells:
-        name = " with ".join(cell.versions.values())
+        name = phrases.cell_name(result, cell.versions)
         for case, report in cell.cases.items():
             if report.status in ("skipped", "unsupported"):
                 idle[report.detail][case].append(name)

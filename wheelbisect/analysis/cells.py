@@ -140,7 +140,7 @@ def reference_notes(result: Result) -> Iterator[str]:
             faster.append(case)
         for metric, figure in reference.metrics.items():
             if cells := [cell for cell in result.cells if cell.versions in figure.gpu_slower]:
-                names = phrases.listing(" with ".join(cell.versions.values()) for cell in cells)
+                names = phrases.listing(phrases.cell_name(result, cell.versions) for cell in cells)
                 ends = [_median(cell, case, metric) for cell in cells]
                 amounts = (phrases.amount(result, end, metric) for end in (min(ends), max(ends)))
                 yield (

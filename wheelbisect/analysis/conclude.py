@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from msgspec.structs import asdict
-from packaging.version import Version
 
 from wheelbisect.analysis.caveats import make_caveats
 from wheelbisect.analysis.cells import case_reports, cell_status, confirmed_columns, cpu_references
@@ -23,7 +22,7 @@ from wheelbisect.analysis.verdict import (
     unused_axes,
 )
 from wheelbisect.explanation import FollowUp
-from wheelbisect.model import Cell, Inventory, Metric, moved
+from wheelbisect.model import Cell, Inventory, Metric, moved, order
 from wheelbisect.redact import anonymise
 from wheelbisect.result import CellReport, CpuFigure, Figure, Machine, Result, Setup, rounded
 from wheelbisect.search.state import SearchState
@@ -110,8 +109,8 @@ def conclude(
 def _cells(
     state: SearchState, inventory: Inventory, verdicts: Mapping[Cell, CellVerdict]
 ) -> list[CellReport]:
-    confirmed, reports = confirmed_columns(state), []
-    for cell in sorted(state.evidence.records, key=lambda c: [Version(v) for _, v in c]):
+    axes, confirmed, reports = state.question.axes, confirmed_columns(state), []
+    for cell in sorted(state.evidence.records, key=lambda c: [order(axes, *pair) for pair in c]):
         record = state.evidence[cell]
         status, detail = cell_status(record)
         judged = not record.void and status != "unsupported" and cell in verdicts

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from packaging.version import Version
 
 from wheelbisect.analysis.verdict import CellVerdict
-from wheelbisect.model import METRICS, Cell, Moved
+from wheelbisect.model import METRICS, Cell, Moved, has_releases, order
 from wheelbisect.redact import anonymise
 from wheelbisect.result import Finding, Kind, Profile, ratio_interval, rounded
 from wheelbisect.search.state import SearchState, Step
@@ -45,7 +46,7 @@ def make_findings(
                 at_least=step.at_least,
             )
         )
-    return sorted(findings, key=_importance)
+    return sorted(findings, key=partial(_importance, state.question.axes))
 
 
 def _kind(state: SearchState, step: Step, cell_verdicts: Mapping[Cell, CellVerdict]) -> Kind | None:
@@ -65,6 +66,8 @@ def _untested(
     state: SearchState, step: Step, before: str, after: str, published: Sequence[str]
 ) -> list[str]:
     """The releases between the two that the change could equally belong to."""
+    if not has_releases(state.question.axes, step.line.package):
+        return []
     inside = {step.line.versions[cell]: cell for cell in step.line.between(step.before, step.after)}
     ends = Version(Version(before).public), Version(Version(after).public)
     releases = {*inside, *(v for v in published if ends[0] < Version(v) < ends[1])}
@@ -88,8 +91,14 @@ def _detail(state: SearchState, step: Step) -> str:
     return anonymise("; ".join(parts))
 
 
-def _importance(finding: Finding) -> tuple[object, ...]:
+def _importance(axes: Mapping[str, Sequence[str]], finding: Finding) -> tuple[object, ...]:
     """Regressions first, the earliest boundary first, and the largest change first within it."""
     size = abs(math.log(finding.ratio)) if finding.ratio else math.inf
     metric = METRICS.index(finding.metric)
-    return finding.is_gain, finding.package, Version(finding.after), metric, -size
+    return (
+        finding.is_gain,
+        finding.package,
+        order(axes, finding.package, finding.after),
+        metric,
+        -size,
+    )

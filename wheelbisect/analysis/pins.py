@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from wheelbisect.analysis.verdict import CellVerdict, idle_cases
-from wheelbisect.model import Cell, Inventory
+from wheelbisect.model import Cell, Inventory, has_releases, order
 from wheelbisect.result import Bounds, CellReport, Edge, Result, losses
 from wheelbisect.search.state import SearchState
 
@@ -33,7 +33,10 @@ def choose_pins(
         pins = {p: SpecifierSet(found[p].removeprefix(p)) for p in found if p in culprits}
         # Another axis may have older releases that are worse. Those are no reason for a pin.
         home = dict(state.baseline)
-        bad = [c for c in bad if all(Version(c[p]) >= Version(home[p]) for p in axes.keys() - pins)]
+        rest = axes.keys() - pins
+        bad = [c for c in bad if all(_is_no_older(axes, p, c, home) for p in rest)]
+        # Advice, and no pin, keeps these at the baseline's value.
+        bad = [c for c in bad if all(c[p] == home[p] for p in rest & culprits)]
         if not any(all(pin.contains(cell[p], True) for p, pin in pins.items()) for cell in bad):
             return {p: found[p] for p in pins}, {p: found[p] for p in found if p not in pins}
     return grow(inventory.excluded), {}
@@ -58,6 +61,8 @@ def make_pins(
     pins = {}
     # Where it takes a pair, the later axis is the one held back: rather a library than torch.
     for package in sorted(axes, key=lambda name: (name in innocent, name != "torch")):
+        if not has_releases(axes, package):
+            continue
         others = [name for name in axes if name != package]
         inside = [c for c, v in cells.items() if all(v[name] in box[name] for name in others)]
         refused = {cells[c][package] for c in inside if cell_verdicts[c] != CellVerdict.GOOD}
@@ -68,8 +73,7 @@ def make_pins(
             and package not in innocent
             and v[package] != start[package]
             and all(
-                Version(v[n]) >= Version(start[n]) if n in innocent else v[n] in box[n]
-                for n in others
+                _is_no_older(axes, n, v, start) if n in innocent else v[n] in box[n] for n in others
             )
         }
         good = {cells[c][package] for c in inside if c in measured} - refused
@@ -83,6 +87,12 @@ def make_pins(
             box[package] = set(admitted)
             pins[package] = package + _specifier(wheels, admitted, refused, home)
     return {package: pins[package] for package in axes if package in pins}
+
+
+def _is_no_older(
+    axes: Mapping[str, Sequence[str]], axis: str, cell: Mapping[str, str], other: Mapping[str, str]
+) -> bool:
+    return order(axes, axis, cell[axis]) >= order(axes, axis, other[axis])
 
 
 def _admitted(releases: Sequence[str], good: set[str], refused: set[str]) -> list[str]:

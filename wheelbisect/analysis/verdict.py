@@ -5,10 +5,10 @@ from enum import IntEnum
 
 from packaging.version import Version
 
-from wheelbisect.model import FAILURES, Cell, Metric, label
+from wheelbisect.model import FAILURES, Cell, Line, Metric, label
 from wheelbisect.phrases import listing
 from wheelbisect.result import Verdict
-from wheelbisect.search.state import Line, SearchState, Step
+from wheelbisect.search.state import SearchState, Step
 
 
 class CellVerdict(IntEnum):
@@ -162,9 +162,10 @@ def _is_left_behind(state: SearchState, cell: Cell) -> bool:
     """Older than a baseline that nobody chose, and beyond a gain: being worse is no regression."""
     own, home = dict(cell), dict(state.baseline)
     for step in state.steps:
-        if not step.worse and not state.question.is_chosen(package := step.line.package):
+        package = step.line.package
+        if package in home and not step.worse and not state.question.is_chosen(package):
             gain = Version(step.line.versions[step.after])
-            if package in home and Version(own[package]) < gain <= Version(home[package]):
+            if Version(own[package]) < gain <= Version(home[package]):
                 return True
     return False
 
@@ -194,7 +195,7 @@ def judge(
         return "inconclusive", "the newest cell could not be measured"
     for cell in verdicts:
         if (idle := idle_cases(state, cell)) and not evidence[cell].dead:
-            return "inconclusive", f"{listing(idle)} did no work with {label(cell)}"
+            return "inconclusive", f"{listing(idle)} did no work with {label(cell, baseline)}"
     if state.regressions() or any(verdicts.values()):
         return "inconclusive", "a cell looks worse than the baseline, but that is not confirmed"
     unresolved, not_worse = 0, table.not_worse

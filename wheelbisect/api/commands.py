@@ -56,6 +56,8 @@ def read_request(
     merged = override(load_matrix(words["matrix"][-1]), words) if "matrix" in words else words
     config = read_config(expand_requirement_files(merged), needs_axes=name != "doctor")
     outputs = OutputFiles(config.options, of_result=name in ("grid", "bisect"))
+    for warning in config.warnings:
+        progress.say(f"warning: {warning}")
     return Request(config, outputs, arguments, progress, started)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict, astuple, replace
 
 from wheelbisect import nvidia, phrases
+from wheelbisect.analysis.advice import advise_settings
 from wheelbisect.analysis.conclude import Conditions, conclude
 from wheelbisect.api.outputs import IncompleteRunError, Preview, Result
 from wheelbisect.config.settings import Config
@@ -92,6 +93,8 @@ def describe_setup(plan: Plan, command: list[str]) -> Setup:
 
 def measure(work: Workspace, bisect: bool, started: float) -> Result:
     plan, progress = work.plan, work.progress
+    if not bisect:
+        plan.require_few_cells()
     warnings = [
         f"warning: {c.message}. {c.tip}" for c in work.machine.checks if c.status == "warning"
     ]
@@ -126,8 +129,10 @@ def _pose_question(plan: Plan, bisect: bool) -> Question:
         axes=plan.axes,
         cases=[case.name for case in config.cases],
         threshold=config.options.threshold,
-        baselines={a.package: str(a.baseline) for a in plan.toolchain.axes if a.baseline},
-        assumed=frozenset(p for p in plan.axes if nvidia.axis_key(p) not in config.baselines),
+        baselines=plan.baselines,
+        assumed=frozenset(
+            p for p in plan.axes if nvidia.axis_key(p) in config.ranges.keys() - config.baselines
+        ),
         bisect=bisect,
         serial=config.options.serial,
         times_import=any(not case.command for case in config.cases),
@@ -178,7 +183,7 @@ def analyse(
     result = conclude(state, follow_up, inventory, conditions)
     result.caveats[:0] = plan.caveats
     result.holds = make_holds(result, plan)
-    result.installs = make_installs(result, plan)
+    result.installs = [*make_installs(result, plan), *advise_settings(result)]
     result.reproduce = reproducing_command(plan, result)
     return Result(*astuple(result))
 
@@ -197,7 +202,7 @@ def require_baseline(result: Result) -> None:
         )
     if cell.status == "wrong-library":
         tip = "Take that file out of LD_PRELOAD, or whatever else loads it, and run again."
-    cause = f"{phrases.versions(cell.versions)} is {cell.status}: {cell.detail}"
+    cause = f"{phrases.cell(result, cell.versions)} is {cell.status}: {cell.detail}"
     raise IncompleteRunError(f"nothing could be compared: {cause}", tip, result)
 
 
@@ -234,7 +239,7 @@ def fetch(work: Workspace, folder: Path) -> Fetched:
 
 def _planned_cells(work: Workspace) -> list[PlannedCell]:
     recipes = {cell: work.plan.recipe(cell) for cell in work.plan.cells}
-    first = next(cell for cell, recipe in recipes.items() if recipe.wheels)
+    first = next(cell for cell, recipe in recipes.items() if recipe.status == "ok")
     return [
         PlannedCell(
             versions=dict(cell),
@@ -242,7 +247,7 @@ def _planned_cells(work: Workspace) -> list[PlannedCell]:
             detail=recipe.detail,
             caveat=recipe.caveat,
             moved=work.plan.moved(first, cell),
-            built=work.cache.is_built(recipe.wheels.values()),
+            built=work.cache.for_python(work.plan.python(cell)).is_built(recipe.wheels.values()),
         )
         for cell, recipe in recipes.items()
     ]

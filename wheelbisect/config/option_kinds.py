@@ -128,6 +128,14 @@ class Text(Option[Scalar, str | None]):
         return self._last(words)
 
 
+class Listed(Text):
+    """One word, in which commas join several values."""
+
+    def _word(self, value: object, name: str) -> str:
+        items = value if isinstance(value, list | tuple) else [value]
+        return ",".join(Option._word(self, item, name) for item in items)
+
+
 class Pattern(Text):
     """The spaces around it count."""
 

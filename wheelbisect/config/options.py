@@ -11,6 +11,7 @@ from wheelbisect.config.option_kinds import (
     CommaList,
     Command,
     File,
+    Listed,
     Options,
     Pairs,
     Parsed,
@@ -115,6 +116,13 @@ class RunOptions(ResultOptions):
     nccl: CommaList = _axis("NCCL releases to compare.")
     torch: CommaList = _axis("torch releases to compare.")
     pkg: Pairs = Pairs("NAME=R", "Any package as an axis.", holds_versions=True)
+    env: Pairs = Pairs(
+        "NAME=A,B",
+        "An environment variable as an axis. Empty is unset; one value only sets it.",
+        page="usage.md#variables-and-pythons",
+        holds_versions=True,
+        reproduced=True,
+    )
     cuda: Parsed[str | None] = choice(
         "12|13",
         "The CUDA major, where the ranges do not settle it.",
@@ -173,11 +181,11 @@ class RunOptions(ResultOptions):
         anchor=_path,
         reproduced=True,
     )
-    python: Text = Text(
-        "X",
-        "The environments' Python: a version or a path.",
-        page="environments.md#cuda-python-and-torch",
-        anchor=_path_if(lambda word: "/" in word),
+    python: Listed = Listed(
+        "X[,Y]",
+        "The environments' Python: a version or a path. Several are an axis.",
+        page="usage.md#variables-and-pythons",
+        anchor=_folders,
         holds_versions=True,
     )
     device: Text = Text(

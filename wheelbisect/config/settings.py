@@ -17,6 +17,7 @@ from wheelbisect.config.options import CacheOptions, RunOptions
 from wheelbisect.config.placement import Slurm, read_gpus, read_slurm
 from wheelbisect.config.quantities import parse_percent
 from wheelbisect.config.ranges import Range, parse_range
+from wheelbisect.config.variables import read_variables
 from wheelbisect.config.workloads import parse_requirement
 from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.model import Case, Workload
@@ -31,6 +32,8 @@ class Config:
     # Keyed by package, or by `cudnn`, `cublas` or `nccl`, whose package depends on the CUDA major.
     ranges: dict[str, Range]
     baselines: dict[str, Range]
+    variables: dict[str, list[str]]  # one with several values is an axis
+    pythons: list[str]
     cuda: int | None
     cases: tuple[Case, ...]
     extra_requirements: tuple[Requirement, ...]
@@ -41,6 +44,7 @@ class Config:
     figure_rule: FigureRule | None
     compares: bool  # whether returned values are
     tolerance: float | None  # None for each dtype's own
+    warnings: list[str]
 
     @property
     def gpu(self) -> int | None:
@@ -88,12 +92,17 @@ class Config:
 def read_config(words: Words, needs_axes: bool = True) -> Config:
     options = RunOptions.of(words)
     ranges, cuda = _ranges(options)
-    if not ranges and (needs_axes or options.baseline):
+    variables, pythons = read_variables(options.env), _pythons(options.python or "")
+    has_settings = any(len(values) > 1 for values in (pythons, *variables.values()))
+    if options.baseline and has_settings and not ranges:
+        raise BadInputError("the first value of --env or --python is its baseline", "Put it first.")
+    if not (ranges or has_settings) and (needs_axes or options.baseline):
         raise BadInputError(
             "there is nothing to vary",
             "Give an axis, such as --cudnn 9.1..9.7 or --pkg numpy=2.2..2.3, or a --matrix.",
         )
-    cases = select_cases(options.workload, options.skip, _params(options), options.command)
+    params, warnings = _params(options)
+    cases = select_cases(options.workload, options.skip, params, options.command)
     options.parse_all()
     if options.python and options.base:
         raise BadInputError("--base has a Python of its own", "Leave out --python.")
@@ -102,6 +111,8 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
         options=options,
         ranges=ranges,
         baselines=_baselines(options.baseline, list(ranges)),
+        variables=variables,
+        pythons=pythons,
         cuda=cuda,
         cases=cases,
         extra_requirements=tuple(parse_requirement(word, "--with") for word in options.with_),
@@ -113,6 +124,7 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
         figure_rule=_figure_rule(options, cases),
         compares=tolerance != "off",
         tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
+        warnings=warnings,
     )
     if len(gpus) > 1 and config.spans_gpus:
         raise BadInputError(
@@ -189,15 +201,27 @@ def _baselines(words: Sequence[str], axes: Sequence[str]) -> dict[str, Range]:
     return baselines
 
 
-def _params(options: RunOptions) -> dict[str, str]:
-    params = {}
+def _pythons(text: str) -> list[str]:
+    items = [text] if "/" in text and Path(text).exists() else text.split(",")
+    return list(dict.fromkeys(filter(None, map(str.strip, items))))
+
+
+def _params(options: RunOptions) -> tuple[dict[str, str], list[str]]:
+    """And a warning for each that is given again, as if it were an axis."""
+    params: dict[str, str] = {}
+    warnings = {}
     for word in options.param:
         name, equals, value = word.partition("=")
         if not equals:
             raise BadInputError(f"--param {word!r} is not NAME=VALUE", "For example: size=512")
         remember_if_secret(name.strip(), value)
-        params[name.strip().replace("-", "_")] = value
-    return params
+        if (name := name.strip().replace("-", "_")) in params:
+            warnings[name] = (
+                f"--param {name} is given more than once, and only its last value is used. To"
+                " compare values, have the job read a variable, and give --env NAME=A,B."
+            )
+        params[name] = value
+    return params, list(warnings.values())
 
 
 def _figure_rule(options: RunOptions, cases: Sequence[Case]) -> FigureRule | None:

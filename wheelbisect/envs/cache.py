@@ -7,7 +7,9 @@ import shutil
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
+from typing import Self
 
 from wheelbisect.envs.environment import Environment
 from wheelbisect.envs.installers import Installer
@@ -29,6 +31,10 @@ class EnvironmentCache:
         self._installer = installer
         self._python = python
         self._overlay = Overlay(base) if base else None
+
+    def for_python(self, python: Python) -> Self:
+        (other := copy(self))._python = python
+        return other
 
     def key(self, wheels: Collection[Wheel]) -> str:
         interpreter = f"{self._python.path.resolve()} {self._python.version}"
@@ -111,11 +117,11 @@ class EnvironmentCache:
         self._seals.mkdir(exist_ok=True)
         damaged = []
         for package, fingerprint in found.items():
-            if copy := environment.shared_copy(package):
+            if name := environment.shared_copy(package):
                 if overlaps := sorted(environment.overlaps.keys() & environment.files(package)):
                     fingerprint = environment.fingerprint(package, overlaps)
-                    copy = f"{_digest(overlaps)}.{copy}"  # they depend on the other wheels
-                seal = self._seals / copy
+                    name = f"{_digest(overlaps)}.{name}"  # they depend on the other wheels
+                seal = self._seals / name
                 with suppress(FileExistsError):
                     seal.symlink_to(fingerprint)  # a link is written whole or not at all
                 if str(seal.readlink()) != fingerprint:

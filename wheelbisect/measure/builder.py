@@ -11,7 +11,7 @@ from wheelbisect.envs.environment import library_folders
 from wheelbisect.errors import UninstallableError
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.specs import BuiltCell, RunSettings
-from wheelbisect.model import Cell, OutOfTimeError, Sample, label
+from wheelbisect.model import Cell, OutOfTimeError, Sample
 from wheelbisect.packages.index.archives import read_all_sizes
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.plan import Plan
@@ -57,15 +57,15 @@ class CellBuilder:
         return self._built[cell]
 
     def key(self, cell: Cell) -> str:
-        """Of its environment, and of the files that it does not see."""
-        hidden = repr(sorted(self._settings.hidden)).encode()
-        view = f"-{hashlib.sha256(hidden).hexdigest()[:8]}" * bool(self._settings.hidden)
-        return self._environment_key(cell) + view
+        """Of its environment, its variables, and the files that it does not see."""
+        own = [*sorted(self._settings.hidden), *self._plan.variables(cell).items()]
+        digest = f"-{hashlib.sha256(repr(own).encode()).hexdigest()[:8]}" * bool(own)
+        return self._environment_key(cell) + digest
 
     def _environment_key(self, cell: Cell) -> str:
         if cell not in self._keys:
-            self._progress.status(f"resolving {label(cell)}")
-            self._keys[cell] = self._cache.key(self._wheels(cell))
+            self._progress.status(f"resolving {self._plan.label(cell)}")
+            self._keys[cell] = self._cache_of(cell).key(self._wheels(cell))
         return self._keys[cell]
 
     def build(self, cells: Sequence[Cell]) -> None:
@@ -101,6 +101,9 @@ class CellBuilder:
             self._cache.give_bytecode(built.environment, self._wheels(built.cell))
         self._new = []
 
+    def _cache_of(self, cell: Cell) -> EnvironmentCache:
+        return self._cache.for_python(self._plan.python(cell))
+
     def _wheels(self, cell: Cell) -> Collection[Wheel]:
         return self._plan.recipe(cell).wheels.values()
 
@@ -117,12 +120,13 @@ class CellBuilder:
         recipe = self._plan.recipe(cell)
         if recipe.status != "ok":
             return Sample(cell, recipe.status, detail=recipe.detail)
-        is_built = self._cache.is_built(recipe.wheels.values())
+        cache, name = self._cache_of(cell), self._plan.label(cell)
+        is_built = cache.is_built(recipe.wheels.values())
         verb = "Checking" if is_built else "Building"
-        self._progress.say(f"{verb} environment {count}: {label(cell)}")
-        self._progress.status(f"{verb.lower()} {label(cell)}")
+        self._progress.say(f"{verb} environment {count}: {name}")
+        self._progress.status(f"{verb.lower()} {name}")
         try:
-            environment = self._cache.get(recipe.wheels.values())
+            environment = cache.get(recipe.wheels.values())
         except UninstallableError as error:
             return Sample(cell, "uninstallable", detail=str(error))
         versions = {package: wheel.version for package, wheel in recipe.wheels.items()}
@@ -135,6 +139,7 @@ class CellBuilder:
             {p: environment.top_level_modules(p) for p, _ in cell if not nvidia.library_of(p)},
             self._run.jit_folder(self.key(cell)),
             self._settings,
+            self._plan.variables(cell),
         )
         self._new += [] if is_built else [built]
         return built

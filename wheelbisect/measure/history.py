@@ -77,6 +77,7 @@ def make_header(config: Config, gpu: Gpu | None, question: Question) -> Header:
     rules = (
         *(config.options.timeout, config.options.installer, list(map(str, config.requirements))),
         *(config.figure_rule, config.compares, config.tolerance, config.base),
+        *config.variables.items(),
     )
     exact = [(case.name, case.workload.digest, case.arguments) for case in config.cases]
     named = [(each.name, each.command) for each in config.workloads]

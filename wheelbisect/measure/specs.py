@@ -43,6 +43,7 @@ class BuiltCell:
     modules: dict[str, list[str]]  # the top-level ones of each axis that is no NVIDIA library
     warm_jit_folder: Path
     settings: RunSettings
+    variables: Mapping[str, str]  # from --env
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Self
 
@@ -13,7 +13,17 @@ from packaging.version import Version
 from wheelbisect import nvidia
 from wheelbisect.config.settings import Config
 from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
-from wheelbisect.model import Cell, Inventory, Moved, Status, moved
+from wheelbisect.model import (
+    PYTHON,
+    Cell,
+    Inventory,
+    Moved,
+    Status,
+    has_releases,
+    is_setting,
+    label,
+    moved,
+)
 from wheelbisect.packages.axes import package_of, published
 from wheelbisect.packages.base import Base, read_base
 from wheelbisect.packages.dependencies import Dependencies, Mend, alternatives
@@ -24,9 +34,9 @@ from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.local import local_wheels
 from wheelbisect.packages.resolver import Lock, Resolver
 from wheelbisect.packages.target import Target
-from wheelbisect.packages.toolchain import choose_toolchain
+from wheelbisect.packages.toolchain import choose_toolchain, python_axis
 from wheelbisect.packages.torch_builds import TorchBuild, TorchBuilds
-from wheelbisect.packages.uv import Uv
+from wheelbisect.packages.uv import Python, Uv
 from wheelbisect.phrases import listing
 from wheelbisect.progress import Progress
 
@@ -56,21 +66,44 @@ class Plan:
         self._resolver = Resolver(self.uv, index, config)
         self._recipes: dict[Cell, Recipe] = {}
         self.toolchain = choose_toolchain(config, index, target, base, self._builds, self._resolver)
+        self._pythons = python_axis(config, self.uv)
         self.axes = {a.package: [str(v) for v in a.versions] for a in self.toolchain.axes}
-        if (count := prod(map(len, self.axes.values()))) > MOST_CELLS:
-            raise BadInputError(
-                f"{count} cells are more than the limit of {MOST_CELLS}",
-                "Narrow a range, or add --per minor.",
-            )
+        self.axes |= {PYTHON: list(self._pythons)} if self._pythons else {}
+        self.axes |= {f"${name}": values for name, values in config.variables.items() if values[1:]}
+        self.baselines = {a.package: str(a.baseline) for a in self.toolchain.axes if a.baseline}
+        self.baselines |= {axis: self.axes[axis][0] for axis in filter(is_setting, self.axes)}
         self.dependencies = Dependencies(config.options.as_of)
         self.own: dict[Cell, Dependencies] = {}  # of the cells that crash with those
         self.mended: dict[Cell, Mend] = {}
-        self._held = self._suit_both_ends(*self._first_installable(self.cells, {}))
+        self._held = self._suit_both_ends(*self._first_installable(1, {}))
         self._require_dates()
 
     @property
     def cells(self) -> list[Cell]:
-        return [tuple(zip(self.axes, each, strict=True)) for each in product(*self.axes.values())]
+        self.require_few_cells()
+        return list(self._walk(1))
+
+    def require_few_cells(self) -> None:
+        if (count := prod(map(len, self.axes.values()))) > MOST_CELLS:
+            raise BadInputError(
+                f"{count} cells are more than the limit of {MOST_CELLS}",
+                "Narrow a range, add --per minor, or use bisect, which has no limit.",
+            )
+
+    def _walk(self, step: int) -> Iterator[Cell]:
+        """From the oldest, or with -1 from the newest."""
+        for values in product(*(each[::step] for each in self.axes.values())):
+            yield tuple(zip(self.axes, values, strict=True))
+
+    def label(self, cell: Cell) -> str:
+        return label(cell, tuple((p, self.baselines.get(p, v[0])) for p, v in self.axes.items()))
+
+    def python(self, cell: Cell) -> Python:
+        return self._pythons.get(dict(cell).get(PYTHON, ""), self.toolchain.python)
+
+    def variables(self, cell: Cell) -> dict[str, str]:
+        values = self.config.variables.items()
+        return {name: dict(cell).get(f"${name}", each[0]) for name, each in values}
 
     @property
     def fixed(self) -> dict[str, str]:
@@ -79,6 +112,8 @@ class Plan:
     @property
     def reasons(self) -> list[str]:
         reasons = list(self.toolchain.reasons)
+        if named := [f"{name} is {each.version}" for name, each in self._pythons.items()]:
+            reasons[0] = f"Python {', and '.join(named)}."
         if day := self.dependencies.day:
             undated = [
                 p for p, w in self._held.items() if not (w.is_local or self.index.release_day(w))
@@ -105,6 +140,8 @@ class Plan:
 
     def published(self, package: str) -> list[str]:
         """With pre-releases where its axis has one: a pin that names one admits the others."""
+        if not has_releases(self.axes, package):
+            return []
         pre = any(Version(version).is_prerelease for version in self.axes.get(package, ()))
         return [str(version) for version in published(self.index, package, pre)]
 
@@ -115,10 +152,10 @@ class Plan:
 
     def alternatives(self, cell: Cell, output: str) -> Iterator[Dependencies]:
         """For a cell that crashed. A base is the user's own choice, as torch is for a library."""
-        lock, python = self.recipe(cell).wheels, self.toolchain.python.version
-        releases = [lock[package] for package, _ in cell if not nvidia.library_of(package)]
+        lock, python = self.recipe(cell).wheels, self.python(cell).version
+        releases = [lock[p] for p, _ in cell if not (nvidia.library_of(p) or is_setting(p))]
         if releases and not self.base:
-            newest = self.recipe(self.cells[-1]).wheels
+            newest = self.recipe(next(self._walk(-1))).wheels
             yield from alternatives(
                 self.index, python, self.dependencies, releases, lock, newest, output
             )
@@ -162,15 +199,19 @@ class Plan:
         return Inventory(
             published={package: self.published(package) for package in packages},
             excluded={p: self._excluded(p) for p in self.axes},
-            unlisted=frozenset(p for p in packages if not self.index.knows_every_release(p)),
+            unlisted=frozenset(
+                p
+                for p in packages
+                if has_releases(self.axes, p) and not self.index.knows_every_release(p)
+            ),
             copies=self.copies,
             installed=self.installed(cells),
             caveats={cell: self.recipe(cell).caveat for cell in cells},
         )
 
     def _excluded(self, package: str) -> list[str]:
-        wanted = self.config.ranges[nvidia.axis_key(package)]
-        return [v for v in self.published(package) if wanted.excludes(Version(v))]
+        wanted = self.config.ranges.get(nvidia.axis_key(package))
+        return [v for v in self.published(package) if wanted and wanted.excludes(Version(v))]
 
     def moved(self, before: Cell, after: Cell) -> Moved:
         return moved(self.installed([before, after]), before, after)
@@ -208,15 +249,15 @@ class Plan:
 
     def _suit_both_ends(self, oldest: Cell, held: Lock) -> Lock:
         """Versions for everything else that suit both the oldest and the newest cell, if any do."""
-        _, newest_lock = self._first_installable(self.cells[::-1], held)
+        _, newest_lock = self._first_installable(-1, held)
         moves = any(newest_lock.get(name) != w for name, w in held.items() if name not in self.axes)
         if moves or any(wheel.place for wheel in held.values()):
             return self._make_recipe(oldest, newest_lock).wheels
         return held
 
-    def _first_installable(self, cells: list[Cell], held: Lock) -> tuple[Cell, Lock]:
+    def _first_installable(self, step: int, held: Lock) -> tuple[Cell, Lock]:
         problems = []
-        for cell in cells:
+        for cell in islice(self._walk(step), MOST_CELLS):
             recipe = self._make_recipe(cell, held)
             if recipe.status == "ok":
                 return cell, recipe.wheels
@@ -231,7 +272,7 @@ class Plan:
         )
 
     def _make_recipe(self, cell: Cell, held: Lock, own: Dependencies | None = None) -> Recipe:
-        exact = {package: Version(version) for package, version in cell}
+        exact = {package: Version(version) for package, version in cell if not is_setting(package)}
         build = self.torch_build(cell)
         if obstacle := next(self._obstacles(build, exact), None):
             return Recipe(status="unsupported", detail=obstacle)
@@ -246,7 +287,7 @@ class Plan:
             exact = {p: w.version for p, w in held.items() if nvidia.library_of(p)} | exact
         try:
             wheels = self._resolver.resolve(
-                self.toolchain.python, exact, held, own or self.dependencies
+                self.python(cell), exact, held, own or self.dependencies
             )
         except UninstallableError as error:
             return Recipe(status="uninstallable", detail=str(error))
@@ -288,7 +329,7 @@ def open_plan(
 ) -> Iterator[Plan]:
     base = read_base(config.base) if config.base else None
     local = local_wheels(config, base)
-    if local and _needs_no_index(config, local):
+    if local and config.ranges and _needs_no_index(config, local):
         try:
             with closing(Index(sources, target.platform)) as index:
                 index.prefetch([package_of(next(iter(config.ranges)), nvidia.CUDA_MAJORS[0])])
@@ -315,7 +356,7 @@ def _is_exact(config: Config, index: Index) -> bool:
         named = {text for version in known for text in (str(version), version.public)}
         if not wanted.names_only(known) or wanted.named - named:
             return False
-    return True
+    return bool(config.ranges)
 
 
 def _needs_no_index(config: Config, local: Sequence[Wheel]) -> bool:

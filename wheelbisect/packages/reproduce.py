@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from wheelbisect import nvidia
 from wheelbisect.config.ranges import parse_range
+from wheelbisect.model import PYTHON, is_setting
 from wheelbisect.packages.index.wheels import IN_BASE
 from wheelbisect.packages.plan import Plan
 from wheelbisect.redact import anonymise
@@ -25,7 +26,9 @@ def reproducing_command(plan: Plan, result: Result) -> list[str]:
     words = ["wheelbisect", result.mode, *_axes(plan, result.baseline)]
     kept = [key for key, each in options.declared.items() if each.reproduced]
     words += map(_portable, options.as_flags(kept))
-    if not plan.base:
+    if PYTHON in plan.axes:
+        words += ["--python", ",".join(map(_portable, plan.config.pythons))]
+    elif not plan.base:
         python = plan.toolchain.python.version
         words += ["--python", f"{python.major}.{python.minor}"]
     for package, version in result.fixed.items():
@@ -51,6 +54,8 @@ def _for_what_moved(plan: Plan, result: Result) -> Iterator[str]:
 
 def _axes(plan: Plan, baseline: Mapping[str, str]) -> Iterator[str]:
     for package, versions in plan.axes.items():
+        if is_setting(package):
+            continue
         key, copies = nvidia.axis_key(package), plan.copies.get(package, {})
         named = {version: _folder(place) for version, place in copies.items() if place != IN_BASE}
         wheels = [version for version in versions if version not in copies]

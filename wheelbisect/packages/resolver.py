@@ -36,6 +36,7 @@ class Resolver:
     def __init__(self, uv: Uv, index: Index, config: Config) -> None:
         self._uv, self._index, self._requirements = uv, index, config.requirements
         self._swapper = Swapper(index, self._requirements)
+        self._varies_python = len(config.pythons) > 1
         self._varied = {
             nvidia.package_name(k, c) for k in config.libraries for c in nvidia.CUDA_MAJORS
         }
@@ -48,7 +49,7 @@ class Resolver:
         What cannot be as of the chosen day is as of the day of the release that forces it.
         """
         exact, index = {**dict(chosen.older), **exact}, self._index
-        swapped = self._swapper.swap(python.version, exact, held)
+        swapped = not self._varies_python and self._swapper.swap(python.version, exact, held)
         if swapped and swapped.keys() >= {*chosen.added}:
             return swapped
         lock, preferred = self._with_base(python, exact, held, chosen.added), dict(held)

@@ -236,7 +236,7 @@ def choose_toolchain(
             return {}
 
     uv = Uv(index.sources, config.cache_dir)
-    python = _given_python(config, uv, target, base)
+    python = given_python(config, uv, target, base)
     required = {canonicalize_name(item.name) for item in config.requirements}
     brought: list[str] = []  # by requirements such as torchvision or jax[cuda13]
     if required - {"torch", "numpy", *config.ranges}:
@@ -261,7 +261,7 @@ def choose_toolchain(
     )
 
 
-def _given_python(
+def given_python(
     config: Config, uv: Uv, target: Target, base: Base | None
 ) -> tuple[Python, str] | None:
     if base and base.python_version < OLDEST_PYTHON:
@@ -270,15 +270,22 @@ def _given_python(
         )
     if base:
         return Python(base.python_version, base.python), "the base's"
-    if (
-        target.python
-        and config.options.python
-        and not re.fullmatch(r"3(\.\d+){1,2}", config.options.python)
-    ):
-        raise BadInputError("with --target, --python must be a version", "For example: 3.12")
+    asked = next(iter(config.pythons), None)
+    if target.python and asked and not re.fullmatch(r"3(\.\d+){1,2}", config.options.python or ""):
+        raise BadInputError("with --target, --python must be one version", "For example: 3.12")
     if target.python:  # nothing is built, and uv can resolve for another version
-        python = Python(Version(config.options.python or str(target.python)), Path(sys.executable))
-        return python, "as asked" if config.options.python else "the target's"
-    if config.options.python:
-        return requested_python(uv, config.options.python), "as asked"
-    return None
+        python = Python(Version(asked or str(target.python)), Path(sys.executable))
+        return python, "as asked" if asked else "the target's"
+    return (requested_python(uv, asked), "as asked") if asked else None
+
+
+def python_axis(config: Config, uv: Uv) -> dict[str, Python]:
+    """By name: a version as it was given, and a path by its version. Empty if it is no axis."""
+    found: dict[str, Python] = {}
+    for request in config.pythons if config.pythons[1:] else ():
+        python = requested_python(uv, request)
+        if twin := next((name for name, other in found.items() if other == python), None):
+            raise BadInputError(f"--python {twin} and {request} are the same", "Give another.")
+        name = str(python.version) if "/" in request else request
+        found[f"{name} ({len(found) + 1})" if name in found else name] = python
+    return found

@@ -55,8 +55,8 @@ def _needed(plan: Plan) -> Iterator[Wheel]:
         return [releases[Version(version)] for version in versions]
 
     # A release that cannot run must still be there, or it would be no cell.
-    for package, versions in plan.axes.items():
-        yield from wheels(package, versions)
+    for axis in plan.toolchain.axes:
+        yield from wheels(axis.package, plan.axes[axis.package])
     runnable = [cell for cell in plan.cells if plan.recipe(cell).wheels]
     for cell in runnable:
         yield from plan.recipe(cell).wheels.values()

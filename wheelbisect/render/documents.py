@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from wheelbisect import phrases
 from wheelbisect.documents import CacheSummary, Catalogue, Diagnosis, Fetched, PastRuns, Preview
+from wheelbisect.model import shown
 from wheelbisect.render import markup, tables, terminal
 from wheelbisect.render.tables import Table
 
@@ -71,7 +72,7 @@ def _cells_table(preview: Preview) -> Table:
         state = cell.status if cell.status != "ok" else "built" if cell.built else "to build"
         moved = cell.moved and f"moves {phrases.moved_text(cell.moved)}"
         remark = "; ".join(filter(None, [cell.detail, cell.caveat, moved or ""]))
-        rows.append([*cell.versions.values(), state, remark])
+        rows.append([*map(shown, cell.versions.values()), state, remark])
     return Table("Cells", [*preview.axes, "state", "remark"], rows)
 
 

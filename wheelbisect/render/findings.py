@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from packaging.version import Version
-
 from wheelbisect import phrases
+from wheelbisect.model import order, shown
 from wheelbisect.render import tables
 from wheelbisect.render.tables import Code, Table
 from wheelbisect.result import Finding, Profile, Result, Shift
@@ -16,24 +15,26 @@ _LEADS = {
     "fails": "First failing version",
 }
 
+_ADVICE = ("env", "python")
 _MOST_ROWS = 8
 _LONGEST_NAME = 150
 _TEMPLATE_FROM = 60  # a name that is shorter is shown whole
 
 
 def headline(result: Result) -> list[tuple[str, str]]:
-    threshold = phrases.percent(result.threshold)
+    threshold, baseline = phrases.percent(result.threshold), phrases.cell(result, result.baseline)
     explanation = {
-        "regression": f"against {phrases.versions(result.baseline)}",
-        "clean": f"{phrases.main_metric(result)}: nothing is worse than"
-        f" {phrases.versions(result.baseline)} by {threshold} or more",
+        "regression": f"against {baseline}",
+        "clean": f"{phrases.main_metric(result)}: nothing is worse than {baseline} by {threshold}"
+        " or more",
         "inconclusive": result.reason,
     }[result.verdict]
     boundaries = list(_boundaries(result)) or [(_LEADS["slower"], "none found")]
-    pins = [("Pin", pin) for pin in result.pins or ["none"]]
+    pins = [("Pin", pin) for pin in result.pins]
+    pins += [("Advice", each.remark) for each in result.installs if each.form in _ADVICE]
     verdict = "Verdict", f"{result.verdict} ({explanation})"
     caveats = [("Caveat", caveat) for caveat in result.caveats]
-    return [verdict, *caveats, *boundaries, *_matched_lines(result), *pins]
+    return [verdict, *caveats, *boundaries, *_matched_lines(result), *(pins or [("Pin", "none")])]
 
 
 def _matched_lines(result: Result) -> Iterator[tuple[str, str]]:
@@ -46,7 +47,7 @@ def _matched_lines(result: Result) -> Iterator[tuple[str, str]]:
             for end in (finding.before, finding.after)
             for cell in [c for c in cells if c.versions.get(finding.package) == end][:1]
         ]
-    for versions, cell in {phrases.versions(cell.versions): cell for cell in sides}.items():
+    for versions, cell in {phrases.cell(result, cell.versions): cell for cell in sides}.items():
         yield (
             "Read",
             f"{versions}: {'; '.join(c.matched for c in cell.cases.values() if c.matched)}",
@@ -61,10 +62,11 @@ def _boundaries(result: Result) -> Iterator[tuple[str, str]]:
         home = result.baseline.get(finding.package)
         if not finding.is_gain:
             firsts.setdefault((finding.package, finding.kind), finding)
-        elif home and Version(finding.after) <= Version(home) and _is_bad(result, finding):
-            lasts[finding.package] = finding
+        elif home is not None and _is_bad(result, finding):
+            after, own = (order(result.axes, finding.package, v) for v in (finding.after, home))
+            lasts |= {finding.package: finding} if after <= own else {}
     for finding in firsts.values():
-        what = f"{_size(result, finding)}; last good: {finding.before}"
+        what = f"{_size(result, finding)}; last good: {shown(finding.before)}"
         yield _LEADS[finding.kind], f"{phrases.culprit(finding)} ({what})"
         if why := cause(finding):
             yield "Cause", why
@@ -139,7 +141,7 @@ def shifts_table(finding: Finding) -> Table:
         for kind, shifts in (groups[::-1] if profile.where == "host" else groups)
         for shift, name in zip(shifts[:_MOST_ROWS], _names(shifts), strict=False)
     ]
-    return Table("", ["name", "what", "change", finding.before, finding.after], rows)
+    return Table("", ["name", "what", "change", shown(finding.before), shown(finding.after)], rows)
 
 
 def _names(shifts: Sequence[Shift]) -> Iterator[str]:

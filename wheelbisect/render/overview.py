@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from wheelbisect import phrases
+from wheelbisect.model import shown
 from wheelbisect.render import tables
 from wheelbisect.render.tables import Table
 from wheelbisect.result import CellReport, Finding, Result
@@ -39,7 +40,7 @@ def arrange(result: Result, down: str, across: str | None) -> tuple[list[str], l
 def overview(result: Result) -> Table | None:
     """None where the plain list of cells serves."""
     down, *others = varied_axes(result)
-    if len(others) != 1 and len(result.cells) <= _MOST_ROWS:
+    if phrases.is_wide(result) or (len(others) != 1 and len(result.cells) <= _MOST_ROWS):
         return None
     across = others[0] if others else None
     rows, columns, grid = arrange(result, down, across)
@@ -63,7 +64,7 @@ def overview(result: Result) -> Table | None:
         title += f" Each entry covers every version of {phrases.listing(others[1:])}."
     return Table(
         title,
-        [corner, *(_span(strip) or "result" for strip in strips)],
+        [corner, *(_span(strip) if across else "result" for strip in strips)],
         [[_span(band), *(entry(band, strip) for strip in strips)] for band in bands],
     )
 
@@ -79,7 +80,8 @@ def _merge(versions: Sequence[str], looks: Sequence[object], most: int) -> list[
 
 
 def _span(versions: Sequence[str]) -> str:
-    return f"{versions[0]} to {versions[-1]} ({len(versions)})" if versions[1:] else versions[0]
+    first, last = shown(versions[0]), shown(versions[-1])
+    return f"{first} to {last} ({len(versions)})" if versions[1:] else first
 
 
 def _entry(cells: Sequence[CellReport], lead: Finding | None, threshold: float) -> str:

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from wheelbisect import phrases
-from wheelbisect.model import OTHER_THRESHOLD, Metric
+from wheelbisect.model import OTHER_THRESHOLD, Metric, shown
 from wheelbisect.render import tables
 from wheelbisect.render.overview import arrange, varied_axes
 from wheelbisect.result import CellReport, Finding, Result
@@ -57,7 +57,8 @@ def render_plot(result: Result, kind: str) -> bytes:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         figure = Figure(layout="constrained")
-        (_draw_heat_map if varied_axes(result)[1:] else _draw_ratios)(figure, result)
+        is_grid = varied_axes(result)[1:] and not phrases.is_wide(result)
+        (_draw_heat_map if is_grid else _draw_ratios)(figure, result)
         figure.savefig(
             picture, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {}
         )
@@ -72,7 +73,9 @@ def _label(text: str) -> str:
 def _name_ticks(axis: Axis, versions: Sequence[str], slanted: bool = False) -> None:
     positions = range(0, len(versions), -(-len(versions) // _MOST_TICKS) or 1)
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    axis.set_ticks(positions, [_label(versions[at]) for at in positions], minor=False, **slant)
+    axis.set_ticks(
+        positions, [_label(shown(versions[at])) for at in positions], minor=False, **slant
+    )
 
 
 def _draw_ratios(figure: Figure, result: Result) -> None:
@@ -81,6 +84,10 @@ def _draw_ratios(figure: Figure, result: Result) -> None:
     cells = {
         at: grid[version, ""][0] for at, version in enumerate(versions) if (version, "") in grid
     }
+    title = f"{_label(package)}: ratio to {_label(shown(result.baseline[package]))}"
+    if phrases.is_wide(result):
+        package, title, cells = "", "Ratio to the baseline", dict(enumerate(result.cells))
+        versions = [phrases.cell(result, cell.versions) for cell in result.cells]
     series = _choose_series(result)
     columns = 2 if len(series) > 1 and len(versions) <= 6 else 1
     rows = -(-len(series) // columns)
@@ -93,10 +100,7 @@ def _draw_ratios(figure: Figure, result: Result) -> None:
         axes.set_xlim(-0.5, len(versions) - 0.5)
         _name_ticks(axes.xaxis, versions, slanted=len(versions) * columns > 6)
         axes.tick_params(labelbottom=number + columns >= len(series))
-    baseline = result.baseline[package]
-    figure.suptitle(
-        f"{_label(package)}: ratio to {baseline}, with 99% intervals (above 1 is worse)"
-    )
+    figure.suptitle(f"{title}, with 99% intervals (above 1 is worse)")
     figure.legend(handles=_legend(), loc="outside lower center", ncols=6, frameon=False)
 
 
@@ -155,7 +159,7 @@ def _scale(axes: Axes, points: Sequence[float], ends: Sequence[float]) -> None:
 
 def _draw_boundaries(axes: Axes, result: Result, package: str, series: _Series) -> None:
     """A line where one release is named, and a shaded stretch for a span."""
-    position = {version: at for at, version in enumerate(result.axes[package])}
+    position = {version: at for at, version in enumerate(result.axes.get(package, ()))}
     own = [f for f in result.findings if (f.package, f.case, f.metric) == (package, *series)]
     own = [f for f in own if f.before in position and f.after in position]
     for finding in own:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from wheelbisect import nvidia, phrases
-from wheelbisect.model import METRICS, Metric
+from wheelbisect.model import METRICS, Metric, shown
 from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Result
 
 FINE = ("baseline", "same", "faster", "not worse")
@@ -57,7 +57,7 @@ def cells_table(result: Result) -> Table:
     """One row a cell, with the figure of the leading finding."""
     lead = lead_finding(result)
     proven = [p for p in result.axes if any(p in cell.loaded for cell in result.cells)]
-    headers = [*map(short, result.axes), *(["loaded"] if proven else []), "status", "samples"]
+    headers = [*_version_headers(result), *(["loaded"] if proven else []), "status", "samples"]
     headers += [phrases.figure_name(result, lead), "ratio"] if lead else []
     rows = []
     for cell in result.cells:
@@ -98,7 +98,7 @@ def figures_table(result: Result, only_notable: bool = False) -> Table:
         for case, report in cell.cases.items()
         if report.metrics and (not only_notable or is_notable(report))
     ]
-    return Table("Every figure", [*map(short, result.axes), "case", *metrics.values()], rows)
+    return Table("Every figure", [*_version_headers(result), "case", *metrics.values()], rows)
 
 
 def remarks(result: Result) -> Iterator[str]:
@@ -107,7 +107,7 @@ def remarks(result: Result) -> Iterator[str]:
     about_cells: dict[str, list[str]] = defaultdict(list)
     for cell in result.cells:
         for remark in _about_cell(cell):
-            about_cells[remark].append(" with ".join(cell.versions.values()))
+            about_cells[remark].append(phrases.cell_name(result, cell.versions))
     for remark, cells in about_cells.items():
         everywhere = len(cells) == len(result.cells) > 1
         yield f"{'Every cell' if everywhere else phrases.listing(cells)}: {remark}"
@@ -115,7 +115,7 @@ def remarks(result: Result) -> Iterator[str]:
 
 
 def _about(finding: Finding) -> Iterator[str]:
-    boundary = f"{finding.package} {finding.before} -> {finding.after}"
+    boundary = f"{finding.package} {shown(finding.before)} -> {shown(finding.after)}"
     if finding.cause == "drift":
         yield f"{boundary}: {finding.case} changes in small steps that add up."
     elif finding.untested:
@@ -146,7 +146,7 @@ def last_words(result: Result) -> Iterator[tuple[str, list[str]]]:
         for case, report in cell.cases.items():
             if report.last_lines:
                 cells = endings[tuple(report.last_lines)].setdefault(case, {})
-                cells[" with ".join(cell.versions.values())] = None
+                cells[phrases.cell_name(result, cell.versions)] = None
     for lines, cases in endings.items():
         cells = {name: None for names in cases.values() for name in names}
         yield f"{phrases.listing(cases)} in {phrases.listing(cells)}", list(lines)
@@ -165,14 +165,20 @@ def short(package: str) -> str:
 
 
 def boundary(finding: Finding) -> str:
-    text = f"{short(finding.package)} {finding.before} -> {finding.after}"
+    text = f"{short(finding.package)} {shown(finding.before)} -> {shown(finding.after)}"
     text += " (drift)" if finding.cause == "drift" else " (span)" if finding.untested else ""
     given = {short(package): version for package, version in finding.given.items()}
     return f"{text} with {phrases.versions(given)}" if given else text
 
 
+def _version_headers(result: Result) -> list[str]:
+    return ["what differs"] if phrases.is_wide(result) else list(map(short, result.axes))
+
+
 def _version_columns(result: Result, cell: CellReport) -> list[str]:
-    columns = [cell.versions[package] for package in result.axes]
+    if phrases.is_wide(result):
+        return [phrases.cell(result, cell.versions) + "*" * bool(cell.caveat)]
+    columns = [shown(cell.versions[package]) for package in result.axes]
     swapped = {short(p): v for p, v in cell.versions.items() if p not in result.axes}
     columns[-1] += (f" + {phrases.versions(swapped)}" if swapped else "") + "*" * bool(cell.caveat)
     return columns

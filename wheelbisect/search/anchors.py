@@ -1,10 +1,10 @@
 """Which lines of the grid are searched, and which of their cells are measured from the start."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise, product
+from itertools import chain, pairwise
 
-from wheelbisect.model import Cell, label, with_version
-from wheelbisect.search.state import Line, SearchState
+from wheelbisect.model import Cell, Line, is_setting, oldest_first, with_version
+from wheelbisect.search.state import SearchState
 
 _WINDOW_SHARE = 4  # a bad window of a quarter of the range always holds an anchor
 _ENOUGH_DEAD_CELLS = 5
@@ -21,15 +21,17 @@ def place_anchors(state: SearchState) -> None:
         """A cell that fails is an answer too: bisection finds where the failures begin."""
         return alive(cell) or (not evidence[cell].void and evidence[cell].failures.total() > 0)
 
-    everything = _all_cells(question.axes)
-    baselines = [cell for cell in everything if question.baselines.items() <= dict(cell).items()]
-    while baseline := next(filter(alive, baselines), None):
+    chosen = {package: [version] for package, version in question.baselines.items()}
+    baselines = oldest_first({**question.axes, **chosen})
+    baseline = next(baselines)
+    while baseline := next(filter(alive, chain([baseline], baselines)), ()):
         state.baseline = baseline
         if question.bisect:
             state.lines = _edge_lines(state)
             anchors = [c for line in state.lines for c in _spread(line, baseline, tells)]
         else:
-            state.lines = _lines_through(question.axes, everything)
+            everything = list(oldest_first(question.axes))
+            state.lines = lines_through(question.axes, everything)
             anchors = list(filter(alive, everything))
         state.anchors |= dict.fromkeys([baseline, *anchors])
         new = [cell for cell in state.anchors if cell not in evidence.records]
@@ -37,7 +39,7 @@ def place_anchors(state: SearchState) -> None:
             state.choose_references()
             return
         if baseline in new:  # alone, to learn what a process needs and how long a call may take
-            state.announce(f"the baseline, {label(baseline)}")
+            state.announce("the baseline")
             state.check({baseline: question.cases})
         state.choose_references()
         others = [cell for cell in new if cell != baseline]
@@ -54,14 +56,7 @@ def _nothing_runs(state: SearchState) -> bool:
     return len(started) >= _ENOUGH_DEAD_CELLS and all(record.dead for record in started)
 
 
-def _all_cells(axes: Mapping[str, Sequence[str]]) -> list[Cell]:
-    """Oldest first."""
-    numbered = product(*(list(enumerate(versions)) for versions in axes.values()))
-    ordered = sorted(numbered, key=lambda cell: sum(number for number, _ in cell))
-    return [tuple(zip(axes, (version for _, version in cell), strict=True)) for cell in ordered]
-
-
-def _lines_through(axes: Mapping[str, Sequence[str]], cells: Sequence[Cell]) -> list[Line]:
+def lines_through(axes: Mapping[str, Sequence[str]], cells: Sequence[Cell]) -> list[Line]:
     starts = dict.fromkeys(
         (package, with_version(cell, package, versions[0]))
         for cell in cells
@@ -69,16 +64,22 @@ def _lines_through(axes: Mapping[str, Sequence[str]], cells: Sequence[Cell]) -> 
         if len(versions) > 1
     )
     return [
-        Line(package, {with_version(start, package, version): version for version in axes[package]})
+        Line(package, {with_version(start, package, version): version for version in versions})
         for package, start in starts
+        for versions in _runs(package, axes[package])
     ]
+
+
+def _runs(axis: str, values: Sequence[str]) -> list[Sequence[str]]:
+    """A setting's values have no order, so each is compared with the first."""
+    return [[values[0], value] for value in values[1:]] if is_setting(axis) else [values]
 
 
 def _edge_lines(state: SearchState) -> list[Line]:
     """Each axis alone from the baseline, and again from the far corner, where a pair shows."""
     axes, baseline, evidence = state.question.axes, state.baseline, state.evidence
     corner = baseline
-    for line in _lines_through(axes, [baseline]):
+    for line in lines_through(axes, [baseline]):
         others = [cell for cell in line.cells if not evidence[cell].dead and cell != baseline]
         if any(evidence[cell].dead and evidence[cell].failures.total() for cell in line.cells):
             # The untried neighbours of a failing cell are likely to fail too.
@@ -87,7 +88,7 @@ def _edge_lines(state: SearchState) -> list[Line]:
             newer = line.position[others[-1]] > line.position[baseline]
             far = line.versions[others[-1] if newer else others[0]]
             corner = with_version(corner, line.package, far)
-    return _lines_through(axes, [baseline, corner])
+    return lines_through(axes, [baseline, corner])
 
 
 def _spread(line: Line, baseline: Cell, alive: Callable[[Cell], bool]) -> list[Cell]:

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from wheelbisect.model import Cell, with_version
+from wheelbisect.model import Cell, Line, with_version
 from wheelbisect.search.follow import follow_one
 from wheelbisect.search.leads import SUSPICION, find_leads
-from wheelbisect.search.state import Line, SearchState, Step
+from wheelbisect.search.state import SearchState, Step
 
 
 def assign_blame(state: SearchState) -> None:
@@ -24,7 +24,8 @@ def _check_parallel_lines(state: SearchState, step: Step) -> None:
     """A step that is absent beside other versions of the other axes takes a pair."""
     first, last = (step.line.position[cell] for cell in (step.before, step.after))
     for line in state.lines:
-        if line.package != step.line.package or line is step.line:
+        is_parallel = [*line.versions.values()] == [*step.line.versions.values()]
+        if line.package != step.line.package or line is step.line or not is_parallel:
             continue
         before, after = line.cells[first], line.cells[last]
         if any(_alike(step, other) for other in state.steps_on(line, before, after)):

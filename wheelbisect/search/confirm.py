@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from wheelbisect import phrases
-from wheelbisect.model import Purpose
+from wheelbisect.model import Purpose, shown
 from wheelbisect.search import stats
 from wheelbisect.search.evidence import each
 from wheelbisect.search.leads import Lead
@@ -162,6 +162,6 @@ def _add_step(state: SearchState, lead: Lead, change: float, margin: float, leve
 
 def _describe(state: SearchState, lead: Lead, change: float) -> str:
     case, metric = state.columns.names[lead.column]
-    before, after = (lead.line.versions[cell] for cell in (lead.before, lead.after))
+    before, after = (shown(lead.line.versions[cell]) for cell in (lead.before, lead.after))
     ratio = phrases.number(math.exp(change))
-    return f"{lead.line.package} {before} -> {after}, {case} {metric} {ratio}x"
+    return f"{lead.line.package} {before} -> {after}, {case} {metric} {ratio}x".strip()

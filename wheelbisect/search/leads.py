@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from wheelbisect.model import Cell
+from wheelbisect.model import Cell, Line
 from wheelbisect.search.evidence import each
-from wheelbisect.search.state import Line, SearchState
+from wheelbisect.search.state import SearchState
 from wheelbisect.search.stats import Floats, Mask, column_medians
 
 SUSPICION = 3.5  # guessed standard errors

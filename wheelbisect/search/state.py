@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from statistics import median
 from typing import Literal, Protocol
 
@@ -13,6 +12,7 @@ from wheelbisect.model import (
     IMPORT,
     CaseResult,
     Cell,
+    Line,
     Metric,
     Purpose,
     Question,
@@ -49,25 +49,6 @@ class Sampler(Protocol):
 
     def mismatch(self, reference: Sequence[str], value: str) -> str:
         """How a value is wrong beside the baseline's values, or empty if it is not."""
-
-
-@dataclass(frozen=True, eq=False)
-class Line:
-    """Cells that differ in one package only, oldest first."""
-
-    package: str
-    versions: dict[Cell, str]
-
-    @cached_property
-    def cells(self) -> tuple[Cell, ...]:
-        return tuple(self.versions)
-
-    @cached_property
-    def position(self) -> dict[Cell, int]:
-        return {cell: number for number, cell in enumerate(self.versions)}
-
-    def between(self, before: Cell, after: Cell) -> tuple[Cell, ...]:
-        return self.cells[self.position[before] + 1 : self.position[after]]
 
 
 @dataclass(eq=False)

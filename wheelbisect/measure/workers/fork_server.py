@@ -253,9 +253,7 @@ class ForkServerPool:
 
     def _spawn(self, built: BuiltCell, variables: Mapping[str, str]) -> ForkServer:
         self._check()
-        common = worker_variables(
-            built.environment, built.library_folders, self._gpu, bool(built.caveat)
-        )
+        common = worker_variables(built, self._gpu)
         self._all.add(server := ForkServer(built, {**common, **variables}, self._check))
         return server
 

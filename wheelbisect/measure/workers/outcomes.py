@@ -93,7 +93,8 @@ def keep_log(folder: Path, cell: Cell, case: str, output: str) -> list[str]:
     """Much of what a failed process printed goes to a log. Returns its end, for the report."""
     text = redact(output[-2 * _LOGGED_CHARACTERS :])[-_LOGGED_CHARACTERS:]
     require_room_after_failure(folder, text)
-    log = folder / f"logs/{'-'.join(dict(cell).values())[:200]}.log"
+    name = re.sub(r"[^\w.+-]", "_", "-".join(dict(cell).values()), flags=re.ASCII)
+    log = folder / f"logs/{name[:200] or 'unset'}.log"
     log.parent.mkdir(exist_ok=True)
     with log.open("a", encoding="utf-8") as file:
         if file.tell() < _LARGEST_LOG:

@@ -79,14 +79,14 @@ def _is_bundled_shim(file: Path, environment: Environment) -> bool:
     return file in bundled_shims(environment)
 
 
-def child_variables(folder: Path, modules: Sequence[str]) -> dict[str, str]:
+def child_variables(folder: Path, modules: Sequence[str], own: Mapping[str, str]) -> dict[str, str]:
     """A Python child of the job reports through `worker/site/sitecustomize.py`.
 
     The dynamic loader's own log covers the rest: other programs, `python -I`, forks, and processes
     that end abruptly.
     """
     return {
-        "PYTHONPATH": ":".join(filter(None, [str(_SITE), os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": ":".join(filter(None, [str(_SITE), {**os.environ, **own}.get("PYTHONPATH")])),
         "WHEELBISECT_WITNESS": str(folder / "witness"),
         "WHEELBISECT_MODULES": " ".join(modules),
         "LD_DEBUG": "files",

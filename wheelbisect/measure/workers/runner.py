@@ -240,7 +240,7 @@ class SampleRunner:
             self.imported = self.imported or imported.values
         self._processes = 1 if is_whole else self._processes
         modules = [module for each in self._built.modules.values() for module in each]
-        children = child_variables(scratch, modules)
+        children = child_variables(scratch, modules, self._built.variables)
         if spec.task == "profile" and is_whole:
             children["WHEELBISECT_PROFILE"] = "cuda" if self._on_gpu else "cpu"
         if spec.task == "lines":
@@ -296,5 +296,7 @@ class SampleRunner:
         own = Path(shutil.which(case.command[0], path=environment.python.parent) or "")
         is_program = own.is_relative_to(environment.folder) and not own.name.startswith("python")
         loaded = any(event.files for event in children) and not self._built.modules
+        if all(axis.startswith("$") for axis, _ in self._built.cell):  # which reach any program
+            return True
         ran_python = any(event.prefix == str(environment.folder) for event in children)
         return is_program or loaded or ran_python

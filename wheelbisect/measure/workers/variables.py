@@ -4,44 +4,33 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from wheelbisect.envs.environment import Environment
+from wheelbisect.config.variables import DROPPED, JIT_CACHES, JIT_CACHES_IF_SET
+from wheelbisect.measure.specs import BuiltCell
 from wheelbisect.system.gpu import Gpu
 
-# By default all environments share these, so whichever ran first would pay for the others.
-_JIT_CACHES = (
-    "CUDA_CACHE_PATH",
-    "PYTORCH_KERNEL_CACHE_PATH",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TORCH_EXTENSIONS_DIR",
-    "TRITON_CACHE_DIR",
-    "CUPY_CACHE_DIR",
-    "NUMBA_CACHE_DIR",
-)
-_JIT_CACHES_IF_SET = ("JAX_COMPILATION_CACHE_DIR",)
 VIEW = "view"  # of the job's folder, where it has one
-# Without bytecode, compiling Python would be charged to every first call.
-_DROPPED = ("PYTHONHOME", "PYTHONDONTWRITEBYTECODE", "PYTHONPYCACHEPREFIX")
 
 
-def worker_variables(
-    environment: Environment, library_folders: Sequence[Path], gpu: Gpu | None, skip_check: bool
-) -> dict[str, str]:
-    variables = {name: value for name, value in os.environ.items() if name not in _DROPPED}
+def worker_variables(built: BuiltCell, gpu: Gpu | None) -> dict[str, str]:
+    environment = built.environment
+    variables = {k: v for k, v in os.environ.items() if k not in (*DROPPED, *built.variables)}
+    variables |= {name: value for name, value in built.variables.items() if value}
     if "matplotlib_inline" in variables.get("MPLBACKEND", ""):  # only a notebook's kernel has it
         del variables["MPLBACKEND"]
     variables["VIRTUAL_ENV"] = str(environment.folder)
     variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.visible) if gpu else ""
     _prepend(variables, "PATH", [environment.python.parent])
-    _prepend(variables, "LD_LIBRARY_PATH", library_folders)  # the driver may be in the user's part
+    # The driver may be in the user's part.
+    _prepend(variables, "LD_LIBRARY_PATH", built.library_folders)
     if environment.has_base:
         variables["PYTHONPYCACHEPREFIX"] = str(environment.bytecode_folder)
-    if skip_check:
+    if built.caveat:
         variables["PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"] = "1"
     return variables
 
 
 def jit_variables(folder: Path) -> dict[str, str]:
-    names = [*_JIT_CACHES, *(name for name in _JIT_CACHES_IF_SET if name in os.environ)]
+    names = [*JIT_CACHES, *(name for name in JIT_CACHES_IF_SET if name in os.environ)]
     return {name: str(folder / name.lower()) for name in names}
 
 
@@ -51,7 +40,7 @@ def make_jit_folders(folder: Path) -> None:
 
 
 def jit_files(folder: Path) -> Iterator[Path]:
-    caches = (folder / name.lower() for name in (*_JIT_CACHES, *_JIT_CACHES_IF_SET, VIEW))
+    caches = (folder / name.lower() for name in (*JIT_CACHES, *JIT_CACHES_IF_SET, VIEW))
     files = (file for cache in caches for file in cache.rglob("*"))
     return (file for file in files if not file.is_symlink() and file.is_file())
 
