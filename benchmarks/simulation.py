@@ -51,9 +51,14 @@ def load_series(source):
     ]
 
 
+@dataclass(frozen=True)
+class FailsAtTimes:
+    share: float
+
+
 @dataclass
 class World:
-    """`effect(versions, case)` gives a steady factor, a dict of factors by metric, or a status."""
+    """`effect(versions, case)` gives a steady factor, a dict of factors by metric, or a failure."""
 
     axes: dict
     effect: Callable = lambda versions, case: 1
@@ -160,6 +165,8 @@ class ReplaySampler:
         return startup + ["steady"] * (round.purpose == "time")
 
     def result(self, case, effect, figures, round):
+        if isinstance(effect, FailsAtTimes):
+            effect = "crashed" if self.rng.random() < effect.share else 1
         if isinstance(effect, str):
             return CaseResult(effect, detail="planted")
         factors = effect if isinstance(effect, dict) else {"steady": effect}

@@ -148,6 +148,7 @@ class Question:
     times_import: bool = False
     # The metrics of each case that does not have all four.
     metrics: Mapping[str, Sequence[Metric]] = field(default_factory=dict)
+    untimed: frozenset[str] = frozenset()  # the cases that only pass or fail
 
     def is_chosen(self, package: str) -> bool:
         """Whether the user gave its baseline, so that an older release can be a regression too."""
@@ -228,6 +229,7 @@ class Case:
     function: str
     arguments: dict[str, object]
     takes_device: bool
+    is_timed: bool = True
 
     @property
     def command(self) -> tuple[str, ...]:

@@ -122,7 +122,19 @@ def percent(share: float) -> str:
     return f"{share * 100:g}%"
 
 
+def is_timed(result: Result) -> bool:
+    return len(result.untimed) < len(result.cases)
+
+
 def method(result: Result) -> str:
+    untimed = (
+        "One failure of an untimed case counts. A boundary is confirmed by fresh runs of both"
+        " sides, until chance would put its failures on one side less than once in 200 times."
+    )
+    return " ".join([*[_timing(result)] * is_timed(result), *[untimed] * bool(result.untimed)])
+
+
+def _timing(result: Result) -> str:
     text = (
         "Each sample is one process; those of a round take shuffled turns. Ratios come with 99%"
         f" intervals. A change counts from {percent(result.threshold)} for {main_metric(result)},"

@@ -193,6 +193,7 @@ class Result(Setup):
     caveats: list[str] = []  # what the verdict does not cover
     tested: list[str] = []  # the good range of each axis that has no pin, being no culprit
     holds: list[str] = []  # dependencies that releases inside the pins need held, to run at all
+    untimed: list[str] = []  # the cases that only pass or fail
 
 
 def to_json(document: Struct) -> str:

@@ -1,5 +1,6 @@
 """What a verdict does not cover. These stand beside it, and not among the notes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -7,6 +8,7 @@ from wheelbisect import phrases
 from wheelbisect.explanation import FollowUp
 from wheelbisect.phrases import clip, listing
 from wheelbisect.result import Result
+from wheelbisect.search.failures import PASSES_FOR_CLEAN
 from wheelbisect.search.state import SearchState
 
 _MOST_REASONS = 3
@@ -18,6 +20,7 @@ def make_caveats(result: Result, state: SearchState, follow_up: FollowUp) -> lis
         *_job_files(result, follow_up),
         *_moved_baseline(result, state),
         *_not_run(result),
+        *_few_passes(result, state),
         *_uncompared(result),
     ]
 
@@ -67,6 +70,16 @@ def _not_run(result: Result) -> Iterator[str]:
         yield f"Nothing is known of {listing(cases)} in {where} ({clip(reason, _LONGEST_REASON)})."
     if len(idle) > _MOST_REASONS:
         yield "More did not run, as the table shows."
+
+
+def _few_passes(result: Result, state: SearchState) -> Iterator[str]:
+    erratic = sorted(state.erratic)
+    if erratic and result.verdict == "regression":
+        yield f"{listing(erratic)} fails at times in the baseline too, so it blames nothing."
+    ends = [state.evidence[line.cells[-1]] for line in state.lines]
+    passes = [end.passed[case] for end in ends for case in state.columns.strict if end.works(case)]
+    if result.verdict == "clean" and (runs := min(passes, default=math.inf)) < PASSES_FOR_CLEAN:
+        yield f"It passed only {runs} runs, so a failure that comes at times could hide."
 
 
 def _uncompared(result: Result) -> Iterator[str]:

@@ -80,6 +80,7 @@ def conclude(
         pins=[pin for package, pin in pins.items() if package not in unused],
         tested=[pin for package, pin in tested.items() if package not in unused],
         unused=unused,
+        untimed=[case for case in state.question.cases if case in state.question.untimed],
         stopped=state.stopped,
         notes=[],
         copies={

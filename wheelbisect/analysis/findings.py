@@ -80,8 +80,11 @@ def _untested(
 def _detail(state: SearchState, step: Step) -> str:
     parts = []
     if step.metric is None:
-        problem = state.evidence[step.after if step.worse else step.before].problems[step.case]
+        record = state.evidence[step.after if step.worse else step.before]
+        problem, failures = record.problems[step.case], record.failures[step.case]
         parts.append(f"{problem.status}: {problem.detail}")
+        if step.case in state.columns.strict and (passes := record.passed[step.case]):
+            parts.append(f"it failed in {failures} of {failures + passes} runs")
     if step.at_least:
         parts.append("a call was cut off unfinished, and later ones were not timed")
     for other in state.steps:

@@ -163,9 +163,10 @@ def _releases(result: Result, package: str) -> list[str]:
 def _bounds(
     result: Result, package: str, admitted: Sequence[str], cells: Sequence[CellReport]
 ) -> Bounds:
-    needed = next((_timed_cases(c) for c in result.cells if c.standing == "baseline"), set())
-    partly = {cell.versions[package] for cell in cells if _timed_cases(cell)}
-    wholly = {cell.versions[package] for cell in cells if _timed_cases(cell) >= needed}
+    cases = partial(_measured_cases, result)
+    needed = next((cases(c) for c in result.cells if c.standing == "baseline"), set())
+    partly = {cell.versions[package] for cell in cells if cases(cell)}
+    wholly = {cell.versions[package] for cell in cells if cases(cell) >= needed}
     worse = {cell.versions[package] for cell in cells if cell.standing in ("bad", "doubtful")}
     low, high = Version(admitted[0]), Version(admitted[-1])
 
@@ -184,5 +185,9 @@ def _bounds(
     )
 
 
-def _timed_cases(cell: CellReport) -> set[str]:
-    return {case for case, report in cell.cases.items() if report.metrics}
+def _measured_cases(result: Result, cell: CellReport) -> set[str]:
+    return {
+        case
+        for case, report in cell.cases.items()
+        if report.metrics or (report.status == "ok" and case in result.untimed)
+    }

@@ -8,6 +8,7 @@ from packaging.version import Version
 from wheelbisect.model import FAILURES, Cell, Line, Metric, label
 from wheelbisect.phrases import listing
 from wheelbisect.result import Verdict
+from wheelbisect.search.failures import may_be_lucky
 from wheelbisect.search.state import SearchState, Step
 
 
@@ -112,7 +113,9 @@ def _measured(
     if not metric:
         if record.fails(case) and state.evidence[state.baseline].works(case):
             return CellVerdict.BAD
-        return CellVerdict.GOOD if record.works(case) else None
+        is_trusted = record.works(case) and not may_be_lucky(state, cell, case)
+        is_end = any(cell in (step.before, step.after) for step in steps)
+        return CellVerdict.GOOD if is_trusted or (is_end and record.works(case)) else None
     column = state.columns.index[case, metric]
     if not record.measured[column]:
         return None
@@ -183,7 +186,15 @@ def judge(
         return "regression", ""
     verdicts = {cell: each for cell, each in verdicts.items() if not _is_left_behind(state, cell)}
     rows, table, _ = evidence.table()
-    compared = [cell for cell, row in rows.items() if table.count[row][steady].any()]
+    untimed = [case for case in state.question.untimed if evidence[baseline].works(case)]
+    compared = [
+        cell
+        for cell, row in rows.items()
+        if table.count[row][steady].any()
+        or (cell != baseline and any(case in evidence[cell].passed for case in untimed))
+    ]
+    if erratic := sorted(state.erratic):
+        return "inconclusive", f"{listing(erratic)} fails at times in the baseline too"
     newest = tuple((package, versions[-1]) for package, versions in state.question.axes.items())
     if not compared:
         return "inconclusive", "fewer than two cells could be compared"
@@ -201,12 +212,19 @@ def judge(
     unresolved, not_worse = 0, table.not_worse
     for cell in state.anchors.keys() & rows.keys() & verdicts.keys():
         record = evidence[cell]
-        due = steady & (record.may_run | record.cut_off) & evidence.referred(others_than=cell)
+        due = (
+            steady
+            & state.columns.timed
+            & (record.may_run | record.cut_off)
+            & evidence.referred(others_than=cell)
+        )
         unresolved += int((due & ~not_worse[rows[cell]]).sum())
     if unresolved:
         return "inconclusive", f"comparisons still unresolved: {unresolved}"
     if state.given_up:
         return "inconclusive", "what is installed looked bad, but that was not found again"
+    if state.stopped == "budget" and any(state.untried(cell) for cell in state.anchors):
+        return "inconclusive", "the budget ran out before every case had run"
     if state.stopped == "interrupted":
         return "inconclusive", "the run was interrupted"
     return "clean", ""

@@ -135,7 +135,8 @@ def _pose_question(plan: Plan, bisect: bool) -> Question:
         ),
         bisect=bisect,
         serial=config.options.serial,
-        times_import=any(not case.command for case in config.cases),
+        times_import=any(case.is_timed and not case.command for case in config.cases),
+        untimed=frozenset(case.name for case in config.cases if not case.is_timed),
         metrics={case.name: whole for case in config.cases if case.command},
     )
 

@@ -204,6 +204,11 @@ class RunOptions(ResultOptions):
         anchor=_verbatim,
         reproduced=True,
     )
+    pass_fail: Switch = Switch(
+        "Judge by exit status and returned values, with no timing. 125 skips a release.",
+        page="workloads.md#pass-or-fail",
+        reproduced=True,
+    )
     higher_is_better: Switch = Switch("The --metric figure is a rate.", reproduced=True)
     threshold: Parsed[float] = Parsed(
         "PERCENT",

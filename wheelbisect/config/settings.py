@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -103,7 +103,12 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
         )
     params, warnings = _params(options)
     cases = select_cases(options.workload, options.skip, params, options.command)
+    cases = tuple(replace(case, is_timed=not options.pass_fail) for case in cases)
     options.parse_all()
+    if options.pass_fail and (options.metric or options.cpu_reference):
+        raise BadInputError(
+            "--pass-fail times nothing", "Leave it out, or else --metric and --cpu-reference."
+        )
     if options.python and options.base:
         raise BadInputError("--base has a Python of its own", "Leave out --python.")
     tolerance, gpus = (options.tolerance or "").lower(), read_gpus(options)

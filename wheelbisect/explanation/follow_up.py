@@ -30,6 +30,7 @@ def follow_up_on(
         elif reason := sampler.values.uncompared(home.values[case.name]):
             follow_up.uncompared[case.name] = reason
     recorded: dict[Step, Sides] = {}
+    cases = [case for case in cases if case.is_timed]
     try:
         if cases and state.stopped != "interrupted":
             if not config.options.no_profile:
@@ -45,6 +46,7 @@ def follow_up_on(
     except KeyboardInterrupt:
         state.stopped = "interrupted"
     why = "--no-profile was given" if config.options.no_profile else "the run was cut short"
+    why = why if cases else "nothing was timed"
     for step in state.distinct_steps():
         sides = recorded.get(step, Sides(problem=why))
         follow_up.profiles[step] = _profile(config, step, sides)

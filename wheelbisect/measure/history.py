@@ -78,6 +78,7 @@ def make_header(config: Config, gpu: Gpu | None, question: Question) -> Header:
         *(config.options.timeout, config.options.installer, list(map(str, config.requirements))),
         *(config.figure_rule, config.compares, config.tolerance, config.base),
         *config.variables.items(),
+        *sorted(question.untimed),
     )
     exact = [(case.name, case.workload.digest, case.arguments) for case in config.cases]
     named = [(each.name, each.command) for each in config.workloads]

@@ -235,7 +235,7 @@ class ProcessSampler:
         own, baseline = self._history[cell][case.name], self._baselines.get(case.name)
         config, cut_off = self._plan.config, math.inf
         is_exempt = (own is baseline and round.alone) or (case.command and config.figure_rule)
-        if baseline and not is_exempt:
+        if baseline and case.is_timed and not is_exempt:
             least = _CUT_OFF_SECONDS / 4 if own.cut_off_alone else _CUT_OFF_SECONDS
             cut_off = max(_CUT_OFF_FACTOR * baseline.longest, least)
         irregular = any(self._history[each][case.name].irregular for each in round.cases)

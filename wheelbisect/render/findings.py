@@ -29,7 +29,10 @@ def headline(result: Result) -> list[tuple[str, str]]:
         " or more",
         "inconclusive": result.reason,
     }[result.verdict]
-    boundaries = list(_boundaries(result)) or [(_LEADS["slower"], "none found")]
+    if result.verdict == "clean" and not phrases.is_timed(result):
+        explanation = f"all that passes with {baseline} still does"
+    sought = _LEADS["slower" if phrases.is_timed(result) else "fails"]
+    boundaries = list(_boundaries(result)) or [(sought, "none found")]
     pins = [("Pin", pin) for pin in result.pins]
     pins += [("Advice", each.remark) for each in result.installs if each.form in _ADVICE]
     verdict = "Verdict", f"{result.verdict} ({explanation})"

@@ -44,9 +44,7 @@ def overview(result: Result) -> Table | None:
         return None
     across = others[0] if others else None
     rows, columns, grid = arrange(result, down, across)
-    words = {
-        key: {tables.cell_state(c, result.threshold) for c in cells} for key, cells in grid.items()
-    }
+    words = {key: {tables.cell_state(c, result) for c in cells} for key, cells in grid.items()}
     bands = _merge(rows, [[words.get((r, c)) for c in columns] for r in rows], _MOST_ROWS)
     strips = _merge(columns, [[words.get((r, c)) for r in rows] for c in columns], _MOST_COLUMNS)
     lead = tables.lead_finding(result)
@@ -55,7 +53,7 @@ def overview(result: Result) -> Table | None:
         return _entry(
             [cell for r in band for c in strip for cell in grid.get((r, c), ())],
             lead,
-            result.threshold,
+            result,
         )
 
     corner = tables.short(down) + (f" (rows) by {tables.short(across)}" if across else "")
@@ -84,8 +82,8 @@ def _span(versions: Sequence[str]) -> str:
     return f"{first} to {last} ({len(versions)})" if versions[1:] else first
 
 
-def _entry(cells: Sequence[CellReport], lead: Finding | None, threshold: float) -> str:
-    counts = Counter(tables.cell_state(cell, threshold) for cell in cells) or Counter(["not run"])
+def _entry(cells: Sequence[CellReport], lead: Finding | None, result: Result) -> str:
+    counts = Counter(tables.cell_state(cell, result) for cell in cells) or Counter(["not run"])
     figures = filter(None, (tables.lead_figure(cell, lead) for cell in cells))
     ratios = sorted(figure.ratio for figure in figures if figure.ratio)
     ends = dict.fromkeys(f"{phrases.number(ratio)}x" for ratio in ratios[:1] + ratios[-1:])

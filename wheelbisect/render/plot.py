@@ -138,7 +138,7 @@ def _draw_points(axes: Axes, result: Result, cells: dict[int, CellReport], serie
             face = "white" if found.answer == "unresolved" else colour
             axes.plot(at, points[-1], "o", color=colour, markerfacecolor=face, markersize=size)
         elif cell.status != "ok" or (report and report.status != "ok"):
-            word = report.status if report else tables.cell_state(cell, result.threshold)
+            word = report.status if report else tables.cell_state(cell, result)
             edge = axes.get_xaxis_transform()
             axes.plot(at, 0.05, "x", color=WORSE, markersize=size + 1, transform=edge)
             if len(cells) <= 40:
@@ -195,7 +195,7 @@ def _draw_heat_map(figure: Figure, result: Result) -> None:
     rows, columns, lead = result.axes[down], result.axes[across], tables.lead_finding(result)
     worst = {
         (rows.index(row), columns.index(column)): max(
-            cells, key=lambda c: _badness(c, lead, result.threshold)
+            cells, key=lambda c: _badness(c, lead, result)
         )
         for (row, column), cells in arrange(result, down, across)[2].items()
     }
@@ -213,7 +213,7 @@ def _draw_heat_map(figure: Figure, result: Result) -> None:
     bar.set_ticks(ticks, labels=[f"{phrases.number(math.exp(tick))}x" for tick in ticks])
     written = len(rows) <= _MOST_WRITTEN[0] and len(columns) <= _MOST_WRITTEN[1]
     for (y, x), cell in worst.items():
-        _mark(axes, x, y, tables.cell_state(cell, result.threshold), logs[y][x], written)
+        _mark(axes, x, y, tables.cell_state(cell, result), logs[y][x], written)
     _outline(axes, {key for key, cell in worst.items() if cell.standing == "bad"})
     _name_ticks(axes.xaxis, columns, slanted=True)
     _name_ticks(axes.yaxis, rows)
@@ -230,8 +230,8 @@ def _log_ratio(cell: CellReport, lead: Finding | None) -> float:
     return math.log(found.ratio) if found and found.ratio else math.nan
 
 
-def _badness(cell: CellReport, lead: Finding | None, threshold: float) -> tuple[bool, bool, float]:
-    state, log = tables.cell_state(cell, threshold), _log_ratio(cell, lead)
+def _badness(cell: CellReport, lead: Finding | None, result: Result) -> tuple[bool, bool, float]:
+    state, log = tables.cell_state(cell, result), _log_ratio(cell, lead)
     return cell.standing == "bad", state not in tables.FINE, -math.inf if math.isnan(log) else log
 
 

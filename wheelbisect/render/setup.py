@@ -31,6 +31,8 @@ def method_lines(result: Result) -> Iterator[str]:
     samples = sum(cell.samples for cell in result.cells)
     yield f"{result.mode} took {samples} samples in {len(result.cells)} environments."
     yield phrases.method(result)
+    if not phrases.is_timed(result):
+        return
     yield (
         "steady is a warm call; first, the first call in a process; cold, the same with empty JIT"
         " caches; wall, a whole process. Ratios are formed inside rounds, so drift cancels."

@@ -9,7 +9,7 @@ from wheelbisect import nvidia, phrases
 from wheelbisect.model import METRICS, Metric, shown
 from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Result
 
-FINE = ("baseline", "same", "faster", "not worse")
+FINE = ("baseline", "same", "faster", "not worse", "passes")
 OPEN = ("unresolved", "doubtful", "not run")
 
 
@@ -64,10 +64,11 @@ def cells_table(result: Result) -> Table:
         row = _version_columns(result, cell)
         if proven:
             row.append(", ".join(cell.loaded[p].version or "?" for p in proven if p in cell.loaded))
-        state = cell_state(cell, result.threshold)
+        state = cell_state(cell, result)
         row += [marked(state, [state]), str(cell.samples)]
         rows.append([*row, *(_lead_columns(result, cell, lead) if lead else []), _tally(cell)])
-    return Table("Cells", [*headers, f"{phrases.main_metric(result)} cases"], rows)
+    kind = f"{phrases.main_metric(result)} " * phrases.is_timed(result)
+    return Table("Cells", [*headers, f"{kind}cases"], rows)
 
 
 def cases_table(result: Result) -> Table:
@@ -228,7 +229,8 @@ def _figure_text(result: Result, figure: Figure | None, metric: Metric) -> str:
     return text if figure.answer == "baseline" else marked(f"{text} {word}", [word])
 
 
-def cell_state(cell: CellReport, threshold: float) -> str:
+def cell_state(cell: CellReport, result: Result) -> str:
+    threshold, is_untimed = result.threshold, not phrases.is_timed(result)
     if cell.status != "ok":
         return cell.status
     if any(report.status == "wrong-result" for report in cell.cases.values()):
@@ -237,6 +239,8 @@ def cell_state(cell: CellReport, threshold: float) -> str:
         return "worse" if cell.standing == "bad" else cell.standing
     figures = list(filter(None, map(main_figure, cell.cases.values())))
     answers = {phrases.answer(figure, "steady") for figure in figures}
+    if not answers and is_untimed and cell.standing == "good":
+        return "passes"
     if not answers or answers - {*FINE}:
         bounds = (
             f.interval[1] if f.interval else math.inf for f in figures if f.answer == "unresolved"

@@ -45,7 +45,8 @@ def place_anchors(state: SearchState) -> None:
         others = [cell for cell in new if cell != baseline]
         if alive(baseline):
             state.announce(f"covering the range with {len(others)} more")
-            state.measure(dict.fromkeys([baseline, *others], state.columns.measurable))
+            state.measure(dict.fromkeys([baseline, *others], state.columns.timed))
+            state.check({cell: state.untried(cell) for cell in others})
         else:
             state.check(dict.fromkeys(others, question.cases))
 

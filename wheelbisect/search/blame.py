@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from wheelbisect.model import Cell, Line, with_version
+from wheelbisect.search.failures import may_be_lucky
 from wheelbisect.search.follow import follow_one
 from wheelbisect.search.leads import SUSPICION, find_leads
 from wheelbisect.search.state import SearchState, Step
@@ -95,6 +96,8 @@ def _shows(
         state.check(
             {cell: [step.case] for cell in ends if not (known[cell] or evidence[cell].void)}
         )
+        while lucky := [cell for cell in ends if may_be_lucky(state, cell, step.case)]:
+            state.check(dict.fromkeys(lucky, (step.case,)))
         if not all(evidence[c].fails(step.case) or evidence[c].works(step.case) for c in ends):
             return None
         change = evidence[after].fails(step.case) - evidence[before].fails(step.case)

@@ -21,7 +21,6 @@ from wheelbisect.search.stats import Floats
 # Of naming a change where there is none. The k-th try gets 1 / (k (k + 1)) of it.
 _FALSE_FINDING_RATE = 0.002
 FEWEST_ROUNDS = 3
-_FAILING_ROUNDS = 2
 
 
 def confirm(state: SearchState, leads: Sequence[Lead], is_spare: bool) -> None:
@@ -100,23 +99,6 @@ def _memory_leads(state: SearchState, leads: Sequence[Lead]) -> Iterator[Lead]:
         )
         if not is_known and abs(change) > min(before.threshold[column], after.threshold[column]):
             yield replace(lead, column=column, change=change)
-
-
-def confirm_failures(state: SearchState, leads: Sequence[Lead]) -> None:
-    """One side must fail every time, and the other never."""
-    line, low, high = leads[0].line, leads[0].before, leads[0].after
-    cases = [state.columns.names[lead.column][0] for lead in leads]
-    for left in range(_FAILING_ROUNDS, 0, -1):
-        state.announce(f"confirming that {phrases.listing(cases)} fails on one side", 2 * left)
-        state.check({low: cases, high: cases})
-    for case in cases:
-        for good, bad in ((low, high), (high, low)):
-            works = state.evidence[good]
-            if state.evidence[bad].fails(case) and not (works.void or works.failures[case]):
-                state.steps.append(Step(line, low, high, case, None, worse=bad == high))
-                state.wanted.setdefault(good, state.columns.steady)  # an end of the case's range
-                how = "fails from" if bad == high else "works from"
-                state.progress.say(f"Confirmed: {case} {how} {line.package} {line.versions[high]}")
 
 
 def inherit(state: SearchState, lead: Lead) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,12 +32,19 @@ class Columns:
     """The layout of the statistics' arrays: one column for each metric of each case."""
 
     def __init__(
-        self, cases: Sequence[str], threshold: float, limited: Mapping[str, Sequence[Metric]]
+        self,
+        cases: Sequence[str],
+        threshold: float,
+        limited: Mapping[str, Sequence[Metric]],
+        untimed: Collection[str] = (),
     ) -> None:
+        self.untimed = untimed
+        self.strict = {*untimed}  # one failure counts, for as long as the baseline has had none
         self.cases, self.whole = list(cases), limited.keys() - {IMPORT}
         self.names = [(case, metric) for metric in METRICS for case in cases]
         self.index = {name: column for column, name in enumerate(self.names)}
         self.measurable: Mask = np.array([m in limited.get(c, METRICS) for c, m in self.names])
+        self.timed: Mask = self.measurable & np.array([c not in untimed for c, _ in self.names])
         metrics = np.repeat(METRICS, len(cases))
         self.steady, self.first, self.cold, self.memory = (metrics == each for each in METRICS)
         self.startup: Mask = self.first | self.cold
@@ -136,8 +143,9 @@ class Record:
         return not self.may_run.any()
 
     def fails(self, case: str) -> bool:
-        """A case that has been seen to work even once is flaky, not failing."""
-        return not self.void and self.failures[case] > 0 and case not in self.watched
+        """A timed case that has been seen to work even once is flaky, not failing."""
+        is_excused = case in self.watched and case not in self._columns.strict
+        return not self.void and self.failures[case] > 0 and not is_excused
 
     def works(self, case: str) -> bool:
         return case in self.passed and not self.fails(case)
@@ -165,7 +173,7 @@ class Record:
         self._note_proof(sample)
         for case, result in sample.cases.items():
             self._note_result(case, result)
-        self._bar_what_fails()
+        self.bar_what_fails()
         self.rows[number], self.case_counts[number] = self._columns.logs(sample), len(sample.cases)
         self.measured |= self.rows[number] == self.rows[number]
 
@@ -184,7 +192,7 @@ class Record:
         self.passed -= Counter([case])
         self.watched -= Counter([case])
         self._note_result(case, CaseResult("wrong-result", detail=detail))
-        self._bar_what_fails()
+        self.bar_what_fails()
         for rows in (self.rows, self.ratios):
             rows.get(number, self.asked * 0)[self._columns.of_case(case)] = math.nan
         self.measured, self._summary = np.isfinite(self._stacked(self.rows)).sum(axis=0) > 0, None
@@ -208,7 +216,7 @@ class Record:
             self.failures[case] += result.status in FAILURES
             return
         self.passed[case] += 1
-        if result.calls > 1 or case in self._columns.whole:
+        if result.calls > 1 or case in self._columns.whole or case in self._columns.untimed:
             self.watched[case] += 1
         self.calls[case] = max(self.calls.get(case, 0), result.calls)
         if result.matched:
@@ -220,8 +228,8 @@ class Record:
             if result.calls <= 1 and case not in self._columns.whole:
                 self.may_run &= ~self._columns.of_case(case) | self._columns.startup
 
-    def _bar_what_fails(self) -> None:
-        for case in self.problems:
+    def bar_what_fails(self) -> None:
+        for case in self.problems if not self.void else ():
             self.may_run[self._columns.of_case(case)] = self.works(case)
         if self.problems:
             imports = self._columns.imports
@@ -269,6 +277,12 @@ class Evidence:
     def reject(self, returned: Returned, detail: str) -> None:
         self.records[returned.cell].reject(returned.round, returned.case, detail)
         self._table = None
+
+    def excuse(self, case: str) -> None:
+        """It fails at times in the baseline too, so one failure no longer tells."""
+        self.columns.strict.discard(case)
+        for record in self.records.values():
+            record.bar_what_fails()
 
     def refer(self, case: str, cell: Cell) -> None:
         self.references[case], self._table = cell, None

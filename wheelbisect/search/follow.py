@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from wheelbisect.model import Cell
 from wheelbisect.phrases import listing
-from wheelbisect.search.confirm import FEWEST_ROUNDS, confirm, confirm_failures, inherit
+from wheelbisect.search.confirm import FEWEST_ROUNDS, confirm, inherit
+from wheelbisect.search.failures import confirm_failures, may_be_lucky
 from wheelbisect.search.leads import Lead
 from wheelbisect.search.state import SPARE_SECONDS, SearchState, Step
 from wheelbisect.search.stats import Mask
@@ -90,9 +91,9 @@ def _columns(state: SearchState, leads: Sequence[Lead]) -> Mask:
 
 def _thinly_measured(state: SearchState, lead: Lead) -> list[Cell]:
     """One that was refuted must first show again in twice as many rounds."""
-    if lead.is_failure:
-        return []
     ends, column = (lead.before, lead.after), lead.column
+    if lead.is_failure:
+        return [cell for cell in ends if may_be_lucky(state, cell, state.columns.names[column][0])]
     least = 2 * state.refuted.get((*ends, column), 0)
     least = max(least, _ROUNDS_TO_SEE_A_SPAN if lead.is_span else 1 if lead.is_plain else 2)
     needs_quiet = state.columns.startup[column] and not lead.is_plain
@@ -110,7 +111,9 @@ def _thinly_measured(state: SearchState, lead: Lead) -> list[Cell]:
 
 def _look_again(state: SearchState, leads: Sequence[Lead], thin: Sequence[Cell]) -> None:
     lead = leads[0]
-    if cells := [cell for cell in thin if state.may_ask(cell)[lead.column]]:
+    if lead.is_failure:
+        state.check(dict.fromkeys(thin, state.columns.cases_in(_columns(state, leads))))
+    elif cells := [cell for cell in thin if state.may_ask(cell)[lead.column]]:
         state.announce(f"looking again at {listing(lead.line.versions[c] for c in cells)}")
         alone = bool(state.columns.startup[lead.column])
         state.measure(dict.fromkeys(cells, _columns(state, leads)), alone)

@@ -56,6 +56,7 @@ def _failures(state: SearchState, line: Line) -> Iterator[Lead]:
     """Neighbours of which one fails and one works. A cell that fails only at times is neither."""
     records = {cell: state.evidence[cell] for cell in line.cells}
     failing = {case for record in records.values() for case in +record.failures}
+    failing -= state.erratic
     for case in filter(failing.__contains__, state.question.cases):
         known = [
             c
@@ -64,12 +65,14 @@ def _failures(state: SearchState, line: Line) -> Iterator[Lead]:
         ]
         for low, high in pairwise(known):
             found = any(s.case == case and not s.metric for s in state.steps_on(line, low, high))
+            column = state.columns.index[case, "steady"]
+            found |= state.refuted.get((low, high, column)) == math.inf
             if not found and (worse := records[high].fails(case)) != records[low].fails(case):
                 between = line.between(low, high)
                 inside = [
                     c for c in between if not (records[c].void or case in records[c].problems)
                 ]
-                column, change = state.columns.index[case, "steady"], math.inf * (worse - 0.5)
+                change = math.inf * (worse - 0.5)
                 yield Lead(line, low, high, column, change, (*inside,), is_worse=worse)
 
 

@@ -16,6 +16,7 @@ from wheelbisect.progress import Progress
 from wheelbisect.search.anchors import place_anchors
 from wheelbisect.search.blame import assign_blame
 from wheelbisect.search.confirm import FEWEST_ROUNDS
+from wheelbisect.search.failures import repeat_passes
 from wheelbisect.search.follow import follow_one, sort_out
 from wheelbisect.search.leads import SUSPICION, Lead, find_leads
 from wheelbisect.search.state import SPARE_SECONDS, Needs, Sampler, SearchState
@@ -67,6 +68,7 @@ def _next_move(state: SearchState) -> bool:
         or _measure(state, _uncovered(state), "covering the range")
         or follow_one(state, [lead for lead in leads if lead.is_plain])
         or _widen(state)
+        or repeat_passes(state)
         or _measure(state, _stark(state, leads), "timing alone", alone=True)
         or follow_one(state, [lead for lead in leads if lead.is_worse])
         or _settle(state)
@@ -138,7 +140,8 @@ def _compared(state: SearchState, cell: Cell) -> Mask:
 
 def _widen(state: SearchState) -> bool:
     """Where environments are cheap, `bisect` also looks at the releases between its anchors."""
-    if state.is_widened or not state.question.bisect:
+    is_answered = state.regressions() and not state.columns.timed.any()
+    if state.is_widened or is_answered or not state.question.bisect:
         return False
     state.is_widened, blamed = True, state.blamed()
     gaps: list[Cell] = []

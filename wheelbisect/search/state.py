@@ -79,7 +79,8 @@ class SearchState:
     def __init__(self, question: Question, sampler: Sampler, progress: Progress) -> None:
         self.question, self.sampler, self.progress = question, sampler, progress
         cases = [*question.cases, *[IMPORT] * question.times_import]
-        self.columns = Columns(cases, question.threshold, {**question.metrics, IMPORT: ["first"]})
+        limited: dict[str, Sequence[Metric]] = {**question.metrics, IMPORT: ["first"]}
+        self.columns = Columns(cases, question.threshold, limited, question.untimed)
         self.evidence = Evidence(self.columns)
         self.baseline: Cell = tuple(
             (package, question.baselines.get(package, versions[0]))
@@ -100,6 +101,11 @@ class SearchState:
         self.seconds = self._sample_seconds = 0.0
         self._quickest = 0.0  # of the samples
         self._spare_until: float | None = None
+
+    @property
+    def erratic(self) -> frozenset[str]:
+        """The untimed cases that fail at times in the baseline too."""
+        return self.question.untimed - self.columns.strict
 
     def steps_on(self, line: Line, before: Cell, after: Cell) -> Iterator[Step]:
         first, last = line.position[before], line.position[after]
@@ -176,7 +182,14 @@ class SearchState:
         """Not for a figure that several rounds have failed to give, or that has had them all."""
         record = self.evidence[cell]
         most = np.where(record.summary().rounds > 0, 2 * MOST_ROUNDS, _TRIES_FOR_A_FIGURE)
-        return record.may_run & (record.asked < most) & (record.summary().rounds < MOST_ROUNDS)
+        has_room = (record.asked < most) & (record.summary().rounds < MOST_ROUNDS)
+        return record.may_run & self.columns.timed & has_room
+
+    def untried(self, cell: Cell) -> list[str]:
+        """The untimed cases that it has yet to run."""
+        record, question = self.evidence[cell], self.question
+        cases = (case for case in question.cases if case in question.untimed and not record.void)
+        return [case for case in cases if case not in (*record.passed, *record.problems)]
 
     def affordable(self, seconds: float, share: float = 1) -> int:
         """How many more cells that time would build, and run a share of the cases in."""
@@ -207,10 +220,11 @@ class SearchState:
         # Where both kinds are wanted, cold and warm rounds alternate.
         warm_is_due = self._was_cold and (union & layout.first & ~layout.imports).any()
         self._was_cold = cold = bool((union & layout.cold).any() and not warm_is_due)
-        cases = layout.cases_in(union)
+        if not (cases := layout.cases_in(union & layout.timed)):
+            return
         references = dict.fromkeys(self.evidence.references.get(c, self.baseline) for c in cases)
         others = {
-            cell: cases if (mask & ~layout.steady).any() else layout.cases_in(mask)
+            cell: cases if (mask & ~layout.steady).any() else layout.cases_in(mask & layout.timed)
             for cell, mask in needs.items()
             if cell not in references
         }
@@ -264,6 +278,10 @@ class SearchState:
             if again:
                 self.evidence.add(*again)
         self._check_values()
+        home = self.evidence[self.baseline]
+        for case in [c for c in self.columns.strict if home.failures[c] and c in home.passed]:
+            self.evidence.excuse(case)
+            self.steps[:] = [step for step in self.steps if step.case != case]
         self.choose_references()
         # A foreign library can turn up late, and then voids what the cell had shown.
         if void := {
@@ -304,6 +322,7 @@ class SearchState:
     def _try_alone(self, round: Round, samples: list[Sample]) -> tuple[Round, list[Sample]] | None:
         """What then works is taken out of `samples`, if it had company."""
         suspects: dict[Cell, list[str]] = {}
+        untimed = self.question.untimed  # which only ever run alone
         cut: set[str] = set()  # one cell tells whether a case was only waiting for a lock
         for sample in samples:
             record = self.evidence[sample.cell]
@@ -316,7 +335,7 @@ class SearchState:
                     r.cut_off[self.columns.index[case, "steady"]]
                     for r in self.evidence.records.values()
                 )
-                if (failed and not record.fails(case)) or is_cut:
+                if (failed and not record.fails(case) and case not in untimed) or is_cut:
                     suspects.setdefault(sample.cell, []).append(case)
                     cut.update([case] * is_cut)
         if not suspects:
@@ -359,7 +378,8 @@ class SearchState:
                 known = len(home.values.get(returned.case, ())) >= _VALUES_TO_KNOW_THE_SPREAD
                 if (known and company in home.companies) or not mismatch(returned):
                     break
-                round = Round({baseline: company}, alone=True, independent=True)
+                purpose: Purpose = "check" if returned.case in self.question.untimed else "time"
+                round = Round({baseline: company}, purpose, alone=True, independent=True)
                 evidence.add(round, *self._sample([round]))
             if detail := mismatch(returned):
                 evidence.reject(returned, detail)

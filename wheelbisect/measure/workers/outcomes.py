@@ -70,6 +70,13 @@ def excused(result: CaseResult, text: str, caveat: str) -> CaseResult:
     return result
 
 
+def untestable(result: CaseResult) -> CaseResult:
+    """As in `git bisect run`."""
+    if re.match(r"(the process exited with status|SystemExit:) 125\b", result.detail):
+        return CaseResult("unsupported", detail="it cannot be tested: it exited with status 125")
+    return result
+
+
 def is_out_of_memory(text: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(text))
 

@@ -260,6 +260,7 @@ class SampleRunner:
         if result.status != "skipped":
             text = self.process.text
             result = outcomes.excused(result, text, self._built.caveat)
+            result = result if case.is_timed else outcomes.untestable(result)
             folder = self._settings.run_folder
             result.last_lines = outcomes.keep_log(folder, self._built.cell, case.name, text)
         self.logs[case.name].result = result

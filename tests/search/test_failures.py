@@ -1,0 +1,43 @@
+"""Cases that only pass or fail, some of them at random."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from benchmarks.simulation import FailsAtTimes, World, position, releases, simulate
+
+
+def run(seed, share, first_bad, count=11):
+    def effect(versions, case):
+        return FailsAtTimes(share) if position(versions["a"]) >= first_bad else 1
+
+    world = World({"a": releases(count)}, effect, cases=1, build_seconds=1)
+    return simulate(world, random.Random(seed), untimed=frozenset(["case0"]))
+
+
+@pytest.mark.parametrize("share", [1, 0.7, 0.3])
+def test_failure_is_placed_however_seldom_it_shows(share):
+    outcomes = Counter()
+    for seed in range(100):
+        found = run(seed, share, first_bad := 1 + seed % 10).findings
+        outcomes[[(f.kind, position(f.after)) for f in found] == [("fails", first_bad)]] += 1
+    assert outcomes[True] >= 98
+
+
+def test_steady_failure_needs_few_runs_and_none_is_timed():
+    outcome = run(0, 1, 6)
+    assert outcome.samples <= 25
+    assert not any(record.measured.any() for record in outcome.state.evidence.records.values())
+
+
+def test_failure_that_comes_everywhere_blames_nothing():
+    outcomes = [run(seed, 0.3, 0) for seed in range(100)]
+    assert not [outcome.findings for outcome in outcomes if outcome.findings]
+    assert {outcome.verdict for outcome in outcomes} == {"inconclusive"}
+
+
+def test_clean_rests_on_many_passes_of_the_newest():
+    outcome = run(0, 1, 99)
+    assert outcome.verdict == "clean"
+    assert outcome.state.evidence[(("a", "1.10"),)].passed["case0"] == 20
