@@ -8,7 +8,7 @@ import csv
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -17,9 +17,10 @@ from wheelbisect.analysis.findings import make_findings
 from wheelbisect.analysis.verdict import cell_verdicts, judge
 from wheelbisect.measure.turns import WATCHED_CALLS
 from wheelbisect.measure.workers.fork_server import MOST_FORKS
-from wheelbisect.model import CaseResult, Question, Sample
+from wheelbisect.model import CaseResult, Changes, Question, Sample
 from wheelbisect.progress import Silent
 from wheelbisect.search.search import search
+from wheelbisect.search.states import search_states
 
 SOURCES = ("h200", "cpu", "cpu-busy", "cpu-whole")
 OUTLIER_FACTORS = 1.2, 3.0
@@ -216,3 +217,30 @@ def simulate(world, rng, bisect=True, **options):
     )
     verdict, _ = judge(state, verdicts)
     return Outcome(findings, verdict, len(sampler.effects), sampler.samples, state)
+
+
+def simulate_states(world, rng, needs=None, **options):
+    """The good state has the first release of each axis, and the bad one the last."""
+    ends = {name: (versions[0], versions[-1]) for name, versions in world.axes.items()}
+    changes, along, planted = Changes(ends, needs or {}), {}, world.effect
+    good, environments = dict(changes.mix(())), set()
+
+    def narrow(suspects):
+        along.update(suspects)
+        return {name: world.axes[name] for name in suspects}
+
+    def effect(versions, case):
+        moved = [name for name, version in versions.items() if version != good[name]]
+        others = (n for name in moved for n in (*along.get(name, ()), *changes.needs.get(name, ())))
+        installed = good | {name: ends[name][1] for name in others} | versions
+        environments.add(tuple(installed.values()))
+        return planted(installed, case)
+
+    sampler = ReplaySampler(replace(world, effect=effect), rng)
+    metrics = dict.fromkeys(sampler.series, ("steady", "cold", "memory")) if world.whole else {}
+    question = Question(ends, list(sampler.series), baselines=good, metrics=metrics, bisect=True)
+    found = search_states(replace(question, **options), changes, narrow, sampler, Silent())
+    verdicts = cell_verdicts(found.answer)
+    findings = make_findings(found.answer, verdicts, world.axes.get, lambda before, after: {})
+    verdict, _ = judge(found.answer, verdicts)
+    return Outcome(findings, verdict, len(environments), sampler.samples, found.answer)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from wheelbisect.model import Moved, Status
 from wheelbisect.result import Setup
@@ -24,6 +24,7 @@ class Preview(Setup):
     download_bytes: int
     disk_bytes: int
     unsized_wheels: list[str]
+    changed: Moved = field(default_factory=dict)
 
 
 class Fetched(Setup):

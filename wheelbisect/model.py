@@ -1,7 +1,7 @@
 """The values that every layer shares: axes, cells, cases, metrics and samples."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -137,6 +137,27 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Changes:
+    """What differs between a good and a bad state."""
+
+    # Each package's good and bad version. Of those that move together, the last stands for all.
+    versions: Mapping[str, tuple[str, str]]
+    needs: Mapping[str, Collection[str]]  # what must go over to the bad state when each one does
+    unvaried: Moved = field(default_factory=dict)  # what differs too, but is held
+
+    def mix(self, moved: Collection[str]) -> Cell:
+        return tuple((name, pair[name in moved]) for name, pair in self.versions.items())
+
+    def label(self, cell: Cell) -> str:
+        own = tuple((p, v) for p, v in cell if v != self.versions.get(p, ("",))[0])
+        if len(own) > 1 and cell == self.mix(self.versions):
+            return "the bad state"
+        if len(own) > MOST_NAMED_AXES:
+            return f"{len(own)} of the {len(self.versions)} changes"
+        return label(own) if own else "the good state"
+
+
+@dataclass(frozen=True)
 class Question:
     axes: Mapping[str, Sequence[str]]
     cases: Sequence[str]
@@ -149,6 +170,9 @@ class Question:
     # The metrics of each case that does not have all four.
     metrics: Mapping[str, Sequence[Metric]] = field(default_factory=dict)
     untimed: frozenset[str] = frozenset()  # the cases that only pass or fail
+    lines: Sequence[Line] = ()  # to search, in place of those that the axes would give
+    # If given, a crash that is like none of these is the fault of a mix, and of no release.
+    known_crashes: Mapping[str, Sequence[str]] | None = None
 
     def is_chosen(self, package: str) -> bool:
         """Whether the user gave its baseline, so that an older release can be a regression too."""

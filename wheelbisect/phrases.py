@@ -66,6 +66,8 @@ def versions(cell: Mapping[str, str]) -> str:
 
 def is_wide(result: Result) -> bool:
     """Whether its cells are many-sided but near the baseline, and so best named by that."""
+    if result.states:
+        return len(result.axes) != 1
     return result.mode == "bisect" and len(result.axes) > MOST_NAMED_AXES
 
 
@@ -73,7 +75,10 @@ def cell(result: Result, own: Mapping[str, str]) -> str:
     if not is_wide(result):
         return versions(own)
     differing = tuple(pair for pair in own.items() if pair not in result.baseline.items())
-    return label(differing, tuple(result.baseline.items()))
+    if result.states and not differing:
+        return "the good state"
+    is_whole = len(differing) == len(result.changed) > 1 and not result.findings
+    return "the bad state" if is_whole else label(differing, tuple(result.baseline.items()))
 
 
 def cell_name(result: Result, own: Mapping[str, str]) -> str:

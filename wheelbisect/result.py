@@ -139,6 +139,15 @@ class CpuReference(Struct):
     metrics: dict[Metric, CpuFigure]
 
 
+class Mix(Struct):
+    """The good state, with some packages as the bad state has them."""
+
+    moved: list[str]
+    status: Literal["ok", "fails", "skipped"]
+    detail: str
+    ratios: dict[str, float]  # against the good state, by case and metric
+
+
 class Machine(Struct):
     gpu: str | None
     driver: str | None
@@ -194,6 +203,12 @@ class Result(Setup):
     tested: list[str] = []  # the good range of each axis that has no pin, being no culprit
     holds: list[str] = []  # dependencies that releases inside the pins need held, to run at all
     untimed: list[str] = []  # the cases that only pass or fail
+    # With --good:
+    states: list[str] = []  # the good and the bad, as they were named
+    changed: Moved = {}
+    culprits: list[list[str]] = []
+    mixes: list[Mix] = []
+    remainder: str = ""  # how the bad state does with the culprits held back
 
 
 def to_json(document: Struct) -> str:
@@ -238,7 +253,7 @@ def read_result(path: Path) -> tuple[Result, str]:
 
 def _check_consistency(result: Result) -> None:
     """What the types cannot say, and an edit can break."""
-    if not result.axes or result.baseline.keys() != result.axes.keys():
+    if not (result.axes or result.states) or result.baseline.keys() != result.axes.keys():
         raise ValueError("its baseline does not match its axes")
     for versions in (result.baseline, *(cell.versions for cell in result.cells)):
         if any(versions.get(package) not in result.axes[package] for package in result.axes):

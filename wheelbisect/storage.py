@@ -40,11 +40,12 @@ _NAMES = {
     "bytecode": r".+-[0-9a-f]{20}",
     "seals": r".+-\d+-\d+",
     "stubs": r"[0-9a-f]{20}",
+    "builds": r"[0-9a-f]{20}",
     "answers": r"[0-9a-f]{32}",
     "job-files": r"[0-9a-f]{32}",
     "runs": r"\d{8}-\d{6}-\w{8}",
 }
-_SMALL_STORES = ("bytecode", "seals", "stubs", "answers", "job-files")
+_SMALL_STORES = ("bytecode", "seals", "stubs", "builds", "answers", "job-files")
 
 _BEING_READ_SECONDS = 300  # a resolver may unpack a wheel for its metadata
 

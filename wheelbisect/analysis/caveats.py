@@ -38,7 +38,7 @@ def _job_files(result: Result, follow_up: FollowUp) -> Iterator[str]:
 
 
 def _moved_baseline(result: Result, state: SearchState) -> Iterator[str]:
-    baseline = phrases.versions(result.baseline)
+    baseline = phrases.cell(result, result.baseline)
     if state.given_up:
         installed = phrases.versions(state.given_up)
         yield f"The installed {installed} is no good baseline, so {baseline} took its place."

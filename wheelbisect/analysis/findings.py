@@ -7,7 +7,7 @@ from functools import partial
 from packaging.version import Version
 
 from wheelbisect.analysis.verdict import CellVerdict
-from wheelbisect.model import METRICS, Cell, Moved, has_releases, order
+from wheelbisect.model import ABSENT, METRICS, Cell, Moved, has_releases, order
 from wheelbisect.redact import anonymise
 from wheelbisect.result import Finding, Kind, Profile, ratio_interval, rounded
 from wheelbisect.search.state import SearchState, Step
@@ -40,13 +40,23 @@ def make_findings(
                 interval=ratio_interval(*bounds) if step.metric else None,
                 cause=step.cause,
                 given=step.given,
-                moved=moved(step.before, step.after),
+                moved=_with_it(step) | moved(step.before, step.after),
                 detail=_detail(state, step),
                 profile=profile(step),
                 at_least=step.at_least,
             )
         )
     return sorted(findings, key=partial(_importance, state.question.axes))
+
+
+def _with_it(step: Step) -> Moved:
+    """The other axes that cannot stay behind."""
+    pairs = zip(step.before, step.after, strict=False)
+    return {
+        name: (None if old == ABSENT else old, None if new == ABSENT else new)
+        for (name, old), (_, new) in pairs
+        if old != new and name != step.line.package
+    }
 
 
 def _kind(state: SearchState, step: Step, cell_verdicts: Mapping[Cell, CellVerdict]) -> Kind | None:

@@ -48,7 +48,7 @@ def make_notes(
         *unconfirmed_leads(state),
         *_company(state),
         *_disturbances(result),
-        *explain_slow_baseline(result),
+        *(() if state.question.lines else explain_slow_baseline(result)),
         *explain_null_result(result, state, gpus),
         *reference_notes(result),
         *[needless] * (wants_cpu and not gpus),
@@ -81,7 +81,7 @@ def unconfirmed_leads(state: SearchState) -> Iterator[str]:
     for lead in find_leads(state, state.lines):
         if lead.is_plain or lead.rounds > 1:
             before, after = (lead.line.versions[cell] for cell in (lead.before, lead.after))
-            cases[f"{lead.line.package} {before} and {after}"].append(
+            cases[f"{lead.line.package} {before} and {after}".strip()].append(
                 state.columns.names[lead.column][0]
             )
     for between, names in cases.items():
@@ -127,7 +127,7 @@ def _blind_spots(state: SearchState) -> Iterator[str]:
                 f"A bad window of up to {length} of these {package} releases could still hide"
                 " between the probes. grid measures them all."
             )
-    if len(longest) > 1:
+    if len(longest) > 1 and not state.question.lines:
         yield "Only the grid's edges were searched: two inner versions may still be bad as a pair."
 
 
@@ -142,7 +142,9 @@ def explain_null_result(result: Result, state: SearchState, gpus: int) -> Iterat
             " the environment's Python or loaded one of its libraries. Start it with plain"
             " `python`, without -I, -E or -S, and let its children inherit their variables."
         )
-    for package in result.axes:
+    if state.question.lines and result.unused:
+        yield f"Not used by the job, as far as could be seen: {listing(result.unused, 8)}."
+    for package in () if state.question.lines else result.axes:
         if all(package in (record.unimported or ()) for record in ran):
             yield f"No case imported {package}."
         elif package in result.unused:

@@ -28,8 +28,10 @@ def choose_pins(
     )
     culprits = {p for step in state.regressions() for p in (step.line.package, *step.given)}
     bad = [dict(c) for c, verdict in verdicts.items() if verdict == CellVerdict.BAD]
-    if culprits:
+    if culprits or state.question.lines:
         found = grow(inventory.excluded, innocent=axes.keys() - culprits)
+        if state.question.lines:  # a state has every version already, but for the culprits'
+            return {p: pin for p, pin in found.items() if p in culprits}, {}
         pins = {p: SpecifierSet(found[p].removeprefix(p)) for p in found if p in culprits}
         # Another axis may have older releases that are worse. Those are no reason for a pin.
         home = dict(state.baseline)

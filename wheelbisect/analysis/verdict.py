@@ -21,7 +21,7 @@ class CellVerdict(IntEnum):
 def cell_verdicts(state: SearchState) -> dict[Cell, CellVerdict]:
     """For the cells that ran, and for the unmeasured cells between them on a searched line."""
     ran = [cell for cell, record in state.evidence.records.items() if record.samples]
-    found = {cell: _unconfirmed(state, cell) for cell in ran if not state.evidence[cell].void}
+    found = {cell: unconfirmed(state, cell) for cell in ran if not state.evidence[cell].void}
     for line in state.lines:
         known = [line.position[cell] for cell in line.cells if cell in found]
         for cell in line.cells[min(known, default=0) : max(known, default=0)]:
@@ -69,7 +69,7 @@ def idle_cases(state: SearchState, cell: Cell) -> list[str]:
     return [case for case in idle if home.works(case)]
 
 
-def _unconfirmed(state: SearchState, cell: Cell) -> CellVerdict:
+def unconfirmed(state: SearchState, cell: Cell) -> CellVerdict:
     """A run that was cut short may leave a plain difference without its confirmation."""
     record, baseline = state.evidence[cell], state.evidence[state.baseline]
     rows, table, unexplained = state.evidence.table()
@@ -196,9 +196,12 @@ def judge(
     if erratic := sorted(state.erratic):
         return "inconclusive", f"{listing(erratic)} fails at times in the baseline too"
     newest = tuple((package, versions[-1]) for package, versions in state.question.axes.items())
+    # Of two states, it is the job as a whole that is asked about.
+    if is_of_states := bool(lines := state.question.lines):
+        newest = next(cell for cell in reversed(lines[-1].cells) if cell != baseline)
     if not compared:
         return "inconclusive", "fewer than two cells could be compared"
-    if unused := unused_axes(state):
+    if not is_of_states and (unused := unused_axes(state)):
         return "inconclusive", f"no case used {' or '.join(unused)}"
     if unproven := unproven_cases(state):
         return "inconclusive", f"nothing shows that {' or '.join(unproven)} ran the cells' releases"

@@ -20,7 +20,6 @@ from wheelbisect.config.options import (
     ResultOptions,
     RunOptions,
 )
-from wheelbisect.config.requirement_files import expand_requirement_files
 from wheelbisect.config.settings import Config, read_cache_dir, read_config
 from wheelbisect.config.workloads import read_workload
 from wheelbisect.doctor.preflight import Preflight, preflight
@@ -54,7 +53,7 @@ def read_request(
 ) -> Request:
     started, words = time.monotonic(), options.words
     merged = override(load_matrix(words["matrix"][-1]), words) if "matrix" in words else words
-    config = read_config(expand_requirement_files(merged), needs_axes=name != "doctor")
+    config = read_config(merged, needs_axes=name != "doctor")
     outputs = OutputFiles(config.options, of_result=name in ("grid", "bisect"))
     for warning in config.warnings:
         progress.say(f"warning: {warning}")

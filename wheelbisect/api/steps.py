@@ -10,6 +10,12 @@ from msgspec.structs import asdict, astuple, replace
 from wheelbisect import nvidia, phrases
 from wheelbisect.analysis.advice import advise_settings
 from wheelbisect.analysis.conclude import Conditions, conclude
+from wheelbisect.analysis.states import (
+    advise_presence,
+    changed_packages,
+    describe_states,
+    set_mixes_aside,
+)
 from wheelbisect.api.outputs import IncompleteRunError, Preview, Result
 from wheelbisect.config.settings import Config
 from wheelbisect.doctor.preflight import Preflight
@@ -29,11 +35,13 @@ from wheelbisect.measure.sampler import Budget, ProcessSampler
 from wheelbisect.measure.vetting import VettingSampler
 from wheelbisect.measure.workers.outcomes import lacks_module
 from wheelbisect.model import Metric, Question
+from wheelbisect.packages.advice import advise_project
 from wheelbisect.packages.index.archives import read_all_sizes
 from wheelbisect.packages.index.sources import read_sources
 from wheelbisect.packages.installs import make_holds, make_installs
 from wheelbisect.packages.plan import Plan, open_plan
 from wheelbisect.packages.reproduce import reproducing_command
+from wheelbisect.packages.state_plan import StatePlan, open_state_plan
 from wheelbisect.packages.target import Target, read_target
 from wheelbisect.packages.wheelhouse import fill_wheelhouse
 from wheelbisect.progress import Progress
@@ -41,6 +49,7 @@ from wheelbisect.redact import redact
 from wheelbisect.result import FORMAT, Setup
 from wheelbisect.search.search import search
 from wheelbisect.search.state import SearchState
+from wheelbisect.search.states import StateSearch, search_states
 from wheelbisect.version import TOOL
 
 
@@ -67,13 +76,15 @@ def open_workspace(
     here = Target(machine.gpu if on_gpu else None)
     target = read_target(target_file, on_gpu) if target_file else here
     progress.status("planning")
-    with open_cache(config.cache_dir), open_plan(config, sources, target, progress) as plan:
+    opener = open_state_plan if config.contents.states else open_plan
+    with open_cache(config.cache_dir), opener(config, sources, target, progress) as plan:
         installer: Installer = (
             UvInstaller(plan.uv, progress)
             if options.installer == "uv"
             else VirtualenvInstaller(plan.uv.sources, config.cache_dir, progress)
         )
-        cache = EnvironmentCache(config.cache_dir, installer, plan.toolchain.python, plan.base)
+        python, spares = plan.toolchain.python, config.spares_sources
+        cache = EnvironmentCache(config.cache_dir, installer, python, plan.base, spares)
         yield Workspace(plan, cache, machine, describe_setup(plan, command), progress)
 
 
@@ -111,12 +122,16 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
             return ProcessSampler(plan, builder, run, executor, progress)
 
         vetting = VettingSampler(plan, open_sampler, run, progress)
-        state = search(question, vetting, progress)
+        states = None
+        if isinstance(plan, StatePlan):
+            states = search_states(question, plan.changes, plan.narrow, vetting, progress)
+            plan.axes = {name: list(each) for name, each in states.answer.question.axes.items()}
+        state = states.answer if states else search(question, vetting, progress)
         budget.release_reserve()
         follow_up = follow_up_on(plan.config, state, vetting.sampler, progress)
         follow_up.hidden_files, follow_up.shared_files = vetting.hidden_files, vetting.shared_files
         setup = describe_setup(vetting.plan, work.setup.command)
-        result = analyse(vetting.plan, state, follow_up, setup, work.machine)
+        result = analyse(vetting.plan, state, follow_up, setup, work.machine, states)
         (run.pause if result.stopped else run.finish)(result.to_json())
     return result
 
@@ -168,7 +183,12 @@ def _choose_executor(work: Workspace, run: Run, budget: Budget) -> Executor:
 
 
 def analyse(
-    plan: Plan, state: SearchState, follow_up: FollowUp, setup: Setup, machine: Preflight
+    plan: Plan,
+    state: SearchState,
+    follow_up: FollowUp,
+    setup: Setup,
+    machine: Preflight,
+    states: StateSearch | None = None,
 ) -> Result:
     config, rule = plan.config, plan.config.figure_rule
     conditions = Conditions(
@@ -180,23 +200,34 @@ def analyse(
         higher_is_better=config.options.higher_is_better,
         wants_cpu_reference=config.options.cpu_reference,
     )
+    mixes, remainder = set_mixes_aside(states) if states else ([], "")
     inventory = plan.inventory([state.baseline, *state.evidence.records])
     result = conclude(state, follow_up, inventory, conditions)
     result.caveats[:0] = plan.caveats
     result.holds = make_holds(result, plan)
     result.installs = [*make_installs(result, plan), *advise_settings(result)]
+    if project := config.contents.project:
+        has_torch = "torch" in inventory.installed[state.baseline]
+        result.installs[:0] = advise_project(result, project, has_torch)
+    if states:
+        result.mixes, result.remainder = mixes, remainder
+        describe_states(result, states, [each.name for each in config.contents.states])
+        result.installs += advise_presence(result, states.changes)
     result.reproduce = reproducing_command(plan, result)
     return Result(*astuple(result))
 
 
 def require_baseline(result: Result) -> None:
-    if result.stopped == "interrupted" or any(c.standing == "baseline" for c in result.cells):
+    is_measured = any(cell.standing == "baseline" for cell in result.cells)
+    if result.stopped == "interrupted" or is_measured or not result.axes:
         return
     if not (tried := [cell for cell in result.cells if cell.status != "ok"]):
         tip = "Run it again with --resume and a larger --budget."
         raise IncompleteRunError("the budget ran out before anything was measured", tip, result)
     cell = next((cell for cell in tried if cell.versions == result.baseline), tried[0])
     tip = "Mend that, or choose another range or --baseline."
+    if result.states:
+        tip = "The job must run in the good state. Mend that, or choose another --good."
     if lacks_module(cell.detail):
         tip = (
             "Name the job's packages with --with or --with-requirements, or give a venv as --base."
@@ -219,6 +250,7 @@ def preview(work: Workspace) -> Preview:
     return Preview(
         **asdict(_without_moved(work.setup, cells)),
         cells=cells,
+        changed=changed_packages(plan.changes) if isinstance(plan, StatePlan) else {},
         download_bytes=download,
         disk_bytes=disk,
         unsized_wheels=[wheel.filename for wheel in dict.fromkeys(installed) if wheel not in sizes],

@@ -53,6 +53,11 @@ def _existing_file(word: str, folder: Path) -> str:
     return str(folder / word) if is_file else word
 
 
+def _state(word: str, folder: Path) -> str:
+    is_path = not re.search(r":|^\s*(\d{4}[-/.]|today)", word) or (folder / word.strip()).exists()
+    return _path(word, folder) if is_path else word.strip()
+
+
 def _verbatim(word: str, folder: Path) -> str:
     return word
 
@@ -111,6 +116,21 @@ class ReportOptions(ResultOptions):
 
 class RunOptions(ResultOptions):
     # What varies
+    good: Text = Text(
+        "STATE",
+        "What worked: a venv, a freeze or lock file, REV:PATH, or a day.",
+        page="states.md",
+        anchor=_state,
+        reproduced=True,
+    )
+    bad: Text = Text(
+        "STATE",
+        "What does not.",
+        default="the active venv, PATH, or today",
+        page="states.md",
+        anchor=_state,
+        reproduced=True,
+    )
     cudnn: CommaList = _axis("cuDNN releases to compare; also `system`, or a folder.")
     cublas: CommaList = _axis("cuBLAS releases to compare; also `system`, or a folder.")
     nccl: CommaList = _axis("NCCL releases to compare.")
@@ -166,7 +186,17 @@ class RunOptions(ResultOptions):
     )
     with_: Repeatable = Repeatable("REQ", "Also install this.", page="workloads.md#dependencies")
     with_requirements: Repeatable = Repeatable(
-        "FILE", "Also install what this file lists.", page="workloads.md#dependencies", anchor=_path
+        "STATE",
+        "Also install what this file, or any other state, holds.",
+        page="workloads.md#dependencies",
+        anchor=_state,
+    )
+    project: File = File(
+        "DIR",
+        "Install this project's source, editable, with its locked or declared dependencies.",
+        page="states.md#your-project",
+        anchor=_path,
+        reproduced=True,
     )
     as_of: Parsed[date | None] = Parsed(
         "DATE",

@@ -17,6 +17,7 @@ from wheelbisect.config.options import CacheOptions, RunOptions
 from wheelbisect.config.placement import Slurm, read_gpus, read_slurm
 from wheelbisect.config.quantities import parse_percent
 from wheelbisect.config.ranges import Range, parse_range
+from wheelbisect.config.states.contents import Contents, read_contents
 from wheelbisect.config.variables import read_variables
 from wheelbisect.config.workloads import parse_requirement
 from wheelbisect.errors import BadInputError, suggest
@@ -37,6 +38,7 @@ class Config:
     cuda: int | None
     cases: tuple[Case, ...]
     extra_requirements: tuple[Requirement, ...]
+    contents: Contents
     base: Path | None
     gpus: tuple[int, ...]  # none on the CPU
     slurm: Slurm | None
@@ -45,6 +47,7 @@ class Config:
     compares: bool  # whether returned values are
     tolerance: float | None  # None for each dtype's own
     warnings: list[str]
+    built: frozenset[str] = frozenset()  # the packages of which a plan has made a wheel
 
     @property
     def gpu(self) -> int | None:
@@ -65,6 +68,11 @@ class Config:
         """Where the job's own files lie."""
         own = (each.path for each in self.workloads if not each.is_built_in and each.path.name)
         return {Path.cwd(), *(path.resolve().parent for path in own)}
+
+    @property
+    def spares_sources(self) -> bool:
+        """Whether the job imports the user's working tree, in which no bytecode may be left."""
+        return bool(self.contents.states or self.contents.sources)
 
     @property
     def libraries(self) -> list[str]:
@@ -92,15 +100,9 @@ class Config:
 def read_config(words: Words, needs_axes: bool = True) -> Config:
     options = RunOptions.of(words)
     ranges, cuda = _ranges(options)
-    variables, pythons = read_variables(options.env), _pythons(options.python or "")
-    has_settings = any(len(values) > 1 for values in (pythons, *variables.values()))
-    if options.baseline and has_settings and not ranges:
-        raise BadInputError("the first value of --env or --python is its baseline", "Put it first.")
-    if not (ranges or has_settings) and (needs_axes or options.baseline):
-        raise BadInputError(
-            "there is nothing to vary",
-            "Give an axis, such as --cudnn 9.1..9.7 or --pkg numpy=2.2..2.3, or a --matrix.",
-        )
+    variables = read_variables(options.env)
+    has_settings = any(len(values) > 1 for values in (_pythons(options), *variables.values()))
+    _require_one_question(options, bool(ranges), has_settings, needs_axes)
     params, warnings = _params(options)
     cases = select_cases(options.workload, options.skip, params, options.command)
     cases = tuple(replace(case, is_timed=not options.pass_fail) for case in cases)
@@ -111,16 +113,21 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
         )
     if options.python and options.base:
         raise BadInputError("--base has a Python of its own", "Leave out --python.")
+    extra = [parse_requirement(word, "--with") for word in options.with_]
+    needed = (*extra, *(item for case in cases for item in case.workload.requirements))
+    contents = read_contents(options, ranges, {canonicalize_name(item.name) for item in needed})
+    options = RunOptions.of(contents.beneath(words))
     tolerance, gpus = (options.tolerance or "").lower(), read_gpus(options)
     config = Config(
         options=options,
         ranges=ranges,
         baselines=_baselines(options.baseline, list(ranges)),
         variables=variables,
-        pythons=pythons,
+        pythons=_pythons(options),
         cuda=cuda,
         cases=cases,
-        extra_requirements=tuple(parse_requirement(word, "--with") for word in options.with_),
+        extra_requirements=(*extra, *contents.requirements),
+        contents=contents,
         # Not resolved: a venv's interpreter is a link that leads out of it.
         base=options.base and options.base.absolute(),
         gpus=gpus,
@@ -146,8 +153,23 @@ def read_cache_dir(options: CacheOptions) -> Path:
     return folder
 
 
-def read_axis_keys(options: RunOptions) -> list[str]:
-    return list(_ranges(options)[0])
+def _require_one_question(
+    options: RunOptions, has_ranges: bool, has_settings: bool, needs_axes: bool
+) -> None:
+    if options.good and (has_ranges or has_settings or options.baseline or options.base):
+        raise BadInputError(
+            "--good finds its own axes, and is their baseline and their base",
+            "Leave out the others. To vary a package on top of a state, use --with-requirements.",
+        )
+    if options.baseline and has_settings and not has_ranges:
+        raise BadInputError("the first value of --env or --python is its baseline", "Put it first.")
+    varies = has_ranges or has_settings or options.good or options.bad
+    if not varies and (needs_axes or options.baseline):
+        raise BadInputError(
+            "there is nothing to vary",
+            "Give an axis, such as --cudnn 9.1..9.7 or --pkg numpy=2.2..2.3, a --good state, or a"
+            " --matrix.",
+        )
 
 
 def _ranges(options: RunOptions) -> tuple[dict[str, Range], int | None]:
@@ -206,7 +228,8 @@ def _baselines(words: Sequence[str], axes: Sequence[str]) -> dict[str, Range]:
     return baselines
 
 
-def _pythons(text: str) -> list[str]:
+def _pythons(options: RunOptions) -> list[str]:
+    text = options.python or ""
     items = [text] if "/" in text and Path(text).exists() else text.split(",")
     return list(dict.fromkeys(filter(None, map(str.strip, items))))
 

@@ -13,11 +13,11 @@ from wheelbisect.config.settings import Config
 from wheelbisect.doctor.fit import check_fit
 from wheelbisect.doctor.preflight import Preflight
 from wheelbisect.documents import Check, Copy, Diagnosis
-from wheelbisect.packages.base import Base, read_base
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.sources import Sources
 from wheelbisect.packages.local import local_wheels
 from wheelbisect.packages.torch_builds import TorchBuild, TorchBuilds
+from wheelbisect.system.base import Base, read_base
 from wheelbisect.system.host import this_platform
 from wheelbisect.system.libraries import LibraryCopy, copy_under, system_copies
 from wheelbisect.system.processes import ProbeError, probe

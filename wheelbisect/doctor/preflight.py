@@ -141,7 +141,8 @@ def check_usage(usage: Usage, config: Config) -> Iterator[Check]:
 def check_disk(config: Config, free: int) -> Iterator[Check]:
     """Rough, since the wheels are not listed yet. `plan` gives the exact size."""
     is_empty = not any(config.cache_dir.glob("envs/*/"))
-    installs_torch = config.needs_torch and config.gpu is not None and not config.base
+    installs_torch = config.needs_torch and config.gpu is not None
+    installs_torch &= not (config.base or config.options.good)
     least = _TORCH_DISK if installs_torch and is_empty else _LEAST_DISK
     varies_large = config.libraries or "torch" in config.ranges
     message = f"{_gib(free)} of disk is free for the cache"

@@ -15,22 +15,28 @@ from wheelbisect.envs.environment import Environment
 from wheelbisect.envs.installers import Installer
 from wheelbisect.envs.locks import MANIFEST, building, environment_lock
 from wheelbisect.envs.overlay import Overlay
-from wheelbisect.packages.base import Base
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.uv import Python
+from wheelbisect.system.base import Base
 
 _SEPARATOR = ":"  # a store is one flat folder, and this stands for the slash
 
 
 class EnvironmentCache:
     def __init__(
-        self, cache_dir: Path, installer: Installer, python: Python, base: Base | None = None
+        self,
+        cache_dir: Path,
+        installer: Installer,
+        python: Python,
+        base: Base | None = None,
+        spares_sources: bool = False,
     ) -> None:
         self._cache_dir, self._root = cache_dir, cache_dir / "envs"
         self._seals = cache_dir / "seals"
         self._installer = installer
         self._python = python
         self._overlay = Overlay(base) if base else None
+        self._keeps_bytecode_apart = bool(base) or spares_sources
 
     def for_python(self, python: Python) -> Self:
         (other := copy(self))._python = python
@@ -39,7 +45,7 @@ class EnvironmentCache:
     def key(self, wheels: Collection[Wheel]) -> str:
         interpreter = f"{self._python.path.resolve()} {self._python.version}"
         parts = [self._installer.name, interpreter, *sorted(wheel.identity for wheel in wheels)]
-        parts += [self._overlay.digest] if self._overlay else []
+        parts += [self._overlay.digest] if self._overlay else ["apart"] * self._keeps_bytecode_apart
         return _digest(parts)
 
     def is_built(self, wheels: Collection[Wheel]) -> bool:
@@ -49,6 +55,8 @@ class EnvironmentCache:
         """The cached environment if it is whole and untouched, or else a new one."""
         folder = self._root / self.key(wheels)
         self._root.mkdir(parents=True, exist_ok=True)
+        if self._keeps_bytecode_apart:
+            self._library_store.mkdir(parents=True, exist_ok=True)
         with environment_lock(folder):
             environment = Environment(folder)
             built = _read_manifest(folder)
@@ -80,6 +88,10 @@ class EnvironmentCache:
         """Ends the builds that other threads are waiting for."""
         self._installer.stop()
 
+    @property
+    def _library_store(self) -> Path:
+        return self._cache_dir / "bytecode" / f"standard.library-{_digest([repr(self._python)])}"
+
     def _store(self, wheel: Wheel) -> Path:
         """For its bytecode. It exists from when the wheel is unpacked."""
         return self._cache_dir / "bytecode" / f"{wheel.package}-{_digest([wheel.identity])}"
@@ -104,6 +116,8 @@ class EnvironmentCache:
                 Environment(folder).add_links(wheel.package, str(wheel.version), wheel.links)
             if self._overlay:
                 self._overlay.fill(folder, {wheel.package for wheel in wheels if wheel.is_in_base})
+            if self._keeps_bytecode_apart:
+                Environment(folder).keep_bytecode_apart(self._library_store)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -185,7 +199,7 @@ def _compiled_folder(environment: Environment, folder: str) -> str:
     source = f"{environment.site_packages}/{folder}"
     return (
         f"{environment.bytecode_folder}{source}"
-        if environment.has_base
+        if environment.keeps_bytecode_apart
         else f"{source}/__pycache__"
     )
 

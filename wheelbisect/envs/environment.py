@@ -19,6 +19,9 @@ from wheelbisect import nvidia
 # A copy of the shim that auditwheel put into another wheel, such as ctranslate2's.
 _BUNDLED_SHIM = re.compile(r"libcudnn-[0-9a-f]+\.so\.(\d+\.\d+\.\d+)")
 
+# Many wheels install these by mistake, and the user's own go by the same names.
+_STRAYS = {"test", "tests", "doc", "docs", "examples", "benchmarks", "scripts", "conftest"}
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -30,11 +33,11 @@ class Environment:
 
     @property
     def bytecode_folder(self) -> Path:
-        """It exists only over a base, which must not be written to."""
+        """It exists only where a base or a working tree must not be written to."""
         return self.folder / "bytecode"
 
     @cached_property
-    def has_base(self) -> bool:
+    def keeps_bytecode_apart(self) -> bool:
         return self.bytecode_folder.exists()
 
     @cached_property
@@ -67,16 +70,35 @@ class Environment:
                 sizes[name].append(size)
         return {name: each for name, each in sizes.items() if len(each) > 1}
 
+    def keep_bytecode_apart(self, shared: Path) -> None:
+        """That of the standard library goes to `shared`. A variable would not reach `-I`."""
+        self.bytecode_folder.mkdir()
+        line = f"import sys; sys.pycache_prefix = {str(self.bytecode_folder)!a}\n"
+        (self.site_packages / "00_wheelbisect.pth").write_text(line)
+        library = self.python.resolve().parents[1] / "lib" / self.site_packages.parent.name
+        link = Path(f"{self.bytecode_folder}{library}")
+        link.parent.mkdir(parents=True)
+        link.symlink_to(shared)
+
     def files(self, package: str) -> list[str]:
         """What the package installed, relative to site-packages."""
         return recorded_files(self.records[package]) if package in self.records else []
 
     def top_level_modules(self, package: str) -> list[str]:
         roots = {name.partition("/")[0].partition(".")[0] for name in self.files(package)}
-        return sorted(root for root in roots if root.isidentifier())
+        return sorted(root for root in roots - _STRAYS if root.isidentifier())
 
     def is_binary(self, package: str) -> bool:
         """Whether a job can use it with no import: it holds a native program, or no Python."""
+        if package not in self._binaries:
+            self._binaries[package] = self._is_binary(package)
+        return self._binaries[package]
+
+    @cached_property
+    def _binaries(self) -> dict[str, bool]:
+        return {}
+
+    def _is_binary(self, package: str) -> bool:
         files = [
             file for name in self.files(package) if (file := self.site_packages / name).is_file()
         ]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from wheelbisect import nvidia
 from wheelbisect.envs.environment import Environment, recorded_files
-from wheelbisect.packages.base import Base
+from wheelbisect.system.base import Base
 
 # These would act on the base.
 _OWN_SCRIPTS = re.compile(r"(python|pip)[\d.]*|(de)?activate.*", re.IGNORECASE)
@@ -49,10 +49,6 @@ class Overlay:
         self._link_scripts(own, excluded)
         for lib in self._conda_lib():
             _link_conda_files(lib, Environment(folder))
-        # Else Python would write bytecode through the links. A variable would not reach `-I`.
-        own.bytecode_folder.mkdir()
-        line = f"import sys; sys.pycache_prefix = {str(own.bytecode_folder)!a}\n"
-        (own.site_packages / "00_wheelbisect.pth").write_text(line)
 
     @cached_property
     def _sites(self) -> dict[Path, _Folder]:

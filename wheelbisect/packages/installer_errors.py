@@ -2,7 +2,7 @@
 
 import re
 
-from wheelbisect.errors import CannotRunError, UninstallableError
+from wheelbisect.errors import BadInputError, CannotRunError, Error, UninstallableError
 from wheelbisect.packages.index.network import NetworkError
 from wheelbisect.redact import redact
 from wheelbisect.system.disk import DiskFullError, says_full
@@ -55,6 +55,14 @@ def building_error(output: str) -> CannotRunError:
         return UninstallableError(summary)
     tip = "Mend that, and run again with --resume: finished builds and samples are kept."
     return CannotRunError(f"{step}: {summary}", tip)
+
+
+def source_error(name: str, output: str) -> Error:
+    step = f"{name} has no wheel, and could not be built"
+    tip = "Check its name and version, or install it in a venv and give that as --good or --base."
+    return _fault_of_the_machine(step, output) or BadInputError(
+        f"{step}: {_summarise(output)}", tip
+    )
 
 
 def _fault_of_the_machine(step: str, output: str) -> CannotRunError | None:

@@ -18,15 +18,15 @@ from wheelbisect import nvidia
 from wheelbisect.config.ranges import SYSTEM
 from wheelbisect.config.settings import Config
 from wheelbisect.errors import BadInputError
-from wheelbisect.packages.base import Base
 from wheelbisect.packages.index.wheels import IN_BASE, Wheel
+from wheelbisect.system.base import Base
 from wheelbisect.system.disk import write_whole
 from wheelbisect.system.libraries import LibraryCopy, copy_in, copy_under, system_copies
 from wheelbisect.system.processes import ProbeError
 
 
 def local_wheels(config: Config, base: Base | None) -> list[Wheel]:
-    wheels = list(_base_wheels(base, config.cache_dir)) if base else []
+    wheels = list(base_wheels(base, config.cache_dir)) if base else []
     for library in config.libraries:
         copies = {place: _find(library, place) for place in config.places(library)}
         has_wheel = any(nvidia.library_of(wheel.package) == library for wheel in wheels)
@@ -41,7 +41,7 @@ def local_wheels(config: Config, base: Base | None) -> list[Wheel]:
     return wheels
 
 
-def _base_wheels(base: Base, cache_dir: Path) -> Iterator[Wheel]:
+def base_wheels(base: Base, cache_dir: Path) -> Iterator[Wheel]:
     listed = [(name, str(installed.version)) for name, installed in base.packages.items()]
     folder = _stub_folder(cache_dir, listed)
     for name, installed in base.packages.items():

@@ -8,10 +8,15 @@ from itertools import islice, product
 from math import prod
 from typing import Self
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
+from unearth import Link
 
 from wheelbisect import nvidia
 from wheelbisect.config.settings import Config
+from wheelbisect.config.states import Locked, markers_for
+from wheelbisect.config.states.requirements import pins_among
 from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.model import (
     PYTHON,
@@ -25,7 +30,7 @@ from wheelbisect.model import (
     moved,
 )
 from wheelbisect.packages.axes import package_of, published
-from wheelbisect.packages.base import Base, read_base
+from wheelbisect.packages.builds import WheelBuilder
 from wheelbisect.packages.dependencies import Dependencies, Mend, alternatives
 from wheelbisect.packages.index.cache import DAY, IndexCache
 from wheelbisect.packages.index.listing import Index
@@ -34,11 +39,12 @@ from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.local import local_wheels
 from wheelbisect.packages.resolver import Lock, Resolver
 from wheelbisect.packages.target import Target
-from wheelbisect.packages.toolchain import choose_toolchain, python_axis
+from wheelbisect.packages.toolchain import choose_toolchain, given_python, python_axis
 from wheelbisect.packages.torch_builds import TorchBuild, TorchBuilds
-from wheelbisect.packages.uv import Python, Uv
+from wheelbisect.packages.uv import Python, Uv, running_python
 from wheelbisect.phrases import listing
 from wheelbisect.progress import Progress
+from wheelbisect.system.base import Base, read_base
 
 MOST_CELLS = 5000
 
@@ -112,6 +118,8 @@ class Plan:
     @property
     def reasons(self) -> list[str]:
         reasons = list(self.toolchain.reasons)
+        if self.config.built:
+            reasons.append(f"Built from source, once: {listing(sorted(self.config.built))}.")
         if named := [f"{name} is {each.version}" for name, each in self._pythons.items()]:
             reasons[0] = f"Python {', and '.join(named)}."
         if day := self.dependencies.day:
@@ -280,7 +288,7 @@ class Plan:
             [c for p, v in exact.items() for c in self.base.objections(p, v)] if self.base else []
         )
         if build:
-            caveats += _caveats(build, exact)
+            caveats += torch_caveats(build, exact)
             exact["torch"] = build.version
         if any(wheel.place for p, v in exact.items() if (wheel := self.index.local(p, v))):
             # A copy requires nothing, yet must run beside the libraries that the wheels do.
@@ -291,8 +299,8 @@ class Plan:
             )
         except UninstallableError as error:
             return Recipe(status="uninstallable", detail=str(error))
-        if clash := _clash(wheels):
-            return Recipe(status="unsupported", detail=clash)
+        if both := clash(wheels):
+            return Recipe(status="unsupported", detail=both)
         return Recipe(wheels, caveat="; ".join(caveats))
 
     def _obstacles(self, build: TorchBuild | None, exact: Mapping[str, Version]) -> Iterator[str]:
@@ -305,7 +313,7 @@ class Plan:
             yield from filter(None, (nvidia.card_refuses(p, v, gpu.sm) for p, v in exact.items()))
 
 
-def _caveats(build: TorchBuild, exact: Mapping[str, Version]) -> Iterator[str]:
+def torch_caveats(build: TorchBuild, exact: Mapping[str, Version]) -> Iterator[str]:
     for package, version in exact.items():
         library = nvidia.library_of(package)
         if library and build.is_too_old(library, version):
@@ -315,7 +323,7 @@ def _caveats(build: TorchBuild, exact: Mapping[str, Version]) -> Iterator[str]:
             yield f"torch {build.version} was built against the newer {title} {built}{skipped}"
 
 
-def _clash(wheels: Lock) -> str | None:
+def clash(wheels: Lock) -> str | None:
     """cuDNN's and NCCL's wheels for two CUDA majors install the same files over each other."""
     for library in ("cudnn", "nccl"):
         if len(both := [name for name in wheels if nvidia.library_of(name) == library]) > 1:
@@ -345,7 +353,35 @@ def open_plan(
             cache.trusted_seconds = _LONGEST_PAUSE
         elif _is_exact(config, index):
             cache.trusted_seconds = DAY
-        yield Plan(config, index, target, base)
+        yield Plan(_with_built(config, index, target, base, progress), index, target, base)
+
+
+def _with_built(
+    config: Config, index: Index, target: Target, base: Base | None, progress: Progress
+) -> Config:
+    """What the project and the requirements files have no wheel of is then required by its URL."""
+    contents, uv = config.contents, Uv(index.sources, config.cache_dir)
+    if not (contents.sources or contents.requirements):
+        return config
+    python, _ = given_python(config, uv, target, base) or (running_python(), "")
+    pinned = pins_among(contents.requirements, markers_for(python.version))
+    pinned = [each for each in pinned if each.name not in index.in_base and not each.wheels]
+    index.prefetch(each.name for each in pinned)
+    lacking = [each for each in pinned if not wheels_of(index, each)]
+    sources = {each.name or each.source: each for each in (*lacking, *contents.sources)}
+    builder = WheelBuilder(uv, python, config.ranges, progress)
+    wheels = [builder.build(each) for each in sources.values() if each.name not in index.in_base]
+    built = {wheel.package: Requirement(f"{wheel.package} @ {wheel.url}") for wheel in wheels}
+    rest = (r for r in config.extra_requirements if canonicalize_name(r.name) not in built)
+    return replace(config, extra_requirements=(*rest, *built.values()), built=frozenset(built))
+
+
+def wheels_of(index: Index, locked: Locked) -> list[Wheel]:
+    """For any Python. A pin with no build's label also takes one that has such a label."""
+    listed = [*index.wheels(locked.name), *(Wheel.from_link(Link(url)) for url in locked.wheels)]
+    wheels = [wheel for wheel in listed if wheel and not wheel.is_local]
+    exact = [wheel for wheel in wheels if wheel.version == locked.version]
+    return exact or [wheel for wheel in wheels if Version(wheel.version.public) == locked.version]
 
 
 def _is_exact(config: Config, index: Index) -> bool:

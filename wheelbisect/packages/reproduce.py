@@ -23,28 +23,36 @@ _LONGEST_LIST = 12
 def reproducing_command(plan: Plan, result: Result) -> list[str]:
     """The options left out are settled by exact versions, or belong to this machine."""
     options = plan.config.options
-    words = ["wheelbisect", result.mode, *_axes(plan, result.baseline)]
+    words = ["wheelbisect", result.mode, *(() if options.good else _axes(plan, result.baseline))]
     kept = [key for key, each in options.declared.items() if each.reproduced]
+    kept += ["with", "with-requirements"] if options.good or plan.config.built else []
     words += map(_portable, options.as_flags(kept))
     if PYTHON in plan.axes:
         words += ["--python", ",".join(map(_portable, plan.config.pythons))]
     elif not plan.base:
         python = plan.toolchain.python.version
         words += ["--python", f"{python.major}.{python.minor}"]
-    for package, version in result.fixed.items():
-        own = plan.index.in_base.get(package)
-        if not own or str(own.version) != version:
-            words += ["--with", f"{package}=={version}"]
-    words += _for_what_moved(plan, result)
+    if options.good:
+        words += ["--bad", _portable(plan.config.contents.states[1].name)] * (not options.bad)
+    else:
+        words += [*_for_what_was_held(plan, result), *_for_what_moved(plan, result)]
     command = [_portable(word) for word in options.command]
     return [*words, *(["--", *command] if command else [])]
+
+
+def _for_what_was_held(plan: Plan, result: Result) -> Iterator[str]:
+    for package, version in result.fixed.items():
+        own = plan.index.in_base.get(package)
+        if package not in plan.config.built and not (own and str(own.version) == version):
+            yield from ("--with", f"{package}=={version}")
 
 
 def _for_what_moved(plan: Plan, result: Result) -> Iterator[str]:
     """No one version stands for a package that moved, so it keeps its requirement, and its day."""
     for item in (*plan.config.extra_requirements, *map(Requirement, plan.dependencies.added)):
         name = canonicalize_name(item.name)
-        if item.extras or item.url or name not in (*result.fixed, *plan.axes):
+        is_needed = item.extras or item.url or name not in (*result.fixed, *plan.axes)
+        if is_needed and name not in plan.config.built:
             yield from ("--with", anonymise(str(item)))
     has_moved = any(cell.moved for cell in result.cells)
     held = plan.recipe(tuple(result.baseline.items())).wheels.values()

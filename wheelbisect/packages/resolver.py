@@ -33,9 +33,12 @@ class _Resolution(Struct):
 
 
 class Resolver:
-    def __init__(self, uv: Uv, index: Index, config: Config) -> None:
-        self._uv, self._index, self._requirements = uv, index, config.requirements
-        self._swapper = Swapper(index, self._requirements)
+    def __init__(
+        self, uv: Uv, index: Index, config: Config, extra: Sequence[Requirement] = ()
+    ) -> None:
+        self._uv, self._index, self._requirements = uv, index, [*config.requirements, *extra]
+        self._constraints = config.contents.constraints
+        self._swapper = Swapper(index, [*self._requirements, *self._constraints])
         self._varies_python = len(config.pythons) > 1
         self._varied = {
             nvidia.package_name(k, c) for k in config.libraries for c in nvidia.CUDA_MAJORS
@@ -132,7 +135,7 @@ class Resolver:
             "in": [*pins.values(), *map(str, self._requirements), *added],
             "out": [f"{p}=={w.version}" for p, w in held.items()],  # uv prefers what this holds
             "overrides": overrides,
-            "constraints": list(constraints),
+            "constraints": [*constraints, *map(str, self._constraints)],
         }
         index = self._index
         flags = [*self._target(python), *["--prerelease=allow"] * pre]

@@ -15,7 +15,6 @@ from wheelbisect.config.settings import Config
 from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.model import Axis
 from wheelbisect.packages.axes import any_python_releases, no_release_error, package_of, select_axis
-from wheelbisect.packages.base import Base
 from wheelbisect.packages.dependencies import Dependencies
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.resolver import Lock, Resolver
@@ -30,6 +29,7 @@ from wheelbisect.packages.uv import (
     requested_python,
     running_python,
 )
+from wheelbisect.system.base import Base
 from wheelbisect.system.gpu import Gpu
 
 

@@ -30,13 +30,15 @@ class Uv:
         offline = ["--no-index"] if arguments[0] == "pip" and not self.sources.indexes else []
         return [find_uv_bin(), *arguments, *offline, "--no-config", "--color", "never"]
 
-    def run(self, *arguments: str, stubs: Iterable[Path] = ()) -> subprocess.CompletedProcess[str]:
-        """`stubs` are further folders of wheels."""
+    def run(
+        self, *arguments: str, stubs: Iterable[Path] = (), given: str = ""
+    ) -> subprocess.CompletedProcess[str]:
+        """`stubs` are further folders of wheels, and `given` is its standard input."""
         find_links = (*self.sources.find_links, *(folder.as_uri() for folder in stubs))
         return subprocess.run(
             self.command(*arguments),
             env=replace(self, sources=replace(self.sources, find_links=find_links)).variables(),
-            stdin=subprocess.DEVNULL,
+            input=given,
             capture_output=True,
             text=True,
             errors="replace",

@@ -59,14 +59,21 @@ def _preview_summary(preview: Preview) -> list[str]:
             f" Not counted, as their size is unknown: {phrases.listing(preview.unsized_wheels)}."
         )
     cases = phrases.counted(len(preview.cases), "case")
+    cells = (
+        "Mixes of the two states"
+        if preview.changed
+        else phrases.counted(len(preview.cells), "cell")
+    )
     return [
-        f"{phrases.counted(len(preview.cells), 'cell')}, each running {cases} of {workloads}.",
+        f"{cells}, each running {cases} of {workloads}.",
         *preview.reasons,
         cost,
     ]
 
 
 def _cells_table(preview: Preview) -> Table:
+    if preview.changed or not preview.axes:
+        return tables.changed_table(preview.changed)
     rows = []
     for cell in preview.cells:
         state = cell.status if cell.status != "ok" else "built" if cell.built else "to build"

@@ -15,7 +15,7 @@ _LEADS = {
     "fails": "First failing version",
 }
 
-_ADVICE = ("env", "python")
+_ADVICE = ("env", "python", "uninstall", "reinstall")
 _MOST_ROWS = 8
 _LONGEST_NAME = 150
 _TEMPLATE_FROM = 60  # a name that is shorter is shown whole
@@ -23,6 +23,8 @@ _TEMPLATE_FROM = 60  # a name that is shorter is shown whole
 
 def headline(result: Result) -> list[tuple[str, str]]:
     threshold, baseline = phrases.percent(result.threshold), phrases.cell(result, result.baseline)
+    baseline = f"the good state, {result.states[0]}" if result.states else baseline
+    baseline += "," * (bool(result.states) and result.verdict == "clean")
     explanation = {
         "regression": f"against {baseline}",
         "clean": f"{phrases.main_metric(result)}: nothing is worse than {baseline} by {threshold}"
@@ -31,13 +33,35 @@ def headline(result: Result) -> list[tuple[str, str]]:
     }[result.verdict]
     if result.verdict == "clean" and not phrases.is_timed(result):
         explanation = f"all that passes with {baseline} still does"
+    if result.verdict == "clean" and not result.axes:
+        explanation = "the two states install the same packages here"
     sought = _LEADS["slower" if phrases.is_timed(result) else "fails"]
     boundaries = list(_boundaries(result)) or [(sought, "none found")]
     pins = [("Pin", pin) for pin in result.pins]
     pins += [("Advice", each.remark) for each in result.installs if each.form in _ADVICE]
     verdict = "Verdict", f"{result.verdict} ({explanation})"
     caveats = [("Caveat", caveat) for caveat in result.caveats]
-    return [verdict, *caveats, *boundaries, *_matched_lines(result), *(pins or [("Pin", "none")])]
+    pins += [("The rest", result.remainder)] * bool(result.remainder and result.culprits)
+    found = [*_changed(result), *boundaries, *_matched_lines(result)]
+    return [verdict, *caveats, *found, *(pins or [("Pin", "none")])]
+
+
+def _changed(result: Result) -> Iterator[tuple[str, str]]:
+    if result.changed:
+        count = phrases.counted(len(result.changed), "package")
+        at_fault = phrases.listing(" with ".join(each) for each in result.culprits)
+        same = (
+            "; the two measure the same"
+            * all(
+                tables.cell_state(cell, result) in ("baseline", "same", "passes")
+                for cell in result.cells
+            )
+            * (result.verdict == "clean")
+        )
+        yield (
+            "Changed",
+            f"{count} in {result.states[1]}" + (f"; at fault: {at_fault}" if at_fault else same),
+        )
 
 
 def _matched_lines(result: Result) -> Iterator[tuple[str, str]]:

@@ -79,12 +79,17 @@ class _Report:
             yield room.table(self._overview, len(self._overview.rows))
             yield paragraph(room.clip(self._overview.title))
         else:
-            yield room.table(self._cells, len(self._cells.rows))
+            is_long = phrases.is_wide(result) and len(self._cells.rows) > room.rows
+            yield room.table(self._cells, None if is_long else len(self._cells.rows))
         yield room.table(tables.findings_table(result), room.items)
         yield room.bullets(self._remarks)
         yield from self._changes(room)
         yield from self._pins(room)
         yield folded("Every cell", room.table(self._cells)) if self._overview else ""
+        changed, mixes = tables.changed_table(result.changed), tables.mixes_table(result)
+        yield folded(
+            "What differs, and the mixes that were tried", *map(room.table, (changed, mixes))
+        )
         yield folded("Every case", room.table(tables.cases_table(result)), self._every_figure(room))
         yield folded("The last output of what failed", *self._last_words(room))
         yield folded("The machine", room.bullets(setup.machine_lines(result)))
@@ -144,4 +149,4 @@ def _install(install: Install, room: _Room) -> Iterator[str]:
     yield paragraph(room.clip(install.remark)) + where
     if install.file:
         yield room.block(install.lines, "toml" if install.file.endswith(".toml") else "text")
-    yield room.block(install.commands, "sh")
+    yield room.block(install.commands, "sh") if install.commands else ""

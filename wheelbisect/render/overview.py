@@ -39,8 +39,10 @@ def arrange(result: Result, down: str, across: str | None) -> tuple[list[str], l
 
 def overview(result: Result) -> Table | None:
     """None where the plain list of cells serves."""
+    if phrases.is_wide(result):
+        return None
     down, *others = varied_axes(result)
-    if phrases.is_wide(result) or (len(others) != 1 and len(result.cells) <= _MOST_ROWS):
+    if len(others) != 1 and len(result.cells) <= _MOST_ROWS:
         return None
     across = others[0] if others else None
     rows, columns, grid = arrange(result, down, across)

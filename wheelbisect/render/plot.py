@@ -79,15 +79,13 @@ def _name_ticks(axis: Axis, versions: Sequence[str], slanted: bool = False) -> N
 
 
 def _draw_ratios(figure: Figure, result: Result) -> None:
-    package = varied_axes(result)[0]
-    versions, (_, _, grid) = result.axes[package], arrange(result, package, None)
-    cells = {
-        at: grid[version, ""][0] for at, version in enumerate(versions) if (version, "") in grid
-    }
-    title = f"{_label(package)}: ratio to {_label(shown(result.baseline[package]))}"
-    if phrases.is_wide(result):
-        package, title, cells = "", "Ratio to the baseline", dict(enumerate(result.cells))
-        versions = [phrases.cell(result, cell.versions) for cell in result.cells]
+    package, title, cells = "", "Ratio to the baseline", dict(enumerate(result.cells))
+    versions = [phrases.cell(result, cell.versions) for cell in result.cells] or [""]
+    if not phrases.is_wide(result):
+        package = varied_axes(result)[0]
+        versions, (_, _, grid) = result.axes[package], arrange(result, package, None)
+        cells = {at: grid[v, ""][0] for at, v in enumerate(versions) if (v, "") in grid}
+        title = f"{_label(package)}: ratio to {_label(shown(result.baseline[package]))}"
     series = _choose_series(result)
     columns = 2 if len(series) > 1 and len(versions) <= 6 else 1
     rows = -(-len(series) // columns)

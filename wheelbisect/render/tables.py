@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from wheelbisect import nvidia, phrases
-from wheelbisect.model import METRICS, Metric, shown
+from wheelbisect.model import ABSENT, METRICS, Metric, Moved, shown
 from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Result
 
 FINE = ("baseline", "same", "faster", "not worse", "passes")
@@ -69,6 +69,23 @@ def cells_table(result: Result) -> Table:
         rows.append([*row, *(_lead_columns(result, cell, lead) if lead else []), _tally(cell)])
     kind = f"{phrases.main_metric(result)} " * phrases.is_timed(result)
     return Table("Cells", [*headers, f"{kind}cases"], rows)
+
+
+def changed_table(changed: Moved) -> Table:
+    rows = [[name, old or ABSENT, new or ABSENT] for name, (old, new) in changed.items()]
+    return Table("What differs", ["package", "good", "bad"], rows)
+
+
+def mixes_table(result: Result) -> Table:
+    rows = [
+        [
+            phrases.listing(mix.moved),
+            ", ".join(f"{name} {phrases.number(ratio)}x" for name, ratio in mix.ratios.items()),
+            f"{mix.status}: {mix.detail}" if mix.detail else mix.status,
+        ]
+        for mix in result.mixes
+    ]
+    return Table("Mixes", ["as in the bad state", "against the good state", "status"], rows)
 
 
 def cases_table(result: Result) -> Table:

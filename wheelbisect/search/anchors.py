@@ -27,11 +27,12 @@ def place_anchors(state: SearchState) -> None:
     while baseline := next(filter(alive, chain([baseline], baselines)), ()):
         state.baseline = baseline
         if question.bisect:
-            state.lines = _edge_lines(state)
+            state.lines = list(question.lines) or _edge_lines(state)
             anchors = [c for line in state.lines for c in _spread(line, baseline, tells)]
         else:
-            everything = list(oldest_first(question.axes))
-            state.lines = lines_through(question.axes, everything)
+            everything = [cell for line in question.lines for cell in line.cells]
+            everything = everything or list(oldest_first(question.axes))
+            state.lines = list(question.lines) or lines_through(question.axes, everything)
             anchors = list(filter(alive, everything))
         state.anchors |= dict.fromkeys([baseline, *anchors])
         new = [cell for cell in state.anchors if cell not in evidence.records]
@@ -47,7 +48,7 @@ def place_anchors(state: SearchState) -> None:
             state.announce(f"covering the range with {len(others)} more")
             state.measure(dict.fromkeys([baseline, *others], state.columns.timed))
             state.check({cell: state.untried(cell) for cell in others})
-        else:
+        elif not question.lines:  # which have no other baseline
             state.check(dict.fromkeys(others, question.cases))
 
 

@@ -110,7 +110,9 @@ def _shows(
             share = (found[after].mean[column] - found[before].mean[column]) / step.change
             doubt = SUSPICION * max(found[cell].guess[column] for cell in cells) / abs(step.change)
             # What is left once a library has been blamed must be small in itself, not just smaller.
-            if abs(share - (limit := 0.25 if remainder else 0.5)) > doubt:
+            limit = 0.25 if remainder else 0.5
+            may_be_disturbed = share > limit and any(found[c].count[column] < 2 for c in cells)
+            if abs(share - limit) > doubt and not may_be_disturbed:
                 return bool(share > limit)
         if not all(state.may_ask(cell)[column] for cell in cells):
             return None

@@ -284,6 +284,10 @@ class Evidence:
         for record in self.records.values():
             record.bar_what_fails()
 
+    def keep_only(self, cells: Collection[Cell]) -> None:
+        self.records = {cell: record for cell, record in self.records.items() if cell in cells}
+        self._table = None
+
     def refer(self, case: str, cell: Cell) -> None:
         self.references[case], self._table = cell, None
         self._referred[cell] = self._referred.get(cell, False) | self.columns.of_case(case)

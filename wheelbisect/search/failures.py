@@ -42,7 +42,7 @@ def repeat_passes(state: SearchState) -> bool:
     ends = {line.cells[at] for line in state.lines for at in (0, -1)} - {state.baseline}
     for cell in (cell for cell in state.anchors if cell in ends):
         record = state.evidence[cell]
-        is_early = not state.regressions() and record.seconds < _SECONDS_FOR_CLEAN
+        is_early = not state.is_decided and record.seconds < _SECONDS_FOR_CLEAN
         due[cell] = due.get(cell, []) + [
             case
             for case in state.question.cases

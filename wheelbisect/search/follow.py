@@ -71,7 +71,8 @@ def _is_aside(state: SearchState, lead: Lead, blamed: set[Cell]) -> bool:
         steps = state.steps_of(*state.columns.names[lead.column])
         is_dwarfed = bool(steps) and _is_minor(lead, steps, blamed)
         return is_dwarfed or not (state.columns.steady[lead.column] and lead.is_plain)
-    is_at_boundary = any(step.worse and step.before == lead.before for step in state.steps)
+    own = (step for step in state.steps if step.line is lead.line)
+    is_at_boundary = any(step.worse and step.before == lead.before for step in own)
     return (is_at_boundary and lead.after in blamed) or not (lead.is_worse or lead.is_plain)
 
 

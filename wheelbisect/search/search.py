@@ -1,10 +1,10 @@
 """The search, for `grid` and `bisect` alike: they differ in which cells are anchors.
 
-Each pass of its loop takes the first thing that is left to do, in the order of `_next_move`.
+Each pass of its loop takes the first thing that is left to do, in the order of `next_move`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -26,14 +26,22 @@ _COVER_SECONDS = 60.0  # that `bisect` may spend on the releases between its anc
 _ROUNDS_TO_SEE_MORE = 6
 
 
-def search(question: Question, sampler: Sampler, progress: Progress) -> SearchState:
-    """Returns what is known also when the budget runs out or the user interrupts."""
+def search(
+    question: Question,
+    sampler: Sampler,
+    progress: Progress,
+    explore: Callable[[SearchState], None] | None = None,
+) -> SearchState:
+    """Returns what is known also when the budget runs out or the user interrupts.
+
+    `explore` takes the place of the loop, once the anchors have run.
+    """
     given_up: dict[str, str] = {}
     while True:
         state = SearchState(question, sampler, progress)
         state.given_up = given_up
         try:
-            if _search_from_baseline(state):
+            if _search_from_baseline(state, explore):
                 return state
             given_up = {p: v for p, v in question.baselines.items() if p in question.assumed}
             progress.say("What is installed is no good baseline. Going on from the oldest release.")
@@ -47,21 +55,26 @@ def search(question: Question, sampler: Sampler, progress: Progress) -> SearchSt
         sampler.start_over()
 
 
-def _search_from_baseline(state: SearchState) -> bool:
+def _search_from_baseline(
+    state: SearchState, explore: Callable[[SearchState], None] | None
+) -> bool:
     """False if the baseline was only assumed, and proves bad."""
     place_anchors(state)
     home, question = state.evidence[state.baseline], state.question
     if not home.passed:
         return not (home.failures.total() and question.assumed & question.baselines.keys())
     state.wanted |= dict.fromkeys(state.anchors, state.columns.measurable)
-    while _next_move(state):
+    if explore:
+        explore(state)
+        return True
+    while next_move(state):
         if state.baseline_is_bad():
             return False
     assign_blame(state)
     return not state.baseline_is_bad()
 
 
-def _next_move(state: SearchState) -> bool:
+def next_move(state: SearchState) -> bool:
     leads, asides = sort_out(state, find_leads(state, state.lines))
     return (
         follow_one(state, [lead for lead in leads if lead.is_plain and lead.is_worse])
@@ -89,7 +102,7 @@ def _measure(state: SearchState, needs: Needs, doing: str, alone: bool = False) 
         needed = count * ((SUSPICION * table.guess[chosen][mask] / room) ** 2 - 1)
         cases = phrases.listing(state.columns.cases_in(mask.sum(axis=0) > 0), 2)
         worst = f", at worst {phrases.number(math.exp(mean.max()))}x so far" * bool(count.any())
-        left = 1 if alone or state.regressions() else np.clip(needed, 1, MOST_ROUNDS - count).max()
+        left = 1 if alone or state.is_decided else np.clip(needed, 1, MOST_ROUNDS - count).max()
         state.announce(
             f"{doing}: {cases} in {phrases.counted(len(needs), 'cell')}{worst}",
             left * (len(needs) + 1),
@@ -163,11 +176,11 @@ def _widen(state: SearchState) -> bool:
 def _unsettled(state: SearchState) -> Needs:
     """`clean` needs each anchor's interval below the threshold. All else must not look worse."""
     rows, table, unexplained = state.evidence.table()
-    blamed, steady, is_decided = state.blamed(), state.columns.steady, bool(state.regressions())
+    blamed, steady, is_decided = state.blamed(), state.columns.steady, state.is_decided
     doubt = np.where(steady, table.guess, -table.guess if is_decided else 0)
     open_ = unexplained + doubt > table.threshold
     is_anchor = np.array([cell in state.anchors for cell in (*rows, None)])[:, None]
-    if not is_decided:
+    if not state.regressions():  # though a second question has only the spare time for it
         hopeless = SUSPICION * table.error * np.sqrt(table.count / MOST_ROUNDS) > table.threshold
         open_ |= (
             is_anchor & steady & ~table.not_worse & ~(hopeless & (table.count > MOST_ROUNDS / 4))

@@ -1,7 +1,9 @@
 """The state of one search, and how it takes a round."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from statistics import median
 from typing import Literal, Protocol
 
@@ -28,6 +30,8 @@ _VALUES_TO_KNOW_THE_SPREAD = 8
 _TRIES_FOR_A_FIGURE = 3  # one to fill the cell's caches, and then a cold and a warm round
 # What cannot change the verdict or the pin gets a share of the time before it, within these bounds.
 _SPARE_SHARE, SPARE_SECONDS, _MOST_SPARE_SECONDS = 0.1, 10.0, 60.0
+_WHAT_VARIES = re.compile(r"^the process exited with status|\S*/\S*|0x\w+|\d+")
+_ALIKE = 0.85
 
 Needs = Mapping[Cell, Mask]
 
@@ -90,7 +94,7 @@ class SearchState:
         self.lines: list[Line] = []
         self.anchors: dict[Cell, None] = {}  # the cells on which `clean` rests
         self.wanted: dict[Cell, Mask] = {}  # the figures that each cell must have
-        self.is_widened = self._was_cold = False
+        self.is_widened = self.was_decided = self._was_cold = False
         self.steps: list[Step] = []
         # Candidates that fresh rounds did not confirm, each with the rounds that had shown it.
         self.refuted: dict[tuple[Cell, Cell, int], float] = {}
@@ -118,7 +122,7 @@ class SearchState:
         """One for each boundary, case and metric, however many lines of the grid show it."""
         distinct: dict[object, Step] = {}
         for step in sorted(self.steps, key=lambda step: self.baseline not in step.line.position):
-            if not step.explained_by:
+            if step.line.package and not step.explained_by:
                 ends = (step.line.versions[cell] for cell in (step.before, step.after))
                 key = step.line.package, *ends, step.case, step.metric, step.worse
                 distinct.setdefault((*key, *step.given.items()), step)
@@ -130,6 +134,17 @@ class SearchState:
         return [
             s for s in self.steps if (self._is_harm(s) if is_chosen(s.line.package) else s.worse)
         ]
+
+    @property
+    def is_decided(self) -> bool:
+        """`clean` is out of the question, so nothing more need be shown to be no worse."""
+        return self.was_decided or bool(self.regressions())
+
+    def start_on(self, line: Line) -> None:
+        """Another question, which is asked of the same evidence once the first is decided."""
+        self.lines, self.steps, self.was_decided, self._spare_until = [line], [], True, None
+        self.anchors = dict.fromkeys(line.cells)
+        self.wanted = dict.fromkeys(line.cells, self.columns.measurable)
 
     def baseline_is_bad(self) -> bool:
         """What is installed may be the release at fault. Which of two values is right is open."""
@@ -176,7 +191,7 @@ class SearchState:
             yield from (each for each in self.crowded if each[2].status == "crashed")
 
     def is_used(self, package: str, cells: Iterable[Cell]) -> bool:
-        return any(package in self.evidence[cell].used for cell in cells)
+        return not package or any(package in self.evidence[cell].used for cell in cells)
 
     def may_ask(self, cell: Cell) -> Mask:
         """Not for a figure that several rounds have failed to give, or that has had them all."""
@@ -313,11 +328,19 @@ class SearchState:
     def _sample(self, rounds: Sequence[Round]) -> list[list[Sample]]:
         taken = self.sampler.take(rounds) if rounds else []
         samples = [sample for each in taken for sample in each]
+        for sample in samples:
+            self._excuse_mix(sample)
         seconds = sum(each.seconds for each in samples) / min(len(rounds) or 1, self.sampler.width)
         self.seconds, self._sample_seconds = self.seconds + seconds, seconds / (len(samples) or 1)
         self._quickest = min(filter(None, [self._quickest, self._sample_seconds]), default=0)
         self.company = min(filter(None, [self.company, *(s.fits for s in samples)]), default=0)
         return taken
+
+    def _excuse_mix(self, sample: Sample) -> None:
+        if (known := self.question.known_crashes) is not None and sample.cell != self.baseline:
+            for case, result in sample.cases.items():
+                if result.status == "crashed" and not is_alike(result.detail, known.get(case, ())):
+                    result.status, result.detail = "unsupported", f"it cannot run: {result.detail}"
 
     def _try_alone(self, round: Round, samples: list[Sample]) -> tuple[Round, list[Sample]] | None:
         """What then works is taken out of `samples`, if it had company."""
@@ -349,10 +372,10 @@ class SearchState:
                 if result.status == "ok" and not result.cut_off:
                     was = by_cell[alone.cell].cases[case]
                     for sample in samples:
-                        is_alike = (
+                        is_same_cut = (
                             was.cut_off and case in sample.cases and sample.cases[case].cut_off
                         )
-                        if is_alike or sample.cell == alone.cell:
+                        if is_same_cut or sample.cell == alone.cell:
                             self.crowded.append((sample.cell, case, sample.cases.pop(case)))
         if len(self.crowded) > max(earlier, 1):  # once may be chance
             self.company = max(len(samples) - len({c for c, *_ in self.crowded[earlier:]}), 1)
@@ -384,3 +407,10 @@ class SearchState:
             if detail := mismatch(returned):
                 evidence.reject(returned, detail)
             evidence.unchecked.remove(returned)
+
+
+def is_alike(crash: str, others: Iterable[str]) -> bool:
+    """Whether two messages tell of one fault, whatever their paths and numbers."""
+    own = _WHAT_VARIES.sub("", crash)
+    ratios = (SequenceMatcher(None, own, _WHAT_VARIES.sub("", each)).ratio() for each in others)
+    return any(ratio >= _ALIKE for ratio in ratios)

@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from wheelbisect.config.options import RunOptions
 from wheelbisect.config.placement import Slurm
 from wheelbisect.config.settings import Config
+from wheelbisect.config.states.contents import Contents
 from wheelbisect.doctor.preflight import Preflight, preflight
 from wheelbisect.errors import CannotRunError
 from wheelbisect.measure.device import Device
@@ -59,7 +60,8 @@ def probe_node(config: Config, progress: Progress) -> Preflight:
     config.cache_dir.mkdir(parents=True, exist_ok=True)
     # The job's file must hold no URL, which may have credentials.
     names = tuple(Requirement(each.name) for each in config.extra_requirements)
-    work = partial(_examine, replace(config, extra_requirements=names, options=RunOptions()))
+    bare = replace(config, extra_requirements=names, contents=Contents(), options=RunOptions())
+    work = partial(_examine, bare)
     with TemporaryDirectory(
         dir=config.cache_dir, prefix="wheelbisect-probe-", ignore_cleanup_errors=True
     ) as folder:

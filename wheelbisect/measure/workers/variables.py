@@ -22,7 +22,7 @@ def worker_variables(built: BuiltCell, gpu: Gpu | None) -> dict[str, str]:
     _prepend(variables, "PATH", [environment.python.parent])
     # The driver may be in the user's part.
     _prepend(variables, "LD_LIBRARY_PATH", built.library_folders)
-    if environment.has_base:
+    if environment.keeps_bytecode_apart:
         variables["PYTHONPYCACHEPREFIX"] = str(environment.bytecode_folder)
     if built.caveat:
         variables["PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"] = "1"

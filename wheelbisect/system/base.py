@@ -68,19 +68,19 @@ class Base:
                     yield f"the base's {name} requires {package}{needed.specifier}"
 
 
-def read_base(given: Path) -> Base:
+def read_base(given: Path, flag: str = "--base") -> Base:
     """`given` is the environment's folder, or its interpreter."""
     python = given / "bin/python" if given.is_dir() else given
     if not python.is_file():
         raise BadInputError(
-            f"--base {given} is no Python environment",
+            f"{flag} {given} is no Python environment",
             "Give the folder that holds bin/python, or the interpreter itself.",
         )
     try:
         found = probe(python, ["packages"], _Description, {})
     except ProbeError as error:
         raise BadInputError(
-            f"cannot read the base {given}: {error}", "Its Python must run, and be 3.9 or later."
+            f"cannot read {flag} {given}: {error}", "Its Python must run, and be 3.9 or later."
         ) from None
     packages: dict[str, Installed] = {}
     for each in found.packages:

@@ -1,0 +1,48 @@
+"""From two states to the culprits, on replayed noise."""
+
+import random
+
+import pytest
+
+from benchmarks import culprits as benchmark
+from benchmarks.simulation import World, position, releases, simulate_states
+from wheelbisect.analysis.states import culprits
+
+
+@pytest.mark.parametrize("row", benchmark.ROWS)
+def test_slice_of_the_benchmark(row):
+    assert [benchmark.run(row, seed, packages=30)[:2] for seed in range(4)] == [(True, False)] * 4
+
+
+def run(effect, needs=None, names="abcdefgh"):
+    def planted(versions, case):
+        return effect({name for name, version in versions.items() if position(version)})
+
+    world = World(dict.fromkeys(names, releases(2)), planted, "cpu", cases=1, build_seconds=1)
+    return simulate_states(world, random.Random(0), needs)
+
+
+def test_package_that_only_had_to_move_is_no_culprit_and_neither_is_its_follower():
+    assert culprits(run(lambda new: 1 + ("c" in new), {"c": ["f"]}).state) == [["c"]]
+    assert culprits(run(lambda new: 1 + ("f" in new), {"c": ["f"]}).state) == [["f"]]
+
+
+@pytest.mark.parametrize("guilty", "cf")
+def test_packages_that_move_together_are_told_apart_where_they_run_apart(guilty):
+    outcome = run(lambda new: 1 + (guilty in new), {"c": ["f"], "f": ["c"]})
+    assert culprits(outcome.state) == [[guilty]]
+
+
+@pytest.mark.parametrize(("needy", "needed"), ["bg", "gb", "be", "eb"])
+def test_mix_that_crashes_for_an_undeclared_need_is_never_blamed(needy, needed):
+    outcome = run(lambda new: "crashed" if needy in new and needed not in new else 1 + ("b" in new))
+    assert [(each.package, each.kind) for each in outcome.findings] == [("b", "slower")]
+
+
+def test_three_that_are_only_bad_together():
+    assert culprits(run(lambda new: 1 + (new >= {*"adg"})).state) == [["a", "d", "g"]]
+
+
+def test_small_steps_of_many_packages_are_a_regression_with_no_culprit():
+    outcome = run(lambda new: 1.02 ** len(new), names="abcdefghijkl")
+    assert (outcome.verdict, outcome.findings) == ("regression", [])

@@ -1,0 +1,73 @@
+"""`--project`: a folder of the user's own source, and what its pyproject.toml declares."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelbisect.errors import BadInputError
+from wheelbisect.system.disk import read_small_text
+
+LOCKS = ("uv.lock", "poetry.lock", "pylock.toml")
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    text: str  # of its pyproject.toml
+    settings: dict[str, Any]
+
+    def table(self, *keys: str) -> dict[str, Any]:
+        found: Any = self.settings
+        for key in keys:
+            found = found.get(key) if isinstance(found, dict) else None
+        return found if isinstance(found, dict) else {}
+
+    @property
+    def name(self) -> str:
+        """Empty where only building it would tell."""
+        return canonicalize_name(
+            str((self.table("tool", "poetry") | self.table("project")).get("name", ""))
+        )
+
+    @property
+    def lock(self) -> Path | None:
+        return next((file for name in LOCKS if (file := self.folder / name).exists()), None)
+
+    @property
+    def is_package(self) -> bool:
+        """An application that is never built, as uv and Poetry allow, is not."""
+        builds = "build-system" in self.settings or (self.folder / "setup.py").exists()
+        builds = self.table("tool", "uv").get("package", builds)
+        return bool(self.table("tool", "poetry").get("package-mode", builds))
+
+    def declared(self) -> Iterator[tuple[str, str, Requirement]]:
+        """Each requirement, after its kind (empty, `optional` or `group`) and that one's name."""
+        lists = {("", ""): self.table("project").get("dependencies", [])}
+        extras = self.table("project", "optional-dependencies")
+        lists |= {("optional", name): lines for name, lines in extras.items()}
+        lists |= {("group", name): lines for name, lines in self.table("dependency-groups").items()}
+        for (kind, name), lines in lists.items():
+            for line in (line for line in lines if isinstance(line, str)):
+                with suppress(InvalidRequirement):
+                    yield kind, name, Requirement(line)
+
+
+def read_project(folder: Path) -> Project:
+    folder = (folder.parent if folder.name == "pyproject.toml" else folder).resolve()
+    file = folder / "pyproject.toml"
+    if not (file.is_file() or (folder / "setup.py").is_file()):
+        raise BadInputError(
+            f"{folder} holds no pyproject.toml or setup.py",
+            "Give a project's folder. For a list of packages, use --with-requirements.",
+        )
+    try:
+        text = read_small_text(file, "project file") if file.exists() else ""
+        return Project(folder, text, tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInputError(f"{file} is not valid TOML: {error}", "Mend it.") from None

@@ -1,0 +1,103 @@
+"""A state is a whole set of installed versions: an environment, a file, or a day."""
+
+import json
+import subprocess
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.markers import default_environment
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from wheelbisect.errors import BadInputError
+from wheelbisect.system.base import Base
+
+FORMATS = (
+    "Give a venv, the output of pip freeze, a uv.lock, pylock.toml or poetry.lock, REV:PATH, or a"
+    " day such as 2025-05-01."
+)
+_LARGEST_FILE = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Locked:
+    """One package of a state."""
+
+    name: str  # empty for a folder whose name only building it will tell
+    version: Version | None = None
+    source: str = ""  # the URL of a folder, repository or archive that must be built
+    is_editable: bool = False
+    wheels: tuple[str, ...] = ()  # URLs, for where no index has it
+    hashes: frozenset[str] = frozenset()
+
+
+@dataclass
+class State:
+    name: str  # as it was given
+    packages: list[Locked] = field(default_factory=list)
+    # These two are what a requirements file says, pinned or not.
+    requirements: list[Requirement] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    index_options: list[tuple[str, str]] = field(default_factory=list)
+    requires_python: SpecifierSet = field(default_factory=SpecifierSet)
+    file: Path | None = None
+    base: Base | None = None
+    day: date | None = None
+
+
+@dataclass(frozen=True)
+class SavedFile:
+    """In the working tree, or at a git revision."""
+
+    path: Path
+    revision: str = ""
+
+    def beside(self, name: str) -> "SavedFile":
+        return SavedFile((self.path.parent / Path(name).expanduser()).resolve(), self.revision)
+
+    def read(self) -> str:
+        try:
+            is_large = not self.revision and self.path.stat().st_size > _LARGEST_FILE
+            data = (
+                b"" if is_large else self._from_git() if self.revision else self.path.read_bytes()
+            )
+            if is_large or len(data) > _LARGEST_FILE:
+                raise BadInputError(f"{self.path.name} is over 32 MiB, the limit for such a file")
+            # PowerShell saves as UTF-16, and this reads the mark at its start.
+            return "\n".join(data.decode(json.detect_encoding(data)).splitlines())
+        except OSError as error:
+            raise BadInputError(f"cannot read {self.path.name}: {error}", FORMATS) from None
+        except UnicodeDecodeError as error:
+            tip = f"Save it as UTF-8. {FORMATS}"
+            raise BadInputError(f"cannot read {self.path.name}: {error}", tip) from None
+
+    def _from_git(self) -> bytes:
+        folder = next(each for each in self.path.parents if each.is_dir())
+        name = f"{self.revision}:./{self.path.relative_to(folder)}"
+        command = ["git", "cat-file", "blob", "--end-of-options", name]
+        done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+        if done.returncode:
+            why = done.stderr.decode(errors="replace").strip().removeprefix("fatal: ")
+            raise BadInputError(
+                f"git has no {self.path.name} at {self.revision}: {why}",
+                "Check both. A shallow clone, as in CI, must fetch that revision first.",
+            )
+        return done.stdout
+
+
+def markers_for(python: Version) -> dict[str, str]:
+    """This machine's, with that Python."""
+    here = {name: str(value) for name, value in default_environment().items()}
+    return here | {
+        **dict.fromkeys(["python_full_version", "implementation_version"], str(python)),
+        "python_version": f"{python.major}.{python.minor}",
+        "extra": "",
+    }
+
+
+def local_path(url: str) -> Path | None:
+    parts = urlsplit(url)
+    return Path(unquote(parts.path)) if parts.scheme == "file" else None

@@ -1,0 +1,146 @@
+"""pip's requirements files, as `pip freeze`, pip-compile and people write them."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from wheelbisect.config.states import FORMATS, Locked, SavedFile, State
+from wheelbisect.errors import BadInputError
+from wheelbisect.redact import remember_url
+
+_OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
+_INDEX_OPTIONS = {
+    **dict.fromkeys(["-i", "--index-url"], "index-url"),
+    **dict.fromkeys(["-f", "--find-links"], "find-links"),
+    "--extra-index-url": "extra-index-url",
+    "--trusted-host": "trusted-host",
+}
+_HARMLESS = ("--only-binary", "--no-binary", "--prefer-binary", "--require-hashes", "--pre")
+_LOCATION = re.compile(r"([\w+]+://|[.~/]|[\w.-]+/|\S+\.(whl|zip|tar\.gz)\b)")
+
+
+def read_requirements(state: State, file: SavedFile, markers: dict[str, str]) -> None:
+    _read(state, file, markers, (), is_constraints=False)
+
+
+def _read(
+    state: State,
+    file: SavedFile,
+    markers: dict[str, str],
+    parents: tuple[SavedFile, ...],
+    is_constraints: bool,
+) -> None:
+    if file in parents:
+        raise BadInputError(f"{file.path.name} includes itself", "Take out that -r line.")
+    for line in _lines(file):
+        flag, value = option.groups() if (option := _OPTION.fullmatch(line)) else ("", line)
+        value = re.split(r"\s+--(?:hash|config-settings)", value)[0]
+        value = value.strip("'\"") if flag and value[:1] in "'\"" else value
+        if flag in ("", "-e", "--editable"):
+            _add(state, value, file, markers, bool(flag), is_constraints)
+        elif flag in ("-r", "--requirement", "-c", "--constraint"):
+            is_inner_constraints = flag in ("-c", "--constraint")
+            _read(state, file.beside(value), markers, (*parents, file), is_inner_constraints)
+        elif flag in _INDEX_OPTIONS:
+            is_path = "://" not in value and flag != "--trusted-host"
+            location = str(file.beside(value).path) if is_path else value
+            state.index_options.append((_INDEX_OPTIONS[flag], location))
+        elif flag == "--no-index":
+            state.index_options.append(("no-index", "true"))
+        elif flag not in _HARMLESS:
+            raise BadInputError(f"{file.path.name}: {flag[:40]} cannot be used here", FORMATS)
+
+
+def _lines(file: SavedFile) -> Iterator[str]:
+    text = re.sub(r"(?m)(^|[ \t])#.*", "", file.read())
+    for line in filter(None, map(str.strip, re.sub(r"\\[ \t]*(\n|$)", " ", text).splitlines())):
+        yield re.sub(r"\$\{\w+\}", lambda match: os.path.expandvars(match[0]), line)
+
+
+def _add(
+    state: State,
+    line: str,
+    file: SavedFile,
+    markers: dict[str, str],
+    is_editable: bool,
+    is_constraint: bool,
+) -> None:
+    is_nameless = bool(_LOCATION.match(line) or (is_editable and "@" not in line))
+    try:
+        requirement = Requirement(_named(line, file) if is_nameless else line)
+    except InvalidRequirement:
+        raise BadInputError(
+            f"{file.path.name}: {line[:80]!r} is not a requirement",
+            f"Write it as for pip: scipy==1.15.0\n{FORMATS}",
+        ) from None
+    remember_url(url := requirement.url or "")
+    if is_constraint:
+        state.constraints.append(requirement)
+    elif not url or is_wheel(url):
+        state.requirements.append(requirement)
+    elif not requirement.marker or requirement.marker.evaluate(markers):
+        name = canonicalize_name(requirement.name).removeprefix("unnamed-source")
+        url = url if "://" in url else file.beside(url).path.as_uri()
+        state.packages.append(Locked(name, source=url, is_editable=is_editable))
+
+
+def _named(line: str, file: SavedFile) -> str:
+    """A path or a URL, as `NAME @ URL`."""
+    location, semicolon, marker = (part.strip() for part in line.partition(";"))
+    location = re.sub(r"\[[\w\s,.-]*\]$", "", location)
+    egg = re.search(r"[#&]egg=([\w.-]+)", location)
+    location = re.sub(r"egg=[^&]*&?|&egg=[^&]*", "", location).removesuffix("#")
+    url = location if "://" in location else file.beside(location).path.as_uri()
+    name = egg[1] if egg else "unnamed-source"
+    name = Path(urlsplit(url).path).name.partition("-")[0] if is_wheel(url) else name
+    return f"{name} @ {url} {semicolon}{marker}"
+
+
+def is_wheel(url: str) -> bool:
+    return urlsplit(url).path.endswith(".whl")
+
+
+def pinned_packages(state: State, markers: dict[str, str]) -> Iterator[Locked]:
+    """Each requirement needs one version, from its own line or from a constraint."""
+    pins: dict[str, Locked] = {}
+    for locked in pins_among([*state.requirements, *state.constraints], markers):
+        if (other := pins.setdefault(locked.name, locked)).version != locked.version:
+            raise BadInputError(
+                f"{state.name} pins {locked.name} to both {other.version} and {locked.version}",
+                "Keep one.",
+            )
+    names = {canonicalize_name(r.name): r for r in state.requirements if _applies(r, markers)}
+    built = {each.name for each in state.packages}
+    if loose := [item for name, item in names.items() if name not in (*pins, *built)]:
+        more = f" and {len(loose) - 1} more" * (len(loose) > 1)
+        raise BadInputError(
+            f"{state.name} is not pinned: it gives no one version of {loose[0]}{more}",
+            "Give the output of pip freeze or a lock file. Or give it as --with-requirements, and a"
+            " day as --good.",
+        )
+    return (pins[name] for name in names if name not in built)
+
+
+def pins_among(requirements: Iterable[Requirement], markers: dict[str, str]) -> list[Locked]:
+    return [pin for item in requirements if _applies(item, markers) and (pin := _locked(item))]
+
+
+def _applies(requirement: Requirement, markers: dict[str, str]) -> bool:
+    return not requirement.marker or requirement.marker.evaluate(markers)
+
+
+def _locked(requirement: Requirement) -> Locked | None:
+    name, url = canonicalize_name(requirement.name), requirement.url
+    exact = [s.version for s in requirement.specifier if s.operator in ("==", "===")]
+    if url:
+        exact = unquote(Path(urlsplit(url).path).name).split("-")[1:2]
+    try:
+        return Locked(name, Version(exact[0]), wheels=(url,) if url else ()) if exact else None
+    except InvalidVersion:  # such as 2.*
+        return None
