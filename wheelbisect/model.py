@@ -240,6 +240,8 @@ class Workload:
     functions: dict[str, dict[str, Parameter]] = field(default_factory=dict, compare=False)
     command: tuple[str, ...] = ()  # set where the one case is a whole process
     is_built_in: bool = False
+    # For pytest or asv, what to run. `path` is then our adapter, and the cases are listed later.
+    suite: tuple[str, ...] = ()
 
     @property
     def cases(self) -> dict[str, dict[str, Parameter]]:
@@ -259,6 +261,11 @@ class Case:
     def command(self) -> tuple[str, ...]:
         """Empty unless the case is a whole process."""
         return self.workload.command
+
+    @property
+    def runs_once(self) -> bool:
+        """A test need not bear being called again."""
+        return bool(self.workload.suite) and not self.is_timed
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,8 @@ class Tool:
 
     def arguments(self, command, *arguments):
         """For the made-up wheels, with a threshold far above a busy machine's noise."""
-        workload = () if "--" in arguments else ("--workload", self.workload)
+        has_job = any(str(each).startswith(("--pytest", "--asv")) for each in arguments)
+        workload = () if "--" in arguments or has_job else ("--workload", self.workload)
         flat = "--no-index", "--find-links", self.wheelhouse
         return (
             *(command, *(("--index-url", self.index) if self.index else flat)),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from wheelbisect import phrases
 from wheelbisect.explanation import FollowUp
+from wheelbisect.model import FAILURES
 from wheelbisect.phrases import clip, listing
 from wheelbisect.result import Result
 from wheelbisect.search.failures import PASSES_FOR_CLEAN
@@ -68,6 +69,15 @@ def _not_run(result: Result) -> Iterator[str]:
         names = list(dict.fromkeys(name for each in cases.values() for name in each))
         where = "any cell" if len(names) == len(result.cells) else listing(names)
         yield f"Nothing is known of {listing(cases)} in {where} ({clip(reason, _LONGEST_REASON)})."
+    reports = [cell.cases for cell in result.cells if cell.cases]
+    broken = [
+        case
+        for case in result.cases
+        if (statuses := {each[case].status for each in reports if case in each})
+        and statuses <= {*FAILURES}
+    ]
+    if broken:
+        yield f"Nothing is known of {listing(broken)}, which failed in every cell."
     if len(idle) > _MOST_REASONS:
         yield "More did not run, as the table shows."
 

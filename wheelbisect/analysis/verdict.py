@@ -34,6 +34,8 @@ def cell_verdicts(state: SearchState) -> dict[Cell, CellVerdict]:
     for step in state.regressions():
         for cell, standing in _after_a_gain(state, step):
             found[cell] = max(found.get(cell, standing), standing)
+        if state.question.lines:  # which all lead away from the good state
+            found[step.after if step.worse else step.before] = CellVerdict.BAD
     found[state.baseline] = CellVerdict.GOOD
     return found
 

@@ -1,7 +1,8 @@
 """The steps that need a plan: measuring it, previewing it, and fetching its wheels."""
 
+import dataclasses
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +18,15 @@ from wheelbisect.analysis.states import (
     set_mixes_aside,
 )
 from wheelbisect.api.outputs import IncompleteRunError, Preview, Result
+from wheelbisect.config.cases import check_count
 from wheelbisect.config.settings import Config
+from wheelbisect.config.suites import listed_cases
 from wheelbisect.doctor.preflight import Preflight
 from wheelbisect.documents import Fetched, PlannedCell
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import Installer, UvInstaller, VirtualenvInstaller
 from wheelbisect.envs.locks import open_cache
+from wheelbisect.errors import BadInputError, CannotRunError
 from wheelbisect.explanation import FollowUp
 from wheelbisect.explanation.follow_up import follow_up_on
 from wheelbisect.measure.builder import CellBuilder
@@ -34,7 +38,7 @@ from wheelbisect.measure.journal import Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
 from wheelbisect.measure.vetting import VettingSampler
 from wheelbisect.measure.workers.outcomes import lacks_module
-from wheelbisect.model import Metric, Question
+from wheelbisect.model import Metric, OutOfTimeError, Question
 from wheelbisect.packages.advice import advise_project
 from wheelbisect.packages.index.archives import read_all_sizes
 from wheelbisect.packages.index.sources import read_sources
@@ -121,6 +125,10 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
             builder = CellBuilder(plan, work.cache, run, progress, budget.check, hidden)
             return ProcessSampler(plan, builder, run, executor, progress)
 
+        if any(each.suite for each in plan.config.workloads):
+            with suppress(OutOfTimeError):  # the search then ends at once, with a result
+                _list_suites(plan, open_sampler(plan, ()), progress)
+            question = _pose_question(plan, bisect)
         vetting = VettingSampler(plan, open_sampler, run, progress)
         states = None
         if isinstance(plan, StatePlan):
@@ -134,6 +142,27 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
         result = analyse(vetting.plan, state, follow_up, setup, work.machine, states)
         (run.pause if result.stopped else run.finish)(result.to_json())
     return result
+
+
+def _list_suites(plan: Plan, sampler: ProcessSampler, progress: Progress) -> None:
+    """At both ends of the range, since a release may add cases."""
+    config, cases = plan.config, [case for case in plan.config.cases if not case.workload.suite]
+    for suite in (case for case in config.cases if case.workload.suite):
+        listings = [sampler.list_cases(cell, suite) for cell in plan.ends]
+        found = {name: timed for _, each in listings[::-1] for name, timed in each.items()}
+        if problem := not found and next((r for r, _ in listings if r.status != "ok"), None):
+            tip = "Name its packages with --with, --with-requirements or --project."
+            cause = f"the {suite.workload.name} suite cannot be listed: {problem.detail}"
+            raise CannotRunError(cause, tip if lacks_module(problem.detail) else "Mend that.")
+        if not found:
+            raise BadInputError(f"--{suite.workload.name} finds no case to run", "Check the path.")
+        own = listed_cases(suite, found, config.options.skip)
+        taken = {case.name for case in cases}
+        cases += (dataclasses.replace(c, name=c.function) if c.name in taken else c for c in own)
+        timed = sum(case.is_timed for case in own)
+        progress.say(f"{suite.workload.name}: {phrases.counted(len(own), 'case')}, {timed} timed")
+    check_count(len(cases))
+    plan.config = dataclasses.replace(config, cases=tuple(cases))
 
 
 def _pose_question(plan: Plan, bisect: bool) -> Question:
@@ -150,7 +179,7 @@ def _pose_question(plan: Plan, bisect: bool) -> Question:
         ),
         bisect=bisect,
         serial=config.options.serial,
-        times_import=any(case.is_timed and not case.command for case in config.cases),
+        times_import=any(c.is_timed and not (c.command or c.workload.suite) for c in config.cases),
         untimed=frozenset(case.name for case in config.cases if not case.is_timed),
         metrics={case.name: whole for case in config.cases if case.command},
     )

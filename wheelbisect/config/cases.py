@@ -21,23 +21,19 @@ def select_cases(
     skips: Sequence[str],
     params: Mapping[str, str],
     command: Sequence[str] = (),
+    suites: Sequence[Workload] = (),
 ) -> tuple[Case, ...]:
-    picks = picks if picks or command else DEFAULT_WORKLOADS
+    picks = picks if picks or command or suites else DEFAULT_WORKLOADS
+    skips = [s for s in skips if all(not s.strip().startswith(f"{w.name}:") for w in suites)]
     chosen = list(dict.fromkeys(pair for pick in picks for pair in _pick(pick)))
     if command:
         job = read_command(command)
         chosen.append((job, job.name))
     skipped = {pair for skip in skips for pair in _skip(skip, chosen)}
     chosen = [pair for pair in chosen if pair not in skipped]
-    if not chosen:
-        raise BadInputError("--skip leaves no case to run", "Skip fewer cases.")
-    if len(chosen) > MOST_CASES:
-        raise BadInputError(
-            f"{len(chosen)} cases are more than the limit of {MOST_CASES}",
-            "Pick some with --workload NAME:case.",
-        )
+    check_count(len(chosen) + len(suites))
     _check_params_are_taken(params, chosen)
-    _check_workload_names([workload for workload, _ in chosen])
+    _check_workload_names([*(workload for workload, _ in chosen), *suites])
     uses = Counter(case for _, case in chosen)
     return tuple(
         Case(
@@ -48,7 +44,17 @@ def select_cases(
             takes_device="device" in workload.cases[case],
         )
         for workload, case in chosen
-    )
+    ) + tuple(Case(f"({suite.name})", suite, "", {}, takes_device=False) for suite in suites)
+
+
+def check_count(cases: int) -> None:
+    if not cases:
+        raise BadInputError("--skip leaves no case to run", "Skip fewer cases.")
+    if cases > MOST_CASES:
+        raise BadInputError(
+            f"{cases} cases are more than the limit of {MOST_CASES}",
+            "Pick some with --workload NAME:case, --pytest='-k WORD' or --asv DIR::REGEX.",
+        )
 
 
 def _split(text: str) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from wheelbisect.system.disk import read_small_text
 
 KEYS = {key: option for key, option in FetchOptions.declared.items() if key != "matrix"}
 _RANGES = (*nvidia.TITLES, "torch")
+_JOBS = {"command", "workload", "pytest", "asv"}  # any one says what to run
 _MERGED = [key for key, option in KEYS.items() if isinstance(option, Pairs) and option.merges]
 
 
@@ -35,8 +36,8 @@ def override(matrix: Words, flags: Words) -> Words:
     """Flags win. Where an option is NAME=VALUE, they win name by name."""
     axes = {*(key for key in _RANGES if key in flags), *map(_name, flags.get("pkg", []))}
     merged = {key: words for key, words in matrix.items() if key not in axes or key not in _RANGES}
-    if "command" in flags or "workload" in flags:  # either one says what to run
-        merged = {key: words for key, words in merged.items() if key not in ("command", "workload")}
+    if flags.keys() & _JOBS:
+        merged = {key: words for key, words in merged.items() if key not in _JOBS}
     merged |= flags
     for key in _MERGED:
         given = flags.get(key, [])

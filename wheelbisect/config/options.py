@@ -180,6 +180,20 @@ class RunOptions(ResultOptions):
         page="workloads.md#a-script-or-a-command",
         anchor=_existing_file,
     )
+    pytest: Repeatable = Repeatable(
+        "ARG",
+        "A path or node id. Each test is a case, and is timed if it uses `benchmark`.",
+        page="workloads.md#pytest-and-asv-suites",
+        anchor=_path_if(lambda word: not word.strip().startswith("-")),
+        reproduced=True,
+    )
+    asv: Text = Text(
+        "DIR[::REGEX]",
+        "An asv suite. Each time_* and peakmem_* is a case.",
+        page="workloads.md#pytest-and-asv-suites",
+        anchor=_path,
+        reproduced=True,
+    )
     skip: Repeatable = Repeatable("NAME:case", "Leave a case out.", anchor=_script, reproduced=True)
     param: Pairs = Pairs(
         "NAME=VALUE", "A value for the cases that take it.", anchor=_verbatim, reproduced=True

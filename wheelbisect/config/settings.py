@@ -18,6 +18,7 @@ from wheelbisect.config.placement import Slurm, read_gpus, read_slurm
 from wheelbisect.config.quantities import parse_percent
 from wheelbisect.config.ranges import Range, parse_range
 from wheelbisect.config.states.contents import Contents, read_contents
+from wheelbisect.config.suites import read_suites
 from wheelbisect.config.variables import read_variables
 from wheelbisect.config.workloads import parse_requirement
 from wheelbisect.errors import BadInputError, suggest
@@ -66,13 +67,14 @@ class Config:
     @property
     def folders(self) -> set[Path]:
         """Where the job's own files lie."""
-        own = (each.path for each in self.workloads if not each.is_built_in and each.path.name)
-        return {Path.cwd(), *(path.resolve().parent for path in own)}
+        own = (each for each in self.workloads if not (each.is_built_in or each.suite))
+        return {Path.cwd(), *(each.path.resolve().parent for each in own if each.path.name)}
 
     @property
     def spares_sources(self) -> bool:
         """Whether the job imports the user's working tree, in which no bytecode may be left."""
-        return bool(self.contents.states or self.contents.sources)
+        has_suite = any(each.suite for each in self.workloads)
+        return bool(self.contents.states or self.contents.sources or has_suite)
 
     @property
     def libraries(self) -> list[str]:
@@ -104,7 +106,8 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
     has_settings = any(len(values) > 1 for values in (_pythons(options), *variables.values()))
     _require_one_question(options, bool(ranges), has_settings, needs_axes)
     params, warnings = _params(options)
-    cases = select_cases(options.workload, options.skip, params, options.command)
+    suites = list(read_suites(options.pytest, options.asv))
+    cases = select_cases(options.workload, options.skip, params, options.command, suites)
     cases = tuple(replace(case, is_timed=not options.pass_fail) for case in cases)
     options.parse_all()
     if options.pass_fail and (options.metric or options.cpu_reference):

@@ -81,7 +81,7 @@ def _refuse_if_idle(tree: ast.Module, path: Path) -> None:
         raise BadInputError(
             f"{path.name} defines {'tests or benchmarks' if is_suite else 'functions'}, but run"
             " as a script it calls none of them",
-            f"Write bench_* functions, or give its runner: --with pytest -- pytest {path.name}",
+            f"Write bench_* functions, or give it as --pytest {path.name} or --asv {path.name}.",
         )
 
 

@@ -25,6 +25,8 @@ def follow_up_on(
     for case in cases:
         if not config.compares:
             follow_up.uncompared[case.name] = "--tolerance is off"
+        elif case.workload.suite and case.workload.name == "pytest":
+            continue  # its own assertions judge it
         elif case.command:
             follow_up.uncompared[case.name] = "it is a whole process"
         elif reason := sampler.values.uncompared(home.values[case.name]):

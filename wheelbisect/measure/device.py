@@ -21,7 +21,7 @@ from wheelbisect.measure.turns import take_slices, take_turns
 from wheelbisect.measure.workers.fork_server import ForkServerPool
 from wheelbisect.measure.workers.recordings import Part, Recording
 from wheelbisect.measure.workers.runner import SampleRunner
-from wheelbisect.model import Case, Disturbance, OutOfTimeError, Sample
+from wheelbisect.model import Case, CaseResult, Disturbance, OutOfTimeError, Sample
 from wheelbisect.progress import Progress
 from wheelbisect.redact import redact
 from wheelbisect.system.gpu import Gpu
@@ -35,6 +35,7 @@ _MEMORY_SHARE = 0.5  # of the host's, for a round
 
 _FOLDER = Path("/tmp")  # TMPDIR differs between users and jobs
 _POLL_SECONDS = 0.05
+_UNCALLED = ("hold", "profile", "list_cases")  # tasks that are one step after the set-up
 
 _SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]], None]
 
@@ -104,6 +105,13 @@ class Device:
             (runner,) = self._run([spec], Seen())
         return runner.coverage
 
+    def list_cases(self, spec: SampleSpec) -> tuple[CaseResult, dict[str, bool]]:
+        """Of a suite: how that went, and whether each is timed."""
+        with self._lease(spec):
+            (runner,) = self._run([spec], Seen())
+        (log,) = runner.logs.values()
+        return log.result, {name: bool(is_timed) for name, is_timed in log.first.items()}
+
     def busy_shares(self, spec: SampleSpec) -> dict[str, float]:
         """The share of each case's time in which a kernel runs, unless it is plainly high."""
         assert self._gpu
@@ -162,7 +170,7 @@ class Device:
                 each(partial(_begin, case=case, in_company=len(runners) > 1), _going(runners, case))
                 self._first_calls(_going(runners, case), case, each)
                 timed = [r for r in _going(runners, case) if r.spec.task in ("time", "check")]
-                take_turns(timed, case, self._random)
+                take_turns([] if case.runs_once else timed, case, self._random)
                 seen.look()
                 each(partial(SampleRunner.end, case=case), _going(runners, case))
             for runner in runners:
@@ -183,7 +191,7 @@ class Device:
 
     def _first_calls(self, runners: Sequence[SampleRunner], case: Case, each: _SideBySide) -> None:
         """Short ones are made in turn: side by side, they scatter by half their length."""
-        runners = [runner for runner in runners if runner.spec.task not in ("hold", "profile")]
+        runners = [runner for runner in runners if runner.spec.task not in _UNCALLED]
         if sum(runner.spec.pace(case).first_seconds for runner in runners) > _IN_TURN_SECONDS:
             return each(partial(SampleRunner.first_call, case=case), runners)
         for runner in self._random.sample(runners, len(runners)):
@@ -226,7 +234,7 @@ def _begin(runner: SampleRunner, case: Case, in_company: bool) -> None:
     log, task = runner.logs[case.name], runner.spec.task
     runner.open(case)
     runner.set_up(case, in_company)
-    if log.is_going and task in ("hold", "profile"):
+    if log.is_going and task in _UNCALLED:
         log.first = runner.ask(case, {"do": task}) or {}
 
 

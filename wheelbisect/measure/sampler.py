@@ -139,6 +139,12 @@ class ProcessSampler:
         spec = SampleSpec(built, (whole,), built.warm_jit_folder, "lines", paces=paces)
         return self._executor.call(partial(Device.coverage, spec=spec))
 
+    def list_cases(self, cell: Cell, suite: Case) -> tuple[CaseResult, dict[str, bool]]:
+        if isinstance(built := self._builder[cell], Sample):
+            return CaseResult("unsupported", detail=built.detail), {}
+        spec = SampleSpec(built, (suite,), None, "list_cases")
+        return self._executor.call(partial(Device.list_cases, spec=spec))
+
     def gpu_busy(self, cell: Cell, cases: Sequence[Case]) -> dict[str, float]:
         built = self._ready(cell)
         spec = SampleSpec(built, tuple(cases), built.warm_jit_folder, "hold")

@@ -74,7 +74,7 @@ class SampleSpec:
     built: BuiltCell
     cases: tuple[Case, ...]
     jit_folder: Path | None  # None for empty caches that are thrown away
-    task: Purpose | Literal["trace", "hold", "profile", "lines"] = "time"
+    task: Purpose | Literal["trace", "hold", "profile", "lines", "list_cases"] = "time"
     primed: frozenset[str] = frozenset()  # the cases that have filled the cell's caches
     paces: Mapping[str, Pace] = field(default_factory=dict)
     times_import: bool = False

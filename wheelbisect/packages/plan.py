@@ -89,6 +89,13 @@ class Plan:
         self.require_few_cells()
         return list(self._walk(1))
 
+    @property
+    def ends(self) -> list[Cell]:
+        """The baseline, and the cell that is farthest from it."""
+        home = {p: self.baselines.get(p, each[0]) for p, each in self.axes.items()}
+        far = {p: each[0 if each[-1] == home[p] else -1] for p, each in self.axes.items()}
+        return list(dict.fromkeys(tuple(each.items()) for each in (home, far)))
+
     def require_few_cells(self) -> None:
         if (count := prod(map(len, self.axes.values()))) > MOST_CELLS:
             raise BadInputError(

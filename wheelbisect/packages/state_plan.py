@@ -70,7 +70,7 @@ class StatePlan(Plan):
 
     @property
     def cells(self) -> list[Cell]:
-        return list(dict.fromkeys([self.changes.mix(()), self.changes.mix(self.changes.versions)]))
+        return self.ends
 
     def require_few_cells(self) -> None:
         """`grid` takes one cell for each package."""

@@ -84,6 +84,7 @@ def next_move(state: SearchState) -> bool:
         or repeat_passes(state)
         or _measure(state, _stark(state, leads), "timing alone", alone=True)
         or follow_one(state, [lead for lead in leads if lead.is_worse])
+        or _measure(state, _unplaced(state), "looking again")
         or _settle(state)
         # The rest has only the spare time.
         or follow_one(state, [lead for lead in asides if lead.is_plain], is_spare=True)
@@ -129,6 +130,25 @@ def _stark(state: SearchState, leads: Sequence[Lead]) -> Needs:
     for cell, row in rows.items():
         far[row] &= ~state.evidence[cell].alone
     return _as_needs(state, far, state.blamed()) if far.any() else {}
+
+
+def _unplaced(state: SearchState) -> Needs:
+    """A suspect's line that ends worse must hold a step, though noise may have hidden its lead."""
+    needs: dict[Cell, Mask] = {}
+    for line in state.question.lines:
+        if line.package and not any(step.line is line for step in state.steps):
+            first, last = (state.evidence.against_reference(line.cells[at]) for at in (0, -1))
+            rise = np.abs(last.mean - first.mean)
+            is_due = (rise > last.threshold) & np.array(
+                [bool(state.steps_of(*name)) for name in state.columns.names]
+            )
+            for cell in (cell for cell in line.cells if cell != state.baseline):
+                own = state.evidence.against_reference(cell)
+                is_vague = (own.count > 0) & (2 * SUSPICION * own.guess > rise)
+                needs[cell] = (
+                    is_due & is_vague & (own.count < _ROUNDS_TO_SEE_MORE * 2) & state.may_ask(cell)
+                )
+    return needs
 
 
 def _uncovered(state: SearchState) -> Needs:
@@ -186,6 +206,8 @@ def _unsettled(state: SearchState) -> Needs:
             is_anchor & steady & ~table.not_worse & ~(hopeless & (table.count > MOST_ROUNDS / 4))
         )
     thin = is_anchor & steady & (table.count < 2)
+    if state.was_decided and not state.regressions():  # it may hold another culprit
+        thin |= is_anchor & steady & (unexplained > table.threshold)
     needs = _as_needs(state, thin | open_, blamed)
     is_spare = is_decided and needs and not any(_as_needs(state, thin, blamed))
     return {} if is_spare and not state.has_spare_time() else needs

@@ -140,6 +140,10 @@ class _Narrowing(_Mixes):
 
     def smallest_set(self, top: Names) -> list[str]:
         """Empty where no one step accounts for enough."""
+        # Disturbed processes can lead it astray, and the second try has more rounds to go by.
+        return self._try(top) or self._try(top)
+
+    def _try(self, top: Names) -> list[str]:
         needed: list[Names] = []
         while step := self._bisect(self._closure(needed, top), top):
             unit, top, rise = step

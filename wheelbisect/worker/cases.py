@@ -10,11 +10,12 @@ import gc
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from . import driver, libraries, memory, sources, timing, values, waiting
 
@@ -30,6 +31,9 @@ class Worker:
     def __init__(self, request: dict[str, Any], events: Any) -> None:
         self._request, self._events = request, events
         self._modules: dict[str, ModuleType] = {}
+        self._steps: Iterator[dict[str, Any]] = iter(())
+        self._suites: dict[str, Any] = {}
+        self._ended: Values = {}
         self._versions: dict[str, str] = {}
         self._call: Callable[[], object] = object
         self._first: values.Parts = {}
@@ -38,9 +42,13 @@ class Worker:
         self._sources = sources.watch_sources() if request["lists_sources"] else dict
 
     def obey(self, steps: Iterable[str]) -> None:
-        """Stops at the first failure, after which CUDA's state cannot be trusted."""
+        self._steps = map(json.loads, steps)
         self._emit("hello", values={"pid": os.getpid()})
-        for step in map(json.loads, steps):
+        self._serve()
+
+    def _serve(self) -> None:
+        """Stops at the first failure, after which CUDA's state cannot be trusted."""
+        for step in self._steps:
             try:
                 outcome = {"status": "ok", "values": getattr(self, step.pop("do"))(**step)}
             except _skips() as reason:
@@ -52,28 +60,63 @@ class Worker:
             if outcome["status"] != "ok":
                 self._pin(None)
                 self._prove()
-            flush_output()
-            self._emit("done", **outcome)
+            self._answer(**outcome)
             if outcome["status"] == "crashed":
                 return
 
-    def load(self, path: str) -> Values:
+    def load(self, path: str, suite: Sequence[str]) -> Values:
         if path not in self._modules:
             self._modules[path] = _load(Path(path))
+            if suite:
+                prefer_installed(self._request["modules"])
+                self._suites[path] = self._modules[path].Suite(suite, self._request["scratch"])
+                self._suites[path].open(self._serve_inside)
             self._prove()
         return {}
 
+    def _serve_inside(self) -> NoReturn:
+        """For a suite whose session must stay on the stack."""
+        self._answer(status="ok", values={})
+        self._serve()
+        os._exit(0)
+
     def set_up(self, path: str, function: str, arguments: dict[str, object]) -> Values:
-        if (set_up := getattr(self._modules[path], function, None)) is None:
+        suite = self._suites.get(path)
+        set_up: Any = suite or getattr(self._modules[path], function, None)
+        if set_up is None:
             raise _UndefinedError(f"{function} is not defined in this environment")
         gc.collect()
         gc.freeze()  # a case's own imports would slow each later collection
         self._meter = memory.PeakMemory()
+        if suite:
+            self._suite, self._ended = suite, {}
+            if function:
+                suite.run(function, self._lend, **arguments)
+            return self._ended
         self._call = waiting.awaited(set_up(**arguments))
         if not callable(self._call):
             raise TypeError(f"{function} must return the callable to time")
         waiting.ignore_busy_threads()
         return {}
+
+    def _lend(self, call: Callable[[], object], prepare: Callable[[], object] | None) -> None:
+        """Obeys from inside a test, among its fixtures. The rest of it then answers `end`."""
+
+        def discarding() -> None:  # an iterator that it returns is not the suite's to time
+            call()
+
+        self._call = timing.Prepared(discarding, prepare) if prepare else discarding
+        waiting.ignore_busy_threads()
+        answer: Values = {}
+        while not self._ended:
+            self._answer(status="ok", values=answer)
+            if not (step := next(self._steps, None)):
+                os._exit(0)
+            answer = getattr(self, name := step.pop("do"))(**step)
+            self._ended = answer if name == "end" else {}
+
+    def list_cases(self) -> Values:
+        return {name: float(is_timed) for name, is_timed in self._suite.cases().items()}
 
     def first_call(self, keep: bool) -> Values:
         """The value is copied at once, since later calls may change it in place."""
@@ -94,7 +137,7 @@ class Worker:
         self._last.clear()
         timed = timing.time_calls(self._call, calls, keep=bool(self._first))
         self._last.append(timed.value)
-        return {**timed.span, "calls": calls, "resident": memory.resident_bytes()}
+        return {**timed.span, "calls": timed.calls, "resident": memory.resident_bytes()}
 
     def end(self, value_file: str | None) -> Values:
         self._pin(None)
@@ -142,8 +185,23 @@ class Worker:
             self._versions = versions
             self._emit("proof", files=libraries.mapped_files(), versions=versions)
 
+    def _answer(self, **outcome: object) -> None:
+        flush_output()
+        self._emit("done", **outcome)
+
     def _emit(self, event: str, **fields: object) -> None:
         print(json.dumps({"event": event, **fields}), file=self._events)
+
+
+def prefer_installed(modules: Sequence[str]) -> None:
+    """A suite puts its checkout on the path, whose source would hide the release under test."""
+    installed = [entry for entry in sys.path if entry.startswith(sys.prefix)]
+
+    class Finder:
+        def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+            return PathFinder.find_spec(name, installed) if name in modules else None
+
+    sys.meta_path.insert(sys.meta_path.index(PathFinder), Finder())
 
 
 def flush_output() -> None:

@@ -75,8 +75,7 @@ def record_case(call: Callable[[], object], on_gpu: bool, folder: Path) -> None:
         traced = timing.run_for(batches, _STEADY_SECONDS)
         kernels = recorder.stop(sum(batch.calls for batch in traced))
     recorder.start(kernels=False)
-    timing.time_calls(call, count)
-    host = recorder.stop(count)
+    host = recorder.stop(timing.time_calls(call, count).calls)
     _write(folder, "steady", host | kernels | {key: host[key] for key in ("seconds", "functions")})
 
 

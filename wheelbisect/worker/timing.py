@@ -34,6 +34,16 @@ class Timed(NamedTuple):
         return self.seconds * self.calls
 
 
+class Prepared:
+    """A call that needs an untimed step before it each time, and so is made one at a time."""
+
+    def __init__(self, call: Callable[[], object], prepare: Callable[[], object]) -> None:
+        self._call, self.prepare = call, prepare
+
+    def __call__(self) -> object:
+        return self._call()
+
+
 class Stopwatch:
     def __init__(self) -> None:
         self._helpers, self._compiled = _helper_seconds(), _compiled[0]
@@ -80,6 +90,9 @@ def count_compilations() -> None:
 
 
 def time_calls(call: Callable[[], object], count: int, keep: bool = False) -> Timed:
+    if isinstance(call, Prepared):
+        call.prepare()
+        count = 1
     for wait in device_waits(results_were_waited_for=False):
         wait()
     watch = Stopwatch()
@@ -107,7 +120,10 @@ def repeat(call: Callable[[], object]) -> Iterator[Timed]:
 
 def run_for(batches: Iterator[Timed], seconds: float) -> list[Timed]:
     taken: list[Timed] = []
-    while sum(batch.total for batch in taken) < seconds:
+    deadline = perf_counter() + _GROWTH * seconds  # what prepares a call may take far longer
+    while not taken or (
+        sum(batch.total for batch in taken) < seconds and perf_counter() < deadline
+    ):
         taken.append(next(batches))
     return taken
 

@@ -62,7 +62,7 @@ class SampleRunner:
         self._built, self._settings = spec.built, spec.built.settings
         self._on_gpu = has_gpu and not spec.cpu_reference
         self._compares = self._settings.compares and not spec.cpu_reference
-        self._compares &= spec.task not in ("hold", "profile")
+        self._compares &= spec.task not in ("hold", "profile", "list_cases")
         self.logs = {case.name: CaseLog() for case in spec.cases}
         self.imported: Values = {}
         self.footprint = 0.0  # on the host
@@ -91,12 +91,17 @@ class SampleRunner:
         """In company, a set-up that stalls may be waiting for a lock that a stopped copy holds."""
         limit = self.spec.pace(case).cut_off if in_company else math.inf
         path, device = str(case.workload.path), "cuda" if self._on_gpu else "cpu"
-        if self.ask(case, {"do": "load", "path": path}, limit) is None:
+        suite = case.workload.suite
+        if self.ask(case, {"do": "load", "path": path, "suite": suite}, limit) is None:
             for other in self.spec.cases:  # each case of that file would end the same way
                 if other.workload == case.workload and self.logs[other.name].is_going:
                     self.logs[other.name].result = self.logs[case.name].result
             return
         arguments = case.arguments | ({"device": device} if case.takes_device else {})
+        if suite:  # whose fixtures are kept for the case that follows
+            later = self.spec.cases[self.spec.cases.index(case) + 1 :]
+            following = next((each.function for each in later if each.workload.suite == suite), "")
+            arguments = {"is_timed": case.is_timed, "following": following}
         step = {"do": "set_up", "path": path, "function": case.function, "arguments": arguments}
         self.ask(case, step, limit)
 
