@@ -1,11 +1,13 @@
 """Whole runs on a GPU with default settings, and with their environments built.
 
-    python -m benchmarks.speed.gpu WHEELHOUSE FOLDER [grid] [bisect] [flat] [script] [hungry]
+    python -m benchmarks.speed.gpu WHEELHOUSE FOLDER [NAME...]
 
 The wheelhouse holds torch, transformers and two releases of cuDNN that differ. `grid` and `bisect`
 run the default workloads over 11 replicas of them, and `flat` bisects those of the older one.
-`script` and `hungry` run jobs of `benchmarks/jobs` on the two real releases. FOLDER gets the cache,
-the replicas, and each run's result and timed log.
+`script` and `hungry` run jobs of `benchmarks/jobs` on the two real releases. `states` starts from
+two freezes that differ in those and in replicas of five small packages, and builds its mixes as it
+goes. `variable` tries a switch on the newer release. FOLDER gets the cache, the replicas, and each
+run's result and timed log.
 """
 
 import json
@@ -30,6 +32,8 @@ from wheelbisect.system.gpu import find_gpu
 
 COPIES = 7, 4  # of the older release and of the newer, each with its original
 MOST_SECONDS = {"grid": 100, "bisect": 90}
+WHISPER = "transcribe:whisper"
+HELD, BYSTANDERS = ("torch", "numpy"), ("filelock", "fsspec", "jinja2", "networkx", "sympy")
 JOBS = Path(__file__).parents[1] / "jobs"
 
 
@@ -65,7 +69,8 @@ class Bench:
     def run(self, name, mode, imports="import torch", **given):
         """The seconds and the result."""
         options = RunOptions(**given)
-        self.build(options.words, imports)
+        if not options.good:
+            self.build(options.words, imports)
         file, start = self.folder / f"{name}.json", time.monotonic()
         command = [*TOOL, mode, "--no-index", "--json", file, "--cache-dir", self.cache]
         command += [*(f"--find-links={each}" for each in self.links), *options.as_flags()]
@@ -107,7 +112,36 @@ def settle(bench, name, verdicts, most_seconds=math.inf, **options):
     return report(name, f"{result['verdict']} in {seconds:.0f} s", met)
 
 
+def states(bench):
+    """The bad one has the newer cuDNN, and the same small packages under later versions."""
+    wheels = {wheel.name.split("-")[0].lower(): wheel for wheel in bench.links[0].glob("*.whl")}
+    good, bad = ([f"{name}=={wheels[name].name.split('-')[1]}" for name in HELD] for _ in "gb")
+    for name in BYSTANDERS:
+        version = wheels[name].name.split("-")[1]
+        replicate(wheels[name], bench.links[1], f"{version}.post9")
+        good.append(f"{name}=={version}")
+        bad.append(f"{name}=={version}.post9")
+    for side, lines, wheel in zip(("good", "bad"), (good, bad), bench.wheels, strict=True):
+        lines.append("{}=={}".format(*wheel.name.split("-")))
+        (bench.folder / f"{side}.txt").write_text("\n".join(lines))
+    files = {side: bench.folder / f"{side}.txt" for side in ("good", "bad")}
+    seconds, result = bench.run("states", "bisect", **files, workload=WHISPER)
+    cudnn = bench.wheels[0].name.split("-")[0].replace("_", "-")
+    text = f"{result['culprits']} among {len(result['changed'])} in {seconds:.0f} s"
+    return report("states", text, result["culprits"] == [[cudnn]])
+
+
+def variable(bench):
+    options = {"cudnn": bench.real.split(",")[1], "env": "TORCH_CUDNN_SDPA_DEPRIORITIZED=,1"}
+    seconds, result = bench.run("variable", "bisect", **options, workload=WHISPER)
+    gains = {(f["metric"], f["after"]) for f in result["findings"] if f["kind"] == "faster"}
+    met = bool(gains & {("first", "1"), ("cold", "1")})
+    return report("variable", f"faster at {sorted(gains)} in {seconds:.0f} s", met)
+
+
 SCENARIOS = {
+    "states": states,
+    "variable": variable,
     "grid": lambda bench: search(bench, "grid"),
     "bisect": lambda bench: search(bench, "bisect"),
     "flat": lambda bench: settle(bench, "flat", ["clean"], cudnn=bench.minors[0]),

@@ -25,8 +25,9 @@ def follow_up_on(
     for case in cases:
         if not config.compares:
             follow_up.uncompared[case.name] = "--tolerance is off"
-        elif case.workload.suite and case.workload.name == "pytest":
-            continue  # its own assertions judge it
+        elif case.workload.suite:
+            if case.workload.name == "asv":  # a test has its own assertions
+                follow_up.uncompared[case.name] = "asv drops what it returns"
         elif case.command:
             follow_up.uncompared[case.name] = "it is a whole process"
         elif reason := sampler.values.uncompared(home.values[case.name]):

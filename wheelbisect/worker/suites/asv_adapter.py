@@ -51,7 +51,9 @@ class Suite:
                 names = [name for name, _ in self._benchmarks(module)]
             except Exception:
                 traceback.print_exc()
-                found[module] = False
+                words = re.findall(rb"\w+", self._pattern.encode())
+                is_meant = all(word in module.encode() + file.read_bytes() for word in words)
+                found |= {module: False} if is_meant or "|" in self._pattern else {}
             else:
                 found |= {n: True for n in names if re.search(self._pattern, n.replace("::", "."))}
         return found
