@@ -117,8 +117,10 @@ class VettingSampler:
             return
         output = "\n".join(line for r in crashes.values() for line in (r.detail, *r.last_lines))
         for dependencies in plan.alternatives(cell, output):
-            own = plan.with_own(cell, dependencies)
-            if (key := (dependencies, endings)) in self._hopeless or not own.differs(plan, cell):
+            if {key := (dependencies, endings), (dependencies, cell)} & self._hopeless:
+                continue
+            if not (own := plan.with_own(cell, dependencies)).differs(plan, cell):
+                self._hopeless.add((dependencies, cell))
                 continue
             self._progress.say(f"Trying {label(cell)} with {dependencies}, since it crashes")
             if passed := self._passing(own, cell, list(crashes)):

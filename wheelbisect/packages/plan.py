@@ -375,10 +375,14 @@ def _with_built(
     pinned = [each for each in pinned if each.name not in index.in_base and not each.wheels]
     index.prefetch(each.name for each in pinned)
     lacking = [each for each in pinned if not wheels_of(index, each)]
-    sources = {each.name or each.source: each for each in (*lacking, *contents.sources)}
     builder = WheelBuilder(uv, python, config.ranges, progress)
-    wheels = [builder.build(each) for each in sources.values() if each.name not in index.in_base]
-    built = {wheel.package: Requirement(f"{wheel.package} @ {wheel.url}") for wheel in wheels}
+    built: dict[str, Requirement] = {}
+    for source in (
+        each for each in (*lacking, *contents.sources) if each.name not in index.in_base
+    ):
+        wheel = builder.build(source)
+        extras = source.extras | (built[wheel.package].extras if wheel.package in built else set())
+        built[wheel.package] = Requirement(f"{wheel.package}[{','.join(extras)}] @ {wheel.url}")
     rest = (r for r in config.extra_requirements if canonicalize_name(r.name) not in built)
     return replace(config, extra_requirements=(*rest, *built.values()), built=frozenset(built))
 

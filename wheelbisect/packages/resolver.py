@@ -1,5 +1,6 @@
 """Resolves requirements to exact versions with uv, whichever installer builds the environments."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from wheelbisect.errors import BadInputError, UninstallableError
 from wheelbisect.packages.dependencies import Dependencies
 from wheelbisect.packages.index import network
 from wheelbisect.packages.index.archives import UnreadableWheelError
+from wheelbisect.packages.index.cache import DAY
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.wheels import Wheel, allows_python
 from wheelbisect.packages.installer_errors import NoSolutionError, resolving_error
@@ -30,6 +32,7 @@ Lock = dict[str, Wheel]
 class _Resolution(Struct):
     lines: list[str]
     problem: str = ""
+    offered: str = ""  # a digest of all that the indexes had of its packages
 
 
 class Resolver:
@@ -143,12 +146,21 @@ class Resolver:
         is_local = not index.sources.indexes and all(Link(w.url).is_file for w in index.flat)
         is_local &= not any(requirement.url for requirement in self._requirements)
         ask = partial(network.persist, partial(self._ask_uv, files, flags))
-        answer = index.cache.get(key, _Resolution, ask, is_final=is_local)
+        answer = index.cache.recall(key, _Resolution, DAY)
+        if not (answer and answer.lines and answer.offered == self._offered_of(answer.lines)):
+            answer = index.cache.get(key, _Resolution, ask, is_final=is_local)
         if answer.problem:
             raise NoSolutionError(answer.problem)
         resolved = list(map(Requirement, answer.lines))
         index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
         return {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
+
+    def _offered_of(self, lines: Sequence[str]) -> str:
+        """While that stays the same, so does uv's answer, which takes it a second to give."""
+        names = [canonicalize_name(item.name) for item in map(Requirement, lines) if not item.url]
+        self._index.prefetch(names)
+        wheels = [(w.filename, w.yanked) for name in names for w in self._index.wheels(name)]
+        return hashlib.sha256(repr(wheels).encode()).hexdigest()
 
     @cached_property
     def _offered(self) -> list[str]:
@@ -165,9 +177,8 @@ class Resolver:
                 stubs={Link(w.url).file_path.parent for w in self._index.in_base.values()},
             )
             if not done.returncode:
-                return _Resolution(
-                    [*filter(None, Path(paths["out"]).read_text("utf-8").splitlines())]
-                )
+                lines = [*filter(None, Path(paths["out"]).read_text("utf-8").splitlines())]
+                return _Resolution(lines, offered=self._offered_of(lines))
         if not isinstance(error := resolving_error(done.stderr), NoSolutionError):
             raise error
         # uv takes an index that refuses it for one that lacks the package.

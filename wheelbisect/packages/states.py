@@ -48,6 +48,7 @@ class SideReader:
             self._good.base if self._good.base and python.path == self._good.base.python else None
         )
         self.base = base
+        self._extras: dict[str, frozenset[str]] = {}
         self._in_base = {w.package: w for w in base_wheels(base, config.cache_dir)} if base else {}
 
     def read(self) -> Sides:
@@ -70,7 +71,9 @@ class SideReader:
     def _packages(self, state: State, own: list[Wheel]) -> dict[str, Locked]:
         if state.day:
             return self._as_of(state, own)
-        return {each.name or self._builder.build(each).package: each for each in state.packages}
+        found = {each.name or self._builder.build(each).package: each for each in state.packages}
+        self._extras |= {name: each.extras for name, each in found.items() if each.extras}
+        return found
 
     def _as_of(self, state: State, own: list[Wheel]) -> dict[str, Locked]:
         extra = [Requirement(f"{wheel.package} @ {wheel.url}") for wheel in own]
@@ -134,7 +137,8 @@ class SideReader:
         """What a state lacks is the same on both sides, as is what `--with` forbids in one."""
         requirements, config = self._requirements, self._config
         wanted = list(filter(requirements.applies, config.requirements))
-        requirements.read([*sides.good.values(), *sides.bad.values()], wanted)
+        asked = (Requirement(f"{name}[{','.join(each)}]") for name, each in self._extras.items())
+        requirements.read([*sides.good.values(), *sides.bad.values()], [*wanted, *asked])
         for item in filter(requirements.applies, config.extra_requirements):
             ends = [lock.get(name := name_of(item)) for lock in (sides.good, sides.bad)]
             if not all(meets(wheel, item) for wheel in ends if wheel):

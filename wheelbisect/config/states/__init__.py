@@ -32,6 +32,7 @@ class Locked:
     is_editable: bool = False
     wheels: tuple[str, ...] = ()  # URLs, for where no index has it
     hashes: frozenset[str] = frozenset()
+    extras: frozenset[str] = frozenset()  # of a source, whose line is all that asks for them
 
 
 @dataclass

@@ -86,20 +86,31 @@ def _add(
         state.requirements.append(requirement)
     elif not requirement.marker or requirement.marker.evaluate(markers):
         name = canonicalize_name(requirement.name).removeprefix("unnamed-source")
-        url = url if "://" in url else file.beside(url).path.as_uri()
-        state.packages.append(Locked(name, source=url, is_editable=is_editable))
+        url = url if "://" in url else _find(url.removeprefix("file:"), file).as_uri()
+        extras = frozenset(requirement.extras)
+        state.packages.append(Locked(name, source=url, is_editable=is_editable, extras=extras))
 
 
 def _named(line: str, file: SavedFile) -> str:
     """A path or a URL, as `NAME @ URL`."""
     location, semicolon, marker = (part.strip() for part in line.partition(";"))
-    location = re.sub(r"\[[\w\s,.-]*\]$", "", location)
+    extras = "".join(re.findall(r"\[[\w\s,.-]*\]$", location))
+    location = location.removesuffix(extras)
     egg = re.search(r"[#&]egg=([\w.-]+)", location)
     location = re.sub(r"egg=[^&]*&?|&egg=[^&]*", "", location).removesuffix("#")
-    url = location if "://" in location else file.beside(location).path.as_uri()
+    url = location if "://" in location else _find(location, file).as_uri()
     name = egg[1] if egg else "unnamed-source"
     name = Path(urlsplit(url).path).name.partition("-")[0] if is_wheel(url) else name
-    return f"{name} @ {url} {semicolon}{marker}"
+    return f"{name}{extras} @ {url} {semicolon}{marker}"
+
+
+def _find(location: str, file: SavedFile) -> Path:
+    """pip starts from the working folder, but a file may be given from anywhere."""
+    paths = file.beside(location).path, Path(location).expanduser().resolve()
+    found = (
+        p for p in paths for each in (p, p / "pyproject.toml", p / "setup.py") if each.is_file()
+    )
+    return next(found, paths[0])
 
 
 def is_wheel(url: str) -> bool:

@@ -44,7 +44,7 @@ class Suite:
 
     def cases(self) -> dict[str, bool]:
         """A module that cannot be imported is a case, or its benchmarks would go unmissed."""
-        found = {}
+        found: dict[str, bool] = {}
         for file in sorted(self._given.rglob("*.py")) if self._given.is_dir() else [self._given]:
             module = ".".join(file.relative_to(self._root).with_suffix("").parts)
             try:
