@@ -97,7 +97,7 @@ def test_a_framework_whose_rpath_leads_to_the_bases_cudnn_gets_the_cells(tool):
     ("options", "message"),
     [
         (["--base", "nowhere"], "is no Python environment"),
-        (["--base", "job.py"], "cannot read the base"),
+        (["--base", "job.py"], "cannot read --base"),
         (["--base", "wheels", "--python", "3.12"], "has a Python of its own"),
     ],
 )
