@@ -7,6 +7,7 @@ import pytest
 from benchmarks import culprits as benchmark
 from benchmarks.simulation import World, position, releases, simulate_states
 from wheelbisect.analysis.states import culprits
+from wheelbisect.search.crashes import is_alike
 
 
 @pytest.mark.parametrize("row", benchmark.ROWS)
@@ -46,3 +47,21 @@ def test_three_that_are_only_bad_together():
 def test_small_steps_of_many_packages_are_a_regression_with_no_culprit():
     outcome = run(lambda new: 1.02 ** len(new), names="abcdefghijkl")
     assert (outcome.verdict, outcome.findings) == ("regression", [])
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ("OSError: no /tmp/a/b, at 0x7f12", "OSError: no /var/c, at 0x55aa", True),
+        (
+            "the process exited with status 1: lib.warnings.GoneSince2: this is deprecated",
+            "the process exited with status 1: lib.GoneSince2: use the class in place of 'fields'",
+            True,
+        ),
+        ("ValueError: numpy.dtype size changed", "ValueError: the index is not sorted", False),
+        ("SchemaError: no such key", "UserError: a model lacks its annotation", False),
+        ("Error: no such option", "Error: the file cannot be read", False),
+    ],
+)
+def test_crashes_of_one_fault(one, other, expected):
+    assert is_alike(one, [other]) == expected

@@ -130,7 +130,8 @@ def _loose_ends(result: Result, found: StateSearch) -> Iterator[str]:
             yield f"{name} only runs with its own {listing(others)}, which may hold the fault."
     for name, needed in suspects.along.items():
         if needed and name in named:
-            yield f"The new {name} only runs with the new {listing(sorted(needed))}, and had that."
+            old = listing(sorted(needed))
+            yield f"The new {name} does not run with the old {old}, which moved with it."
     if unsure := [" with ".join(each) for each in suspects.sets if not named & {*each}]:
         yield f"Suspected, but not confirmed: {listing(unsure)}."
     if len(suspects.symptoms) > len(suspects.sets):

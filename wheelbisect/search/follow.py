@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from wheelbisect.model import Cell
-from wheelbisect.phrases import listing
+from wheelbisect.phrases import counted, listing
 from wheelbisect.search.confirm import FEWEST_ROUNDS, confirm, inherit
 from wheelbisect.search.failures import confirm_failures, may_be_lucky
 from wheelbisect.search.leads import Lead
@@ -141,9 +141,8 @@ def _choose_middles(state: SearchState, lead: Lead, most: int) -> list[Cell]:
     line, inside = lead.line, lead.inside
     ends = " .. ".join(line.versions[cell] for cell in (lead.before, lead.after))
     left = math.ceil(math.log(len(inside) + 1, most + 1))
-    state.announce(
-        f"bisecting {line.package} {ends}, with about {left} steps left", left * (most + 1) + 8
-    )
+    doing = f"bisecting {line.package} {ends}, with about {counted(left, 'step')} left"
+    state.announce(doing, left * (most + 1) + 8)
     known = {
         step.line.versions[cell]
         for step in state.steps

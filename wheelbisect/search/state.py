@@ -1,9 +1,7 @@
 """The state of one search, and how it takes a round."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 from statistics import median
 from typing import Literal, Protocol
 
@@ -22,6 +20,7 @@ from wheelbisect.model import (
     Sample,
 )
 from wheelbisect.progress import Progress
+from wheelbisect.search.crashes import is_alike
 from wheelbisect.search.evidence import Columns, Evidence, Returned
 from wheelbisect.search.stats import MOST_ROUNDS, Mask
 
@@ -30,8 +29,6 @@ _VALUES_TO_KNOW_THE_SPREAD = 8
 _TRIES_FOR_A_FIGURE = 3  # one to fill the cell's caches, and then a cold and a warm round
 # What cannot change the verdict or the pin gets a share of the time before it, within these bounds.
 _SPARE_SHARE, SPARE_SECONDS, _MOST_SPARE_SECONDS = 0.1, 10.0, 60.0
-_WHAT_VARIES = re.compile(r"^the process exited with status|\S*/\S*|0x\w+|\d+")
-_ALIKE = 0.85
 
 Needs = Mapping[Cell, Mask]
 
@@ -407,10 +404,3 @@ class SearchState:
             if detail := mismatch(returned):
                 evidence.reject(returned, detail)
             evidence.unchecked.remove(returned)
-
-
-def is_alike(crash: str, others: Iterable[str]) -> bool:
-    """Whether two messages tell of one fault, whatever their paths and numbers."""
-    own = _WHAT_VARIES.sub("", crash)
-    ratios = (SequenceMatcher(None, own, _WHAT_VARIES.sub("", each)).ratio() for each in others)
-    return any(ratio >= _ALIKE for ratio in ratios)

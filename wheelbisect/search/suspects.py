@@ -12,12 +12,13 @@ from itertools import accumulate, pairwise
 from wheelbisect import nvidia, phrases
 from wheelbisect.model import Cell, Changes, Line
 from wheelbisect.search.confirm import FEWEST_ROUNDS
+from wheelbisect.search.crashes import is_alike
 from wheelbisect.search.evidence import Evidence
 from wheelbisect.search.failures import may_be_lucky, passes_to_trust
 from wheelbisect.search.leads import SUSPICION
 from wheelbisect.search.moves import Moves, Names
 from wheelbisect.search.search import next_move
-from wheelbisect.search.state import SearchState, Step, is_alike
+from wheelbisect.search.state import SearchState, Step
 
 _MOST_ROUNDS = 20  # for one mix
 _MOST_PARTED = 4  # members of one unit that are tried apart
@@ -183,7 +184,8 @@ class _Narrowing(_Mixes):
                 return path[high] - path[low], path[high], rise
             left = math.ceil(math.log2(high - low))
             count = phrases.counted(len(path[high] - path[low]), "package")
-            self._state.announce(f"bisecting {count}, with about {left} steps left", 2 * left + 20)
+            steps = phrases.counted(left, "step")
+            self._state.announce(f"bisecting {count}, with about {steps} left", 2 * left + 20)
             if not self._runs(middle := path[(low + high) // 2]):
                 self.learn(ends[0], middle, ends[1], self._runs)
         return None
