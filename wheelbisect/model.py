@@ -144,6 +144,7 @@ class Changes:
     versions: Mapping[str, tuple[str, str]]
     needs: Mapping[str, Collection[str]]  # what must go over to the bad state when each one does
     unvaried: Moved = field(default_factory=dict)  # what differs too, but is held
+    conda_builds: Sequence[str] = ()  # that differ, where only wheels could be compared
 
     def mix(self, moved: Collection[str]) -> Cell:
         return tuple((name, pair[name in moved]) for name, pair in self.versions.items())

@@ -1,5 +1,6 @@
 """`--good` and `--bad`, with made-up wheels in real environments."""
 
+import json
 import subprocess
 
 import pytest
@@ -123,6 +124,25 @@ def test_two_venvs_are_left_as_they_are_and_what_has_no_wheel_is_held(tool):
     assert result["changed"] == {"a": ["1.0", "2.0"], "private": ["1.0", "2.0"]}
     assert (result["verdict"], "private differs too" in result["reason"]) == ("inconclusive", True)
     assert snapshot(tool.folder / "good", tool.folder / "bad") == before
+
+
+def test_conda_builds_that_no_wheel_stands_for_withhold_clean(tool):
+    lay_out(tool, "a1 pure1", "a2 pure2")
+    for side, version, blas in (("good", "1.0", "openblas"), ("bad", "2.0", "mkl")):
+        make_venv(tool.folder / side, *tool.wheelhouse.glob(f"*-{version}-*"))
+        (records := tool.folder / side / "conda-meta").mkdir()
+        builds = ("a", version, "h1", "linux-64"), ("pure", version, "pyh1", "noarch")
+        for each in (
+            *builds,
+            ("libblas", "3.9", blas, "linux-64"),
+            ("zlib", "1", "h1", "linux-64"),
+        ):
+            record = dict(zip(("name", "version", "build", "subdir"), each, strict=True))
+            (records / f"{'-'.join(each[:3])}.json").write_text(json.dumps(record))
+    result = tool.measure("bisect", "--good=good", "--bad=bad").json
+    assert result["verdict"] == "inconclusive"
+    assert result["reason"].endswith("but libblas, conda's build of a differs too")
+    assert result["changed"]["libblas"] == ["3.9 openblas", "3.9 mkl"]
 
 
 def test_two_days(tool):

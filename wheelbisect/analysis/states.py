@@ -80,11 +80,10 @@ def describe_states(result: Result, found: StateSearch, names: Sequence[str]) ->
     result.culprits = culprits(found.answer) if result.findings else []
     if not changes.versions:
         result.verdict, result.reason = "clean", ""
-    if result.verdict == "clean" and changes.unvaried:
+    unseen = [*changes.unvaried, *(f"conda's build of {name}" for name in changes.conda_builds)]
+    if result.verdict == "clean" and unseen:
         result.verdict = "inconclusive"
-        result.reason = (
-            f"nothing that was varied is worse, but {listing(changes.unvaried)} differs too"
-        )
+        result.reason = f"nothing that was varied is worse, but {listing(unseen)} differs too"
     result.caveats[:0] = [*_unvaried(changes), *_loose_ends(result, found)]
 
 
@@ -121,6 +120,9 @@ def _unvaried(changes: Changes) -> Iterator[str]:
     if held:
         moves = listing(phrases.moved_text({name: pair}) for name, pair in held.items())
         yield f"Held on both sides, for want of a wheel, though they differ: {moves}."
+    if changes.conda_builds:
+        names = listing(changes.conda_builds)
+        yield f"Only wheels are varied, so conda's builds of {names} were not compared."
 
 
 def _loose_ends(result: Result, found: StateSearch) -> Iterator[str]:

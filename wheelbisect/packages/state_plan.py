@@ -45,7 +45,7 @@ class StatePlan(Plan):
         unvaried = dict(sides.unvaried)
         if good.base and bad.base and good.base.python_version != bad.base.python_version:
             unvaried["python"] = str(good.base.python_version), str(bad.base.python_version)
-        self.changes = Changes(versions, self._mixer.needs, unvaried)
+        self.changes = Changes(versions, self._mixer.needs, unvaried, sides.conda_builds)
         self.axes = {name: _oldest_first(list(pair)) for name, pair in versions.items()}
         self.baselines = {name: old for name, (old, _) in versions.items()}
         reasons = [f"Python {python.version}: {why}."]

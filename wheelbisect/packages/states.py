@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
+import msgspec
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 from unearth import Link
 
 from wheelbisect.config.settings import Config
-from wheelbisect.config.states import Locked, State, local_path
+from wheelbisect.config.states import FORMATS, Locked, State, local_path
 from wheelbisect.errors import BadInputError, UninstallableError
 from wheelbisect.model import Moved
 from wheelbisect.packages.builds import WheelBuilder
@@ -34,6 +36,7 @@ class Sides:
     bad: Lock = field(default_factory=dict)
     unvaried: Moved = field(default_factory=dict)  # what differs, and is held all the same
     built: list[str] = field(default_factory=list)
+    conda_builds: list[str] = field(default_factory=list)  # that differ, and were not compared
 
 
 class SideReader:
@@ -65,7 +68,7 @@ class SideReader:
         sides.good, sides.bad = sides.good | forced, sides.bad | forced
         sides.built += (wheel.package for wheel in own)
         self._add_the_jobs(sides, own)
-        sides.unvaried |= _other_conda_packages(self._good, self._bad, {*good, *bad})
+        _note_conda_builds(sides, self._good, self._bad)
         return sides
 
     def _packages(self, state: State, own: list[Wheel]) -> dict[str, Locked]:
@@ -172,16 +175,37 @@ def _describe(locked: Locked | None) -> str | None:
     return anonymise(locked.source or str(locked.version)) if locked else None
 
 
-def _other_conda_packages(good: State, bad: State, known: set[str]) -> Moved:
-    """Such as MKL, which no wheel stands for."""
-    old, new = (
-        dict(file.stem.rsplit("-", 2)[:2] for file in base.prefix.glob("conda-meta/*-*-*.json"))
-        if base
-        else {}
-        for base in (good.base, bad.base)
-    )
-    names = sorted({*old, *new} - known - {"python"}) if old and new else []
-    return {n: (old.get(n), new.get(n)) for n in names if old.get(n) != new.get(n)}
+class _CondaRecord(msgspec.Struct, frozen=True):
+    name: str
+    version: str
+    build: str
+    subdir: str = ""
+
+
+def _conda_records(state: State) -> dict[str, _CondaRecord]:
+    files = state.base.prefix.glob("conda-meta/*-*-*.json") if state.base else ()
+    records = (msgspec.json.decode(file.read_bytes(), type=_CondaRecord) for file in files)
+    try:
+        return {canonicalize_name(record.name): record for record in records}
+    except (OSError, msgspec.DecodeError) as error:
+        raise BadInputError(f"cannot read {state.name}/conda-meta: {error}", FORMATS) from None
+
+
+def _note_conda_builds(sides: Sides, good: State, bad: State) -> None:
+    """Only wheels are varied, so a fault that lies in one of conda's builds cannot show."""
+    old, new = _conda_records(good), _conda_records(bad)
+    for name in sorted({*old, *new} - {"python"}):
+        ends = old.get(name), new.get(name)
+        if ends[0] == ends[1]:
+            continue
+        if name in sides.good or name in sides.bad:
+            is_compiled = any(each and each.subdir != "noarch" for each in ends)
+            # A file may well be a list of that same environment.
+            differs = (good.base and bad.base) or sides.good.get(name) != sides.bad.get(name)
+            sides.conda_builds += [name] * bool(is_compiled and differs)
+        elif old and new:  # such as MKL, which no wheel stands for
+            before, after = (f"{each.version} {each.build}" if each else None for each in ends)
+            sides.unvaried[name] = before, after
 
 
 def suited_python(config: Config, index: Index, uv: Uv, running: Python) -> Python:
