@@ -79,6 +79,22 @@ def peakmem_fill():
 def track_other():
     raise AssertionError
 """
+SHARED_PROCESS = """
+ran = []
+
+def time_a():
+    ran.append("a")
+    raise ValueError
+
+def time_b():
+    assert ran
+
+def time_c():
+    raise RuntimeError("CUDA error: an illegal memory access")
+
+def time_d():
+    assert not ran
+"""
 
 
 def repack(name, folder):
@@ -119,6 +135,14 @@ def test_pytest_suite_with_its_fixtures_options_and_its_own_source_beside_it(too
     assert (statuses["test_consumes"], statuses["test_skipped"]) == ("ok", "skipped")
     assert "test_broken.py, which failed in every cell" in " ".join(result["caveats"])
     assert snapshot(project) == before
+
+
+def test_failing_test_leaves_its_process_to_the_next_unless_cuda_failed(tool):
+    write_slugs(tool.wheelhouse, [FAST])
+    (tool.folder / "suite.py").write_text(SHARED_PROCESS)
+    result = tool.measure("grid", "--pkg=slug=1..", "--asv=suite.py", "--pass-fail").json
+    statuses = [each["status"] for each in result["cells"][0]["cases"].values()]
+    assert statuses == ["crashed", "ok", "crashed", "ok"]
 
 
 def test_asv_suite_with_its_setups_and_params(tool):

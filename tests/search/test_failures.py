@@ -31,6 +31,18 @@ def test_steady_failure_needs_few_runs_and_none_is_timed():
     assert not any(record.measured.any() for record in outcome.state.evidence.records.values())
 
 
+@pytest.mark.parametrize("early", [None, "case30"])
+def test_few_of_many_tests_that_fail_alike_are_followed_and_an_earlier_one_is_not_lost(early):
+    def effect(versions, case):
+        return "crashed" if position(versions["a"]) >= (6 if case == early else 7) else 1
+
+    world = World({"a": releases(40)}, effect, cases=40, build_seconds=1)
+    untimed = frozenset(f"case{number}" for number in range(40))
+    found = simulate(world, random.Random(0), untimed=untimed).findings
+    expected = [(early, "1.6")] * bool(early) + [(f"case{number}", "1.7") for number in range(3)]
+    assert [(each.case, each.after) for each in found] == expected
+
+
 def test_failure_that_comes_everywhere_blames_nothing():
     outcomes = [run(seed, 0.3, 0) for seed in range(100)]
     assert not [outcome.findings for outcome in outcomes if outcome.findings]

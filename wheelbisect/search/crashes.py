@@ -10,12 +10,17 @@ _EXCEPTION = re.compile(r"(?:the process [^:]*: )?(?:\w+\.)*([A-Z]\w*[a-z][A-Z]\
 _ALIKE = 0.85
 
 
+def gist(crash: str) -> str:
+    """Without its paths and numbers."""
+    return _WHAT_VARIES.sub("", crash)
+
+
 def is_alike(crash: str, others: Iterable[str]) -> bool:
-    """They have the same words, whatever their paths and numbers, or a package's own exception."""
-    words, kind = _WHAT_VARIES.sub("", crash), _own_exception(crash)
+    """They have much the same words, or the same exception of a package's own."""
+    words, kind = gist(crash), _own_exception(crash)
     return any(
         (kind and kind == _own_exception(other))
-        or SequenceMatcher(None, words, _WHAT_VARIES.sub("", other)).ratio() >= _ALIKE
+        or SequenceMatcher(None, words, gist(other)).ratio() >= _ALIKE
         for other in others
     )
 

@@ -1,18 +1,22 @@
 """What looks changed along a line. A lead only steers the search: none is a finding yet."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
 from wheelbisect.model import Cell, Line
+from wheelbisect.search.crashes import gist
 from wheelbisect.search.evidence import each
 from wheelbisect.search.state import SearchState
 from wheelbisect.search.stats import Floats, Mask, column_medians
 
 SUSPICION = 3.5  # guessed standard errors
+_MOST_ALIKE = 3  # of the untimed cases that fail in one way
 _CELLS_TO_SEE_SCATTER = 4
 _SCATTER_A_GAP = 1.48  # a normal standard deviation, in medians of the absolute value
 
@@ -57,7 +61,18 @@ def _failures(state: SearchState, line: Line) -> Iterator[Lead]:
     records = {cell: state.evidence[cell] for cell in line.cells}
     failing = {case for record in records.values() for case in +record.failures}
     failing -= state.erratic
-    for case in filter(failing.__contains__, state.question.cases):
+    cases = [case for case in state.question.cases if case in failing]
+
+    @cache
+    def followed(good: Cell, bad: Cell) -> set[str]:
+        """One fault can fail a whole suite. The last good cell runs all of it in any case."""
+        alike = defaultdict(list)
+        for case in (c for c in cases if records[bad].fails(c) and records[good].works(c)):
+            is_test = case in state.question.untimed
+            alike[gist(records[bad].problems[case].detail) if is_test else (case,)].append(case)
+        return {case for group in alike.values() for case in group[:_MOST_ALIKE]}
+
+    for case in cases:
         known = [
             c
             for c, r in records.items()
@@ -67,7 +82,8 @@ def _failures(state: SearchState, line: Line) -> Iterator[Lead]:
             found = any(s.case == case and not s.metric for s in state.steps_on(line, low, high))
             column = state.columns.index[case, "steady"]
             found |= state.refuted.get((low, high, column)) == math.inf
-            if not found and (worse := records[high].fails(case)) != records[low].fails(case):
+            worse = records[high].fails(case)
+            if not found and case in (followed(low, high) if worse else followed(high, low)):
                 between = line.between(low, high)
                 inside = [
                     c for c in between if not (records[c].void or case in records[c].problems)

@@ -77,9 +77,9 @@ def _of_releases(question: Question, found: StateSearch, narrow: Narrow) -> Ques
         for line in lines_through({name: axes[name] for name in each}, [cell(()), cell(each)])
     }
     crashes: dict[str, list[str]] = {}
-    for symptom in (each for each in suspects.symptoms if not each.metric):
-        problem = found.mixes.evidence[symptom.after].problems[symptom.case]
-        crashes.setdefault(symptom.case, []).append(problem.detail)
+    for symptom in suspects.symptoms:
+        for case, problem in found.mixes.evidence[symptom.after].problems.items():
+            crashes.setdefault(case, []).append(problem.detail)
     return replace(
         question,
         axes=axes,

@@ -40,6 +40,7 @@ class Worker:
         self._last: list[object] = []  # what the latest timed call returned
         self._cores = os.sched_getaffinity(0)
         self._sources = sources.watch_sources() if request["lists_sources"] else dict
+        self._told: dict[str, list[str]] = {}
 
     def obey(self, steps: Iterable[str]) -> None:
         self._steps = map(json.loads, steps)
@@ -47,7 +48,6 @@ class Worker:
         self._serve()
 
     def _serve(self) -> None:
-        """Stops at the first failure, after which CUDA's state cannot be trusted."""
         for step in self._steps:
             try:
                 outcome = {"status": "ok", "values": getattr(self, step.pop("do"))(**step)}
@@ -61,8 +61,6 @@ class Worker:
                 self._pin(None)
                 self._prove()
             self._answer(**outcome)
-            if outcome["status"] == "crashed":
-                return
 
     def load(self, path: str, suite: Sequence[str]) -> Values:
         if path not in self._modules:
@@ -180,7 +178,9 @@ class Worker:
         modules = libraries.module_files(self._request["modules"])
         # The files go first, since asking a mismatched library for its version can abort.
         self._emit("proof", files=files, modules=modules, on_gpu=driver.has_context())
-        self._emit("proof", **self._sources())
+        known = self._sources()
+        self._emit("proof", **{k: list({*known[k]} - {*self._told.get(k, ())}) for k in known})
+        self._told = known
         if (versions := libraries.reported_versions(files)) != self._versions:
             self._versions = versions
             self._emit("proof", files=libraries.mapped_files(), versions=versions)

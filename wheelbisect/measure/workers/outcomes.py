@@ -77,6 +77,11 @@ def untestable(result: CaseResult) -> CaseResult:
     return result
 
 
+def leaves_process_sound(result: CaseResult) -> bool:
+    """After an error of its own, CUDA fails every later call."""
+    return result.status == "crashed" and not re.search(r"(?i)cu(da|dnn|blas)|nccl", result.detail)
+
+
 def is_out_of_memory(text: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(text))
 

@@ -72,7 +72,7 @@ class SampleRunner:
         self._server: ForkServer
         self._scratch: TemporaryDirectory[str]
         self._in_process: list[Case] = []
-        self._processes = 0
+        self._processes = self._logged = 0
         self._began_empty = self._in_place = False
         self._proofs: list[Event] = []
         self._worked: set[str] = set()
@@ -138,7 +138,7 @@ class SampleRunner:
         if answer and answer.status == "ok":
             return answer.values
         if answer:
-            self._fail(case, outcomes.raised(answer))
+            self._fail(case, outcomes.raised(answer), is_alive=True)
         elif self.process.has_ended:
             self._fail(case, outcomes.ended(self._server.reap(self.process), self.process.text))
         elif cuts and self.time_left(case) > 0:
@@ -255,21 +255,24 @@ class SampleRunner:
         request = {"modules": modules, "child_variables": children, "on_gpu": self._on_gpu}
         request |= {"lists_sources": lists_sources}
         jit_folder = spec.jit_folder or scratch
-        self._began_empty = not any(jit_files(jit_folder))
+        self._began_empty, self._logged = not any(jit_files(jit_folder)), 0
         self.process = self._server.start({**request, "scratch": str(scratch)}, jit_folder, fork)
         self.process.wait(self._settings.timeout, until_hello=True)
         self.process.signal(signal.SIGSTOP)
 
-    def _fail(self, case: Case, result: CaseResult) -> None:
+    def _fail(self, case: Case, result: CaseResult, is_alive: bool = False) -> None:
+        """The process ends too, unless a suite would itself go on after such a failure."""
         assert self.process
         if result.status != "skipped":
             text = self.process.text
+            text, self._logged = text[self._logged :] or text, len(text)
             result = outcomes.excused(result, text, self._built.caveat)
             result = result if case.is_timed else outcomes.untestable(result)
             folder = self._settings.run_folder
             result.last_lines = outcomes.keep_log(folder, self._built.cell, case.name, text)
         self.logs[case.name].result = result
-        if result.status != "skipped":
+        is_test = is_alive and case.workload.suite and not case.is_timed
+        if result.status != "skipped" and not (is_test and outcomes.leaves_process_sound(result)):
             self.close()
 
     def _collect(self, process: WorkerProcess, scratch: Path) -> None:

@@ -72,7 +72,8 @@ class Suite:
     def __init__(self, words: Sequence[str], scratch: str) -> None:
         blocked = (word for name in (*_REPLACED, *_ALSO_LEFT_OUT) for word in ("-p", f"no:{name}"))
         self._words = [*blocked, "-o", "required_plugins=", "-o", f"cache_dir={scratch}/cache"]
-        self._words += ["-qq", "--capture=no", f"--basetemp={scratch}/tests", "--color=no", *words]
+        self._words += ["-qq", "--capture=no", f"--basetemp={scratch}/tests", "--color=no"]
+        self._words += ["--tb=native", *words]  # its own style takes longer than most tests
         self._items: dict[str, pytest.Item] = {}
         self._uncollected: dict[str, BaseException] = {}
         self._raised: list[BaseException] = []
