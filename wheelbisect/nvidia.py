@@ -1,7 +1,7 @@
 """The NVIDIA libraries that have an axis of their own, and the names of their wheels."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -51,6 +51,12 @@ def axis_key(name: str) -> str:
 def cuda_of(package: str) -> int | None:
     match = _PACKAGE.fullmatch(package)
     return int(match[2] or 13) if match else None
+
+
+def is_overwritten(package: str, cuda: int | None, installed: Collection[str]) -> bool:
+    """The wheels of one name for two CUDA majors hold the same files."""
+    twin = re.sub(r"(?<=-cu)\d+$", str(cuda), package)
+    return package.startswith("nvidia-") and twin != package and twin in installed
 
 
 def cuda_implied_by(packages: Iterable[str]) -> int | None:

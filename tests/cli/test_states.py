@@ -173,6 +173,39 @@ def test_torch_is_told_apart_from_its_cudnn_and_from_torchvision(tool, guilty):
     assert result["culprits"] == [[guilty]]
 
 
+@pytest.mark.parametrize("leftovers", [False, True])
+def test_torch_is_bisected_across_a_cuda_major_whatever_pip_left_behind(tool, leftovers):
+    builds = {"1.0": ("9.1.0", "12"), "2.0": ("9.5.0", "12"), "3.0": ("9.9.0", "13")}
+    for torch, (library, cuda) in builds.items():
+        write_torch(tool.wheelhouse, torch, library, f"{cuda}.4")
+        files = {"nvidia/cudnn/version.py": f"CUDA = {cuda}"}
+        write_wheel(tool.wheelhouse, f"nvidia-cudnn-cu{cuda}", library, files)
+    write_wheel(tool.wheelhouse, "nvidia-cublas-cu12", "12.4.1")
+    old = "nvidia-cudnn-cu12==9.1.0\nnvidia-cublas-cu12==12.4.1\n"
+    (tool.folder / "good").write_text(f"torch==1.0\n{old}")
+    (tool.folder / "bad").write_text("torch==3.0\n" + old * leftovers)
+    code = "from nvidia.cudnn.version import CUDA; assert CUDA == 12"
+    job = "--pass-fail", "--", "python", "-c", code
+    result = tool.measure("bisect", "--good=good", "--bad=bad", *job).json
+    assert [(f["package"], f["before"], f["after"]) for f in result["findings"]] == [
+        ("torch", "2.0", "3.0")
+    ]
+
+
+def test_good_venv_keeps_the_files_that_a_leftover_once_held(tool):
+    lay_out(tool, "a1", "a2")
+    write_torch(tool.wheelhouse, "3.0", "9.9.0", "13.0")
+    files = {"nvidia/cudnn/version.py": ""}
+    for cuda in (12, 13):
+        write_wheel(tool.wheelhouse, f"nvidia-cudnn-cu{cuda}", "9.9.0", files)
+    same = [*tool.wheelhouse.glob("[nt]*.whl")]
+    for side, version in (("good", "1.0"), ("bad", "2.0")):
+        make_venv(tool.folder / side, *same, *tool.wheelhouse.glob(f"a-{version}-*"))
+    code = "import nvidia.cudnn.version, importlib.metadata as m; assert m.version('a') < '2'"
+    job = "--pass-fail", "--", "python", "-c", code
+    assert tool.measure("bisect", "--good=good", "--bad=bad", *job).json["culprits"] == [["a"]]
+
+
 BACKEND = """
 import os, pathlib, zipfile
 

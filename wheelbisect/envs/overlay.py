@@ -42,7 +42,9 @@ class Overlay:
     def fill(self, folder: Path, inherited: Collection[str]) -> None:
         own = Environment(folder)
         hidden = {*own.records, *(name for name in self._base.packages if name not in inherited)}
-        excluded = {path for name in hidden for path in self._paths_of(name, own)}
+        # NVIDIA's wheels for two CUDA majors hold the same files, which the one that stays keeps.
+        kept = {p for n in inherited if n.startswith("nvidia-") for p in self._paths_of(n, own)}
+        excluded = {path for name in hidden for path in self._paths_of(name, own)} - kept
         parents = {str(parent) for path in excluded for parent in Path(path).parents}
         for site, tree in self._sites.items():
             _mirror(tree, site, own.site_packages, excluded, parents)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelbisect import nvidia
@@ -57,6 +57,7 @@ def _joined(result: Result, own: Requirement | None, limit: Requirement) -> tupl
     dropped = [str(each) for each in own.specifier if each not in kept]
     floor = [f">={bounds.oldest.public}"] * any(each[0] != "<" for each in dropped)
     extras = f"[{','.join(sorted(own.extras))}]" * bool(own.extras)
+    kept = [each for each in kept if not _is_outdone(each, limit.specifier)]
     specifiers = [
         *floor,
         *sorted(map(str, kept), reverse=True),
@@ -68,6 +69,12 @@ def _joined(result: Result, own: Requirement | None, limit: Requirement) -> tupl
     return line, f" Its {own.name}{','.join(dropped)} admits no good release, and goes." * bool(
         dropped
     )
+
+
+def _is_outdone(own: Specifier, limit: SpecifierSet) -> bool:
+    """Such as `<9` beside `<8.2`."""
+    closer = (each for each in limit if each.operator[0] == own.operator[0] in "<>")
+    return any(own.contains(each.version, prereleases=True) for each in closer)
 
 
 def _for_uv(

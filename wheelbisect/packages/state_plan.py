@@ -106,10 +106,14 @@ class StatePlan(Plan):
             wheels, broken = self._mixer.mix(named, along)
         except UninstallableError as error:
             return Recipe(status="uninstallable", detail=str(error))
-        if wheels in (self._mixer.good, self._mixer.bad):  # which are as the user has them
-            return Recipe(wheels)
+        is_the_users = wheels in (self._mixer.good, self._mixer.bad)
         build = self._builds.read(wheels["torch"]) if "torch" in wheels else None
-        exact = {name: wheel.version for name, wheel in wheels.items()}
+        cuda = build.cuda[0] if build and build.cuda else None
+        # An upgrade to another CUDA major leaves the old libraries behind, some overwritten.
+        wheels = {n: w for n, w in wheels.items() if not nvidia.is_overwritten(n, cuda, wheels)}
+        if is_the_users:
+            return Recipe(wheels)
+        exact = {n: w.version for n, w in wheels.items() if not cuda or nvidia.cuda_of(n) == cuda}
         if obstacle := next(self._obstacles(build, exact), None) or clash(wheels):
             return Recipe(status="unsupported", detail=obstacle)
         caveats = [broken, *(torch_caveats(build, exact) if build else ())]
