@@ -205,6 +205,7 @@ def test_revision_reads_its_own_includes_and_is_compared_with_the_working_tree(r
         ('[metadata]\nlock_version = "4"\n[[package]]\nname = "a"', "of another tool"),
         (UV_LOCK + "<<<<<<< HEAD", "cannot read the lock file"),
         (UV_LOCK.replace('name = "app"', ""), "cannot read the lock file"),
+        ('lock-version = "1.0"\n[[packages]]\nname = "a b"', "name is invalid"),
         ("a @ file:///nowhere/work", "does not exist"),
         (b"\x89PNG\r\n", "cannot read file"),
         ("-r file", "includes itself"),

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from wheelbisect import nvidia
 from wheelbisect.analysis.cells import reference_notes
+from wheelbisect.model import IMPORT
 from wheelbisect.phrases import counted, figure_names, listing
 from wheelbisect.result import Result, losses
 from wheelbisect.search.leads import find_leads
@@ -79,11 +80,11 @@ def unconfirmed_leads(state: SearchState) -> Iterator[str]:
     """How far the search had got with each change that it had not yet confirmed."""
     cases = defaultdict(list)
     for lead in find_leads(state, state.lines):
+        case, metric = state.columns.names[lead.column]
         if lead.is_plain or lead.rounds > 1:
             before, after = (lead.line.versions[cell] for cell in (lead.before, lead.after))
-            cases[f"{lead.line.package} {before} and {after}".strip()].append(
-                state.columns.names[lead.column][0]
-            )
+            figure = case if metric == "steady" or case == IMPORT else f"{case} {metric}"
+            cases[f"{lead.line.package} {before} and {after}".strip()].append(figure)
     for between, names in cases.items():
         yield f"Not confirmed: {listing(dict.fromkeys(names))} seems to change between {between}."
 

@@ -58,7 +58,7 @@ def find_suspects(state: SearchState, changes: Changes, found: Suspects) -> None
         # A mix that crashed in this same case may have had a fault of its own.
         moves = moves if symptom.metric else Moves(changes)
         rest = _Mixes(state, changes, moves).without(rest, smallest[-1])
-        found.held = moves.ordered(changes.versions.keys() - rest)
+        found.held = moves.ordered(changes.versions.keys() - rest)[::-1]
         if not rest:
             return
         found.rest = changes.mix(rest)
@@ -107,7 +107,7 @@ class _Mixes:
         breaker = self._turning_point(low, broken, runs)
         mender = self._turning_point(broken, high, lambda moved: not runs(moved))
         self._moves.learn(breaker, mender)
-        names = (phrases.listing(sorted(unit)) for unit in (breaker, mender))
+        names = (phrases.listing(self._moves.ordered(unit)[::-1]) for unit in (breaker, mender))
         self._state.progress.say(" cannot run without the new ".join(names))
 
     def _turning_point(

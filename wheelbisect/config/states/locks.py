@@ -86,7 +86,7 @@ class _Reader:
         urls = [self._url(each["url"]) for each in wheels if "url" in each]
         hashes = (each.get("hash") or each.get("hashes", {}).get("sha256", "") for each in wheels)
         return Locked(
-            canonicalize_name(package["name"]),
+            canonicalize_name(package["name"], validate=True),
             Version(package["version"]) if "version" in package else None,
             "" if is_wheel(url) else url,
             is_editable,
