@@ -26,6 +26,7 @@ def hermetic(request, monkeypatch, tmp_path):
     """No test reads this machine's index settings or reaches its network, unless marked."""
     monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
+    monkeypatch.setenv("MPLCONFIGDIR", str(tmp_path.parent / "matplotlib"))  # its list of fonts
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     if request.node.get_closest_marker("real_index"):

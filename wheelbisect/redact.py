@@ -41,6 +41,7 @@ def remember_url(url: str) -> None:
     _remembered.update(value for _, value in parse_qsl(parts.query))
 
 
+@cache
 def is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 

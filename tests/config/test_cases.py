@@ -1,6 +1,9 @@
+from contextlib import nullcontext
+from dataclasses import replace
+
 import pytest
 
-from wheelbisect.config.cases import select_cases
+from wheelbisect.config.cases import check_count, select_cases
 from wheelbisect.errors import BadInputError
 
 SOURCE = """\
@@ -95,3 +98,10 @@ def test_script_that_only_looks_like_a_suite_is_taken(tmp_path, source):
     (tmp_path / "job.py").write_text(source)
     (case,) = select_cases([str(tmp_path / "job.py")], [], {})
     assert case.command
+
+
+@pytest.mark.parametrize(("timed", "untimed", "fits"), [(500, 5000, 1), (501, 0, 0), (1, 20000, 0)])
+def test_far_more_tests_than_timed_cases_are_allowed(timed, untimed, fits):
+    case = select_cases(["gemm"], [], {})[0]
+    with nullcontext() if fits else pytest.raises(BadInputError, match="more than the limit"):
+        check_count([case] * timed + [replace(case, is_timed=False)] * untimed)

@@ -69,7 +69,7 @@ def case_reports(state: SearchState, cell: Cell, confirmed: Mask) -> dict[str, C
     for case in state.question.cases:
         problem = record.problems.get(case) or flaky.get(case)
         detail = anonymise(problem.detail) if problem else ""
-        last_lines = list(map(anonymise, problem.last_lines)) if problem else []
+        last_lines = anonymise("\n".join(problem.last_lines)).splitlines() if problem else []
         if record.works(case):
             is_flaky = record.failures[case] > 0 or case in flaky
             reports[case] = CaseReport("ok", detail, is_flaky, {}, last_lines, record.calls[case])

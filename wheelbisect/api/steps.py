@@ -161,7 +161,7 @@ def _list_suites(plan: Plan, sampler: ProcessSampler, progress: Progress) -> Non
         cases += (dataclasses.replace(c, name=c.function) if c.name in taken else c for c in own)
         timed = sum(case.is_timed for case in own)
         progress.say(f"{suite.workload.name}: {phrases.counted(len(own), 'case')}, {timed} timed")
-    check_count(len(cases))
+    check_count(cases)
     plan.config = dataclasses.replace(config, cases=tuple(cases))
 
 

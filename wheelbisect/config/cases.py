@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,7 +13,7 @@ from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.model import Case, Workload
 
 DEFAULT_WORKLOADS = ("conv", "gemm", "transcribe")
-MOST_CASES = 500
+_MOST_TIMED, _MOST_CASES = 500, 20_000
 
 
 def select_cases(
@@ -31,11 +31,10 @@ def select_cases(
         chosen.append((job, job.name))
     skipped = {pair for skip in skips for pair in _skip(skip, chosen)}
     chosen = [pair for pair in chosen if pair not in skipped]
-    check_count(len(chosen) + len(suites))
     _check_params_are_taken(params, chosen)
     _check_workload_names([*(workload for workload, _ in chosen), *suites])
     uses = Counter(case for _, case in chosen)
-    return tuple(
+    cases = tuple(
         Case(
             name=case if uses[case] == 1 else f"{workload.name}:{case}",
             workload=workload,
@@ -45,16 +44,20 @@ def select_cases(
         )
         for workload, case in chosen
     ) + tuple(Case(f"({suite.name})", suite, "", {}, takes_device=False) for suite in suites)
+    check_count(cases)
+    return cases
 
 
-def check_count(cases: int) -> None:
+def check_count(cases: Collection[Case]) -> None:
     if not cases:
         raise BadInputError("--skip leaves no case to run", "Skip fewer cases.")
-    if cases > MOST_CASES:
-        raise BadInputError(
-            f"{cases} cases are more than the limit of {MOST_CASES}",
-            "Pick some with --workload NAME:case, --pytest='-k WORD' or --asv DIR::REGEX.",
-        )
+    timed = sum(case.is_timed for case in cases)
+    for count, kind, limit in ((timed, "timed ", _MOST_TIMED), (len(cases), "", _MOST_CASES)):
+        if count > limit:
+            raise BadInputError(
+                f"{count} {kind}cases are more than the limit of {limit}",
+                "Pick some with --workload NAME:case, --pytest='-k WORD' or --asv DIR::REGEX.",
+            )
 
 
 def _split(text: str) -> tuple[str, str]:

@@ -168,9 +168,13 @@ class Device:
                     self._run_whole(_going(runners, case), case)
                     continue
                 each(partial(_begin, case=case, in_company=len(runners) > 1), _going(runners, case))
+                if case.runs_once:
+                    for runner in _going(runners, case):
+                        runner.end_test(case)
+                    continue
                 self._first_calls(_going(runners, case), case, each)
                 timed = [r for r in _going(runners, case) if r.spec.task in ("time", "check")]
-                take_turns([] if case.runs_once else timed, case, self._random)
+                take_turns(timed, case, self._random)
                 seen.look()
                 each(partial(SampleRunner.end, case=case), _going(runners, case))
             for runner in runners:

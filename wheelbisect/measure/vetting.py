@@ -110,7 +110,9 @@ class VettingSampler:
     def _try_other_dependencies(self, sample: Sample) -> None:
         """One set for the whole range if there is one, and else a set of this cell's own."""
         cell, plan = sample.cell, self.plan
-        crashes = {case: each for case, each in sample.cases.items() if each.status == "crashed"}
+        # One case stands for all that end in the same words, which may be a whole suite.
+        cases = {each.detail: c for c, each in sample.cases.items() if each.status == "crashed"}
+        crashes = {case: sample.cases[case] for case in cases.values()}
         # A job that has run nowhere, and always ends alike, is itself broken.
         endings = tuple(each.detail for each in crashes.values())
         if not crashes or cell in plan.own or (not self._has_passed and endings in self._hopeless):

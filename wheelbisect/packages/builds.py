@@ -72,7 +72,8 @@ class WheelBuilder:
         work.mkdir(parents=True, exist_ok=True)
         with FileLock(work / "lock"):
             if not (is_fixed and (work / "wheel").exists()):
-                self._progress.say(f"Building {locked.name or 'a package'} from its source")
+                name = locked.name or (path.name if path else "a package")
+                self._progress.say(f"Building {name} from its source")
                 wheel = self._keep(self._install(locked, folder, files, work))
                 (work / "wheel").unlink(missing_ok=True)
                 (work / "wheel").symlink_to(Link(wheel.url).file_path)

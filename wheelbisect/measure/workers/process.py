@@ -44,6 +44,7 @@ class WorkerProcess:
         self._pending = b""
         self._answers: list[Event] = []
         self.output = bytearray(output)  # without the middle of a long one
+        self._taken = 0
         self.proofs: list[Event] = []
         self.pid = 0  # also that of its process group
         self.exit: Event | None = None  # from its fork server
@@ -51,9 +52,12 @@ class WorkerProcess:
 
     @property
     def text(self) -> str:
-        while self._read(0):
-            pass
-        return "\n".join(self.output.decode(errors="replace").splitlines())
+        return self._text_from(0)
+
+    def take_new_text(self) -> str:
+        """What it has printed since this was last asked."""
+        text, self._taken = self._text_from(self._taken), len(self.output)
+        return text
 
     def ask(self, step: Mapping[str, object], seconds: float) -> Event | None:
         """None if it ended, or is still at it."""
@@ -88,6 +92,12 @@ class WorkerProcess:
     def close(self) -> None:
         for descriptor in (self._output, self._events, self._steps):
             os.close(descriptor)
+
+    def _text_from(self, start: int) -> str:
+        while self._read(0):
+            pass
+        start = start if start <= len(self.output) else 0  # its middle has been dropped since
+        return "\n".join(self.output[start:].decode(errors="replace").splitlines())
 
     def _read(self, seconds: float) -> bool:
         ready = self._poll.poll(1000 * seconds)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -64,6 +65,8 @@ class SampleRunner:
         self._compares = self._settings.compares and not spec.cpu_reference
         self._compares &= spec.task not in ("hold", "profile", "list_cases")
         self.logs = {case.name: CaseLog() for case in spec.cases}
+        pairs = (pair for pair in pairwise(spec.cases) if pair[0].workload is pair[1].workload)
+        self._following = {case.name: later.function for case, later in pairs}
         self.imported: Values = {}
         self.footprint = 0.0  # on the host
         self.recordings: dict[Part, Recording] = {}
@@ -72,7 +75,7 @@ class SampleRunner:
         self._server: ForkServer
         self._scratch: TemporaryDirectory[str]
         self._in_process: list[Case] = []
-        self._processes = self._logged = 0
+        self._processes = 0
         self._began_empty = self._in_place = False
         self._proofs: list[Event] = []
         self._worked: set[str] = set()
@@ -92,16 +95,16 @@ class SampleRunner:
         limit = self.spec.pace(case).cut_off if in_company else math.inf
         path, device = str(case.workload.path), "cuda" if self._on_gpu else "cpu"
         suite = case.workload.suite
-        if self.ask(case, {"do": "load", "path": path, "suite": suite}, limit) is None:
+        load = {"do": "load", "path": path, "suite": suite}
+        is_loaded = any(each.workload is case.workload for each in self._in_process[-2:-1])
+        if not is_loaded and self.ask(case, load, limit) is None:
             for other in self.spec.cases:  # each case of that file would end the same way
                 if other.workload == case.workload and self.logs[other.name].is_going:
                     self.logs[other.name].result = self.logs[case.name].result
             return
         arguments = case.arguments | ({"device": device} if case.takes_device else {})
         if suite:  # whose fixtures are kept for the case that follows
-            later = self.spec.cases[self.spec.cases.index(case) + 1 :]
-            following = next((each.function for each in later if each.workload.suite == suite), "")
-            arguments = {"is_timed": case.is_timed, "following": following}
+            arguments = {"is_timed": case.is_timed, "following": self._following.get(case.name, "")}
         step = {"do": "set_up", "path": path, "function": case.function, "arguments": arguments}
         self.ask(case, step, limit)
 
@@ -159,6 +162,12 @@ class SampleRunner:
             self.footprint = max(self.footprint, values["footprint"])
             if file:
                 self.logs[case.name].result.value = keep_value(file, self._settings.values_folder)
+
+    def end_test(self, case: Case) -> None:
+        """Its set-up has run all of it. A suite has thousands, so the last gives their proof."""
+        self.logs[case.name].result.calls = 1
+        if case.name not in self._following:
+            self.ask(case, {"do": "end", "value_file": None})
 
     def whole_step(self, case: Case, core: int | None) -> dict[str, object]:
         return {"do": "run", "command": case.command, "core": core, "in_place": self._in_place}
@@ -255,7 +264,7 @@ class SampleRunner:
         request = {"modules": modules, "child_variables": children, "on_gpu": self._on_gpu}
         request |= {"lists_sources": lists_sources}
         jit_folder = spec.jit_folder or scratch
-        self._began_empty, self._logged = not any(jit_files(jit_folder)), 0
+        self._began_empty = not any(jit_files(jit_folder))
         self.process = self._server.start({**request, "scratch": str(scratch)}, jit_folder, fork)
         self.process.wait(self._settings.timeout, until_hello=True)
         self.process.signal(signal.SIGSTOP)
@@ -264,8 +273,7 @@ class SampleRunner:
         """The process ends too, unless a suite would itself go on after such a failure."""
         assert self.process
         if result.status != "skipped":
-            text = self.process.text
-            text, self._logged = text[self._logged :] or text, len(text)
+            text = self.process.take_new_text()
             result = outcomes.excused(result, text, self._built.caveat)
             result = result if case.is_timed else outcomes.untestable(result)
             folder = self._settings.run_folder
