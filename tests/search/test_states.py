@@ -15,6 +15,11 @@ def test_slice_of_the_benchmark(row):
     assert [benchmark.run(row, seed, packages=30)[:2] for seed in range(4)] == [(True, False)] * 4
 
 
+def test_mix_that_stays_in_doubt_does_not_lead_the_search_astray():
+    is_right, _, environments = benchmark.run("one, 1.2x", 655)  # a third of its rounds are wild
+    assert is_right and environments < 30
+
+
 def run(effect, needs=None, names="abcdefgh"):
     def planted(versions, case):
         return effect({name for name, version in versions.items() if position(version)})

@@ -7,6 +7,7 @@ only steers: a package is blamed once the search of its own releases has confirm
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import accumulate, pairwise
 
 from wheelbisect import nvidia, phrases
@@ -20,7 +21,8 @@ from wheelbisect.search.moves import Moves, Names
 from wheelbisect.search.search import next_move
 from wheelbisect.search.state import SearchState, Step
 
-_MOST_ROUNDS = 20  # for one mix
+_MOST_ROUNDS = 20  # for one mix, in each try
+_LARGEST_SET = 5  # or one mix that only looks bad would have all its packages found needed
 _MOST_PARTED = 4  # members of one unit that are tried apart
 
 
@@ -85,15 +87,16 @@ class _Mixes:
     """Runs mixes, and learns from those that cannot run what their packages need."""
 
     def __init__(self, state: SearchState, changes: Changes, moves: Moves) -> None:
-        self._state, self._changes, self._moves = state, changes, moves
+        self._state, self._moves = state, moves
+        self._mix = cache(changes.mix)  # each pass asks for the whole path again
 
     def without(self, packages: Names, held: str) -> Names:
-        evidence, top = self._state.evidence, self._changes.mix(packages)
+        evidence, top = self._state.evidence, self._mix(packages)
         ends = evidence[self._state.baseline], evidence[top]
         cases = [case for case in self._state.question.cases if all(e.works(case) for e in ends)]
 
         def runs(moved: Names) -> bool:
-            cell = self._changes.mix(moved)
+            cell = self._mix(moved)
             self._state.check({cell: self._unknown(cell, cases)})
             crashes = (evidence[cell].problems.get(case) for case in cases)
             return not evidence[cell].void and all(not c or c.status != "crashed" for c in crashes)
@@ -138,6 +141,7 @@ class _Narrowing(_Mixes):
         super().__init__(state, changes, moves)
         self._symptom, self._case, self._found = symptom, symptom.case, found
         self._column = state.columns.index[symptom.case, symptom.metric or "steady"]
+        self._most_rounds = 0
 
     def smallest_set(self, top: Names) -> list[str]:
         """Empty where no one step accounts for enough."""
@@ -145,8 +149,11 @@ class _Narrowing(_Mixes):
         return self._try(top) or self._try(top)
 
     def _try(self, top: Names) -> list[str]:
+        self._most_rounds += _MOST_ROUNDS
         needed: list[Names] = []
-        while step := self._bisect(self._closure(needed, top), top):
+        for _ in range(_LARGEST_SET):
+            if not (step := self._bisect(self._closure(needed, top), top)):
+                break
             unit, top, rise = step
             for units in ([unit], [*needed, unit]):
                 moved = self._closure(units, top)
@@ -177,7 +184,7 @@ class _Narrowing(_Mixes):
             is_last = high - low == 1
             if self._repeat(ends, rise < SUSPICION * doubt, is_last):
                 continue
-            if is_last and rise < least:
+            if is_last and rise < max(least, 2 * doubt):
                 return None
             self._found.span = self._moves.ordered(path[high] - path[low])
             if is_last:
@@ -215,7 +222,7 @@ class _Narrowing(_Mixes):
         return [head]
 
     def _runs(self, moved: Names) -> bool:
-        cell, state = self._changes.mix(moved), self._state
+        cell, state = self._mix(moved), self._state
         if not self._symptom.metric:
             state.check({cell: self._unknown(cell, [self._case])})
             while may_be_lucky(state, cell, self._case):
@@ -226,7 +233,7 @@ class _Narrowing(_Mixes):
 
     def _repeat(self, mixes: Sequence[Names], is_in_doubt: bool, is_decisive: bool) -> bool:
         """Takes another round, if these need one. A disturbed process must decide nothing."""
-        state, cells = self._state, [self._changes.mix(moved) for moved in mixes if moved]
+        state, cells = self._state, [self._mix(moved) for moved in mixes if moved]
         if not self._symptom.metric:
             least = 2 * passes_to_trust(state, self._case) * is_decisive
             records = {cell: state.evidence[cell] for cell in cells}
@@ -237,7 +244,7 @@ class _Narrowing(_Mixes):
             ]
             state.check(dict.fromkeys(cells, (self._case,)))
             return bool(cells)
-        least = _MOST_ROUNDS if is_in_doubt else FEWEST_ROUNDS * is_decisive
+        least = self._most_rounds if is_in_doubt else FEWEST_ROUNDS * is_decisive
         rounds = {cell: state.evidence[cell].summary().rounds[self._column] for cell in cells}
         if cells := [cell for cell in cells if rounds[cell] < least and self._can_time(cell)]:
             state.announce(f"looking again at {len(cells)} of the mixes")
@@ -256,9 +263,11 @@ class _Narrowing(_Mixes):
 
     def _height(self, moved: Names) -> float | None:
         """How much of the symptom it shows: a log ratio, or 1 for the failure. None if unknown."""
-        evidence, cell = self._state.evidence, self._changes.mix(moved)
+        evidence, cell = self._state.evidence, self._mix(moved)
         if not moved or (cell == self._symptom.after and not self._symptom.metric):
             return float(bool(moved))
+        if cell not in evidence.records:
+            return None
         if self._symptom.metric:
             found = evidence.against_reference(cell)
             if found.count[self._column]:
@@ -269,9 +278,9 @@ class _Narrowing(_Mixes):
         return 1 if shows_failure(evidence, cell, self._symptom) else None
 
     def _doubt(self, moved: Names) -> float:
-        found = self._state.evidence.against_reference(self._changes.mix(moved))
+        found = self._state.evidence.against_reference(self._mix(moved))
         return float(found.guess[self._column]) if moved and self._symptom.metric else 0
 
     def _threshold(self, moved: Names) -> float:
-        found = self._state.evidence.against_reference(self._changes.mix(moved))
+        found = self._state.evidence.against_reference(self._mix(moved))
         return float(found.threshold[self._column]) if self._symptom.metric else 1
