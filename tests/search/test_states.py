@@ -15,9 +15,14 @@ def test_slice_of_the_benchmark(row):
     assert [benchmark.run(row, seed, packages=30)[:2] for seed in range(4)] == [(True, False)] * 4
 
 
-def test_mix_that_stays_in_doubt_does_not_lead_the_search_astray():
-    is_right, _, environments = benchmark.run("one, 1.2x", 655)  # a third of its rounds are wild
-    assert is_right and environments < 30
+@pytest.mark.parametrize(
+    ("row", "seed", "most"),
+    [("one, 1.2x", 655, 30), ("one that fails in 30% of runs", 286, 60)],
+    ids=["a third of its rounds are wild", "it passes by luck"],
+)
+def test_one_misleading_mix_does_not_lead_the_search_astray(row, seed, most):
+    is_right, _, environments = benchmark.run(row, seed)
+    assert is_right and environments < most
 
 
 def run(effect, needs=None, names="abcdefgh"):

@@ -235,7 +235,8 @@ class _Narrowing(_Mixes):
         """Takes another round, if these need one. A disturbed process must decide nothing."""
         state, cells = self._state, [self._mix(moved) for moved in mixes if moved]
         if not self._symptom.metric:
-            least = 2 * passes_to_trust(state, self._case) * is_decisive
+            # A failure that outlives a suspect may mean that a mix had only passed by luck.
+            least = (2 + len(self._found.sets)) * passes_to_trust(state, self._case) * is_decisive
             records = {cell: state.evidence[cell] for cell in cells}
             cells = [
                 c
