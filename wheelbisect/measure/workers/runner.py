@@ -279,8 +279,8 @@ class SampleRunner:
             folder = self._settings.run_folder
             result.last_lines = outcomes.keep_log(folder, self._built.cell, case.name, text)
         self.logs[case.name].result = result
-        is_test = is_alive and case.workload.suite and not case.is_timed
-        if result.status != "skipped" and not (is_test and outcomes.leaves_process_sound(result)):
+        goes_on = is_alive and case.runs_once and outcomes.leaves_process_sound(result)
+        if result.status != "skipped" and not goes_on:
             self.close()
 
     def _collect(self, process: WorkerProcess, scratch: Path) -> None:
