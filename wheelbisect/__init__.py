@@ -18,13 +18,23 @@ __all__ = [
     "Preview",
     "Result",
     "bisect",
+    "explain",
     "grid",
     "load",
     "plan",
 ]
 
 if TYPE_CHECKING:
-    from wheelbisect.api.public import IncompleteRunError, Preview, Result, bisect, grid, load, plan
+    from wheelbisect.api.public import (
+        IncompleteRunError,
+        Preview,
+        Result,
+        bisect,
+        explain,
+        grid,
+        load,
+        plan,
+    )
 else:
 
     def __getattr__(name: str) -> object:

@@ -7,6 +7,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 TITLES = {"cudnn": "cuDNN", "cublas": "cuBLAS", "nccl": "NCCL"}
+TRACKERS = {
+    "cudnn": "https://github.com/NVIDIA/cudnn-frontend/issues",
+    "cublas": "https://developer.nvidia.com/bugs",
+    "nccl": "https://github.com/NVIDIA/nccl/issues",
+}
 CUDA_MAJORS = (12, 13)
 OLDEST_DRIVERS = {12: 525, 13: 580}
 BLACKWELL = 100  # the first sm that builds before CUDA 12.8 have no kernels for

@@ -1,12 +1,15 @@
 """The words and numbers that a result's notes and all its renderings share."""
 
+import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
 
 from wheelbisect.model import MOST_NAMED_AXES, OTHER_THRESHOLD, Metric, Moved, label, shown
 from wheelbisect.result import Figure, Finding, Result
 
 MAIN: tuple[Metric, ...] = ("steady", "wall")  # each case has one of these
+_LONGEST_KERNEL = 130
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -121,6 +124,34 @@ def culprit(finding: Finding) -> str:
     else:
         where = f"{package} {shown(finding.after)}"
     return where + (given or "")
+
+
+def largest(findings: Sequence[Finding]) -> Finding:
+    """The one that says most: a failure, or else a time. In its case, the plainest metric."""
+
+    def weight(finding: Finding) -> tuple[bool, bool, float]:
+        size = abs(math.log(finding.ratio)) if finding.ratio else math.inf
+        return not finding.is_gain, finding.metric != "memory", size
+
+    top = max(findings, key=weight)
+    kin = [f for f in findings if (f.case, f.after, f.kind) == (top.case, top.after, top.kind)]
+    return next(finding for finding in kin if weight(finding)[2] >= weight(top)[2] / 2)
+
+
+def kernel(name: str) -> str:
+    """Without what all have in common, and with only the outermost of a template's arguments."""
+    if name.startswith("_Z"):  # too long for the demangler, which gives up
+        parts = re.finditer(r"(?<!\d)(\d+)(?=[A-Za-z_])", name)
+        words = (name[part.end() : part.end() + int(part[1])] for part in parts)
+        return clip(
+            "::".join(dict.fromkeys(word for word in words if len(word) > 3)), _LONGEST_KERNEL
+        )
+    name = re.sub(r"^void |\(anonymous namespace\)::|at::native::|(?<=>)\([^<>]*\)$", "", name)
+    if len(name) > _LONGEST_KERNEL and "<" in name:
+        depths = accumulate((char == "<") - (char == ">") for char in name)
+        kept = (c for c, depth in zip(name, depths, strict=True) if depth + (c == ">") < 2)
+        name = "".join(kept).partition(">(")[0].removesuffix(">") + ">"
+    return clip(name, _LONGEST_KERNEL)
 
 
 def percent(share: float) -> str:

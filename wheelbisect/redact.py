@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
-_MASK = "****"
+MASK = "****"
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 # The query is optional so that no text is scanned twice: a job's output may be one huge word.
 _URL_QUERY = re.compile(r"(://[^\s?]+\??)([^\s#'\")]+)?")
@@ -56,10 +56,10 @@ def redact(text: str) -> str:
     spellings = {each for secret in _remembered | from_environment for each in _spellings(secret)}
     for secret in sorted(spellings, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, _MASK)
-    text = _URL_CREDENTIALS.sub(_MASK, text)
-    text = _URL_QUERY.sub(lambda url: url[1] + (_MASK if url[2] else ""), text)
-    return _SECRET_ASSIGNMENT.sub(rf"\1{_MASK}", _QUOTED_SECRET.sub(rf"\1{_MASK}", text))
+            text = text.replace(secret, MASK)
+    text = _URL_CREDENTIALS.sub(MASK, text)
+    text = _URL_QUERY.sub(lambda url: url[1] + (MASK if url[2] else ""), text)
+    return _SECRET_ASSIGNMENT.sub(rf"\1{MASK}", _QUOTED_SECRET.sub(rf"\1{MASK}", text))
 
 
 @cache
@@ -93,3 +93,8 @@ def anonymise(text: str) -> str:
 def mask_places(text: str) -> str:
     """Takes out what is a home folder or a server's name on any machine."""
     return _URL_HOST.sub("HOST", _HOME.sub("~", text))
+
+
+def mask_files(text: str) -> str:
+    """Takes out every path, for a text that goes to strangers."""
+    return re.sub(r"""[^\s'"`(=]*/[^\s'"`),]*[\w/]""", "PATH", text)

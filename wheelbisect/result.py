@@ -66,6 +66,52 @@ class Shift(Struct):
     after: float | None
 
 
+class Operation(Struct):
+    """The job's calls of one function with like arguments, in one call of the case."""
+
+    name: str
+    arguments: str
+    calls: int
+    before: float | None  # seconds, without the traced calls inside; null where it was not timed
+    after: float | None
+    share: float | None = None  # of the change
+    calls_before: int | None = None
+    bytes: tuple[int, int] | None = None  # by which it raises the peak of memory
+    detail: str = ""  # how it fails, or how its output differs
+    kernels: list[Shift] = []
+    functions: list[Shift] = []  # that grew, under all the calls of this name
+
+
+class Reproducer(Struct):
+    """A script that was run on both sides. It is a reproducer only if it `shows` the change."""
+
+    shows: bool
+    detail: str  # why it does not; or how it fails on the bad side
+    script: str = ""
+    metric: Metric | None = None
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    figures: tuple[float, float] | None = None  # on the good side and the bad
+    needs_inputs: bool = False  # the job's own values
+    has_inputs: bool = False  # they were saved beside it
+
+    @property
+    def is_whole(self) -> bool:
+        return self.shows and self.has_inputs == self.needs_inputs
+
+
+class Workaround(Struct):
+    """A setting that was tried on the bad side. Its ratio is against the good side."""
+
+    setting: str
+    kind: Literal["variable", "python", "release"]
+    source: str
+    cures: bool = False
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    detail: str = ""  # why it does not cure
+
+
 class Profile(Struct):
     """What changed at a boundary. Each pair is before and after, for one call."""
 
@@ -77,6 +123,8 @@ class Profile(Struct):
     kernels: list[Shift] = []
     more_kernels: int = 0
     functions: list[Shift] = []
+    library_calls: list[Operation] = []  # of cuDNN and cuBLAS, where the job is not torch's
+    unexplained: str = ""  # why the operations do not account for most of the change
 
 
 class Finding(Struct):
@@ -95,6 +143,12 @@ class Finding(Struct):
     detail: str
     profile: Profile | None = None
     at_least: bool = False  # the slow side's calls were cut off
+    operations: list[Operation] = []
+    # After `explain`:
+    reproducer: Reproducer | None = None
+    workarounds: list[Workaround] = []
+    trackers: list[str] = []  # where to report it
+    caveats: list[str] = []
 
     @property
     def is_gain(self) -> bool:
@@ -159,6 +213,13 @@ class Machine(Struct):
     gpu_memory_bytes: int | None = None
 
 
+class Job(Struct):
+    """What `explain` needs to find the job again."""
+
+    folder: str
+    files: dict[str, str]  # a digest of each of its Python files
+
+
 class Setup(Struct):
     """What `plan` and a run have in common."""
 
@@ -203,6 +264,7 @@ class Result(Setup):
     tested: list[str] = []  # the good range of each axis that has no pin, being no culprit
     holds: list[str] = []  # dependencies that releases inside the pins need held, to run at all
     untimed: list[str] = []  # the cases that only pass or fail
+    job: Job | None = None
     # With --good:
     states: list[str] = []  # the good and the bad, as they were named
     changed: Moved = {}

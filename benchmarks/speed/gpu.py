@@ -6,8 +6,9 @@ The wheelhouse holds torch, transformers and two releases of cuDNN that differ. 
 run the default workloads over 11 replicas of them, and `flat` bisects those of the older one.
 `script` and `hungry` run jobs of `benchmarks/jobs` on the two real releases. `states` starts from
 two freezes that differ in those and in replicas of five small packages, and builds its mixes as it
-goes. `variable` tries a switch on the newer release. FOLDER gets the cache, the replicas, and each
-run's result and timed log.
+goes. `variable` tries a switch on the newer release. `whisper`, `attention` and `generate` go on to
+`explain`. `jax` and `cupy` take TF32 away from a job on top of this Python's own environment. FOLDER
+gets the cache, the replicas, and each run's result and timed log.
 """
 
 import json
@@ -44,8 +45,10 @@ class Bench:
         self.wheels = sorted(wheelhouse.glob("nvidia_cudnn_cu*"), key=parts)
         self.real = ",".join(wheel.name.split("-")[1] for wheel in self.wheels)
         self.minors = ["{}.{}".format(*parts(wheel)) for wheel in self.wheels]
-        if not (replicas := self.links[1]).exists():
-            replicas.mkdir(parents=True)
+        self.links[1].mkdir(parents=True, exist_ok=True)
+
+    def replicate(self):
+        if not any((replicas := self.links[1]).glob("nvidia_cudnn*")):
             with ThreadPoolExecutor() as pool:
                 for wheel, copies in zip(self.wheels, COPIES, strict=True):
                     *release, build = parts(wheel)
@@ -69,22 +72,32 @@ class Bench:
     def run(self, name, mode, imports="import torch", **given):
         """The seconds and the result."""
         options = RunOptions(**given)
-        if not options.good:
+        if options.cudnn:
             self.build(options.words, imports)
-        file, start = self.folder / f"{name}.json", time.monotonic()
-        command = [*TOOL, mode, "--no-index", "--json", file, "--cache-dir", self.cache]
-        command += [*(f"--find-links={each}" for each in self.links), *options.as_flags()]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as tool:
-            log = "".join(f"{time.monotonic() - start:6.1f} {x.decode()}" for x in tool.stderr)
-        seconds = time.monotonic() - start
-        file.with_suffix(".log").write_text(log)
-        if tool.returncode:
-            sys.exit(log)
-        result = json.loads(file.read_text())
+        seconds, result = self.call(name, mode, *options.as_flags())
         keys = "before", "after", "case", "metric", "ratio", "interval"
         for finding in result["findings"]:
             print(" ", *map(finding.get, keys), flush=True)
         return seconds, result
+
+    def explain(self, name, *options):
+        """The seconds, and the finding that it took."""
+        given = self.folder / f"{name}.json", "--dest", self.folder / name, *options
+        seconds, result = self.call(f"{name}-explained", "explain", *given)
+        return seconds, next(finding for finding in result["findings"] if finding["reproducer"])
+
+    def call(self, name, mode, *arguments):
+        file, start = self.folder / f"{name}.json", time.monotonic()
+        command = [*TOOL, mode, "--no-index", "--json", file, "--cache-dir", self.cache]
+        command += [*(f"--find-links={each}" for each in self.links), *arguments]
+        with (
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as tool,
+            file.with_suffix(".log").open("w", buffering=1) as log,
+        ):
+            log.writelines(f"{time.monotonic() - start:6.1f} {x.decode()}" for x in tool.stdout)
+        if tool.returncode:
+            sys.exit(file.with_suffix(".log").read_text())
+        return time.monotonic() - start, json.loads(file.read_text())
 
 
 def parts(wheel):
@@ -92,6 +105,7 @@ def parts(wheel):
 
 
 def search(bench, mode):
+    bench.replicate()
     seconds, result = bench.run(mode, mode, cudnn="..".join(bench.minors))
     cases = (case for cell in result["cells"] for case in cell["cases"].values())
     figures = (case["metrics"].get("steady") for case in cases)
@@ -139,12 +153,70 @@ def variable(bench):
     return report("variable", f"faster at {sorted(gains)} in {seconds:.0f} s", met)
 
 
+def flat(bench):
+    bench.replicate()
+    return settle(bench, "flat", ["clean"], cudnn=bench.minors[0])
+
+
+def explained(bench, name, most_seconds, least_ratio, must_cure):
+    seconds, finding = bench.explain(name)
+    found, calls = finding["reproducer"], finding["operations"]
+    cures = [each["setting"] for each in finding["workarounds"] if each["cures"]]
+    lines = len(found["script"].splitlines())
+    met = calls and calls[0]["name"].endswith("scaled_dot_product_attention") and found["shows"]
+    met = met and found["ratio"] >= least_ratio and lines <= 40 and seconds <= most_seconds
+    text = f"{finding['case']} {finding['metric']} in {seconds:.0f} s: {lines} lines show"
+    return report(
+        name, f"{text} {found['ratio']}x; cured by {cures}", met and (cures or not must_cure)
+    )
+
+
+def whisper(bench):
+    seconds, _ = bench.run("whisper", "grid", cudnn=bench.real)
+    print(f"  the grid took {seconds:.0f} s", flush=True)
+    return explained(bench, "whisper", 120, 1.5, must_cure=True)
+
+
+def attention(bench):
+    options = {"cudnn": bench.real, "workload": "transcribe:attention", "threshold": "2%"}
+    bench.run("attention", "bisect", **options)
+    return explained(bench, "attention", math.inf, 1.02, must_cure=False)
+
+
+def generate(bench):
+    bench.run(
+        *("generate", "bisect", "import torch; from transformers import LlamaForCausalLM"),
+        cudnn=bench.real,
+        with_=["torch", "transformers"],
+        metric=r"([\d.]+) tokens/s",
+        higher_is_better=True,
+        command=["python", JOBS / "generate.py"],
+    )
+    return explained(bench, "generate", math.inf, 1.05, must_cure=True)
+
+
+def library_calls(bench, name, job, variable, sizes):
+    _, result = bench.run(name, "bisect", base=sys.prefix, env=variable, workload=JOBS / job)
+    steady = next(finding for finding in result["findings"] if finding["metric"] == "steady")
+    calls = [f"{c['name']}({c['arguments']})" for c in steady["profile"]["library_calls"]]
+    return report(name, "; ".join(calls), any(all(s in call for s in sizes) for call in calls))
+
+
 SCENARIOS = {
+    "whisper": whisper,
+    "attention": attention,
+    "generate": generate,
+    "jax": lambda bench: library_calls(
+        bench, "jax", "jax_layers.py", "NVIDIA_TF32_OVERRIDE=,0", ("32,128,56,48", "256,128,3,3")
+    ),
+    "cupy": lambda bench: library_calls(
+        bench, "cupy", "cupy_products.py", "CUPY_TF32=1,0", ("3072", "5120", "7168")
+    ),
     "states": states,
     "variable": variable,
     "grid": lambda bench: search(bench, "grid"),
     "bisect": lambda bench: search(bench, "bisect"),
-    "flat": lambda bench: settle(bench, "flat", ["clean"], cudnn=bench.minors[0]),
+    "flat": flat,
     "script": lambda bench: settle(
         *(bench, "script", ["clean", "regression"], 90),
         imports="import torch; from transformers import WhisperModel",

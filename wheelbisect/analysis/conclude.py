@@ -64,7 +64,7 @@ def conclude(
         verdicts,
         inventory.published.__getitem__,
         partial(moved, inventory.installed),
-        follow_up.profiles.get,
+        follow_up.causes.get,
     )
     result = Result(
         **asdict(conditions.setup),

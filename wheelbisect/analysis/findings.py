@@ -7,9 +7,10 @@ from functools import partial
 from packaging.version import Version
 
 from wheelbisect.analysis.verdict import CellVerdict
+from wheelbisect.explanation import Cause
 from wheelbisect.model import ABSENT, METRICS, Cell, Moved, has_releases, order
 from wheelbisect.redact import anonymise
-from wheelbisect.result import Finding, Kind, Profile, ratio_interval, rounded
+from wheelbisect.result import Finding, Kind, ratio_interval, rounded
 from wheelbisect.search.state import SearchState, Step
 
 
@@ -18,7 +19,7 @@ def make_findings(
     cell_verdicts: Mapping[Cell, CellVerdict],
     published: Callable[[str], Sequence[str]],
     moved: Callable[[Cell, Cell], Moved],
-    profile: Callable[[Step], Profile | None] = lambda _: None,
+    cause: Callable[[Step], Cause | None] = lambda _: None,
 ) -> list[Finding]:
     findings = []
     for step in state.distinct_steps():
@@ -27,6 +28,7 @@ def make_findings(
         package = step.line.package
         before, after = step.line.versions[step.before], step.line.versions[step.after]
         bounds = step.change - step.margin, step.change + step.margin
+        found = cause(step)
         findings.append(
             Finding(
                 package=package,
@@ -42,7 +44,8 @@ def make_findings(
                 given=step.given,
                 moved=_with_it(step) | moved(step.before, step.after),
                 detail=_detail(state, step),
-                profile=profile(step),
+                profile=found.profile if found else None,
+                operations=found.operations if found else [],
                 at_least=step.at_least,
             )
         )

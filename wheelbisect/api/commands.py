@@ -69,7 +69,7 @@ def bisect(request: Request) -> Result:
 
 
 def _run(request: Request, bisect: bool) -> Result:
-    machine = _check_machine(request)
+    machine = check_machine(request.config, request.progress)
     machine.require_success()
     from wheelbisect.api import steps
 
@@ -115,18 +115,18 @@ def fetch(request: Request) -> Fetched:
 def doctor(request: Request) -> Diagnosis:
     from wheelbisect.doctor.diagnosis import examine
 
-    diagnosis = examine(request.config, _check_machine(request))
+    diagnosis = examine(request.config, check_machine(request.config, request.progress))
     request.outputs.write(diagnosis)
     return diagnosis
 
 
-def _check_machine(request: Request) -> Preflight:
+def check_machine(config: Config, progress: Progress) -> Preflight:
     """The one that would take the samples."""
-    if not request.config.slurm:
-        return preflight(request.config, HostSystem())
+    if not config.slurm:
+        return preflight(config, HostSystem())
     from wheelbisect.measure.executors.slurm import probe_node
 
-    return probe_node(request.config, request.progress)
+    return probe_node(config, progress)
 
 
 def report(options: ReportOptions) -> Result | PastRuns:

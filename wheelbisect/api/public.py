@@ -8,14 +8,15 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar
 
 from wheelbisect.api import commands, require_linux, typed_errors
 from wheelbisect.api.outputs import IncompleteRunError, Preview, Result
-from wheelbisect.config.options import ResultOptions, RunOptions
+from wheelbisect.config.options import ExplainOptions, ListOptions, ResultOptions, RunOptions
 from wheelbisect.errors import BadInputError
 from wheelbisect.progress import Lines, Progress, Silent
 
-__all__ = ["IncompleteRunError", "Preview", "Result", "bisect", "grid", "load", "plan"]
+__all__ = ["IncompleteRunError", "Preview", "Result", "bisect", "explain", "grid", "load", "plan"]
 
 _Keywords = ParamSpec("_Keywords")
 _Answer = TypeVar("_Answer", Result, Preview)
+_RUN = Parameter("run", Parameter.POSITIONAL_ONLY, default=None)
 
 
 class _RunKeywords(RunOptions):
@@ -24,10 +25,24 @@ class _RunKeywords(RunOptions):
     progress: bool | Callable[[str], object] | None = None
 
 
+class _ExplainKeywords(ExplainOptions):
+    progress: bool | Callable[[str], object] | None = None
+
+
 class _Load(Protocol, Generic[_Keywords]):
     def __call__(
         self,
         run: str | os.PathLike[str] | None = None,
+        /,
+        *_: _Keywords.args,
+        **__: _Keywords.kwargs,
+    ) -> Result: ...
+
+
+class _Explain(Protocol, Generic[_Keywords]):
+    def __call__(
+        self,
+        run: Result | str | os.PathLike[str] | None = None,
         /,
         *_: _Keywords.args,
         **__: _Keywords.kwargs,
@@ -57,18 +72,35 @@ def _command(
 def _loader(keywords: Callable[_Keywords, ResultOptions], text: str) -> _Load[_Keywords]:
     def call(run: str | os.PathLike[str] | None = None, /, **given: Any) -> Result:
         with typed_errors():
-            if not isinstance(run, str | os.PathLike | None):
-                raise BadInputError(f"a run cannot be {run!r}", "Give a file, or a run's name.")
-            return commands.load(None if run is None else os.fspath(run), ResultOptions(**given))
+            return commands.load(_run_name(run), ResultOptions(**given))
 
-    run = Parameter("run", Parameter.POSITIONAL_ONLY, default=None)
-    return _describe(call, "load", text, ResultOptions, run)  # type: ignore[no-any-return]
+    return _describe(call, "load", text, ResultOptions, _RUN)  # type: ignore[no-any-return]
 
 
-def _describe(call: Any, name: str, text: str, kind: type[ResultOptions], first: Parameter) -> Any:
+def _explainer(keywords: Callable[_Keywords, ExplainOptions], text: str) -> _Explain[_Keywords]:
+    def call(run: Any = None, *, progress: object = None, **given: Any) -> Result:
+        from wheelbisect.api.explain import explain
+
+        with typed_errors():
+            require_linux(sys.platform)
+            stored = run if isinstance(run, Result) else None
+            options = ExplainOptions(**given, run=None if stored else _run_name(run))
+            return explain(options, _progress(progress), stored).result
+
+    run = _RUN.replace(kind=Parameter.POSITIONAL_OR_KEYWORD)
+    return _describe(call, "explain", text, ExplainOptions, run, _keyword("progress"))  # type: ignore[no-any-return]
+
+
+def _run_name(run: object) -> str | None:
+    if not isinstance(run, str | os.PathLike | None):
+        raise BadInputError(f"a run cannot be {run!r}", "Give a file, or a run's name.")
+    return None if run is None else str(os.fspath(run))
+
+
+def _describe(call: Any, name: str, text: str, kind: type[ListOptions], *first: Parameter) -> Any:
     """For `help`, a notebook's completion, and pickle."""
-    options = kind.declared.values()
-    call.__signature__ = Signature([first, *(_keyword(option.keyword) for option in options)])
+    options = [option for option in kind.declared.values() if option.key != "run"]
+    call.__signature__ = Signature([*first, *(_keyword(option.keyword) for option in options)])
     call.__doc__ = "\n".join([text, "", *(f"{each.keyword}: {each.help}" for each in options)])
     call.__name__ = call.__qualname__ = name
     return call
@@ -88,3 +120,4 @@ grid = _command(_RunKeywords, commands.grid, "Measures every combination.")
 bisect = _command(_RunKeywords, commands.bisect, "Finds each change with few environments.")
 plan = _command(_RunKeywords, commands.plan, "Says what a run would install.")
 load = _loader(ResultOptions, "Opens a result file, a run by its name, or else the latest run.")
+explain = _explainer(_ExplainKeywords, "Writes a reproducer for a finding, and tries workarounds.")

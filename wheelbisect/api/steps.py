@@ -33,12 +33,12 @@ from wheelbisect.measure.builder import CellBuilder
 from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.executors.local import LocalExecutor
 from wheelbisect.measure.executors.slurm import SlurmExecutor
-from wheelbisect.measure.history import make_header, resume
+from wheelbisect.measure.history import describe_job, make_header, resume
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
 from wheelbisect.measure.vetting import VettingSampler
 from wheelbisect.measure.workers.outcomes import lacks_module
-from wheelbisect.model import Metric, OutOfTimeError, Question
+from wheelbisect.model import Cell, Metric, OutOfTimeError, Question
 from wheelbisect.packages.advice import advise_project
 from wheelbisect.packages.index.archives import read_all_sizes
 from wheelbisect.packages.index.sources import read_sources
@@ -118,7 +118,7 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
     question, budget = _pose_question(plan, bisect), Budget(started, plan.config.options.budget)
     with (
         closing(_open_run(plan, question, progress)) as run,
-        closing(_choose_executor(work, run, budget)) as executor,
+        closing(choose_executor(work, run, budget)) as executor,
     ):
 
         def open_sampler(plan: Plan, hidden: Collection[Path]) -> ProcessSampler:
@@ -127,7 +127,7 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
 
         if any(each.suite for each in plan.config.workloads):
             with suppress(OutOfTimeError):  # the search then ends at once, with a result
-                _list_suites(plan, open_sampler(plan, ()), progress)
+                list_suites(plan, open_sampler(plan, ()), plan.ends, progress)
             question = _pose_question(plan, bisect)
         vetting = VettingSampler(plan, open_sampler, run, progress)
         states = None
@@ -140,15 +140,18 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
         follow_up.hidden_files, follow_up.shared_files = vetting.hidden_files, vetting.shared_files
         setup = describe_setup(vetting.plan, work.setup.command)
         result = analyse(vetting.plan, state, follow_up, setup, work.machine, states)
+        result.job = describe_job(run, plan.config)
         (run.pause if result.stopped else run.finish)(result.to_json())
     return result
 
 
-def _list_suites(plan: Plan, sampler: ProcessSampler, progress: Progress) -> None:
+def list_suites(
+    plan: Plan, sampler: ProcessSampler, ends: Sequence[Cell], progress: Progress
+) -> None:
     """At both ends of the range, since a release may add cases."""
     config, cases = plan.config, [case for case in plan.config.cases if not case.workload.suite]
     for suite in (case for case in config.cases if case.workload.suite):
-        listings = [sampler.list_cases(cell, suite) for cell in plan.ends]
+        listings = [sampler.list_cases(cell, suite) for cell in ends]
         found = {name: timed for _, each in listings[::-1] for name, timed in each.items()}
         if problem := not found and next((r for r, _ in listings if r.status != "ok"), None):
             tip = "Name its packages with --with, --with-requirements or --project."
@@ -203,7 +206,7 @@ def _open_run(plan: Plan, question: Question, progress: Progress) -> Run:
     return run
 
 
-def _choose_executor(work: Workspace, run: Run, budget: Budget) -> Executor:
+def choose_executor(work: Workspace, run: Run, budget: Budget) -> Executor:
     if slurm := work.plan.config.slurm:
         return SlurmExecutor(slurm, work.plan.gpu, run, work.progress, budget.check)
     return LocalExecutor(

@@ -24,6 +24,10 @@ _RANGES = (
 _COMMANDS: dict[str, tuple[str, type[Options]]] = {
     "grid": ("Measure every combination.", options.RunOptions),
     "bisect": ("Find each change with few environments.", options.RunOptions),
+    "explain": (
+        "Write a reproducer, try workarounds, and draft a report for upstream.",
+        options.ExplainOptions,
+    ),
     "plan": (
         "Show what would be installed. Needs no GPU and no large download.",
         options.RunOptions,

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from wheelbisect.api import commands
 from wheelbisect.api.outputs import IncompleteRunError, Result, encode
-from wheelbisect.config.options import ListOptions, ReportOptions, RunOptions
+from wheelbisect.config.options import ExplainOptions, ListOptions, ReportOptions, RunOptions
 from wheelbisect.documents import Diagnosis
 from wheelbisect.errors import CannotRunError
 from wheelbisect.result import SCHEMA_FILE
@@ -26,6 +26,8 @@ def run_command(name: str, options: Any, arguments: Sequence[str]) -> int:
     if isinstance(options, ReportOptions) and options.schema and len(options.asked) == 1:
         sys.stdout.write(SCHEMA_FILE.read_text())
         return 0
+    if isinstance(options, ExplainOptions):
+        return _explain(options)
     try:
         if isinstance(options, RunOptions):
             with closing(_Console()) as progress:
@@ -43,6 +45,21 @@ def run_command(name: str, options: Any, arguments: Sequence[str]) -> int:
     if isinstance(answer, Result) and answer.stopped == "interrupted" and name != "report":
         raise KeyboardInterrupt
     return _CHECK_STATUS[answer.verdict] if isinstance(answer, Result) and options.check else 0
+
+
+def _explain(options: ExplainOptions) -> int:
+    from wheelbisect.api.explain import explain
+    from wheelbisect.render.upstream import render_summary, render_upstream
+
+    with closing(_Console()) as progress:
+        found = explain(options, progress)
+    text = {
+        "table": render_summary(found.result, found.finding, found.written),
+        "markdown": render_upstream(found.result, found.finding),
+        "json": found.result.to_json(),
+    }[options.format]
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    return 0
 
 
 def _print(answer: Struct, options: ListOptions) -> None:

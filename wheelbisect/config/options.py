@@ -345,3 +345,20 @@ class FetchOptions(RunOptions):
     target: File = File(
         "FILE", "The offline host's `doctor --json`.", default="this machine", anchor=_path
     )
+
+
+class ExplainOptions(CacheOptions):
+    run: Argument = Argument(
+        "[RUN | RESULT.json]", "The result to explain.", default="the latest run"
+    )
+    dest: File = File("DIR", "The folder for repro.py, report.md and result.json.")
+    case: Text = Text("NAME[:METRIC]", "The finding to explain.", default="the largest")
+    save_inputs: Switch = Switch("Save the job's own values, if made-up ones do not show it.")
+    budget: Parsed[float | None] = Parsed(
+        "DURATION", "The limit, builds included, such as 2m.", parse_duration
+    )
+    param: Pairs = Pairs("NAME=VALUE", "Give again a value that the result has masked.")
+    index_url: Text = Text("URL", "As in pip and uv.", default="the run's")
+    extra_index_url: Repeatable = Repeatable("URL", "As in pip.")
+    find_links: Repeatable = Repeatable("DIR|URL", "As in pip and uv.")
+    no_index: Switch = Switch("Use --find-links only.")

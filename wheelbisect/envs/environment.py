@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -21,6 +22,7 @@ _BUNDLED_SHIM = re.compile(r"libcudnn-[0-9a-f]+\.so\.(\d+\.\d+\.\d+)")
 
 # Many wheels install these by mistake, and the user's own go by the same names.
 _STRAYS = {"test", "tests", "doc", "docs", "examples", "benchmarks", "scripts", "conftest"}
+_PAGES = ("issue", "bug", "tracker", "source", "repository", "code", "home")
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,20 @@ class Environment:
     def top_level_modules(self, package: str) -> list[str]:
         roots = {name.partition("/")[0].partition(".")[0] for name in self.files(package)}
         return sorted(root for root in roots - _STRAYS if root.isidentifier())
+
+    def trackers(self, package: str) -> list[str]:
+        """The pages that its metadata names, with the best place for a report first."""
+        if package not in self.records:
+            return []
+        metadata = PathDistribution(self.records[package].parent).metadata
+        pages = [
+            *metadata.get_all("Project-URL", []),
+            *(f"home, {each}" for each in metadata.get_all("Home-page", [])),
+        ]
+        labelled = [page.partition(",") for page in pages]
+        return [
+            url.strip() for word in _PAGES for label, _, url in labelled if word in label.lower()
+        ]
 
     def is_binary(self, package: str) -> bool:
         """Whether a job can use it with no import: it holds a native program, or no Python."""

@@ -1,15 +1,50 @@
-"""What is learnt after the search, to help a reader weigh its result."""
+"""What is learnt after the search: why a finding came about, and what can be done about it."""
 
+import math
 from dataclasses import dataclass, field
 
-from wheelbisect.model import CaseResult
-from wheelbisect.result import Profile
+from wheelbisect.model import CaseResult, Cell, Metric
+from wheelbisect.result import Operation, Profile
 from wheelbisect.search.state import Step
+
+
+@dataclass(frozen=True)
+class Change:
+    """A confirmed difference between two cells."""
+
+    before: Cell
+    after: Cell
+    case: str
+    metric: Metric | None  # None where the case starts or stops failing
+    is_worse: bool
+    is_wrong: bool = False  # it fails by what it returns
+    size: float = 0  # the log of after / before
+    level: float | None = None  # before's seconds or bytes; None for a job's own figure
+    at_least: bool = False
+    is_whole: bool = False  # the case is a whole process
+
+    @property
+    def ends(self) -> tuple[float, float] | None:
+        return (self.level, self.level * math.exp(self.size)) if self.level else None
+
+    @property
+    def good(self) -> Cell:
+        return self.before if self.is_worse else self.after
+
+    @property
+    def bad(self) -> Cell:
+        return self.after if self.is_worse else self.before
+
+
+@dataclass
+class Cause:
+    profile: Profile
+    operations: list[Operation] = field(default_factory=list)
 
 
 @dataclass
 class FollowUp:
-    profiles: dict[Step, Profile] = field(default_factory=dict)
+    causes: dict[Step, Cause] = field(default_factory=dict)
     # Files of the job's making: each environment got its own, or they all read the same.
     hidden_files: list[str] = field(default_factory=list)
     shared_files: list[str] = field(default_factory=list)

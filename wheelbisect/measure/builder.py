@@ -123,7 +123,8 @@ class CellBuilder:
         cache, name = self._cache_of(cell), self._plan.label(cell)
         is_built = cache.is_built(recipe.wheels.values())
         verb = "Checking" if is_built else "Building"
-        self._progress.say(f"{verb} environment {count}: {name}")
+        if not is_built:
+            self._progress.say(f"{verb} environment {count}: {name}")
         self._progress.status(f"{verb.lower()} {name}")
         try:
             environment = cache.get(recipe.wheels.values())

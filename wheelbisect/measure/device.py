@@ -19,11 +19,10 @@ from wheelbisect.measure.job_files import watch_uses
 from wheelbisect.measure.specs import RoundSpec, SampleSpec
 from wheelbisect.measure.turns import take_slices, take_turns
 from wheelbisect.measure.workers.fork_server import ForkServerPool
-from wheelbisect.measure.workers.recordings import Part, Recording
+from wheelbisect.measure.workers.recordings import Trace
 from wheelbisect.measure.workers.runner import SampleRunner
 from wheelbisect.model import Case, CaseResult, Disturbance, OutOfTimeError, Sample
 from wheelbisect.progress import Progress
-from wheelbisect.redact import redact
 from wheelbisect.system.gpu import Gpu
 from wheelbisect.system.host import available_memory
 from wheelbisect.worker.orphans import descendants
@@ -35,7 +34,7 @@ _MEMORY_SHARE = 0.5  # of the host's, for a round
 
 _FOLDER = Path("/tmp")  # TMPDIR differs between users and jobs
 _POLL_SECONDS = 0.05
-_UNCALLED = ("hold", "profile", "list_cases")  # tasks that are one step after the set-up
+_UNCALLED = ("hold", "list_cases")  # tasks that are one step after the set-up
 
 _SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]], None]
 
@@ -81,24 +80,19 @@ class Device:
                 avoided |= found
         raise GpuLostError
 
-    def profile(self, specs: Sequence[SampleSpec]) -> list[dict[Part, Recording] | str]:
-        """Each one's recordings, or why there are none. Ends at the first that has none."""
-        found: list[dict[Part, Recording] | str] = []
+    def trace(self, specs: Sequence[SampleSpec], serial: bool) -> list[Trace]:
+        """Steady calls take turns. If that fails, each process is tried alone."""
+        tracing = specs[0].tracing
+        in_turns = tracing and "steady" in tracing.parts and not serial
         with self._lease(specs[0]):
-            self._servers.prepare(specs[:2], independent=False, alone=True)
-            for spec in specs:
-                if self._monitor:
-                    self._monitor.wait_for_quiet(self._check)
-                (runner,) = self._run([spec], Seen())
-                ((_, log),) = runner.logs.items()
-                if log.result.status != "ok":
-                    why = f"under the profiler it ended as {log.result.status}: {log.result.detail}"
-                elif not (why := redact(runner.proof().problem)) and not runner.recordings:
-                    why = "no Python process of the job ran its exit handlers"
-                found.append(why or runner.recordings)
-                if why:
-                    break
-        return found
+            self._servers.prepare(specs[:2], independent=False, alone=not in_turns)
+            if self._monitor:
+                self._monitor.wait_for_quiet(self._check)
+            traces = [runner.traced() for runner in self._run(specs, Seen())] if in_turns else []
+            if not traces or any(trace.failure for trace in traces):
+                traces = [self._run([spec], Seen())[0].traced() for spec in specs]
+            self._servers.tidy()
+        return traces
 
     def coverage(self, spec: SampleSpec) -> Coverage:
         with self._lease(spec):
@@ -173,7 +167,7 @@ class Device:
                         runner.end_test(case)
                     continue
                 self._first_calls(_going(runners, case), case, each)
-                timed = [r for r in _going(runners, case) if r.spec.task in ("time", "check")]
+                timed = [r for r in _going(runners, case) if r.spec.takes_turns]
                 take_turns(timed, case, self._random)
                 seen.look()
                 each(partial(SampleRunner.end, case=case), _going(runners, case))
@@ -196,7 +190,8 @@ class Device:
     def _first_calls(self, runners: Sequence[SampleRunner], case: Case, each: _SideBySide) -> None:
         """Short ones are made in turn: side by side, they scatter by half their length."""
         runners = [runner for runner in runners if runner.spec.task not in _UNCALLED]
-        if sum(runner.spec.pace(case).first_seconds for runner in runners) > _IN_TURN_SECONDS:
+        seconds = sum(r.spec.pace(case).first_seconds for r in runners if not r.spec.tracing)
+        if seconds > _IN_TURN_SECONDS:
             return each(partial(SampleRunner.first_call, case=case), runners)
         for runner in self._random.sample(runners, len(runners)):
             runner.first_call(case)

@@ -23,6 +23,8 @@ from wheelbisect.measure.journal import (
 )
 from wheelbisect.model import Question
 from wheelbisect.phrases import listing
+from wheelbisect.redact import anonymise
+from wheelbisect.result import Job
 from wheelbisect.system.disk import write_whole
 from wheelbisect.system.gpu import Gpu
 
@@ -30,6 +32,7 @@ _TIP = "To see the runs: wheelbisect report --list"
 
 _AFRESH = "Leave out --resume to start afresh."
 _LARGEST_DIGESTED = 2**22
+_MOST_JOB_FILES = 200
 
 
 def list_runs(cache_dir: Path) -> list[Path]:
@@ -146,6 +149,18 @@ def note_sources(run: Run, config: Config, loaded: Collection[Path]) -> None:
     files -= {*known, *(str(each.path.resolve()) for each in config.workloads)}
     if new := {file: digest for file in files if (digest := _of_file(file))}:
         write_whole(run.folder / SOURCES, json.dumps(known | new).encode())
+
+
+def describe_job(run: Run, config: Config) -> Job:
+    own = (each.path for each in config.workloads if not (each.is_built_in or each.suite))
+    files = (Path(file).resolve() for file in (*map(str, own), *_read_sources(run.folder)))
+    here, scripts = Path.cwd(), [file for file in files if file.suffix == ".py"][:_MOST_JOB_FILES]
+    names = {str(f.relative_to(here) if f.is_relative_to(here) else f): f for f in scripts}
+    return Job(anonymise(str(here)), {anonymise(n): file_digest(f) for n, f in names.items()})
+
+
+def file_digest(file: Path) -> str:
+    return _of_file(str(file))[:16]
 
 
 def _read_sources(folder: Path) -> dict[str, str]:

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import msgspec
 import numpy as np
@@ -231,7 +231,7 @@ def keep_value(file: Path, folder: Path) -> str:
 
 class ValueStore:
     def __init__(self, folder: Path, tolerance: Tolerance) -> None:
-        self._folder, self._tolerance = folder, tolerance
+        self._folder, self.tolerance = folder, tolerance
         self._mismatch = cache(self._compare)
 
     def mismatch(self, reference: Sequence[str], value: str) -> str:
@@ -248,19 +248,23 @@ class ValueStore:
             reasons.add("the baseline returns NaN or infinity, where any number would pass")
         if any(varies_in_form([v[where] for v in values if where in v]) for where in values[0]):
             reasons.add("its text or shape differs between the baseline's own runs")
-        if self._tolerance.on_gpu and any(part.is_cut for part in parts):
+        if self.tolerance.on_gpu and any(part.is_cut for part in parts):
             reasons.add("it returns text past the limit")
         return "; ".join(sorted(reasons))
 
     def _compare(self, reference: Sequence[str], value: str) -> str:
-        return self._tolerance.mismatch([self._load(name) for name in reference], self._load(value))
+        return self.tolerance.mismatch([self._load(name) for name in reference], self._load(value))
 
     def _load(self, name: str) -> Value:
         with (self._folder / name).open("rb") as file:
-            parts = msgspec.json.decode(file.readline(), type=dict[str, Part])
-            for part in parts.values():
-                part.data = file.read(part.size)
-        return parts
+            return read_value(file)
+
+
+def read_value(file: IO[bytes]) -> Value:
+    parts = msgspec.json.decode(file.readline(), type=dict[str, Part])
+    for part in parts.values():
+        part.data = file.read(part.size)
+    return parts
 
 
 def _distinct(names: Sequence[str]) -> tuple[str, ...]:

@@ -15,9 +15,9 @@ from wheelbisect.measure.device import Device
 from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.journal import Entry, Run, Slot
 from wheelbisect.measure.returned_values import Tolerance, ValueStore
-from wheelbisect.measure.specs import BuiltCell, Pace, RoundSpec, SampleSpec
+from wheelbisect.measure.specs import BuiltCell, Pace, RoundSpec, SampleSpec, Tracing
 from wheelbisect.measure.workers.proof import traceable
-from wheelbisect.measure.workers.recordings import Part, Recording
+from wheelbisect.measure.workers.recordings import Trace
 from wheelbisect.model import (
     IMPORT,
     Case,
@@ -125,7 +125,7 @@ class ProcessSampler:
         key, names = self._builder.key(cell), (case.name,)
         slot = Slot(0, cell, key, names, False, cpu_reference=True, size=1, purpose="time")
         if not (found := self._run.recorded.claim([slot]) or {}):
-            spec = SampleSpec(self._ready(cell), (case,), self._run.jit_folder("cpu"))
+            spec = SampleSpec(self.built(cell), (case,), self._run.jit_folder("cpu"))
             spec = replace(spec, primed=frozenset(names), cpu_reference=True, limit=limit)
             round = RoundSpec(self._run.recorded.number([slot]), (spec,), True, True)
             self._execute({round.number: (round, found)}, {})
@@ -134,7 +134,7 @@ class ProcessSampler:
 
     def coverage(self, cell: Cell, case: str) -> Coverage:
         """Of a whole process, which is cut off as a timed one would be."""
-        built, whole = self._ready(cell), self._cases[case]
+        built, whole = self.built(cell), self._cases[case]
         paces = {case: self._pace(Round({cell: [case]}), cell, whole)}
         spec = SampleSpec(built, (whole,), built.warm_jit_folder, "lines", paces=paces)
         return self._executor.call(partial(Device.coverage, spec=spec))
@@ -146,20 +146,35 @@ class ProcessSampler:
         return self._executor.call(partial(Device.list_cases, spec=spec))
 
     def gpu_busy(self, cell: Cell, cases: Sequence[Case]) -> dict[str, float]:
-        built = self._ready(cell)
+        built = self.built(cell)
         spec = SampleSpec(built, tuple(cases), built.warm_jit_folder, "hold")
         return self._executor.call(partial(Device.busy_shares, spec=spec))
 
-    def profile(
-        self, cells: Sequence[Cell], case: str, cold: bool
-    ) -> list[dict[Part, Recording] | str]:
+    def prime(self, cells: Sequence[Cell], case: str) -> None:
+        """Fills their JIT caches."""
+        if case != IMPORT:
+            self.take([Round(dict.fromkeys(cells, (case,)), "start", alone=True)])
+
+    def trace(
+        self,
+        cells: Sequence[Cell],
+        case: str,
+        tracing: Tracing,
+        cold: bool,
+        serial: bool,
+        usual_seconds: float | None,
+    ) -> list[Trace]:
+        """With `usual_seconds`, a call that takes far longer is cut off."""
+        timed = (each for each in self._cases.values() if not each.command)
+        own = next(timed) if case == IMPORT else self._cases[case]
+        limit = math.inf if usual_seconds is None else _CUT_OFF_FACTOR * usual_seconds
+        paces = {own.name: Pace(cut_off=max(limit, _CUT_OFF_SECONDS))}
         specs = [
-            SampleSpec(
-                each, (self._cases[case],), None if cold else each.warm_jit_folder, "profile"
-            )
-            for each in map(self._ready, cells)
+            SampleSpec(built, (own,), None if cold else built.warm_jit_folder, "profile")
+            for built in map(self.built, cells)
         ]
-        return self._executor.call(partial(Device.profile, specs=specs))
+        specs = [replace(spec, paces=paces, tracing=tracing) for spec in specs]
+        return self._executor.call(partial(Device.trace, specs=specs, serial=serial))
 
     def _learn(self, sample: Sample, alone: bool) -> None:
         for case, result in sample.cases.items():
@@ -182,7 +197,7 @@ class ProcessSampler:
             elif "steady" in result.figures:
                 result.figures["steady"] = cost
 
-    def _ready(self, cell: Cell) -> BuiltCell:
+    def built(self, cell: Cell) -> BuiltCell:
         if isinstance(built := self._builder[cell], Sample):
             raise CannotRunError(f"{label(cell)} can no longer be built: {built.detail}")
         return built

@@ -13,6 +13,8 @@ from wheelbisect.envs.environment import Environment
 from wheelbisect.measure.journal import Slot
 from wheelbisect.model import Case, Cell, Purpose
 
+Part = Literal["import", "set-up", "first", "steady"]  # a whole process is all `first`
+
 
 @dataclass(frozen=True)
 class RunSettings:
@@ -68,6 +70,21 @@ class Pace:
 
 
 @dataclass(frozen=True)
+class Tracing:
+    """What a process records of the job's calls.
+
+    Its goal is each call's `time` and kernels, its `memory`, its `outputs`, the calls that the
+    NVIDIA `libraries` log, or the `steps` of a script that makes the `wanted` calls.
+    """
+
+    goal: Literal["time", "memory", "outputs", "libraries", "steps"]
+    parts: tuple[Part, ...]
+    wanted: tuple[tuple[str, str], ...] = ()  # by name and arguments
+    values_file: str = ""  # for the real values of those
+    rewrites: bool = True  # the job's own code; if not, only torch's calls are seen
+
+
+@dataclass(frozen=True)
 class SampleSpec:
     """One process, or more if its cases cannot share one."""
 
@@ -80,6 +97,11 @@ class SampleSpec:
     times_import: bool = False
     cpu_reference: bool = False
     limit: float | None = None  # in place of --timeout
+    tracing: Tracing | None = None
+
+    @property
+    def takes_turns(self) -> bool:
+        return "steady" in self.tracing.parts if self.tracing else self.task in ("time", "check")
 
     def pace(self, case: Case) -> Pace:
         return self.paces.get(case.name, Pace())
@@ -90,7 +112,8 @@ class SampleSpec:
         Tracing and hiding the GPU take variables that an import may already have read.
         """
         settings = self.built.settings
-        if self.task in ("trace", "lines") or self.cpu_reference:
+        traces_imports = self.tracing and "import" in self.tracing.parts
+        if self.task in ("trace", "lines") or self.cpu_reference or traces_imports:
             return None
         if not case or not case.command:
             return Imports(settings.workloads)

@@ -36,7 +36,8 @@ def take_turns(runners: Sequence[SampleRunner], case: Case, rng: random.Random) 
         logs[runner].warm = runner.time(case, {"do": "warm_up"}) or {}
         logs[runner].result.calls += int(logs[runner].warm.get("made", 0))
     usual = next((log for log in logs.values() if log.is_going), None)
-    for log in (log for log in logs.values() if log.warm):
+    is_traced = any(runner.spec.tracing for runner in runners)
+    for log in (log for log in logs.values() if log.warm and not is_traced):
         if not usual or log.warm["seconds"] >= _WATCHING_SECONDS or _is_far_worse(log, usual):
             log.turns.append(log.warm)  # so long a call is a turn by itself
     if not (active := [r for r in runners if logs[r].is_going and not logs[r].turns]):
@@ -44,6 +45,7 @@ def take_turns(runners: Sequence[SampleRunner], case: Case, rng: random.Random) 
     calls = _calls_a_turn({runner: _a_call(logs[runner].warm) for runner in active})
     watch = any(runner.spec.pace(case).watch for runner in active)
     threshold, core = active[0].spec.built.settings.threshold, int(logs[active[0]].warm["core"])
+    threshold *= not is_traced  # the stack sampler needs all the time that it can get
     began = {runner: logs[runner].seconds for runner in active}
     while active:
         is_parallel = any(uses_helpers([logs[r].warm, *logs[r].turns]) for r in active)

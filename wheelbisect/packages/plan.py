@@ -115,8 +115,8 @@ class Plan:
         return self._pythons.get(dict(cell).get(PYTHON, ""), self.toolchain.python)
 
     def variables(self, cell: Cell) -> dict[str, str]:
-        values = self.config.variables.items()
-        return {name: dict(cell).get(f"${name}", each[0]) for name, each in values}
+        fixed = {name: values[0] for name, values in self.config.variables.items()}
+        return fixed | {axis[1:]: value for axis, value in cell if axis.startswith("$")}
 
     @property
     def fixed(self) -> dict[str, str]:
@@ -164,6 +164,24 @@ class Plan:
         if cell not in self._recipes:
             self._recipes[cell] = self._make_recipe(cell, self._held)
         return self._recipes[cell]
+
+    def hold(self, cell: Cell, versions: Mapping[str, str]) -> None:
+        """Has the cell install what an earlier run gave it, where that can still be had."""
+        wheels = self.recipe(cell).wheels
+        other = [(p, v) for p, v in versions.items() if p in wheels and str(wheels[p].version) != v]
+        if other and (recipe := self._make_recipe((*cell, *other), wheels)).status == "ok":
+            self._recipes[cell] = recipe
+
+    def free(self, cell: Cell, requirements: Sequence[Requirement]) -> None:
+        """If the cell cannot be installed, has it need only these beside the job's own."""
+        if self.recipe(cell).status == "uninstallable":
+            plan, config = copy(self), replace(self.config, extra_requirements=tuple(requirements))
+            plan._resolver = Resolver(self.uv, self.index, config)
+            self._recipes[cell] = plan._make_recipe(cell, self._held, Dependencies())
+
+    def like(self, cell: Cell, original: Cell) -> None:
+        """For a cell that only adds a variable."""
+        self._recipes[cell] = self.recipe(original)
 
     def alternatives(self, cell: Cell, output: str) -> Iterator[Dependencies]:
         """For a cell that crashed. A base is the user's own choice, as torch is for a library."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from wheelbisect import phrases
-from wheelbisect.render import findings, setup, tables
+from wheelbisect.render import causes, setup, tables
 from wheelbisect.render.findings import headline
 from wheelbisect.render.markup import block, bullets, code, escape, folded, paragraph, render_table
 from wheelbisect.render.overview import overview
@@ -110,8 +110,9 @@ class _Report:
     def _changes(self, room: _Room) -> Iterator[str]:
         parts = [
             [
-                paragraph(room.clip(findings.explain(self._result, finding))),
-                room.table(findings.shifts_table(finding)),
+                paragraph(room.clip(causes.explain(self._result, finding))),
+                room.table(causes.costs_table(finding)),
+                room.table(causes.workarounds_table(finding)),
             ]
             for finding in self._result.findings[: room.items]
         ]

@@ -11,6 +11,10 @@ _MARKUP = re.compile(r"[\\`*<>&|~$!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
 # GitHub makes links or emoji of these whatever the escaping, unless a character of no width breaks
 # them up.
 _REFERENCE = re.compile(r"([@#](?=\w)|\bGH-(?=\d)|\bwww(?=\.)|:(?=//|[\w+-]+:))", re.IGNORECASE)
+_PUBLIC_PAGE = re.compile(
+    r"https://([\w-]+\.)*(github\.com|gitlab\.com|codeberg\.org|nvidia\.com|pytorch\.org|jax\.dev"
+    r"|scikit-learn\.org)/[\w./#-]*"
+)
 _BLOCK_START = re.compile(r"^(\d*)([#+\[=-]|(?<=\d)[.)](?=\s|$))")
 
 
@@ -28,6 +32,11 @@ def code(text: str) -> str:
 def block(lines: Iterable[str], language: str = "") -> str:
     text = _clean("\n".join(lines))
     return f"{_fence(text, 3)}{language}\n{text}\n{_fence(text, 3)}"
+
+
+def link(url: str) -> str:
+    """Any other server may be a private one."""
+    return f"<{url}>" if _PUBLIC_PAGE.fullmatch(url) else escape(url)
 
 
 def paragraph(text: str) -> str:

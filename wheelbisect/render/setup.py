@@ -14,7 +14,7 @@ COMMAND_NOTE = "Add any index options that these releases need. Files of your ow
 _COMMAND_WIDTH = 96
 
 
-def machine_lines(result: Result) -> Iterator[str]:
+def hardware_lines(result: Result) -> Iterator[str]:
     found = result.machine
     memory = f" with {phrases.size(found.gpu_memory_bytes)}" if found.gpu_memory_bytes else ""
     yield f"{found.gpu}{memory}, driver {found.driver}." if found.gpu else "No GPU was used."
@@ -22,6 +22,10 @@ def machine_lines(result: Result) -> Iterator[str]:
         cores = phrases.counted(found.cores, "core") + (f" of {found.cpu}" if found.cpu else "")
         yield f"{cores}, {phrases.size(found.memory_bytes)} of memory."
     yield f"{', '.join(filter(None, [found.os, found.platform, result.tool]))}."
+
+
+def machine_lines(result: Result) -> Iterator[str]:
+    yield from hardware_lines(result)
     yield from result.reasons
     if held := [f"{package} {version}" for package, version in result.fixed.items()]:
         yield f"Held in every cell: {phrases.listing(held, 30)}."

@@ -2,12 +2,12 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from tabulate import tabulate
 
 from wheelbisect import phrases
-from wheelbisect.render import findings, tables
+from wheelbisect.render import causes, tables
 from wheelbisect.render.findings import headline
 from wheelbisect.render.pins import explain_bounds
 from wheelbisect.render.tables import Table
@@ -20,12 +20,10 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def render_terminal(result: Result) -> str:
-    first_lines = headline(result)
-    indent = max(len(name) for name, _ in first_lines) + 2
     shown = tables.findings_table(result), tables.cells_table(result), tables.cases_table(result)
     setup = [phrases.machine(result), *result.reasons, phrases.method(result)]
     sections = [
-        "\n".join(paragraph(text, f"{name}:".ljust(indent)) for name, text in first_lines),
+        labelled(headline(result)),
         *(render_table(table) for table in shown if table.rows),
         "\n".join(_changes(result)),
         bullets("The pin", explain_bounds(result)),
@@ -37,12 +35,19 @@ def render_terminal(result: Result) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
+def labelled(lines: Sequence[tuple[str, str]]) -> str:
+    indent = max(len(name) for name, _ in lines) + 2
+    return "\n".join(paragraph(text, f"{name}:".ljust(indent)) for name, text in lines)
+
+
 def _changes(result: Result) -> Iterator[str]:
     yield from ["What changed"] * bool(result.findings)
     for finding in result.findings:
-        yield paragraph(findings.explain(result, finding), "- ")
-        for name, what, change, *times in findings.shifts_table(finding).rows:
-            yield paragraph(f"{what} {change} ({' -> '.join(filter(None, times))}): {name}", "    ")
+        yield paragraph(causes.explain(result, finding), "- ")
+        for name, what, change, *times in causes.costs_table(finding).rows:
+            lead = "  " if what.endswith("call") else "    "
+            said = change if what.endswith("call") else f"{what} {change}"
+            yield paragraph(f"{said} ({' -> '.join(filter(None, times))}): {name}", lead)
 
 
 def _last_words(result: Result) -> Iterator[str]:

@@ -11,7 +11,8 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -41,6 +42,12 @@ class Worker:
         self._cores = os.sched_getaffinity(0)
         self._sources = sources.watch_sources() if request["lists_sources"] else dict
         self._told: dict[str, list[str]] = {}
+        self._recorder: Any = None
+        self._outer = ExitStack()  # a test's set-up ends where it lends its call
+        if request["recording"]:
+            from .tracing.recorder import Recorder
+
+            self._recorder = Recorder(request["recording"], Path(request["scratch"]))
 
     def obey(self, steps: Iterable[str]) -> None:
         self._steps = map(json.loads, steps)
@@ -64,7 +71,8 @@ class Worker:
 
     def load(self, path: str, suite: Sequence[str]) -> Values:
         if path not in self._modules:
-            self._modules[path] = _load(Path(path))
+            with self._part("import"):
+                self._modules[path] = _load(Path(path), None if suite else self._recorder)
             if suite:
                 prefer_installed(self._request["modules"])
                 self._suites[path] = self._modules[path].Suite(suite, self._request["scratch"])
@@ -89,9 +97,14 @@ class Worker:
         if suite:
             self._suite, self._ended = suite, {}
             if function:
-                suite.run(function, self._lend, **arguments)
+                with self._outer:
+                    self._outer.enter_context(
+                        self._part("set-up" if arguments["is_timed"] else "first")
+                    )
+                    suite.run(function, self._lend, **arguments)
             return self._ended
-        self._call = waiting.awaited(set_up(**arguments))
+        with self._part("set-up"):
+            self._call = waiting.awaited(set_up(**arguments))
         if not callable(self._call):
             raise TypeError(f"{function} must return the callable to time")
         waiting.ignore_busy_threads()
@@ -103,6 +116,7 @@ class Worker:
         def discarding() -> None:  # an iterator that it returns is not the suite's to time
             call()
 
+        self._outer.close()
         self._call = timing.Prepared(discarding, prepare) if prepare else discarding
         waiting.ignore_busy_threads()
         answer: Values = {}
@@ -118,7 +132,8 @@ class Worker:
 
     def first_call(self, keep: bool) -> Values:
         """The value is copied at once, since later calls may change it in place."""
-        timed = timing.time_calls(self._call, 1, keep)
+        with self._part("first"):
+            timed = timing.time_calls(self._call, 1, keep)
         peak, span = self._meter.peak(), timed.span
         self._first = values.describe(timed.value) if keep else {}
         del timed
@@ -126,20 +141,24 @@ class Worker:
         return {**span, "memory": peak}
 
     def warm_up(self) -> Values:
-        batches = timing.run_for(timing.repeat(self._call), timing.WARM_UP_SECONDS)
+        with self._part("warm-up"):
+            batches = timing.run_for(timing.repeat(self._call), timing.WARM_UP_SECONDS)
         made = {"made": sum(batch.calls for batch in batches), "calls": batches[-1].calls}
         return {**batches[-1].span, **made, "core": ctypes.CDLL(None).sched_getcpu()}
 
     def turn(self, calls: int, core: int | None) -> Values:
         self._pin(core)
         self._last.clear()
-        timed = timing.time_calls(self._call, calls, keep=bool(self._first))
+        with self._part("steady", 1 if isinstance(self._call, timing.Prepared) else calls):
+            timed = timing.time_calls(self._call, calls, keep=bool(self._first))
         self._last.append(timed.value)
         return {**timed.span, "calls": timed.calls, "resident": memory.resident_bytes()}
 
     def end(self, value_file: str | None) -> Values:
         self._pin(None)
         found = {"later_memory": self._meter.peak(), "footprint": memory.footprint()}
+        if self._recorder:
+            self._recorder.write("steady")
         if value_file:
             later = values.describe(self._last[0]) if self._last else self._first
             values.write_parts(self._first, later, Path(value_file))
@@ -151,21 +170,18 @@ class Worker:
         timing.time_calls(self._call, 1)
         return timing.hold(self._call)
 
-    def profile(self) -> Values:
-        from .recorder import record_case
-
-        record_case(self._call, self._request["on_gpu"], Path(self._request["scratch"]))
-        return {}
-
     def run(self, command: list[str], core: int | None, in_place: bool) -> Values:
         from .command import run_command, run_script
 
         self._pin(core)
         if not in_place:
             return run_command(command)
-        found = run_script(command[1:], Path(self._request["scratch"]))
+        found = run_script(command[1:], self._recorder)
         self._prove()
         return found
+
+    def _part(self, name: str, calls: int = 1) -> AbstractContextManager[object]:
+        return self._recorder.part(name, calls) if self._recorder else nullcontext()
 
     def _pin(self, core: int | None) -> None:
         """This thread only: a pool that is running keeps its cores."""
@@ -215,13 +231,14 @@ def _skips() -> tuple[type[Exception], ...]:
     return _UndefinedError, getattr(sys.modules.get("unittest"), "SkipTest", _UndefinedError)
 
 
-def _load(path: Path) -> ModuleType:
+def _load(path: Path, recorder: Any) -> ModuleType:
     module = ModuleType(f"_workload_{path.stem}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     sys.path.append(str(path.parent))  # for its helper modules, behind the venv's packages
     sys.argv[:] = [str(path)]
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), module.__dict__)
+    plain = partial(compile, mode="exec", dont_inherit=True)
+    exec((recorder.compile if recorder else plain)(path.read_bytes(), str(path)), module.__dict__)
     # Imports leave millions of objects, which would slow each later collection.
     gc.freeze()
     return module

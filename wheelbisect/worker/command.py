@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import atexit
 import os
-import runpy
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from time import monotonic
+from types import ModuleType
+from typing import Any
 
 from . import memory
 from .orphans import die_with_parent
@@ -35,17 +37,18 @@ def run_command(command: Sequence[str]) -> dict[str, float]:
     }
 
 
-def run_script(arguments: Sequence[str], scratch: Path) -> dict[str, float]:
+def run_script(arguments: Sequence[str], recorder: Any) -> dict[str, float]:
     """As `python SCRIPT ...` would, to the end of its threads and exit handlers."""
-    if device := os.environ.get("WHEELBISECT_PROFILE"):
-        from .recorder import record_process
-
-        atexit.register(record_process(device == "cuda", scratch))
+    if recorder:
+        atexit.register(recorder.record_process(is_started=True))
     sys.argv[:] = arguments
     sys.path.insert(0, str(Path(arguments[0]).resolve().parent))
     start, code = monotonic(), 0
     try:
-        runpy.run_path(arguments[0], run_name="__main__")
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        main.__file__, plain = arguments[0], partial(compile, mode="exec", dont_inherit=True)
+        source = Path(arguments[0]).read_bytes()
+        exec((recorder.compile if recorder else plain)(source, arguments[0]), vars(main))
     except SystemExit as leaving:
         if not isinstance(leaving.code, (int, type(None))):
             print(leaving.code, file=sys.stderr)

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import orphans, preload, sources, timing
+from . import orphans, preload, sources, switch, timing
 from .cases import Worker, flush_output
 
 
@@ -20,6 +20,7 @@ def serve(descriptor: int) -> None:
     orphans.die_with_parent()
     orphans.adopt_orphans()
     timing.count_compilations()
+    switch.apply_switch()
     control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
     while True:

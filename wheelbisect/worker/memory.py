@@ -35,6 +35,11 @@ class PeakMemory:
         return float(_host_peak() - self._host_start)
 
 
+def peaks() -> tuple[int, int]:
+    """So far, on the host and in torch's part of the GPU."""
+    return _host_peak(), cuda.max_memory_allocated() if (cuda := torch_cuda()) else 0
+
+
 def private_bytes() -> int:
     return _status_bytes(b"RssAnon") or _host_peak()
 

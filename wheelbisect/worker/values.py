@@ -12,7 +12,7 @@ import json
 import math
 import sys
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from .structures import (
     MOST_NUMBERS,
@@ -42,12 +42,12 @@ Part = dict[str, Any]
 Parts = dict[str, tuple[Part, bytes]]  # by the subscripts that lead to each
 
 
-def describe(value: object) -> Parts:
+def describe(value: object, most_numbers: int = MOST_NUMBERS) -> Parts:
     found = flatten(value)
     arrays = sum(
         _is_array(each) or holds_numbers(each) or type(each) is Column for _, each in found
     )
-    most = max(MOST_NUMBERS // max(arrays, 1), _FEWEST_NUMBERS_A_PART)
+    most = max(most_numbers // max(arrays, 1), _FEWEST_NUMBERS_A_PART)
     texts = sum(isinstance(item, str) for _, item in found)
     longest = max(_MOST_CHARACTERS // max(texts, 1), _FEWEST_CHARACTERS_A_TEXT)
     parts = {}
@@ -64,9 +64,13 @@ def write_parts(first: Parts, later: Parts, path: Path) -> None:
     """What the last call returned is left out if it is the same."""
     later = {} if later == first else later
     parts = first | {LATER + where: part for where, part in later.items()}
-    listed = {where: part for where, (part, _) in parts.items()}
     with path.open("wb") as file:
-        file.writelines([json.dumps(listed).encode(), b"\n", *(data for _, data in parts.values())])
+        write_block(parts, file)
+
+
+def write_block(parts: Parts, file: IO[bytes]) -> None:
+    listed = {where: part for where, (part, _) in parts.items()}
+    file.writelines([json.dumps(listed).encode(), b"\n", *(data for _, data in parts.values())])
 
 
 def _describe(item: Any, most: int, longest: int) -> tuple[Part, bytes]:

@@ -60,6 +60,16 @@ def device_waits(results_were_waited_for: bool) -> list[Callable[[], object]]:
     return waits
 
 
+def wait_for(result: Any, on_gpu: bool) -> None:
+    """For the device alone: an iterator or a future in the result is left as it is."""
+    if "jax" in sys.modules and _jax_is_running():
+        for each in result if isinstance(result, (list, tuple)) else [result]:
+            if type(each).__name__ == "ArrayImpl":
+                each.block_until_ready()
+    if on_gpu and not ((cuda := torch_cuda()) and cuda.is_current_stream_capturing()):
+        driver.synchronise()
+
+
 def finish(value: Any, keep: bool, parents: tuple[int, ...] = ()) -> Any:
     """Runs every iterator and future in the value. With `keep`, their results take their place."""
     kind: type = type(value)

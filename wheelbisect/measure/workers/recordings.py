@@ -1,42 +1,103 @@
-"""What a profiled process says about where its time went, as `worker/recorder.py` writes it."""
+"""What a traced process leaves behind, as `worker/tracing` writes it."""
 
-from collections.abc import Iterable, Mapping
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
 import msgspec
+from msgspec import Struct
 
-Part = Literal["first", "steady"]  # a whole process is all `first`
+from wheelbisect.measure.specs import Part
 
 
-class Recording(msgspec.Struct):
-    """In seconds for one call."""
+class Cost(Struct, kw_only=True):
+    """For one call of the case."""
 
-    seconds: float
-    gpu_seconds: float | None
-    kernels: dict[str, float]
-    functions: dict[str, float]
-    problem: str  # why the kernels are missing
+    calls: float = 0
+    seconds: float = 0  # on the host
+    waited: float = 0  # for the device, after that
+    gpu_seconds: float | None = None
+    kernels: dict[str, float] = {}
+    memory: float = 0  # by which the peak rose
+
+
+class Called(Cost, kw_only=True):
+    name: str
+    arguments: str
+
+
+class Recording(Cost, kw_only=True):
+    operations: list[Called] = []
+    functions: list[tuple[str, str, float]] = []  # under each call's name
+    problem: str = ""  # why the kernels are missing
+    uses_torch: bool = False  # on the GPU
+    is_cut: bool = False  # it made more calls than are traced
     compiled_bytes: int | None = None  # what was added to JIT caches that began empty
 
 
-def read_recordings(folder: Path) -> dict[Part, Recording]:
-    """A job's processes run side by side, so each figure is the largest among them."""
-    recordings: dict[Part, Recording] = {}
-    parts: tuple[Part, ...] = ("first", "steady")
+class OpenCall(Struct, array_like=True):
+    """The call that raised, or that was under way when the process ended."""
+
+    name: str
+    arguments: str
+    seconds: float
+
+
+class ScriptStep(Struct):
+    number: int
+    source: str
+    needs: list[int] = []
+    is_input: bool = False
+    is_timed: bool = False
+    wanted: int | None = None  # which of the calls that were asked for it is
+    settings: list[str] = []
+    managers: list[str] = []
+
+
+class Script(Struct):
+    steps: list[ScriptStep] = []
+    problems: dict[int, str] = {}  # why a call that was asked for cannot be written
+    imported: list[str] = []  # by the job's own code
+
+
+@dataclass
+class Trace:
+    parts: dict[Part, Recording] = field(default_factory=dict)
+    open_call: OpenCall | None = None
+    outputs: Path | None = None
+    script: Script = field(default_factory=Script)
+    failure: str = ""  # how the case ended, unless well
+    is_cut_off: bool = False
+    problem: str = ""  # why none of it can be used
+
+
+def read_trace(folder: Path, kept: Path) -> Trace:
+    """A job's processes run side by side, so the busiest stands for them. Outputs go to `kept`."""
+    trace = Trace()
+    parts: tuple[Part, ...] = ("import", "first", "steady")
     for part in parts:
-        files = sorted(folder.glob(f"recording-{part}-*.json"))
+        files = folder.glob(f"recording-{part}-*.json")
         if found := [msgspec.json.decode(file.read_bytes(), type=Recording) for file in files]:
-            busy = [each.gpu_seconds for each in found if each.gpu_seconds is not None]
-            recordings[part] = Recording(
-                max(each.seconds for each in found),
-                max(busy, default=None),
-                _largest(each.kernels for each in found),
-                _largest(each.functions for each in found),
-                "" if busy else found[0].problem,
-            )
-    return recordings
+            trace.parts[part] = max(found, key=_work)
+    for file in sorted(folder.glob("open-call-*"), key=lambda file: file.stat().st_mtime_ns):
+        with suppress(msgspec.DecodeError):  # none was open
+            call = msgspec.json.decode(file.read_bytes().partition(b"\n")[0], type=OpenCall)
+            call.seconds, trace.open_call = time.monotonic() - call.seconds, call
+    if largest := _largest(folder.glob("outputs-*")):
+        trace.outputs = largest.replace(Path(tempfile.mkdtemp(dir=kept), "outputs"))
+    if largest := _largest(folder.glob("steps-*.json")):
+        trace.script = msgspec.json.decode(largest.read_bytes(), type=Script)
+    return trace
 
 
-def _largest(tables: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    return dict(sorted((item for table in tables for item in table.items()), key=lambda i: i[1]))
+def _work(recording: Recording) -> tuple[float, float, float]:
+    """A launcher only imports and waits."""
+    calls = (each for each in recording.operations if not each.name.startswith("import "))
+    return recording.gpu_seconds or 0, sum(each.calls for each in calls), recording.seconds
+
+
+def _largest(files: Iterable[Path]) -> Path | None:
+    return max(files, key=lambda file: file.stat().st_size, default=None)

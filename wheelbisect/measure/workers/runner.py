@@ -1,5 +1,6 @@
 """One cell's part in a round. A case that fails costs that case alone."""
 
+import json
 import math
 import os
 import shutil
@@ -7,7 +8,7 @@ import signal
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +28,7 @@ from wheelbisect.measure.workers.proof import (
     trace_variables,
     traced_work,
 )
-from wheelbisect.measure.workers.recordings import Part, Recording, read_recordings
+from wheelbisect.measure.workers.recordings import Trace, read_trace
 from wheelbisect.measure.workers.variables import jit_files
 from wheelbisect.model import Case, CaseResult, Sample
 from wheelbisect.redact import redact
@@ -35,6 +36,11 @@ from wheelbisect.worker.libraries import mapped_files
 
 Values = dict[str, float]
 _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
+# Each launch blocks, and XLA makes its calls one by one, and not as a CUDA graph that logs nothing.
+_FOR_LIBRARY_LOGS = {
+    "CUDA_LAUNCH_BLOCKING": "1",
+    "XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_enable_command_buffer=".strip(),
+}
 
 
 @dataclass
@@ -69,7 +75,7 @@ class SampleRunner:
         self._following = {case.name: later.function for case, later in pairs}
         self.imported: Values = {}
         self.footprint = 0.0  # on the host
-        self.recordings: dict[Part, Recording] = {}
+        self._trace = Trace()
         self.coverage = Coverage()
         self.process: WorkerProcess | None = None
         self._server: ForkServer
@@ -240,6 +246,14 @@ class SampleRunner:
             written=sorted({os.path.realpath(f) for event in self._proofs for f in event.written}),
         )
 
+    def traced(self) -> Trace:
+        (log,) = self.logs.values()
+        if log.result.status != "ok":
+            self._trace.failure = f"{log.result.status}: {log.result.detail}"
+        self._trace.is_cut_off = log.result.cut_off
+        self._trace.problem = redact(self.proof().problem)
+        return self._trace
+
     def _start_process(self, case: Case | None) -> None:
         spec, imports = self.spec, self.spec.imports_for(case)
         self._scratch = TemporaryDirectory(dir=self._settings.folder)
@@ -255,14 +269,18 @@ class SampleRunner:
         self._processes = 1 if is_whole else self._processes
         modules = [module for each in self._built.modules.values() for module in each]
         children = child_variables(scratch, modules, self._built.variables)
-        if spec.task == "profile" and is_whole:
-            children["WHEELBISECT_PROFILE"] = "cuda" if self._on_gpu else "cpu"
+        recording = spec.tracing and {**asdict(spec.tracing), "on_gpu": self._on_gpu}
+        if recording and is_whole:
+            children["WHEELBISECT_RECORDING"] = json.dumps(recording)
+        if spec.tracing and spec.tracing.goal == "libraries":
+            children |= _FOR_LIBRARY_LOGS
         if spec.task == "lines":
             children["WHEELBISECT_LINES"] = str(scratch / "lines")
         if lists_sources:
             children["WHEELBISECT_SOURCES"] = "1"
         request = {"modules": modules, "child_variables": children, "on_gpu": self._on_gpu}
         request |= {"lists_sources": lists_sources}
+        request |= {"recording": recording if self._in_place or not is_whole else None}
         jit_folder = spec.jit_folder or scratch
         self._began_empty = not any(jit_files(jit_folder))
         self.process = self._server.start({**request, "scratch": str(scratch)}, jit_folder, fork)
@@ -289,11 +307,12 @@ class SampleRunner:
         for event in events:  # while the links of a view are still there
             event.sources = list(map(os.path.realpath, event.sources))
         self._worked |= traced_work(self._built.versions, scratch)
-        self.recordings = read_recordings(scratch)
+        if self.spec.tracing:
+            self._trace = read_trace(scratch, self._settings.folder)
         compiled = jit_files(self.spec.jit_folder or scratch)
-        if not self.spec.jit_folder and "first" in self.recordings:
+        if not self.spec.jit_folder and "first" in self._trace.parts:
             compiled = iter(files := list(compiled))
-            self.recordings["first"].compiled_bytes = sum(file.stat().st_size for file in files)
+            self._trace.parts["first"].compiled_bytes = sum(file.stat().st_size for file in files)
         is_empty = self._began_empty and not any(compiled)
         left_gpu = self._on_gpu and not any(event.on_gpu for event in events)
         fallback = outcomes.cpu_fallback(process.text) if left_gpu else ""

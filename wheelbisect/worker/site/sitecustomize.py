@@ -48,12 +48,14 @@ def _report_libraries() -> None:
     _report(versions=libraries["reported_versions"](files))
 
 
-def _profile(device: str) -> None:
+def _record(request: str) -> None:
+    import json
     from pathlib import Path
     from runpy import run_path
 
-    recorder = run_path(f"{_FOLDER}/../start.py")["load"]("recorder")
-    atexit.register(recorder.record_process(device == "cuda", Path(_WITNESS).parent))
+    recorder = run_path(f"{_FOLDER}/../start.py")["load"]("tracing.recorder")
+    own = recorder.Recorder(json.loads(request), Path(_WITNESS).parent)
+    atexit.register(own.record_process(is_started=False))
 
 
 def _load(name: str) -> dict[str, Any]:
@@ -80,8 +82,10 @@ if _WITNESS := os.environ.get("WHEELBISECT_WITNESS", ""):
     _report(prefix=sys.prefix)
     sys.meta_path.insert(0, _ImportWatcher(os.environ["WHEELBISECT_MODULES"].split()))
     atexit.register(_report_libraries)
-    if "WHEELBISECT_PROFILE" in os.environ:
-        _profile(os.environ["WHEELBISECT_PROFILE"])
+    if "WHEELBISECT_SWITCH" in os.environ:
+        _load("switch")["apply_switch"]()
+    if "WHEELBISECT_RECORDING" in os.environ:
+        _record(os.environ["WHEELBISECT_RECORDING"])
     if "WHEELBISECT_SOURCES" in os.environ:
         _sources = _load("sources")["watch_sources"]()
         atexit.register(lambda: _report(**_sources()))

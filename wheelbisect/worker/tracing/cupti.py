@@ -7,7 +7,6 @@ import os
 import re
 import struct
 import sys
-from collections import defaultdict
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_size_t, c_uint32, c_void_p
 from functools import cache
 from pathlib import Path
@@ -18,11 +17,13 @@ _TRANSFERS = {1: "memory copy", 2: "memory set"}
 # The kind, the start and end, and a kernel's name lie here in every record of CUPTI 12 and 13.
 _RECORD = struct.Struct("I12xQQ")
 _NAME_OFFSET = 104
-_BUFFER_BYTES = 8 * 1024 * 1024
+_BUFFER_BYTES = 256 * 1024
 _FORCED = 1
 _TOOLKIT_FOLDERS = ("/usr/local/cuda/lib64", "/usr/local/cuda/extras/CUPTI/lib64")
 _REQUEST = CFUNCTYPE(None, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_size_t))
 _COMPLETE = CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_size_t)
+
+Kernels = list[tuple[str, int, int]]  # each one's name, start and end in nanoseconds
 
 
 class TraceError(Exception):
@@ -34,26 +35,19 @@ class KernelTrace:
 
     def __init__(self) -> None:
         self._cupti = _load()
-        self._buffers: dict[int, Any] = {}
-        self._nanoseconds: dict[bytes, int] = defaultdict(int)
-        self._busy = 0
+        self._lent: dict[int, Any] = {}
+        self._free: list[Any] = []
+        self._kernels: Kernels = []
         self._callbacks = _REQUEST(self._lend), _COMPLETE(self._read)
         self._call("cuptiActivityRegisterCallbacks", *self._callbacks)
-
-    def start(self) -> None:
         for kind in (_KERNEL, *_TRANSFERS):
             self._call("cuptiActivityEnable", kind)
 
-    def stop(self) -> tuple[float, dict[str, float]]:
-        """The seconds in which the GPU worked since the start, and those of each kernel."""
-        for kind in (_KERNEL, *_TRANSFERS):
-            self._call("cuptiActivityDisable", kind)
+    def take(self) -> Kernels:
+        """Those that have ended since the last time, in the order of their starts."""
         self._call("cuptiActivityFlushAll", _FORCED)
-        kernels: dict[str, float] = defaultdict(float)
-        for name, nanoseconds in self._nanoseconds.items():
-            kernels[_readable(name)] += nanoseconds / 1e9
-        busy, self._busy, self._nanoseconds = self._busy, 0, defaultdict(int)
-        return busy / 1e9, kernels
+        kernels, self._kernels = self._kernels, []
+        return sorted(kernels, key=lambda kernel: kernel[1])
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._cupti, name)(*arguments):
@@ -62,23 +56,20 @@ class KernelTrace:
             raise TraceError(f"CUPTI answered {os.fsdecode(text.value or str(status))}")
 
     def _lend(self, address: Any, size: Any, most_records: Any) -> None:
-        buffer = (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
-        self._buffers[ctypes.addressof(buffer)] = buffer
+        buffer = self._free.pop() if self._free else (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
+        self._lent[ctypes.addressof(buffer)] = buffer
         address[0], size[0], most_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
 
     def _read(self, context: int, stream: int, address: int, size: int, filled: int) -> None:
-        buffer, record, periods = self._buffers.pop(address), c_void_p(), []
+        buffer, record = self._lent.pop(address), c_void_p()
         while not self._cupti.cuptiActivityGetNextRecord(buffer, c_size_t(filled), byref(record)):
             at = record.value or 0
             kind, start, end = _RECORD.unpack_from(buffer, at - address)
             if 0 < start <= end and (kind == _KERNEL or kind in _TRANSFERS):
                 own = c_char_p.from_address(at + _NAME_OFFSET).value if kind == _KERNEL else None
-                self._nanoseconds[own or _TRANSFERS.get(kind, "unnamed").encode()] += end - start
-                periods.append((start, end))
-        reached = 0
-        for start, end in sorted(periods):  # kernels on several streams overlap
-            self._busy += max(end - max(start, reached), 0)
-            reached = max(reached, end)
+                name = _readable(own) if own else _TRANSFERS.get(kind, "unnamed")
+                self._kernels.append((name, start, end))
+        self._free.append(buffer)
 
 
 def _load() -> ctypes.CDLL:

@@ -1,0 +1,194 @@
+"""The steps of `explain` that need environments: the experiments on a finding's two sides."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from wheelbisect import nvidia, phrases
+from wheelbisect.analysis.stored import change_of, installed_in, sides_of
+from wheelbisect.api.steps import Workspace, choose_executor, list_suites
+from wheelbisect.config.cases import select_cases
+from wheelbisect.errors import BadInputError
+from wheelbisect.explanation import Change
+from wheelbisect.explanation.profiles import Profiler
+from wheelbisect.explanation.reproducers import ReproducerSearch, Setting
+from wheelbisect.explanation.trials import Trial
+from wheelbisect.explanation.workarounds import WorkaroundSearch, switches_for, with_switch
+from wheelbisect.measure.builder import CellBuilder
+from wheelbisect.measure.executors import Executor
+from wheelbisect.measure.job_files import JobFiles
+from wheelbisect.measure.journal import Header, Run
+from wheelbisect.measure.sampler import Budget, ProcessSampler
+from wheelbisect.model import IMPORT, Cell, OutOfTimeError, has_releases, with_version
+from wheelbisect.packages.plan import Plan
+from wheelbisect.packages.state_plan import StatePlan
+from wheelbisect.result import Finding, Reproducer, Result, Workaround, to_json
+
+
+@dataclass
+class _Experiments:
+    work: Workspace
+    result: Result
+    finding: Finding
+    change: Change
+    run: Run
+    executor: Executor
+    budget: Budget
+
+    def open_sampler(self, plan: Plan) -> ProcessSampler:
+        config, progress = plan.config, self.work.progress
+        job = [(each.name, each.command) for each in config.workloads]
+        hidden = JobFiles(config.folders, config.cache_dir, job).hidden
+        builder = CellBuilder(plan, self.work.cache, self.run, progress, self.budget.check, hidden)
+        return ProcessSampler(plan, builder, self.run, self.executor, progress)
+
+    def open_trial(self, plan: Plan, sampler: ProcessSampler) -> Trial:
+        config = plan.config
+        how = self.result.threshold, config.options.serial, self.work.progress
+        return Trial(sampler, config.cases, self.change.good, *how)
+
+    def try_script(self, file: Path) -> Trial:
+        plan = copy(self.work.plan)
+        (case,) = select_cases([str(file)], [], {})
+        case = replace(case, is_timed=bool(self.change.metric))
+        plan.config = replace(plan.config, cases=(case,), figure_rule=None)
+        return self.open_trial(plan, self.open_sampler(plan))
+
+
+def experiment(
+    work: Workspace, result: Result, finding: Finding, budget: Budget, is_stale: bool
+) -> bytes:
+    """Fills in the finding. Returns the job's own values, if its reproducer needs them.
+
+    `is_stale` says that the job has changed since its operations were found.
+    """
+    plan, inputs = work.plan, b""
+    change = _restore(plan, result, finding)
+    with (
+        closing(Run.start(plan.config.cache_dir, Header(format=1, command_key="explain"))) as run,
+        closing(choose_executor(work, run, budget)) as executor,
+    ):
+        lab = _Experiments(work, result, finding, change, run, executor, budget)
+        finding.reproducer, finding.workarounds = Reproducer(False, "the budget ran out first"), []
+        try:
+            sampler = _find_case(lab)
+            profiler = Profiler(sampler, plan.config.options.serial)
+            _find_operations(lab, sampler, profiler, is_stale)
+            inputs = _find_reproducer(lab, sampler, profiler)
+            _find_workarounds(lab, sampler)
+        except OutOfTimeError:
+            finding.caveats.append("The budget ran out, so this is what was known by then.")
+        run.finish(to_json(result))
+    return inputs
+
+
+def _restore(plan: Plan, result: Result, finding: Finding) -> Change:
+    sides = sides_of(result, finding)
+    if isinstance(plan, StatePlan):
+        if finding.package not in plan.changes.versions:
+            raise BadInputError(
+                f"{finding.package} no longer differs between {' and '.join(result.states)}",
+                "Restore the two states, or run the search again.",
+            )
+        plan.narrow({finding.package: [p for p in finding.moved if p in plan.changes.versions]})
+    for side in sides:
+        plan.hold(tuple(side.versions.items()), installed_in(result, side))
+    return change_of(result, finding, *sides)
+
+
+def _find_case(lab: _Experiments) -> ProcessSampler:
+    plan, change = lab.work.plan, lab.change
+    if any(each.suite for each in plan.config.workloads):
+        list_suites(plan, lab.open_sampler(plan), [change.good, change.bad], lab.work.progress)
+    cases = {case.name: case for case in plan.config.cases}
+    if change.case not in (*cases, IMPORT):
+        raise BadInputError(
+            f"the job has changed: it no longer has the case {change.case}",
+            "Restore it, or run the search again.",
+        )
+    lab.change = replace(change, is_whole=change.case in cases and bool(cases[change.case].command))
+    return lab.open_sampler(plan)
+
+
+def _find_operations(
+    lab: _Experiments, sampler: ProcessSampler, profiler: Profiler, is_stale: bool
+) -> None:
+    finding, change = lab.finding, lab.change
+    finding.trackers = list(_trackers(lab, sampler))
+    if is_stale or not (finding.operations or (finding.profile and finding.profile.unexplained)):
+        lab.work.progress.say(f"Profiling {phrases.figure_name(lab.result, finding)}")
+        if change.metric not in (None, "cold") and not change.at_least:
+            sampler.prime([change.before, change.after], change.case)
+        cause = profiler.cause(change)
+        finding.profile, finding.operations = cause.profile, cause.operations
+
+
+def _trackers(lab: _Experiments, sampler: ProcessSampler) -> Iterator[str]:
+    package, environment = lab.finding.package, sampler.built(lab.change.bad).environment
+    library = nvidia.library_of(package)
+    yield from [nvidia.TRACKERS[library]] if library else environment.trackers(package)[:1]
+    if library:  # which of its calls a framework makes is the framework's choice
+        yield from environment.trackers("torch")[:1]
+
+
+def _find_reproducer(lab: _Experiments, sampler: ProcessSampler, profiler: Profiler) -> bytes:
+    plan, finding, bad = lab.work.plan, lab.finding, lab.change.bad
+    environment, python = sampler.built(bad).environment, plan.python(bad).version
+    ends = (finding.before, finding.after)[:: 1 if lab.change.is_worse else -1]
+    setting = Setting(
+        finding.package,
+        good=ends[0],
+        bad=ends[1],
+        installed=plan.installed([bad])[bad],
+        moved=[*finding.given, *finding.moved],
+        owners={m: p for p in environment.records for m in environment.top_level_modules(p)},
+        python=f"{python.major}.{python.minor}",
+        device="cuda" if plan.gpu else "cpu",
+    )
+    folder = lab.run.scratch_folder
+    search = ReproducerSearch(
+        lab.change, setting, profiler, lab.try_script, folder, lab.work.progress
+    )
+    try:
+        search.run(finding.operations)
+    finally:
+        finding.reproducer = search.best
+    return search.inputs_file.read_bytes() if search.best.needs_inputs else b""
+
+
+def _find_workarounds(lab: _Experiments, sampler: ProcessSampler) -> None:
+    plan, finding, bad = lab.work.plan, lab.finding, lab.change.bad
+    called = [*finding.operations, *(finding.profile.library_calls if finding.profile else ())]
+    device, candidates = "cuda" if plan.gpu else "cpu", {}
+    for each in switches_for([call.name for call in called], plan.recipe(bad).wheels, device):
+        candidates[cell := with_switch(bad, each)] = each
+        plan.like(cell, bad)
+    candidates |= _newest(plan, lab.result, finding, bad)
+    finding.workarounds = list(candidates.values())
+    if not candidates:
+        return
+    trial = lab.open_trial(plan, sampler)
+    if not WorkaroundSearch(
+        lab.change, plan.config.cases, trial, candidates, lab.work.progress
+    ).run():
+        finding.caveats.append("When the job was run again, the change did not show.")
+
+
+def _newest(plan: Plan, result: Result, finding: Finding, bad: Cell) -> dict[Cell, Workaround]:
+    """The latest release that this Python can install, if it lies beyond the range."""
+    package = finding.package
+    if not has_releases(result.axes, package):
+        return {}
+    releases = plan.index.ordinary_releases(package, plan.python(bad).version)
+    last = max(map(Version, result.axes.get(package, [finding.after])))
+    if (newest := max(releases, default=last)) <= last:
+        return {}
+    cell = with_version(bad, package, str(newest))
+    # The run's other versions were held for its own range, and need not suit this one.
+    held = {f"{name}=={version}" for name, version in result.fixed.items()} - {*result.command}
+    plan.free(cell, [each for each in plan.config.extra_requirements if str(each) not in held])
+    return {cell: Workaround(f"{package}=={newest}", "release", "")}

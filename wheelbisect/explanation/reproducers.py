@@ -1,0 +1,212 @@
+"""Finds the fewest calls that still show a change, by running each candidate on both sides."""
+
+import math
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelbisect import nvidia, phrases
+from wheelbisect.explanation import Change
+from wheelbisect.explanation.operations import MAIN_SHARE
+from wheelbisect.explanation.outputs import differing_attribute
+from wheelbisect.explanation.profiles import Profiler
+from wheelbisect.explanation.scripts import CASE, INPUTS, Body, Header, make_body, write_script
+from wheelbisect.explanation.trials import FEWEST_ROUNDS, Trial
+from wheelbisect.measure.specs import Part, Tracing
+from wheelbisect.measure.workers.recordings import Script, ScriptStep
+from wheelbisect.model import IMPORT, Metric
+from wheelbisect.progress import Progress
+from wheelbisect.redact import anonymise
+from wheelbisect.result import Operation, Reproducer, rounded
+from wheelbisect.search.crashes import is_alike
+
+_MOST_OPERATIONS = 5
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a script's header is made from."""
+
+    package: str
+    good: str
+    bad: str
+    installed: Mapping[str, str]  # on the bad side
+    moved: Sequence[str]  # with the package
+    owners: Mapping[str, str]  # the package of each top-level module
+    python: str
+    device: str
+
+
+class ReproducerSearch:
+    def __init__(
+        self,
+        change: Change,
+        setting: Setting,
+        profiler: Profiler,
+        open_trial: Callable[[Path], Trial],
+        folder: Path,
+        progress: Progress,
+    ) -> None:
+        self._change, self._setting, self._profiler = change, setting, profiler
+        self._open_trial, self._folder, self._progress = open_trial, folder, progress
+        self.inputs_file = folder / INPUTS
+        self.best = Reproducer(False, "the budget ran out first")  # so far
+
+    def run(self, operations: Sequence[Operation]) -> None:
+        operations = operations[:_MOST_OPERATIONS]
+        if not operations:
+            self.best = Reproducer(False, "there is no call to make it of")
+            return
+        script = self._record(operations)
+        self._try_all(script, operations, real_inputs=False)
+        if self.best.shows or not any(step.is_input for step in script.steps):
+            return
+        made_up = self.best
+        script = self._record(operations, self.inputs_file)
+        if self.inputs_file.exists() and self.inputs_file.stat().st_size:
+            self._progress.say("Made-up inputs do not show it. Trying the job's own values.")
+            self._try_all(script, operations, real_inputs=True)
+        self.best = self.best if self.best.shows else made_up
+
+    def _record(self, operations: Sequence[Operation], values: Path | None = None) -> Script:
+        """On the bad side, unless the case does not finish there."""
+        change, wanted = self._change, tuple((each.name, each.arguments) for each in operations)
+        finishes = change.is_wrong or (change.metric and not change.at_least)
+        is_in_call = change.metric and change.case != IMPORT
+        parts: tuple[Part, ...] = ("first",) if is_in_call else ("import", "set-up", "first")
+        tracing = Tracing("steps", parts, wanted, str(values or ""))
+        (trace,) = self._profiler.trace([change.bad if finishes else change.good], change, tracing)
+        if trace.problem:
+            trace.script.problems = {0: trace.problem}
+        return trace.script
+
+    def _try_all(self, script: Script, operations: Sequence[Operation], real_inputs: bool) -> None:
+        if not any(step.wanted is not None for step in script.steps):
+            why = next(iter(script.problems.values()), "a script cannot make that call by itself")
+            self.best = Reproducer(False, anonymise(why))
+        tried, enough = set(), math.exp(MAIN_SHARE * abs(self._change.size))
+        for chosen in self._candidates(script, operations):
+            suffix = differing_attribute(operations[chosen[0].wanted or 0])
+            body = make_body(script.steps, chosen, suffix, real_inputs)
+            if body.text in tried:
+                continue
+            tried.add(body.text)
+            found = self._try(body, script, operations[chosen[0].wanted or 0])
+            found.needs_inputs = real_inputs
+            if not self.best.shows or (found.shows and (found.ratio or 0) > (self.best.ratio or 0)):
+                self.best = found
+            # A smaller script that shows only a little of the change may show another one.
+            if found.shows and (not found.ratio or found.ratio >= enough):
+                return
+
+    def _candidates(
+        self, script: Script, operations: Sequence[Operation]
+    ) -> Iterator[list[ScriptStep]]:
+        """The smallest first."""
+        calls = [[s for s in script.steps if s.wanted == at] for at in range(len(operations))]
+        if not (calls := [sorted(each, key=lambda step: step.number) for each in calls if each]):
+            return
+        yield calls[0][:1]
+        yield calls[0]
+        if self._change.metric:
+            yield sorted((step for each in calls for step in each), key=lambda step: step.number)
+        else:
+            yield from calls[1:]
+
+    def _try(self, body: Body, script: Script, operation: Operation) -> Reproducer:
+        change, is_import = self._change, operation.name.startswith("import ")
+        shows = "memory" if change.metric == "memory" else "import" if is_import else "time"
+        # A package may do its harm as it is imported, by patching another.
+        more = [m for m in script.imported if self._setting.owners.get(m) == self._setting.package]
+        more = [] if {*more} & {module.partition(".")[0] for module in body.modules} else more
+        header = self._header([*body.modules, *more], operation)
+        text = write_script(body, header, more, shows if change.metric else "value")
+        if anonymise(text) != text:
+            return Reproducer(False, "its calls hold a secret or a private name")
+        file = Path(tempfile.mkdtemp(dir=self._folder), f"{CASE}.py")
+        file.write_text(text, encoding="utf-8")
+        if self.inputs_file.exists():
+            shutil.copy(self.inputs_file, file.parent)
+        lines = phrases.counted(len(text.splitlines()), "line")
+        self._progress.say(f"Trying a script of {lines} on both sides")
+        trial = self._open_trial(file)
+        if not change.metric:
+            found = self._judge_failure(trial, operation)
+        elif is_import:
+            found = self._judge(trial, IMPORT, "first")
+        else:
+            found = self._judge(trial, CASE, change.metric)
+            if not found.shows and change.metric == "steady" and change.is_whole:
+                found = self._judge(trial, CASE, "first")  # a process pays for that too
+        found.script = text
+        return found
+
+    def _judge(self, trial: Trial, case: str, metric: Metric) -> Reproducer:
+        bad = self._change.bad
+        while True:
+            trial.measure({bad: [case]}, metric)
+            outcome = trial.outcome(bad, case, metric)
+            if failure := trial.failure(trial.good, CASE) or trial.failure(bad, CASE):
+                return Reproducer(
+                    False, anonymise(f"without the rest of the job, it ends as {failure}")
+                )
+            is_hopeless = outcome.rounds >= FEWEST_ROUNDS - 1 and not outcome.looks_worse
+            is_vague = outcome.margin > outcome.mean / 2 and outcome.rounds < 2 * FEWEST_ROUNDS
+            if (outcome.is_worse and not is_vague) or is_hopeless or not outcome.is_open:
+                break
+        if not outcome.ratio:
+            return Reproducer(False, "the script could not be timed")
+        level = trial.level(case, metric)
+        figures = rounded(level), rounded(level * outcome.ratio)
+        detail = "" if outcome.is_worse else "the calls alone do not show the change"
+        shown = metric, outcome.ratio, outcome.interval, figures
+        return Reproducer(outcome.is_worse, detail, "", *shown)
+
+    def _judge_failure(self, trial: Trial, operation: Operation) -> Reproducer:
+        bad, failures = self._change.bad, []
+        for _ in range(FEWEST_ROUNDS - 1):
+            trial.check({bad: [CASE]})
+            failures.append(trial.failure(bad, CASE))
+            if failure := trial.failure(trial.good, CASE):
+                return Reproducer(
+                    False, anonymise(f"without the rest of the job, it ends as {failure}")
+                )
+        status, _, detail = failures[-1].partition(": ")
+        if self._change.is_wrong:
+            is_same = status == "wrong-result"
+        else:
+            is_same = bool(status) and is_alike(detail, [operation.detail])
+        if all(failures) and is_same:
+            return Reproducer(True, anonymise(detail))
+        return Reproducer(False, "the calls alone do not show the change")
+
+    def _header(self, modules: Sequence[str], operation: Operation) -> Header:
+        setting = self._setting
+        tops = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names
+        own = [setting.package, *setting.moved]
+        packages = {setting.owners.get(top, top) for top in tops} | {*own}
+        pins = {
+            name: f"{name}=={setting.installed[name]}"
+            for name in sorted(packages)
+            if name in setting.installed
+        }
+        # torch requires one release of each of its libraries.
+        is_held = {name: "torch" in pins and nvidia.comes_with_torch(name) for name in pins}
+        overrides = [pins[name] for name in pins if is_held[name] and name == setting.package]
+        dependencies = [pin for name, pin in pins.items() if not is_held[name]]
+        what = "is wrong" if self._change.is_wrong else "fails"
+        what = {None: what, "memory": "takes more memory"}.get(self._change.metric, "is slower")
+        summary = (
+            f"{operation.name} {what} with {setting.package} {setting.bad} than with"
+            f" {setting.good}. Run `uv run repro.py` with each."
+        )
+        if not self._change.metric:
+            summary = summary.replace(" than with ", ", and not with ")
+        return Header(setting.python, dependencies, overrides, summary, setting.device)
+
+
+def _broken(failure: str) -> Reproducer:
+    return Reproducer(False, anonymise(f"without the rest of the job, it ends as {failure}"))

@@ -1,0 +1,117 @@
+"""One explained finding: as `report.md` for the package's maintainers, and for the terminal."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from wheelbisect import phrases
+from wheelbisect.model import shown
+from wheelbisect.redact import mask_files
+from wheelbisect.render import causes, markup, setup, terminal
+from wheelbisect.render.findings import size
+from wheelbisect.render.tables import Table
+from wheelbisect.result import Finding, Result
+
+_METHOD = (
+    "Ratios are of bad to good, from fresh processes that took turns, with 99% intervals. Only the"
+    " packages above differ between the two sides."
+)
+_SYMPTOMS = {"wrong-result": "gives another result", "fails": "fails", "fixed": "is mended"}
+
+
+def render_upstream(result: Result, finding: Finding) -> str:
+    return "\n\n".join(filter(None, _sections(result, _public(finding)))) + "\n"
+
+
+def _public(finding: Finding) -> Finding:
+    """Without the values that the job computed, and the files that its errors name."""
+
+    def plain(detail: str) -> str:
+        is_value = detail.startswith(("its result", "result", "wrong-result"))
+        return "its result differs" if is_value else mask_files(detail)
+
+    found = finding.reproducer
+    if found and (found.needs_inputs or not found.shows):
+        found = replace(found, detail=plain(found.detail))
+    return replace(
+        finding,
+        detail=plain(finding.detail),
+        operations=[replace(each, detail=plain(each.detail)) for each in finding.operations],
+        workarounds=[replace(each, detail=plain(each.detail)) for each in finding.workarounds],
+        reproducer=found and replace(found, detail=mask_files(found.detail)),
+        caveats=[caveat.partition(": ")[0].removesuffix(".") + "." for caveat in finding.caveats],
+    )
+
+
+def _sections(result: Result, finding: Finding) -> Iterator[str]:
+    package, before, after = finding.package, shown(finding.before), shown(finding.after)
+    subject = finding.operations[0].name if finding.operations else "A job"
+    is_cause = "no single call" not in causes.cause(finding)
+    symptom = _SYMPTOMS.get(finding.kind, f"takes {phrases.change(finding)}")
+    symptom = f"is {finding.kind}" if finding.kind in ("slower", "faster") else symptom
+    title = (
+        f"{subject if is_cause else 'A job'} {symptom} with {package} {after} than with {before}"
+    )
+    yield f"# {markup.escape(title if finding.ratio else title.replace(' than with', ', unlike'))}"
+    said = [
+        f"In the job: {size(result, finding)}.",
+        *[finding.detail] * bool(finding.detail and not finding.operations),
+    ]
+    said += [f"Cause: {why}."] if (why := causes.cause(finding)) else []
+    yield markup.bullets([*said, *finding.caveats])
+    yield "## Versions"
+    yield markup.render_table(_versions(result, finding))
+    if finding.untested:
+        yield markup.paragraph(f"Not measured in between: {phrases.listing(finding.untested, 12)}.")
+    yield from _reproducer(result, finding)
+    if table := markup.render_table(causes.costs_table(finding)):
+        yield f"## Calls and kernels\n\nIn one call of the job, under a tracer.\n\n{table}"
+    yield "## Workarounds"
+    yield markup.render_table(causes.workarounds_table(finding)) or "No known switch bears on it."
+    yield "\n".join(
+        f"- {markup.code(each.setting)} is documented at {markup.link(each.source)}"
+        for each in finding.workarounds
+        if each.cures and each.source
+    )
+    yield "## Machine"
+    yield markup.bullets(setup.hardware_lines(result))
+    yield markup.paragraph(_METHOD) if finding.ratio else ""
+    yield "## Where to file it"
+    places = " or ".join(map(markup.link, finding.trackers))
+    yield places or markup.paragraph(f"The metadata of {package} names no tracker.")
+
+
+def _versions(result: Result, finding: Finding) -> Table:
+    rows = [[finding.package, shown(finding.before), shown(finding.after)]]
+    rows += [[name, old or "none", new or "none"] for name, (old, new) in finding.moved.items()]
+    called = {each.name.partition(".")[0] for each in finding.operations}
+    held = {**{p: v for p, v in result.fixed.items() if p in called}, **finding.given}
+    rows += [[name, version, version] for name, version in held.items()]
+    headers = ["bad", "good"] if finding.is_gain else ["good", "bad"]
+    return Table("", ["", *headers], [*rows, ["Python", result.python, result.python]])
+
+
+def _reproducer(result: Result, finding: Finding) -> Iterator[str]:
+    if not (found := finding.reproducer):
+        return
+    yield "## Reproducer" if found.is_whole else "## No reproducer"
+    said = causes.reproduction(result, found).removeprefix("none: ")
+    yield markup.paragraph(said[0].upper() + said[1:] if not found.is_whole else said)
+    if found.is_whole:
+        yield markup.block(found.script.splitlines(), "python")
+
+
+def render_summary(result: Result, finding: Finding, written: list[str]) -> str:
+    what = f"{phrases.culprit(finding)} ({size(result, finding)})"
+    lines = [("Finding", what)]
+    lines += [("Cause", why)] if (why := causes.cause(finding)) else []
+    lines += causes.remedies(result, finding)
+    lines += [("Report to", " or ".join(finding.trackers))] * bool(finding.trackers)
+    others = (f"{f.case}:{f.metric}" for f in result.findings if f is not finding and not f.is_gain)
+    if named := phrases.listing(dict.fromkeys(others)):
+        lines.append(("Also found", f"{named}; choose one with --case"))
+    table = causes.workarounds_table(finding)
+    parts = [terminal.render_table(table)] * bool(table.rows)
+    return (
+        "\n\n".join([*parts, terminal.labelled([*lines, ("Written", ", ".join(written))])]) + "\n"
+    )

@@ -1,0 +1,150 @@
+"""Traces torch's functions wherever they are called, its modules, and its backward passes.
+
+A function mode gives both sides the same names. A dispatch mode would see each side's own choice
+of operators, which could not be matched.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from . import names
+from .calls import Call, Tracer
+
+_FREE = {"__get__", "size", "dim", "stride", "numel", "is_contiguous", "is_floating_point"}
+# What steers a call besides its arguments: how to read it, its default, and how to set it.
+_SETTINGS = {
+    "backends.cuda.flash_sdp_enabled()": (True, "backends.cuda.enable_flash_sdp({})"),
+    "backends.cuda.mem_efficient_sdp_enabled()": (
+        True,
+        "backends.cuda.enable_mem_efficient_sdp({})",
+    ),
+    "backends.cuda.math_sdp_enabled()": (True, "backends.cuda.enable_math_sdp({})"),
+    "backends.cuda.cudnn_sdp_enabled()": (True, "backends.cuda.enable_cudnn_sdp({})"),
+    "backends.cudnn.enabled": (True, "backends.cudnn.enabled = {}"),
+    "backends.cudnn.benchmark": (False, "backends.cudnn.benchmark = {}"),
+    "backends.cudnn.deterministic": (False, "backends.cudnn.deterministic = {}"),
+    "backends.cudnn.allow_tf32": (True, "backends.cudnn.allow_tf32 = {}"),
+    "get_float32_matmul_precision()": ("highest", "set_float32_matmul_precision({})"),
+    "are_deterministic_algorithms_enabled()": (False, "use_deterministic_algorithms({})"),
+}
+
+
+def trace_torch(torch: Any, tracer: Tracer) -> None:
+    if not hasattr(getattr(torch, "overrides", None), "TorchFunctionMode"):
+        return
+    tracer.is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+    tracer.self_traced = torch.Tensor, torch.nn.Module
+    tracer.remark = lambda: "".join(f"; autocast to {dtype}" for _, dtype in _autocasts(torch))
+    call_module = torch.nn.Module.__call__
+
+    class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(
+            self, function: Any, types: object, arguments: Any = (), keywords: Any = None
+        ) -> Any:
+            keywords = keywords or {}
+            if tracer.is_idle() or getattr(function, "__name__", "") in _FREE:
+                return function(*arguments, **keywords)
+            with tracer.aside():
+                call = Call(_name(function), "function", function, arguments, keywords, True)
+                inputs = _tensors([*arguments, *keywords.values()])
+                earlier = {each.grad_fn for each in inputs}
+            result = tracer.run(call, lambda: function(*arguments, **keywords))
+            with tracer.aside():
+                _follow_backward(tracer, call, result, earlier)
+            return result
+
+    def traced_module(module: Any, *arguments: Any, **keywords: Any) -> Any:
+        if tracer.is_idle():
+            return call_module(module, *arguments, **keywords)
+        with tracer.aside():
+            name = f"{names.class_name(type(module))}.__call__"
+        call = Call(name, "method", module, (module, *arguments), keywords)
+        return tracer.run(call, lambda: call_module(module, *arguments, **keywords))
+
+    torch.nn.Module.__call__ = traced_module
+    Mode().__enter__()
+
+
+def context() -> tuple[list[str], list[str]]:
+    """The statements and the context managers that would bring a script into torch's state."""
+    torch: Any = sys.modules.get("torch")
+    if not hasattr(torch, "backends"):
+        return [], []
+    statements = []
+    for reading, (default, setting) in _SETTINGS.items():
+        try:
+            value = eval(reading, vars(torch))
+        except (AttributeError, RuntimeError):  # this release lacks it, or has a newer form
+            continue
+        statements += [f"torch.{setting.format(repr(value))}"] * (value != default)
+    managers = [f'torch.autocast("{kind}", torch.{dtype})' for kind, dtype in _autocasts(torch)]
+    if not torch.is_grad_enabled():
+        managers.append(
+            f"torch.{'inference_mode' if torch.is_inference_mode_enabled() else 'no_grad'}()"
+        )
+    return statements, managers
+
+
+def _autocasts(torch: Any) -> Iterator[tuple[str, str]]:
+    if hasattr(torch, "get_autocast_dtype"):
+        kinds = (kind for kind in ("cuda", "cpu") if torch.is_autocast_enabled(kind))
+        yield from ((k, str(torch.get_autocast_dtype(k)).partition(".")[2]) for k in kinds)
+    elif torch.is_autocast_enabled():
+        yield "cuda", str(torch.get_autocast_gpu_dtype()).partition(".")[2]
+
+
+@cache
+def _name(function: Any) -> str:
+    torch, own = sys.modules["torch"], getattr(function, "__name__", "")
+    if type(function).__name__ in ("OpOverload", "OpOverloadPacket"):
+        return f"torch.ops.{function}"
+    for path in ("nn.functional", "", "Tensor", "linalg", "fft", "special", "nn.init"):
+        home = torch
+        for step in filter(None, path.split(".")):
+            home = getattr(home, step)
+        if getattr(home, own, None) is function:
+            return ".".join(filter(None, ["torch", path, own]))
+    return torch.overrides.resolve_name(function) or names.public_path(function) or f"torch.{own}"
+
+
+def _tensors(item: object) -> list[Any]:
+    if isinstance(item, (list, tuple)):
+        return [each for part in item[:256] for each in _tensors(part)]
+    return [item] * names.is_tensor(item)
+
+
+def _follow_backward(tracer: Tracer, forward: Call, result: object, earlier: set[Any]) -> None:
+    """The nodes that a call added to the graph are its backward. They may run on another thread."""
+    waiting = [each.grad_fn for each in _tensors(result)]
+    thread, last = tracer.thread(), next(filter(None, waiting), None)
+    # A hook lives as long as the graph, and must not keep the tensors with it.
+    known = Call(forward.name, "function", None, (), {})
+    known.text, known.outline = forward.text, forward.outline
+
+    def hook(node: Any) -> None:
+        entered, is_counted = [], node is last
+
+        def before(gradients: Any) -> None:
+            if tracer.left > 0:
+                call = Call(f"{known.name} backward", "backward", None, gradients, {}, True)
+                call.forward, call.is_counted = known, is_counted
+                tracer.enter(thread, call)
+                entered.append(call)
+
+        def after(results: Any, gradients: Any) -> None:
+            if entered and entered.pop():
+                tracer.leave(thread, results)
+
+        node.register_prehook(before)
+        node.register_hook(after)
+
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in earlier and not hasattr(node, "variable"):
+            earlier.add(node)
+            hook(node)
+            waiting += [following for following, _ in node.next_functions]
