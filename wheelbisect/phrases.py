@@ -141,11 +141,11 @@ def largest(findings: Sequence[Finding]) -> Finding:
 def kernel(name: str) -> str:
     """Without what all have in common, and with only the outermost of a template's arguments."""
     if name.startswith("_Z"):  # too long for the demangler, which gives up
-        parts = re.finditer(r"(?<!\d)(\d+)(?=[A-Za-z_])", name)
-        words = (name[part.end() : part.end() + int(part[1])] for part in parts)
-        return clip(
-            "::".join(dict.fromkeys(word for word in words if len(word) > 3)), _LONGEST_KERNEL
-        )
+        words: list[str] = []
+        while length := re.search(r"\d+(?=[A-Za-z])", name):
+            end = length.end() + int(length[0])
+            words, name = [*words, name[length.end() : end]], name[end:]
+        return clip("::".join(dict.fromkeys(words)), _LONGEST_KERNEL)
     name = re.sub(r"^void |\(anonymous namespace\)::|at::native::|(?<=>)\([^<>]*\)$", "", name)
     if len(name) > _LONGEST_KERNEL and "<" in name:
         depths = accumulate((char == "<") - (char == ">") for char in name)

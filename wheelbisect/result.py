@@ -1,8 +1,9 @@
 """The result of a run. Its JSON holds all that is needed to render every report again."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +16,7 @@ from wheelbisect.errors import BadInputError
 from wheelbisect.model import CaseStatus, Disturbance, Loaded, Metric, Moved, Status, order
 
 FORMAT = 1
+ONE_CALL_SHARE = 0.5  # of a change, from which one function is called its cause
 
 Answer = Literal["baseline", "same", "different", "unresolved"]
 Kind = Literal["slower", "faster", "more-memory", "wrong-result", "fails", "fixed"]
@@ -342,6 +344,13 @@ def make_schema() -> str:
     }
     schema = msgspec.json.encode(about | msgspec.json.schema(Result))
     return msgspec.json.format(schema, indent=1).decode() + "\n"
+
+
+def by_function(operations: Sequence[Operation]) -> list[tuple[float, list[Operation]]]:
+    """Each function's share of the change, and its calls. The largest comes first."""
+    by_name = groupby(sorted(operations, key=lambda each: each.name), key=lambda each: each.name)
+    groups = [list(group) for _, group in by_name]
+    return sorted(((sum(e.share or 0 for e in g), g) for g in groups), key=lambda pair: -pair[0])
 
 
 def losses(result: Result, package: str, version: str) -> Iterator[Finding]:

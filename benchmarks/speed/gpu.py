@@ -7,8 +7,8 @@ run the default workloads over 11 replicas of them, and `flat` bisects those of 
 `script` and `hungry` run jobs of `benchmarks/jobs` on the two real releases. `states` starts from
 two freezes that differ in those and in replicas of five small packages, and builds its mixes as it
 goes. `variable` tries a switch on the newer release. `whisper`, `attention` and `generate` go on to
-`explain`. `jax` and `cupy` take TF32 away from a job on top of this Python's own environment. FOLDER
-gets the cache, the replicas, and each run's result and timed log.
+`explain`. `jax` and `cupy` take TF32 away from a job on top of this Python's own environment.
+FOLDER gets the cache, the replicas, and each run's result and timed log.
 """
 
 import json

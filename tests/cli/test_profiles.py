@@ -46,15 +46,15 @@ def test_whole_process_whose_time_went_to_the_host(tool, gpu):
         tool, gpu, "--metric", r"took (\d)", "--", "python", "-c", "import slug; slug.work()"
     )
     assert (found["gpu_seconds"], found["kernels"]) == ([0.001, 0.001], [])
-    assert (found["where"], found["functions"][0]["name"]) == ("host", "time.sleep")
-    assert "**Cause:** the time is on the host" in report
+    assert (found["where"], found["functions"][0]["name"]) == ("host", "slug.work")
+    assert "**Cause:** slug.work(), 1 call" in report
 
 
 @pytest.mark.parametrize(
     ("behaviours", "options", "said"),
     [
         ([FAST, SLOW], [], "kernels could not be listed: the profiled process launched none"),
-        ([FAST, "os.abort()"], [], "not profiled, since the case does not finish on one side"),
+        ([FAST, "os.abort()"], [], "not profiled, since it fails outside any call into a package"),
         (["return 1", "return 2"], ["--no-profile"], "not profiled, since --no-profile was given"),
         (
             ["print('took 1', flush=True)", "print('took 9', flush=True)"],

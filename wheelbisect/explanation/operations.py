@@ -111,12 +111,12 @@ def attribute(sides: Sides, change: Change, libraries: Sides | None = None) -> C
     return Cause(profile, operations)
 
 
-def attribute_memory(sides: Sides) -> Cause:
+def attribute_memory(parts: Sequence[Sides], change: Change) -> Cause:
     def figure(cost: Cost) -> float:
         return cost.memory
 
-    if not (whole := sides.difference(figure)):
-        return Cause(Profile(unexplained="the first call's peak is the same on both sides"))
+    sides = max(parts, key=lambda each: each.difference(figure) * change.size)
+    whole = _whole(sides.difference(figure), change)
     operations = _operations(sides, figure, whole, shown=_wall)
     peaks = sides.tables(lambda r: (((c.name, c.arguments), c.memory) for c in r.operations))
     for each in operations:

@@ -31,9 +31,7 @@ class Profiler:
         if not change.metric:
             return self._wrong_value(change) if change.is_wrong else self._failure(change)
         if change.metric == "memory":
-            tracing = Tracing("memory", ("first",))
-            peaks = self._sides(change, tracing, "first", False, 1)
-            return peaks if isinstance(peaks, Cause) else attribute_memory(peaks)
+            return self._memory(change)
         part, cold = _part(change), change.metric == "cold"
         kin = [c for c in (change, *others) if _boundary(c) == _boundary(change)]
         timed = [c for c in kin if c.metric in ("steady", "first", "cold")]
@@ -83,6 +81,14 @@ class Profiler:
                 return Cause(Profile(problem=anonymise(why)))
         before, after = ([round[side].parts[part] for round in rounds] for side in (0, 1))
         return Sides(before, after)
+
+    def _memory(self, change: Change) -> Cause:
+        """A leak shows only in later calls."""
+        parts: tuple[Part, ...] = ("first",) if change.is_whole else ("first", "steady")
+        found = [self._sides(change, Tracing("memory", parts), p, False, 1) for p in parts]
+        if not (sides := [each for each in found if isinstance(each, Sides)]):
+            return next(each for each in found if isinstance(each, Cause))
+        return attribute_memory(sides, change)
 
     def _failure(self, change: Change) -> Cause:
         (trace,) = self.trace([change.bad], change, Tracing("time", ("first",)))

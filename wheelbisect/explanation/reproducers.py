@@ -1,14 +1,14 @@
 """Finds the fewest calls that still show a change, by running each candidate on both sides."""
 
 import math
-import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
-from wheelbisect import nvidia, phrases
+from wheelbisect import nvidia
 from wheelbisect.explanation import Change
 from wheelbisect.explanation.operations import MAIN_SHARE
 from wheelbisect.explanation.outputs import differing_attribute
@@ -20,10 +20,12 @@ from wheelbisect.measure.workers.recordings import Script, ScriptStep
 from wheelbisect.model import IMPORT, Metric
 from wheelbisect.progress import Progress
 from wheelbisect.redact import anonymise
-from wheelbisect.result import Operation, Reproducer, rounded
+from wheelbisect.result import ONE_CALL_SHARE, Operation, Reproducer, by_function, rounded
 from wheelbisect.search.crashes import is_alike
 
 _MOST_OPERATIONS = 5
+_MOST_LINES = 40
+_MANY_CALLS = 5
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,11 @@ class ReproducerSearch:
         self.best = Reproducer(False, "the budget ran out first")  # so far
 
     def run(self, operations: Sequence[Operation]) -> None:
-        operations = operations[:_MOST_OPERATIONS]
-        if not operations:
-            self.best = Reproducer(False, "there is no call to make it of")
+        if operations and operations[0].share is not None:
+            share, own = by_function(operations)[0]
+            operations = own if share >= ONE_CALL_SHARE else []
+        if not (operations := operations[:_MOST_OPERATIONS]):
+            self.best = Reproducer(False, "no single call explains the change")
             return
         script = self._record(operations)
         self._try_all(script, operations, real_inputs=False)
@@ -81,68 +85,79 @@ class ReproducerSearch:
         (trace,) = self._profiler.trace([change.bad if finishes else change.good], change, tracing)
         if trace.problem:
             trace.script.problems = {0: trace.problem}
+        for step in trace.script.steps if change.is_whole else ():  # its set-up was timed too
+            step.is_timed = step.wanted is not None
         return trace.script
 
     def _try_all(self, script: Script, operations: Sequence[Operation], real_inputs: bool) -> None:
         if not any(step.wanted is not None for step in script.steps):
             why = next(iter(script.problems.values()), "a script cannot make that call by itself")
             self.best = Reproducer(False, anonymise(why))
-        tried, enough = set(), math.exp(MAIN_SHARE * abs(self._change.size))
-        for chosen in self._candidates(script, operations):
-            suffix = differing_attribute(operations[chosen[0].wanted or 0])
-            body = make_body(script.steps, chosen, suffix, real_inputs)
-            if body.text in tried:
-                continue
-            tried.add(body.text)
-            found = self._try(body, script, operations[chosen[0].wanted or 0])
-            found.needs_inputs = real_inputs
-            if not self.best.shows or (found.shows and (found.ratio or 0) > (self.best.ratio or 0)):
-                self.best = found
-            # A smaller script that shows only a little of the change may show another one.
-            if found.shows and (not found.ratio or found.ratio >= enough):
+        for text, operation in dict(self._candidates(script, operations, real_inputs)).items():
+            found = self._try(text, operation)
+            found.script, found.needs_inputs = text, real_inputs
+            self.best = max(found, self.best, key=_strength)
+            if self._is_enough(found):
                 return
 
+    def _is_enough(self, found: Reproducer) -> bool:
+        """A script that shows only a little of the change may show another one."""
+        least = math.exp(MAIN_SHARE * abs(self._change.size))
+        return found.shows and (found.ratio or math.inf) >= least
+
     def _candidates(
-        self, script: Script, operations: Sequence[Operation]
-    ) -> Iterator[list[ScriptStep]]:
-        """The smallest first."""
+        self, script: Script, operations: Sequence[Operation], real_inputs: bool
+    ) -> Iterator[tuple[str, Operation]]:
+        """The smallest first: one call, all with those arguments, and then as many as fit."""
+
+        def write(chosen: list[ScriptStep]) -> tuple[str, Operation]:
+            operation = operations[chosen[0].wanted or 0]
+            chosen = sorted(chosen, key=lambda step: step.number)
+            body = make_body(script.steps, chosen, differing_attribute(operation), real_inputs)
+            return self._text(body, script, operation), operation
+
         calls = [[s for s in script.steps if s.wanted == at] for at in range(len(operations))]
         if not (calls := [sorted(each, key=lambda step: step.number) for each in calls if each]):
             return
-        yield calls[0][:1]
-        yield calls[0]
+        yield from map(write, (calls[0][:1], calls[0]))
         if self._change.metric:
-            yield sorted((step for each in calls for step in each), key=lambda step: step.number)
+            longer = map(write, accumulate(calls))
+            yield from [each for each in longer if each[0].count("\n") <= _MOST_LINES][-1:]
         else:
-            yield from calls[1:]
+            yield from map(write, calls[1:])
 
-    def _try(self, body: Body, script: Script, operation: Operation) -> Reproducer:
-        change, is_import = self._change, operation.name.startswith("import ")
-        shows = "memory" if change.metric == "memory" else "import" if is_import else "time"
+    def _text(self, body: Body, script: Script, operation: Operation) -> str:
+        metric, is_import = self._change.metric, operation.name.startswith("import ")
+        shows = "memory" if metric == "memory" else "import" if is_import else "time"
         # A package may do its harm as it is imported, by patching another.
         more = [m for m in script.imported if self._setting.owners.get(m) == self._setting.package]
         more = [] if {*more} & {module.partition(".")[0] for module in body.modules} else more
         header = self._header([*body.modules, *more], operation)
-        text = write_script(body, header, more, shows if change.metric else "value")
+        return write_script(body, header, more, shows if metric else "value")
+
+    def _try(self, text: str, operation: Operation) -> Reproducer:
+        change = self._change
         if anonymise(text) != text:
             return Reproducer(False, "its calls hold a secret or a private name")
         file = Path(tempfile.mkdtemp(dir=self._folder), f"{CASE}.py")
         file.write_text(text, encoding="utf-8")
         if self.inputs_file.exists():
-            shutil.copy(self.inputs_file, file.parent)
-        lines = phrases.counted(len(text.splitlines()), "line")
-        self._progress.say(f"Trying a script of {lines} on both sides")
+            file.with_name(INPUTS).symlink_to(self.inputs_file)
+        self._progress.say(f"Trying a script of {len(text.splitlines())} lines on both sides")
         trial = self._open_trial(file)
         if not change.metric:
-            found = self._judge_failure(trial, operation)
-        elif is_import:
-            found = self._judge(trial, IMPORT, "first")
-        else:
-            found = self._judge(trial, CASE, change.metric)
-            if not found.shows and change.metric == "steady" and change.is_whole:
-                found = self._judge(trial, CASE, "first")  # a process pays for that too
-        found.script = text
-        return found
+            return self._judge_failure(trial, operation)
+        if operation.name.startswith("import "):
+            return self._judge(trial, IMPORT, "first")
+        if not (change.is_whole and change.metric == "steady"):
+            return self._judge(trial, CASE, change.metric)
+        # A process pays for a call's first time too, and for little else if it makes it seldom.
+        metrics: list[Metric] = ["first", "steady"]
+        one, other = metrics if operation.calls < _MANY_CALLS else metrics[::-1]
+        found = self._judge(trial, CASE, one)
+        if self._is_enough(found):
+            return found
+        return max(found, self._judge(trial, CASE, other), key=_strength)
 
     def _judge(self, trial: Trial, case: str, metric: Metric) -> Reproducer:
         bad = self._change.bad
@@ -210,3 +225,7 @@ class ReproducerSearch:
 
 def _broken(failure: str) -> Reproducer:
     return Reproducer(False, anonymise(f"without the rest of the job, it ends as {failure}"))
+
+
+def _strength(found: Reproducer) -> tuple[bool, float]:
+    return found.shows, (found.ratio or 0) * found.shows

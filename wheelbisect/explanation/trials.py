@@ -11,6 +11,7 @@ from wheelbisect.result import ratio_interval, rounded
 from wheelbisect.search.state import SearchState
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 20
+_PATIENCE_SECONDS = 90  # for one cell's rounds beyond the fewest
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,9 @@ class Trial:
         figures = (float(each[column]) for each in (row.mean, row.margin, row.guess, row.threshold))
         mean, margin, guess, threshold = figures
         rounds = int(row.count[column])
-        return Outcome(mean, margin, guess, threshold, rounds, is_open and rounds < MOST_ROUNDS)
+        is_quick = rounds < FEWEST_ROUNDS or 2 * state.evidence[cell].seconds < _PATIENCE_SECONDS
+        is_open = is_open and is_quick and rounds < MOST_ROUNDS
+        return Outcome(mean, margin, guess, threshold, rounds, bool(is_open))
 
     def level(self, case: str, metric: Metric) -> float:
         """The good cell's figure."""

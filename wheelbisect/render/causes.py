@@ -1,17 +1,25 @@
 """What a report says of a finding's cause, its reproducer and its workarounds."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from wheelbisect import phrases
 from wheelbisect.model import shown
 from wheelbisect.render import tables
 from wheelbisect.render.tables import Code, Table
-from wheelbisect.result import Finding, Operation, Profile, Reproducer, Result, Shift, Workaround
+from wheelbisect.result import (
+    ONE_CALL_SHARE,
+    Finding,
+    Operation,
+    Profile,
+    Reproducer,
+    Result,
+    Shift,
+    Workaround,
+    by_function,
+)
 
 _MOST_ROWS = 8
 _LONGEST_ARGUMENTS = 160
-_ONE_CALL_SHARE = 0.5  # of the change, from which one function is called its cause
 
 
 def cause(finding: Finding) -> str:
@@ -23,21 +31,15 @@ def cause(finding: Finding) -> str:
         return _place(profile)
     if operations[0].share is None:
         return f"{signature(operations[0])}: {operations[0].detail}"
-    (share, own), *others = _by_function(operations)
+    (share, own), *others = by_function(operations)
     shapes = f" and {phrases.counted(len(own) - 1, 'other shape')}" * (len(own) > 1)
-    if share < _ONE_CALL_SHARE:
+    if share < ONE_CALL_SHARE:
         shares = (f"{each[0].name} {part:.0%}" for part, each in [(share, own), *others])
         return f"no single call explains it; the largest shares are {phrases.listing(shares, 3)}"
     calls = phrases.counted(sum(each.calls for each in own), "call")
     text = f"{signature(own[0])}{shapes}, {calls}, {_cost(own)}, {share:.0%} of the change"
     grown = [f"the time is in {each.name}" for each in own[0].functions[:1]]
     return "; ".join([text, *(grown or filter(None, [_place(profile)]))])
-
-
-def _by_function(operations: Sequence[Operation]) -> list[tuple[float, list[Operation]]]:
-    by_name = groupby(sorted(operations, key=lambda each: each.name), key=lambda each: each.name)
-    groups = [list(group) for _, group in by_name]
-    return sorted(((sum(e.share or 0 for e in g), g) for g in groups), key=lambda pair: -pair[0])
 
 
 def signature(operation: Operation) -> str:
@@ -49,7 +51,7 @@ def _cost(operations: Sequence[Operation]) -> str:
     if peaks := [each.bytes for each in operations if each.bytes]:
         return " -> ".join(phrases.size(sum(side)) for side in zip(*peaks, strict=True))
     ends = zip(*((each.before or 0, each.after or 0) for each in operations), strict=True)
-    return " -> ".join(phrases.seconds(sum(side)) for side in ends)
+    return " -> ".join(phrases.seconds(sum(side)) if any(side) else "not made" for side in ends)
 
 
 def _place(profile: Profile) -> str:

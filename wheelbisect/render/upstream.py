@@ -61,6 +61,8 @@ def _sections(result: Result, finding: Finding) -> Iterator[str]:
     yield markup.bullets([*said, *finding.caveats])
     yield "## Versions"
     yield markup.render_table(_versions(result, finding))
+    sides = {cell.versions.get(package): cell.caveat for cell in result.cells if cell.caveat}
+    yield markup.bullets(f"With {v}: {sides[v]}." for v in (before, after) if v in sides)
     if finding.untested:
         yield markup.paragraph(f"Not measured in between: {phrases.listing(finding.untested, 12)}.")
     yield from _reproducer(result, finding)
