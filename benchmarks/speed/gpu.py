@@ -13,11 +13,14 @@ FOLDER gets the cache, the replicas, and each run's result and timed log.
 
 import json
 import math
+import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from uv import find_uv_bin
 
 from benchmarks.replicas import replicate
 from benchmarks.speed.common import TOOL, report, timed
@@ -161,6 +164,8 @@ def flat(bench):
 def explained(bench, name, most_seconds, least_ratio, must_cure):
     seconds, finding = bench.explain(name)
     found, calls = finding["reproducer"], finding["operations"]
+    if found["shows"]:
+        by_hand(bench, name)
     cures = [each["setting"] for each in finding["workarounds"] if each["cures"]]
     lines = len(found["script"].splitlines())
     met = calls and calls[0]["name"].endswith("scaled_dot_product_attention") and found["shows"]
@@ -169,6 +174,16 @@ def explained(bench, name, most_seconds, least_ratio, must_cure):
     return report(
         name, f"{text} {found['ratio']}x; cured by {cures}", met and (cures or not must_cure)
     )
+
+
+def by_hand(bench, name):
+    """As its reader would run the script: with uv alone, on each release."""
+    script, (good, bad) = bench.folder / name / "repro.py", bench.real.split(",")
+    (other := script.with_name("other.py")).write_text(script.read_text().replace(bad, good))
+    for version, file in ((good, other), (bad, script)):
+        command = [find_uv_bin(), "run", "-q", "--no-index", "--find-links", bench.links[0], file]
+        _, printed = timed(command, env=os.environ | {"UV_CACHE_DIR": str(bench.cache / "uv")})
+        print(f"  uv run, {version}: {'; '.join(printed.splitlines())}", flush=True)
 
 
 def whisper(bench):

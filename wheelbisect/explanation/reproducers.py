@@ -128,7 +128,7 @@ class ReproducerSearch:
 
     def _text(self, body: Body, script: Script, operation: Operation) -> str:
         metric, is_import = self._change.metric, operation.name.startswith("import ")
-        shows = "memory" if metric == "memory" else "import" if is_import else "time"
+        shows = "import" if is_import else metric if metric in ("memory", "cold") else "time"
         # A package may do its harm as it is imported, by patching another.
         more = [m for m in script.imported if self._setting.owners.get(m) == self._setting.package]
         more = [] if {*more} & {module.partition(".")[0] for module in body.modules} else more

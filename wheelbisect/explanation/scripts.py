@@ -135,7 +135,7 @@ class Header:
 
 
 def write_script(body: Body, header: Header, more_modules: Sequence[str], shows: str) -> str:
-    """`shows` is what it prints: `time`, `memory`, `value` or `import`."""
+    """`shows` is what it prints: `time`, `cold` time, `memory`, `value` or `import`."""
     lines = ["# /// script", f'# requires-python = "=={header.python}.*"']
     lines.append(f"# dependencies = {json.dumps(list(header.dependencies))}")
     if header.overrides:
@@ -184,7 +184,10 @@ def _main(body: Body, device: str, shows: str) -> list[str]:
     wait = "⟨cupy⟩.cuda.Device().synchronize()" if "cupy" in body.modules else wait
     is_jax = any(module.startswith("jax") for module in body.modules)
     once = "⟨jax⟩.block_until_ready(call())" if is_jax else "call()"
+    cache = "CUPY_CACHE_DIR" if "cupy" in body.modules else "CUDA_CACHE_PATH"
+    empty = f'⟨os⟩.environ["{cache}"] = ⟨tempfile⟩.mkdtemp()  # it shows with an empty JIT cache'
     return [
+        *[empty] * (shows == "cold" and device == "cuda"),
         start,
         *[wait] * bool(wait),
         'for name in ("first call", "later calls"):',

@@ -161,16 +161,15 @@ class WorkaroundSearch:
             trial.measure({bad: union, **wanted}, "steady")
             for cell, cases in wanted.items():
                 slower = {case: self._excess(cell, case) for case in cases}
-                if found := next((case for case in cases if slower[case].is_worse), None):
-                    ratio = phrases.number(slower[found].ratio or 0)
-                    harms[cell] = f"it cures this, but {found} takes {ratio}x as long"
-                wanted[cell] = [
-                    case
-                    for case, each in slower.items()
-                    if each.is_open
-                    and not found
-                    and (each.mean > each.threshold or not each.rounds)
-                ]
+                # One that looks slower and can no longer be settled counts against it too.
+                over = {case: each for case, each in slower.items() if each.mean > each.threshold}
+                for case in [c for c, each in over.items() if each.is_worse or not each.is_open][
+                    :1
+                ]:
+                    ratio = phrases.number(over[case].ratio or 0)
+                    harms[cell] = f"it cures this, but {case} takes {ratio}x as long"
+                unsure = (c for c, each in slower.items() if c in over or each.rounds < 2)
+                wanted[cell] = [c for c in unsure if slower[c].is_open and not harms[cell]]
         for cell in cells:
             for case in (*timed, *untimed):
                 if (failure := trial.failure(cell, case)) and not trial.failure(bad, case):

@@ -1,6 +1,9 @@
 """What a report says of a finding's cause, its reproducer and its workarounds."""
 
+import re
 from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from wheelbisect import phrases
 from wheelbisect.model import shown
@@ -18,8 +21,9 @@ from wheelbisect.result import (
     by_function,
 )
 
+_STRIDES = re.compile(r" strides \[.*?\]")
 _MOST_ROWS = 8
-_LONGEST_ARGUMENTS = 160
+_LONGEST_ARGUMENTS = 240
 
 
 def cause(finding: Finding) -> str:
@@ -37,7 +41,8 @@ def cause(finding: Finding) -> str:
         shares = (f"{each[0].name} {part:.0%}" for part, each in [(share, own), *others])
         return f"no single call explains it; the largest shares are {phrases.listing(shares, 3)}"
     calls = phrases.counted(sum(each.calls for each in own), "call")
-    text = f"{signature(own[0])}{shapes}, {calls}, {_cost(own)}, {share:.0%} of the change"
+    brief = signature(replace(own[0], arguments=_STRIDES.sub("", own[0].arguments)))
+    text = f"{brief}{shapes}, {calls}, {_cost(own)}, {share:.0%} of the change"
     grown = [f"the time is in {each.name}" for each in own[0].functions[:1]]
     return "; ".join([text, *(grown or filter(None, [_place(profile)]))])
 
