@@ -53,6 +53,13 @@ def test_slow_first_call_hides_no_slower_cold_one_if_there_is_time_to_spare(monk
         assert named(outcome) == {("first", "1.7"), ("cold", "1.7")}
 
 
+def test_slow_first_call_does_not_wait_for_a_close_call_in_steady():
+    """As measured for a Whisper model on an H200."""
+    outcomes = runs({"steady": 1.04, "first": 2.1, "cold": 3.4}, count=2, at=1, seeds=range(30))
+    assert all({"first", "cold"} & {metric for metric, _ in named(each)} for each in outcomes)
+    assert max(each.samples for each in outcomes) <= 60
+
+
 def test_small_step_is_followed():
     for outcome in runs(1.08):
         assert named(outcome) == {("steady", "1.7")}

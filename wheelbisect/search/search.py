@@ -128,7 +128,7 @@ def _stark(state: SearchState, leads: Sequence[Lead]) -> Needs:
     far = state.columns.startup & (unexplained > 2 * table.threshold)
     far[:, [lead.column for lead in leads]] = False
     for cell, row in rows.items():
-        far[row] &= ~state.evidence[cell].alone
+        far[row] &= ~state.evidence[cell].alone | (table.count[row] < FEWEST_ROUNDS)
     return _as_needs(state, far, state.blamed()) if far.any() else {}
 
 
