@@ -124,3 +124,10 @@ def test_small_move_of_one_call_is_not_taken_for_a_large_change():
 )
 def test_kernel_names_are_short(name, short):
     assert kernel(name) == short
+
+
+def test_benchmark_that_runs_for_a_set_time_is_compared_call_by_call():
+    before, after = calls(own=1, sort=2), calls(own=1, sort=2)
+    before.operations[0].calls, after.operations[0].calls = 40, 10
+    (found,) = attribute(Sides([before], [after]), change(1, 4, own_figure=True)).operations
+    assert (found.name, found.calls, found.before, found.after) == ("sort", 10, 0.5, 2)

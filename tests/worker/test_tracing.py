@@ -1,16 +1,10 @@
 """The tracer inside a real Python, with a package in a folder named site-packages."""
 
 import json
-import subprocess
-import sys
-import textwrap
-from pathlib import Path
 
 import pytest
 
-from wheelbisect import worker
-from wheelbisect.explanation.scripts import Header, make_body, write_script
-from wheelbisect.measure.workers.recordings import read_trace
+from tests.support.tracing import run_traced, traced_script
 from wheelbisect.worker.tracing.library_logs import read_cublas, read_cublas_lt, read_cudnn
 
 PACKAGE = """
@@ -82,18 +76,10 @@ raise SystemExit(3)
 '''
 
 
-def run(folder, source, **request):
-    (packages := folder / "site-packages").mkdir(exist_ok=True)
-    (packages / "table.py").write_text(PACKAGE)
-    (folder / "job.py").write_text(textwrap.dedent(source))
-    variables = {"PYTHONPATH": f"{Path(worker.__file__).parent / 'site'}:{packages}"}
-    if request:
-        defaults = {"parts": ["first"], "on_gpu": False, "rewrites": True, "values_file": ""}
-        variables["WHEELBISECT_RECORDING"] = json.dumps(defaults | request)
-        variables |= {"WHEELBISECT_WITNESS": str(folder / "witness"), "WHEELBISECT_MODULES": ""}
-    command = [sys.executable, "job.py"]
-    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
-    return (done.returncode, done.stdout, done.stderr), read_trace(folder, folder)
+@pytest.fixture(autouse=True)
+def package(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/table.py").write_text(PACKAGE)
 
 
 def calls(trace):
@@ -101,8 +87,8 @@ def calls(trace):
 
 
 def test_traced_code_does_what_it_did(tmp_path):
-    plain, _ = run(tmp_path, TRICKY)
-    traced, trace = run(tmp_path, TRICKY, goal="time")
+    plain, _ = run_traced(tmp_path, TRICKY)
+    traced, trace = run_traced(tmp_path, TRICKY, goal="time")
     assert (plain[0], plain[2]) == (3, "")
     assert traced == plain
     assert calls(trace).keys() >= {
@@ -119,7 +105,7 @@ def test_traced_code_does_what_it_did(tmp_path):
 
 def test_helper_modules_are_traced_and_leave_no_rewritten_bytecode(tmp_path):
     (tmp_path / "helper.py").write_text("import table\ndef work(): table.Table([1]).total('sum')")
-    _, trace = run(tmp_path, "import helper; helper.work(); helper.work()", goal="time")
+    _, trace = run_traced(tmp_path, "import helper; helper.work(); helper.work()", goal="time")
     assert calls(trace)["table.Table.total('sum')"] == 2
     assert not list(tmp_path.glob("__pycache__/helper*"))
 
@@ -132,7 +118,7 @@ def test_job_keeps_its_own_profiler(tmp_path):
             table.Table([1]).total()
         print(any(name == "total" for _, _, name in pstats.Stats(profile).stats))
     """
-    outcome, trace = run(tmp_path, source, goal="time")
+    outcome, trace = run_traced(tmp_path, source, goal="time")
     assert outcome == (0, "True\n", "")
     assert "table.Table.total()" in calls(trace)
 
@@ -140,19 +126,10 @@ def test_job_keeps_its_own_profiler(tmp_path):
 @pytest.mark.parametrize("ending", ["table.Table()[0]", "table.apply(__import__('os').abort)"])
 def test_call_that_ends_the_job_is_known(tmp_path, ending):
     caught = "try: table.query('none')\nexcept KeyError: pass\n"
-    _, trace = run(tmp_path, f"import table\n{caught}{ending}", goal="time")
+    _, trace = run_traced(tmp_path, f"import table\n{caught}{ending}", goal="time")
     assert trace.open_call.name == (
         "table.apply" if "apply" in ending else "table.Table.__getitem__"
     )
-
-
-def script(folder, source, name, arguments):
-    outcome, trace = run(folder, source, goal="steps", wanted=[[name, arguments]])
-    assert outcome[0] == 0, outcome
-    if not (chosen := [step for step in trace.script.steps if step.wanted == 0]):
-        return trace.script.problems[0]
-    body = make_body(trace.script.steps, chosen, "", real_inputs=False)
-    return write_script(body, Header("3.12", [], [], "It is slow.", "cpu"), [], "value")
 
 
 def test_script_makes_the_object_as_the_job_did_and_loops(tmp_path):
@@ -162,11 +139,11 @@ def test_script_makes_the_object_as_the_job_did_and_loops(tmp_path):
         t.add(1)
         print([t[n] for n in range(10, 40)])
     """
-    text = script(tmp_path, source, "table.Table.__getitem__", "Table, int")
+    text = traced_script(tmp_path, source, "table.Table.__getitem__", "Table, int")
     assert "b.add(1)" in text
     assert "[b[i] for i in range(10, 40)]" in text
     assert "41234" not in text
-    (status, printed, _), _ = run(tmp_path, text)
+    (status, printed, _), _ = run_traced(tmp_path, text)
     assert (status, len(json.loads(printed))) == (0, 30)
 
 
@@ -193,17 +170,20 @@ def test_script_makes_the_object_as_the_job_did_and_loops(tmp_path):
 def test_inputs_have_the_form_of_the_jobs_and_none_of_its_data(tmp_path, value, check):
     imports = "import numpy as np, table" + ", pandas as pd" * ("pd." in value)
     source = f"{imports}\nv = {value}\ntable.apply(list, [v])"
-    _, trace = run(tmp_path, source, goal="time")
+    _, trace = run_traced(tmp_path, source, goal="time")
     (call,) = (each for each in trace.parts["first"].operations if each.name == "table.apply")
-    text = script(tmp_path, source, call.name, call.arguments)
+    text = traced_script(tmp_path, source, call.name, call.arguments)
     assert not [word for word in ("Zebulon", "123456") if word in text + call.arguments]
     tried = f"{text.partition('if __name__')[0]}\n(v,) = bench_repro()()\nprint(bool({check}))"
-    assert run(tmp_path, tried)[0] == (0, "True\n", "")
+    assert run_traced(tmp_path, tried)[0] == (0, "True\n", "")
 
 
 def test_call_that_takes_the_jobs_own_code_is_not_written(tmp_path):
     source = "import table\ntable.apply(lambda: 1)"
-    assert script(tmp_path, source, "table.apply", "function") == "it takes code of the job's own"
+    assert (
+        traced_script(tmp_path, source, "table.apply", "function")
+        == "it takes code of the job's own"
+    )
 
 
 def tensor(role, sizes, uid, virtual="false"):

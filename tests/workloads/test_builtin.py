@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from tests.support.tracing import run_traced, traced_script
+
 TORCH = os.environ.get("WHEELBISECT_TEST_TORCH")
 WORKLOADS = {"conv", "gemm", "transcribe", "allreduce"}
 
@@ -19,3 +21,31 @@ def test_workloads_run_on_a_cpu_build_of_torch(tool):
     for name, case in cases.items():
         assert set(case["metrics"]) == {"steady", "first", "cold", "memory"}, (name, case)
     assert result["uncompared"] == {}
+    # Here, since a second copy of torch would take as long to install as all the rest.
+    (python,) = tool.cache.glob("envs/*/bin/python")
+    check_tracing_of_torch(python, tool.folder)
+
+
+TRAINING = """
+import torch
+net = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU())
+images = torch.randn(2, 3, 9, 9).contiguous(memory_format=torch.channels_last)
+for _ in range(2):
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = net(images).sum()
+    loss.backward()
+"""
+
+
+def check_tracing_of_torch(python, folder):
+    _, trace = run_traced(folder, TRAINING, python, goal="time")
+    backward = "torch.nn.functional.conv2d backward"
+    (call,) = (each for each in trace.parts["first"].operations if each.name == backward)
+    assert call.calls == 2
+    assert call.arguments.startswith("float32[2,3,9,9] strides [243,1,27,3], float32[8,3,3,3]")
+    assert call.arguments.endswith("; autocast to bfloat16")
+    text = traced_script(folder, TRAINING, backward, call.arguments, python)
+    assert 'with torch.autocast("cpu", torch.bfloat16):' in text
+    shapes = "print([tuple(each.shape) for each in bench_repro()()])"
+    (status, printed, _), _ = run_traced(folder, text.partition("if __name")[0] + shapes, python)
+    assert (status, printed) == (0, "[(8, 3, 3, 3), (8,)]\n")

@@ -274,8 +274,8 @@ class RunOptions(ResultOptions):
         reproduced=True,
     )
     no_profile: Switch = Switch(
-        "Do not profile the two sides of each boundary.",
-        page="reports.md#what-changed",
+        "Do not trace the calls that account for each finding.",
+        page="explain.md#the-cause",
         reproduced=True,
     )
     no_fork: Switch = Switch(

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from wheelbisect import phrases
 from wheelbisect.explanation import Cause, Change
 from wheelbisect.measure.workers.recordings import Called, Cost, Recording
@@ -19,6 +21,7 @@ MAIN_SHARE = 0.7
 _SCATTER = 3  # the rounds' differences lie within this factor of each other, or count as noise
 _MOST_OPERATIONS, _MOST_SHIFTS, _MOST_UNDER_A_CALL = 20, 12, 4
 _LONGEST_NAME = 1000
+_SCALED = ("calls", "seconds", "waited", "gpu_seconds")
 _BUSY_SHARE = 0.9
 _WAITS = re.compile("synchroni[sz]e|block_until_ready", re.IGNORECASE)
 
@@ -99,6 +102,8 @@ def attribute(sides: Sides, change: Change, libraries: Sides | None = None) -> C
     profile = _profile(sides, change)
     on_gpu = profile.gpu_seconds is not None
     figure = {"gpu": _gpu, "host": _host}.get(profile.where or "", _wall) if on_gpu else _wall
+    if not change.ends and _is_time_boxed(sides, change):
+        sides = Sides(list(map(_as_often, sides.before, sides.after)), sides.after)
     whole = _whole(sides.difference(figure), change)
     operations = _operations(sides, figure, whole) if whole else []
     if libraries and profile.gpu_seconds:
@@ -109,6 +114,36 @@ def attribute(sides: Sides, change: Change, libraries: Sides | None = None) -> C
     if sum(each.share or 0 for each in operations) < MAIN_SHARE:
         profile.unexplained = _why_unexplained(sides, figure, whole)
     return Cause(profile, operations)
+
+
+def _is_time_boxed(sides: Sides, change: Change) -> bool:
+    """A benchmark that runs for a set time makes fewer calls on its slow side."""
+    return sides.difference(lambda r: sum(each.calls for each in r.operations)) * change.size < 0
+
+
+def _as_often(before: Recording, after: Recording) -> Recording:
+    """Had it made each call as often as the other side, and spent as long outside them."""
+    counts = {(each.name, each.arguments): each.calls for each in after.operations}
+    factors = [
+        counts.get((c.name, c.arguments), 0) / (c.calls or 1) or 1 for c in before.operations
+    ]
+    operations = [
+        replace(
+            each,
+            **{name: (getattr(each, name) or 0) * factor for name in _SCALED},
+            kernels={name: seconds * factor for name, seconds in each.kernels.items()},
+        )
+        for each, factor in zip(before.operations, factors, strict=True)
+    ]
+    by_name = {each.name: factor for each, factor in zip(operations, factors, strict=True)}
+    functions = [(call, f, seconds * by_name.get(call, 1)) for call, f, seconds in before.functions]
+    totals = {
+        name: (getattr(after, name) or 0)
+        + sum(getattr(each, name) or 0 for each in operations)
+        - sum(getattr(each, name) or 0 for each in after.operations)
+        for name in _SCALED
+    }
+    return replace(before, operations=operations, functions=functions, **totals)
 
 
 def attribute_memory(parts: Sequence[Sides], change: Change) -> Cause:

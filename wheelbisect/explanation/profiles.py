@@ -28,6 +28,12 @@ class Profiler:
 
     def cause(self, change: Change, others: Sequence[Change] = ()) -> Cause:
         """One round of processes also serves the `others` of its case and cells."""
+        cause = self._cause(change, others)
+        if cause.profile.unexplained and change.case in self._unrewritten:
+            cause.profile.unexplained = "the job's own code fails under the tracer"
+        return cause
+
+    def _cause(self, change: Change, others: Sequence[Change]) -> Cause:
         if not change.metric:
             return self._wrong_value(change) if change.is_wrong else self._failure(change)
         if change.metric == "memory":

@@ -47,8 +47,8 @@ def method_lines(result: Result) -> Iterator[str]:
     )
     if any(finding.profile and finding.profile.seconds for finding in result.findings):
         yield (
-            "Profiles are medians of up to three further processes a side, which were not timed:"
-            " CUPTI for kernels, and cProfile for the host."
+            "Calls, kernels and functions are medians of up to three further processes a side,"
+            " which were traced and not timed."
         )
 
 

@@ -7,19 +7,20 @@ package's own code, and may be wanted by the job. Nothing that is rewritten reac
 from __future__ import annotations
 
 import ast
-import builtins
 import os
 import re
 import sys
 from importlib.machinery import SourceFileLoader
+from itertools import takewhile
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 from .calls import Tracer
 from .names import STANDARD_LIBRARY, is_installed
 
 _TRACER = "_wheelbisect_"
+_HOOKS = ("callee", "operate", "assign", "attribute", "iterate", "importing")
 _OTHERS = (STANDARD_LIBRARY, str(Path(__file__).parents[1]))
 _COMPILED = re.compile(r"jit|vectorize|stencil|cfunc|kernel")  # these decorators read bytecode
 OPERATORS: dict[type, tuple[str, str]] = {
@@ -38,7 +39,9 @@ def is_own(file: str) -> bool:
 
 def instrument(tracer: Tracer) -> None:
     """From now on. Own modules that a fork server has imported are imported again."""
-    setattr(builtins, _TRACER, tracer)
+    # A module, since torch.compile refuses an unknown built-in name.
+    sys.modules[_TRACER] = hooks = ModuleType(_TRACER)
+    vars(hooks).update({name: getattr(tracer, name) for name in _HOOKS})
     get_code = SourceFileLoader.get_code
 
     def own_code(loader: SourceFileLoader, name: str) -> CodeType | None:
@@ -74,8 +77,14 @@ def instrument_main() -> None:
 
 
 def compile_traced(source: str | bytes, file: str) -> CodeType:
-    tree = ast.fix_missing_locations(_Rewriter().visit(ast.parse(source, file)))
-    return compile(tree, file, "exec", dont_inherit=True)
+    tree = _Rewriter().visit(ast.parse(source, file))
+    is_opening = (
+        getattr(each, "module", "") == "__future__"
+        or type(getattr(each, "value", 0)) is ast.Constant
+        for each in tree.body
+    )
+    tree.body.insert(len(list(takewhile(bool, is_opening))), ast.Import([ast.alias(_TRACER)]))
+    return compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
 
 
 def _ask(node: ast.AST, method: str, *arguments: ast.expr | str) -> ast.Call:

@@ -160,7 +160,8 @@ def _describe(item: Any, function: Any, depth: int) -> str:
         if is_array(item):
             return f"{item.dtype}{_sizes(item.shape)}" if item.dtype.kind != "V" else "records"
         if package_class(kind) and hasattr(kind, "shape"):
-            return f"{kind.__name__}{_sizes(item.shape)}"
+            dtype = f" of {item.dtype}" if hasattr(kind, "dtype") and len(item.shape) == 1 else ""
+            return f"{kind.__name__}{_sizes(item.shape)}{dtype}"
         if kind.__name__ in ("dtype", "device", "memory_format") or isinstance(item, enum.Enum):
             return str(item) if in_package(kind.__module__) else "enum"
     if isinstance(item, type):

@@ -161,11 +161,11 @@ class _Writer:
             return f"slice({', '.join(map(self._spell, (item.start, item.stop, item.step)))})"
         made = [s for s in self._origins.get(id(item), (0, []))[1] if s.number < self._seen.number]
         if inputs.is_data(item):
-            # A table that the timed call builds may hold state, which is then part of the fault.
-            if made and made[0].is_timed and self._seen.is_timed and not self._is_in_data:
-                with_origin = self._attempt(made)
-                if with_origin:
-                    return with_origin
+            # A table that the timed call builds and works on may hold state, as part of the fault.
+            call = self._seen.call
+            is_acted_on = call.form != "function" and any(item is one for one in call.arguments[:1])
+            if is_acted_on and made and made[0].is_timed and (source := self._attempt(made)):
+                return source
             return self._input(item, lambda: inputs.make_data(item, self._spell))
         if path := names.public_path(item):
             return f"⟨{(module := _module_in(path))}⟩{path[len(module) :]}"
@@ -177,7 +177,7 @@ class _Writer:
 
     def _attempt(self, made: Sequence[_Seen]) -> str:
         """Not from a file or a query, which a script would lack."""
-        has_text = any(isinstance(each, (str, os.PathLike)) for each in made[0].call.arguments[:1])
+        has_text = any(isinstance(each, (str, os.PathLike)) for each in made[0].call.arguments)
         try:
             return "" if has_text else self._refer(made)
         except UnwritableError:
