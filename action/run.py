@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,21 +17,23 @@ _FILES = {
     "--plot": "plot.png",
     "--pins": "pins.txt",
 }
-_FORGIVEN_STATUSES = {"inconclusive": (), "regression": (3,), "never": (1, 3)}
 _BAD_INPUT = 2
 
 
 def main() -> int:
     command = _choice("command", ["grid", "bisect"])
-    forgiven = _FORGIVEN_STATUSES[_choice("fail-on", list(_FORGIVEN_STATUSES))]
+    fail_on = _choice("fail-on", ["inconclusive", "regression", "never"])
     words = _words()
     folder = Path(tempfile.mkdtemp(prefix="wheelbisect-", dir=os.environ["RUNNER_TEMP"]))
     files = [word for flag, name in _FILES.items() for word in (flag, str(folder / name))]
     # -P, since the checked-out project must not stand in for the tool or its dependencies.
-    tool = [sys.executable, "-P", "-m", "wheelbisect", command, "--check"]
-    status = subprocess.run([*tool, *files, *words]).returncode
-    _publish(folder, status)
-    return 0 if status in forgiven else status
+    tool = [sys.executable, "-P", "-m", "wheelbisect", command, "--fail-on", fail_on]
+    with subprocess.Popen([*tool, *files, *words]) as process:
+        # A cancelled job signals only this process. The tool then writes what it knows.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: process.terminate())
+    _publish(folder, process.returncode)
+    return process.returncode
 
 
 def _choice(name: str, allowed: list[str]) -> str:

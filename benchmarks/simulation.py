@@ -215,7 +215,7 @@ def simulate(world, rng, bisect=True, **options):
         published=lambda package: world.axes.get(package) or world.moved[package],
         moved=lambda before, after: {},
     )
-    verdict, _ = judge(state, verdicts)
+    verdict = judge(state, verdicts).verdict
     return Outcome(findings, verdict, len(sampler.effects), sampler.samples, state)
 
 
@@ -242,5 +242,5 @@ def simulate_states(world, rng, needs=None, **options):
     found = search_states(replace(question, **options), changes, narrow, sampler, Silent())
     verdicts = cell_verdicts(found.answer)
     findings = make_findings(found.answer, verdicts, world.axes.get, lambda before, after: {})
-    verdict, _ = judge(found.answer, verdicts)
+    verdict = judge(found.answer, verdicts).verdict
     return Outcome(findings, verdict, len(environments), sampler.samples, found.answer)

@@ -9,6 +9,7 @@ from tests.support.tool import Tool
 
 # A shell's background job ignores Ctrl-C, and so would the tool under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, lambda *_: None)  # nor may it inherit what nohup ignores
 
 # Seeded, and with no clock in the verdict.
 settings.register_profile(

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from packaging.requirements import Requirement
@@ -60,6 +60,7 @@ class CaseResult(Struct, omit_defaults=True):
     longest: float = 0  # seconds, of any one step
     first_seconds: float = 0
     irregular: bool = False  # its calls differ, so that a few of them do not stand for all
+    on_gpu: bool = False  # its process had a CUDA context
     # Of a whole process:
     sliceable: bool = False
     one_core: bool = False
@@ -243,6 +244,8 @@ class Workload:
     is_built_in: bool = False
     # For pytest or asv, what to run. `path` is then our adapter, and the cases are listed later.
     suite: tuple[str, ...] = ()
+    # Its `[tool.uv]`, with the one source of each package that applies here.
+    uv_settings: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def cases(self) -> dict[str, dict[str, Parameter]]:

@@ -12,6 +12,11 @@ TRACKERS = {
     "cublas": "https://developer.nvidia.com/bugs",
     "nccl": "https://github.com/NVIDIA/nccl/issues",
 }
+RELEASE_NOTES = {
+    "cudnn": "https://docs.nvidia.com/deeplearning/cudnn/backend/latest/release-notes.html",
+    "cublas": "https://docs.nvidia.com/cuda/cuda-toolkit-release-notes/index.html",
+    "nccl": "https://docs.nvidia.com/deeplearning/nccl/release-notes/index.html",
+}
 CUDA_MAJORS = (12, 13)
 OLDEST_DRIVERS = {12: 525, 13: 580}
 BLACKWELL = 100  # the first sm that builds before CUDA 12.8 have no kernels for

@@ -40,6 +40,8 @@ def seconds(value: float) -> str:
 
 
 def size(count: float) -> str:
+    if 0 < count < 2**20:
+        return f"{math.ceil(count / 2**10)} KiB"
     return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.0f} MiB"
 
 

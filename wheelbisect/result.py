@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -146,6 +146,8 @@ class Finding(Struct):
     profile: Profile | None = None
     at_least: bool = False  # the slow side's calls were cut off
     operations: list[Operation] = []
+    notes_url: str = ""  # of the `after` release
+    yanked: bool = False
     # After `explain`:
     reproducer: Reproducer | None = None
     workarounds: list[Workaround] = []
@@ -267,6 +269,7 @@ class Result(Setup):
     holds: list[str] = []  # dependencies that releases inside the pins need held, to run at all
     untimed: list[str] = []  # the cases that only pass or fail
     job: Job | None = None
+    remedy: str = ""  # what would settle an inconclusive run
     # With --good:
     states: list[str] = []  # the good and the bad, as they were named
     changed: Moved = {}
@@ -344,6 +347,25 @@ def make_schema() -> str:
     }
     schema = msgspec.json.encode(about | msgspec.json.schema(Result))
     return msgspec.json.format(schema, indent=1).decode() + "\n"
+
+
+class Bound(NamedTuple):
+    most: float  # the upper end of the interval
+    cell: CellReport
+    case: str
+    metric: Metric
+
+
+def loosest_bound(result: Result) -> Bound | None:
+    """The steady or wall comparison that could be the furthest above the baseline."""
+    bounds = (
+        Bound(figure.interval[1], cell, case, metric)
+        for cell in result.cells
+        for case, report in cell.cases.items()
+        for metric, figure in report.metrics.items()
+        if metric in ("steady", "wall") and figure.interval
+    )
+    return max(bounds, key=lambda bound: bound.most, default=None)
 
 
 def by_function(operations: Sequence[Operation]) -> list[tuple[float, list[Operation]]]:

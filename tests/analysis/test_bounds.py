@@ -13,7 +13,7 @@ def test_measured_and_inferred_releases_are_told_apart():
     assert result.pins == ["pkg0>=1.0,<=1.5,!=1.3"]
     assert list(explain_bounds(result)) == [
         "Admitted and measured: 1.0, 1.4, 1.5. Admitted, and measured on some cases only: 1.2."
-        " Admitted by inference, between two good releases: 1.1. Shut out, as worse or in doubt:"
+        " Admitted by inference, between two good releases: 1.1. Shut out:"
         " 1.3.",
         "The lower bound is only where the range began: no older release was tried. The upper"
         " bound is only where the range ended: no newer release was tried.",

@@ -5,6 +5,7 @@ import pytest
 from tests.support import cudnn
 from tests.support.venvs import make_venv, snapshot
 from tests.support.wheels import FAST, SLOW, write_slugs, write_wheel
+from wheelbisect.envs.environment import Environment
 
 PRIVATE = "import draft, slug\n\ndef work():\n    return slug.work() or draft.NAME\n"
 SCRIPT = {"secret-1.0.dist-info/entry_points.txt": "[console_scripts]\nsecret = secret:main\n"}
@@ -91,6 +92,21 @@ def test_a_framework_whose_rpath_leads_to_the_bases_cudnn_gets_the_cells(tool):
     loaded = [cell["loaded"]["nvidia-cudnn-cu12"]["version"] for cell in outcome.json["cells"]]
     assert loaded == ["9.1.0", "9.2.0"]
     assert outcome.boundaries == {("nvidia-cudnn-cu12", "slower", "9.1.0.70", "9.2.0.82")}
+
+
+@cudnn.needs_compiler
+def test_cells_cudnn_is_preloaded_only_where_conda_has_another(tmp_path):
+    """conda's Python has an RPATH to its prefix's lib."""
+    prefix, site = tmp_path / "conda", tmp_path / "cell/lib/python3.11/site-packages"
+    for folder in (prefix / "bin", prefix / "conda-meta", tmp_path / "cell/bin", site):
+        folder.mkdir(parents=True)
+    (tmp_path / "cell/bin/python").symlink_to(prefix / "bin/python")
+    own, _ = cudnn.compile_cudnn(tmp_path / "wheel", "9.2.0.82")
+    links = [(f"nvidia/cudnn/lib/{own.name}", own)]
+    Environment(tmp_path / "cell").add_links("nvidia-cudnn-cu12", "9.2.0.82", links)
+    assert Environment(tmp_path / "cell").outranked_libraries == []
+    cudnn.compile_cudnn(prefix / "lib", "9.1.0.70")
+    assert Environment(tmp_path / "cell").outranked_libraries == [site / links[0][0]]
 
 
 @pytest.mark.parametrize(

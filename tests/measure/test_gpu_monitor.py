@@ -33,7 +33,7 @@ def bench_work():
     with open("periods", "a") as periods:
         print(f'[{start}, {time.monotonic()}, {os.environ.get("RUN", 0)}, "{card}"]', file=periods)
     # The second card is three times slower.
-    return lambda: [slug.work() for _ in range(3 if card.startswith("GPU-2") else 1)] and None
+    return lambda: [slug.work() for _ in range(3 if card == "1" else 1)] and None
 """
 
 
@@ -62,6 +62,12 @@ def test_a_spoilt_round_is_taken_again_and_reported(tool, gpu, state, kind, said
     assert any(note.startswith(said) for note in result["notes"])
     kept = [case for entry in tool.samples() for case in entry["sample"].get("cases", {}).values()]
     assert max(case.get("figures", {}).get("steady", 0) for case in kept) < 0.2
+
+
+def test_change_of_clocks_is_no_throttling(tool, gpu):
+    write_slugs(tool.wheelhouse, [FAST])
+    outcome = tool.measure("grid", "--pass-fail", *OPTIONS, **gpu, FAKE_THROTTLE="8")
+    assert (outcome.json["avoided"], outcome.json["endured"]) == ({}, {})
 
 
 def test_a_lost_gpu_is_no_crash_of_a_release(tool, gpu):

@@ -179,3 +179,24 @@ def test_older_release_does_not_pass_for_a_latest_that_this_python_lacks(make_pl
     plan = make_plan(pkg="slug=1.0,latest", python=sys.executable)
     assert plan.axes == {"slug": ["1.0"]}
     assert any("1 cells are left out" in reason for reason in plan.toolchain.reasons)
+
+
+@pytest.mark.parametrize(("version", "runs"), [("2.10.0+cu128", True), ("2.11.0+cu128", False)])
+def test_cuda_128_builds_have_volta_only_for_a_while(make_plan, house, version, runs):
+    write_torch(house, version, "9.10.2.21", "12.8")
+    plan = make_plan(gpu(sm=70), torch=f"2.9.1,{version}")
+    assert (plan.recipe(plan.cells[-1]).status == "ok") == runs
+
+
+def test_users_cuda_build_is_taken_and_its_own_torchvision(make_plan, house):
+    write_torch(house, "2.9.1+cu126", "9.10.2.21", "12.6")
+    for build in ("", "+cu126", "+cu130"):
+        write_wheel(house, "torchvision", f"0.24.1{build}", requires=["torch==2.9.1"])
+    plan = make_plan(gpu(), torch="2.9", with_="torchvision")
+    assert (plan.axes["torch"], plan.fixed["torchvision"]) == (["2.9.1+cu126"], "0.24.1+cu126")
+
+
+def test_cuda_build_that_holds_its_own_libraries_is_no_cpu_build(make_plan, house):
+    write_wheel(house, "torch", "2.8.0+cu128")
+    plan = make_plan(gpu(), torch="2.8")
+    assert plan.recipe(plan.cells[0]).status == "ok"

@@ -1,6 +1,7 @@
 """A package index on loopback, over a folder of wheels."""
 
 import base64
+import json
 import re
 import socket
 import threading
@@ -10,9 +11,17 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @contextmanager
 def serve_index(
-    folder, yanked=(), credentials=None, ranges=True, wheel_status=200, cut=None, faults=None
+    folder,
+    yanked=(),
+    credentials=None,
+    ranges=True,
+    wheel_status=200,
+    cut=None,
+    faults=None,
+    tls=None,
+    as_json=False,
 ):
-    """Yields the index's URL. It serves neither metadata files nor JSON.
+    """Yields the index's URL. It serves no metadata files. `tls` is a server's SSL context.
 
     `cut` maps a wheel's name to the byte at which the tool's next whole download of it breaks off.
     `faults(path, agent)` may give a status to answer with, or "cut".
@@ -33,8 +42,21 @@ def serve_index(
                 self.send_wheel(name, (folder / name).read_bytes())
             else:
                 wheels = sorted(folder.glob(f"{name.replace('-', '_')}-*.whl"))
+                if as_json and wheels:
+                    files = [
+                        {"filename": w.name, "url": f"/files/{w.name}", "hashes": {}}
+                        | {"yanked": w.name.split("-")[1] in yanked}
+                        for w in wheels
+                    ]
+                    body = json.dumps(
+                        {"meta": {"api-version": "1.0"}, "name": name, "files": files}
+                    )
+                    kind = {"Content-Type": "application/vnd.pypi.simple.v1+json"}
+                    return self.reply(200, body.encode(), kind)
                 page = "".join(self.anchor(wheel.name) for wheel in wheels)
-                self.reply(200 if wheels else 404, page.encode(), {"Content-Type": "text/html"})
+                status = 200 if wheels or name == "simple" else 404
+                self.reply(status, page.encode(), {"Content-Type": "text/html"})
+            return None
 
         do_HEAD = do_GET
 
@@ -67,11 +89,13 @@ def serve_index(
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         thread = threading.Thread(target=server.serve_forever, args=[0.05])
         thread.start()
         try:
             login = f"{credentials}@" if credentials else ""
-            yield f"http://{login}127.0.0.1:{server.server_port}/simple"
+            yield f"http{'s' * bool(tls)}://{login}127.0.0.1:{server.server_port}/simple"
         finally:
             server.shutdown()
             thread.join()

@@ -47,3 +47,25 @@ def test_hidden_cards(monkeypatch, setting):
 def test_card_past_the_last():
     with pytest.raises(CannotRunError, match="no cuda:2"):
         find_gpu(2)
+
+
+def test_job_gets_numbers_in_the_order_of_the_bus():
+    assert find_gpu(1).variables == {
+        "CUDA_VISIBLE_DEVICES": "1,0",
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }
+
+
+@pytest.mark.parametrize("code", [pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_GPU_IS_LOST])
+def test_card_that_does_not_answer_blocks_no_other(monkeypatch, code):
+    def handle(index):
+        if index in broken:
+            raise pynvml.NVMLError(code)
+        return CARDS[index]
+
+    broken = {0}
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
+    assert find_gpu(0).variables == {"CUDA_VISIBLE_DEVICES": "GPU-bbb"}
+    broken.add(1)
+    with pytest.raises(pynvml.NVMLError):
+        find_gpu(0)

@@ -41,11 +41,15 @@ def test_future_is_waited_for_and_gives_its_result(device):
     assert (timed.seconds, timed.value) == (1, {"all": ["text"]})
 
 
-@pytest.mark.parametrize("returned", [None, "an array"])
+@pytest.mark.parametrize("returned", [None, "an array", "an object"])
 def test_jax_is_waited_for_whether_or_not_the_array_is_returned(monkeypatch, device, returned):
     jax = SimpleNamespace(
-        block_until_ready=lambda value: value and device.wait(), live_arrays=lambda: ["an array"]
+        block_until_ready=lambda value: value in (array, [array]) and device.wait(),
+        live_arrays=lambda: [array],
+        tree_util=SimpleNamespace(tree_leaves=lambda value: [value] * bool(value)),
     )
+    array = SimpleNamespace(block_until_ready=device.wait)
+    returned = array if returned == "an array" else returned
     monkeypatch.setitem(sys.modules, "jax", jax)
     monkeypatch.setitem(sys.modules, "jax._src.xla_bridge", SimpleNamespace(_backends={"gpu": 1}))
     assert timing.time_calls(lambda: device.launch() or returned, 1).seconds == 1

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from wheelbisect.analysis.caveats import make_caveats
 from wheelbisect.analysis.cells import case_reports, cell_status, confirmed_columns, cpu_references
 from wheelbisect.analysis.findings import make_findings
-from wheelbisect.analysis.notes import make_notes
+from wheelbisect.analysis.notes import make_notes, make_remedy
 from wheelbisect.analysis.pins import choose_pins, make_bounds
 from wheelbisect.analysis.verdict import (
     CellVerdict,
@@ -53,7 +53,8 @@ def conclude(
     state: SearchState, follow_up: FollowUp, inventory: Inventory, conditions: Conditions
 ) -> Result:
     axes, verdicts = conditions.setup.axes, cell_verdicts(state)
-    verdict, reason = judge(state, verdicts, follow_up.shared_files)
+    judged = judge(state, verdicts, follow_up.shared_files)
+    verdict, reason = judged.verdict, judged.reason
     unused, records = unused_axes(state), state.evidence.records.values()
     published = {package: inventory.published[package] for package in axes}
     pins, tested = (
@@ -99,6 +100,7 @@ def conclude(
         result.fixed = {name: v for name, v in result.fixed.items() if versions.get(name) == v}
     result.cpu_reference = cpu_references(result, follow_up.on_cpu)
     _name_wall_figures(result, conditions.whole_cases)
+    result.remedy = make_remedy(result, judged)
     result.bounds = make_bounds(result)
     result.caveats = make_caveats(result, state, follow_up)
     result.notes = make_notes(

@@ -1,5 +1,6 @@
 """What a reader must know to weigh a result."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import pairwise
@@ -9,9 +10,10 @@ from packaging.version import Version
 
 from wheelbisect import nvidia
 from wheelbisect.analysis.cells import reference_notes
-from wheelbisect.model import IMPORT
+from wheelbisect.analysis.verdict import Judgement
+from wheelbisect.model import IMPORT, shown
 from wheelbisect.phrases import counted, figure_names, listing
-from wheelbisect.result import Result, losses
+from wheelbisect.result import Result, loosest_bound, losses
 from wheelbisect.search.leads import find_leads
 from wheelbisect.search.state import SearchState
 
@@ -59,6 +61,23 @@ def make_notes(
     ]
 
 
+def make_remedy(result: Result, judged: Judgement) -> str:
+    """The one option that would settle an inconclusive run."""
+    if result.verdict != "inconclusive":
+        return ""
+    if result.stopped == "budget":
+        return "Run it again with --resume and a larger --budget."
+    if result.stopped:
+        return "Run it again with --resume."
+    if not judged.is_close:
+        return judged.remedy
+    bound = loosest_bound(result)
+    if bound and bound.most > 1 + result.threshold:
+        percent = math.floor(100 * (bound.most - 1)) + 1
+        return f"Give --threshold {percent}%, which lies past every interval that was reached."
+    return "Run that release against the baseline alone, with grid."
+
+
 def _stopped(result: Result) -> Iterator[str]:
     if result.stopped == "budget":
         yield "The budget ran out: this is what was known by then."
@@ -82,7 +101,7 @@ def unconfirmed_leads(state: SearchState) -> Iterator[str]:
     for lead in find_leads(state, state.lines):
         case, metric = state.columns.names[lead.column]
         if lead.is_plain or lead.rounds > 1:
-            before, after = (lead.line.versions[cell] for cell in (lead.before, lead.after))
+            before, after = (shown(lead.line.versions[cell]) for cell in (lead.before, lead.after))
             figure = case if metric == "steady" or case == IMPORT else f"{case} {metric}"
             cases[f"{lead.line.package} {before} and {after}".strip()].append(figure)
     for between, names in cases.items():
@@ -150,8 +169,14 @@ def explain_null_result(result: Result, state: SearchState, gpus: int) -> Iterat
             yield f"No case imported {package}."
         elif package in result.unused:
             yield _unused(result, package, gpus)
-    if idle := {case: share for case, share in result.gpu_busy.items() if share < _MOSTLY_IDLE}:
-        shares = listing(f"{case} {1 - share:.0%}" for case, share in idle.items())
+    idle = {
+        c: f"{c} {1 - share:.0%}" for c, share in result.gpu_busy.items() if share < _MOSTLY_IDLE
+    }
+    if shares := listing(text for case, text in idle.items() if case in state.columns.whole):
+        own = " Its own figure may not include that time." if result.metric_pattern else ""
+        tip = own or " To time its work alone, have it print a figure for --metric."
+        yield f"The GPU was idle for most of the process, imports included ({shares}).{tip}"
+    if shares := listing(text for case, text in idle.items() if case not in state.columns.whole):
         yield (
             f"The GPU was idle most of the time ({shares}). Such a job is launch-bound, or bound by"
             " other work on the host, so a slower kernel would hardly show in it. To test the"

@@ -176,11 +176,14 @@ def _bounds(
         return "worse" if worse & {*beyond} else "unmeasured" if beyond else "range"
 
     axis = result.axes[package]
+    inside = (
+        r for r in _releases(result, package) if Version(axis[0]) <= Version(r) <= Version(axis[-1])
+    )
     return Bounds(
         measured=[release for release in admitted if release in wholly],
         partly_measured=[release for release in admitted if release in partly - wholly],
         inferred=[release for release in admitted if release not in partly],
-        shut_out=sorted(worse - {*admitted}, key=Version),
+        shut_out=sorted({*worse, *inside} - {*admitted}, key=Version),
         lower=edge([version for version in axis if Version(version) < low]),
         upper=edge([version for version in axis if Version(version) > high]),
         every_release_loses=all(any(losses(result, package, v)) for v in partly),

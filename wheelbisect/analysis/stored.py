@@ -12,7 +12,7 @@ from wheelbisect.result import CellReport, Finding, Result
 
 
 def choose_finding(result: Result, wanted: str | None) -> Finding:
-    """`wanted` is a case, or `CASE:METRIC`."""
+    """`wanted` is `CASE[:METRIC][@RELEASE]`."""
     if not result.findings:
         raise BadInputError(
             f"the run is {result.verdict}, with no finding to explain",
@@ -20,11 +20,16 @@ def choose_finding(result: Result, wanted: str | None) -> Finding:
         )
     if wanted is None:
         return phrases.largest(result.findings)
-    names = [(f, name) for f in result.findings for name in (f.case, f"{f.case}:{f.metric}")]
+    names = [
+        (f, name + release)
+        for f in result.findings
+        for name in (f.case, f"{f.case}:{f.metric}")
+        for release in ("", f"@{f.after}")
+    ]
     spelled = "".join(wanted.lower().split())
     if found := [finding for finding, name in names if "".join(name.lower().split()) == spelled]:
         return phrases.largest(found)
-    known = dict.fromkeys(name for _, name in names)
+    known = dict.fromkeys(name for _, name in names if "@" not in name or "@" in wanted)
     raise BadInputError(f"the run has no finding for --case {wanted!r}", suggest(wanted, known))
 
 

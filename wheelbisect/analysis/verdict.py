@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -16,6 +17,13 @@ class CellVerdict(IntEnum):
     GOOD = 0
     DOUBTFUL = 1  # not confirmed bad, but not fit for a pin
     BAD = 2
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    reason: str = ""  # why it is inconclusive
+    remedy: str = ""
+    is_close: bool = False  # it hangs on an interval that holds the threshold
 
 
 def cell_verdicts(state: SearchState) -> dict[Cell, CellVerdict]:
@@ -177,15 +185,22 @@ def _is_left_behind(state: SearchState, cell: Cell) -> bool:
 
 def judge(
     state: SearchState, verdicts: Mapping[Cell, CellVerdict], shared_files: Sequence[str] = ()
-) -> tuple[Verdict, str]:
-    """The verdict, and for `inconclusive` the reason."""
+) -> Judgement:
     evidence, baseline, steady = state.evidence, state.baseline, state.columns.steady
     if not evidence[baseline].passed:
-        return "inconclusive", "the baseline could not be measured"
+        return Judgement(
+            "inconclusive",
+            "the baseline could not be measured",
+            "Mend its failure, or choose another --baseline.",
+        )
     if shared_files:
-        return "inconclusive", f"every cell read {listing(shared_files)}, which one of them made"
+        return Judgement(
+            "inconclusive",
+            f"every cell read {listing(shared_files)}, which one of them made",
+            "Have the job keep that file by a relative path.",
+        )
     if state.regressions() and CellVerdict.BAD in verdicts.values():
-        return "regression", ""
+        return Judgement("regression")
     verdicts = {cell: each for cell, each in verdicts.items() if not _is_left_behind(state, cell)}
     rows, table, _ = evidence.table()
     untimed = [case for case in state.question.untimed if evidence[baseline].works(case)]
@@ -196,24 +211,50 @@ def judge(
         or (cell != baseline and any(case in evidence[cell].passed for case in untimed))
     ]
     if erratic := sorted(state.erratic):
-        return "inconclusive", f"{listing(erratic)} fails at times in the baseline too"
+        return Judgement(
+            "inconclusive",
+            f"{listing(erratic)} fails at times in the baseline too",
+            "Leave it out with --skip.",
+        )
     newest = tuple((package, versions[-1]) for package, versions in state.question.axes.items())
     # Of two states, it is the job as a whole that is asked about.
     if is_of_states := bool(lines := state.question.lines):
         newest = next(cell for cell in reversed(lines[-1].cells) if cell != baseline)
     if not compared:
-        return "inconclusive", "fewer than two cells could be compared"
+        return Judgement(
+            "inconclusive",
+            "fewer than two cells could be compared",
+            "Widen the range, to two releases that run.",
+        )
     if not is_of_states and (unused := unused_axes(state)):
-        return "inconclusive", f"no case used {' or '.join(unused)}"
+        return Judgement(
+            "inconclusive", f"no case used {' or '.join(unused)}", "Give a --workload that uses it."
+        )
     if unproven := unproven_cases(state):
-        return "inconclusive", f"nothing shows that {' or '.join(unproven)} ran the cells' releases"
+        return Judgement(
+            "inconclusive",
+            f"nothing shows that {' or '.join(unproven)} ran the cells' releases",
+            "Start the job with plain `python`.",
+        )
     if newest not in (baseline, *compared):
-        return "inconclusive", "the newest cell could not be measured"
+        return Judgement(
+            "inconclusive",
+            "the newest cell could not be measured",
+            "End the range at a release that runs.",
+        )
     for cell in verdicts:
         if (idle := idle_cases(state, cell)) and not evidence[cell].dead:
-            return "inconclusive", f"{listing(idle)} did no work with {label(cell, baseline)}"
+            return Judgement(
+                "inconclusive",
+                f"{listing(idle)} did no work with {label(cell, baseline)}",
+                "Leave it out with --skip, or that release with !=.",
+            )
     if state.regressions() or any(verdicts.values()):
-        return "inconclusive", "a cell looks worse than the baseline, but that is not confirmed"
+        return Judgement(
+            "inconclusive",
+            "a cell looks worse than the baseline, but that is not confirmed",
+            is_close=True,
+        )
     unresolved, not_worse = 0, table.not_worse
     for cell in state.anchors.keys() & rows.keys() & verdicts.keys():
         record = evidence[cell]
@@ -225,11 +266,17 @@ def judge(
         )
         unresolved += int((due & ~not_worse[rows[cell]]).sum())
     if unresolved:
-        return "inconclusive", f"comparisons still unresolved: {unresolved}"
+        return Judgement(
+            "inconclusive", f"comparisons still unresolved: {unresolved}", is_close=True
+        )
     if state.given_up:
-        return "inconclusive", "what is installed looked bad, but that was not found again"
+        return Judgement(
+            "inconclusive",
+            "what is installed looked bad, but that was not found again",
+            "Name a good release with --baseline.",
+        )
     if state.stopped == "budget" and any(state.untried(cell) for cell in state.anchors):
-        return "inconclusive", "the budget ran out before every case had run"
+        return Judgement("inconclusive", "the budget ran out before every case had run")
     if state.stopped == "interrupted":
-        return "inconclusive", "the run was interrupted"
-    return "clean", ""
+        return Judgement("inconclusive", "the run was interrupted")
+    return Judgement("clean")

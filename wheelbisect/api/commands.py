@@ -145,6 +145,7 @@ def report(options: ReportOptions) -> Result | PastRuns:
 def load(run: str | None, options: ResultOptions) -> Result:
     from wheelbisect.measure.history import find_result
 
+    options.parse_all()
     outputs = OutputFiles(options, of_result=True)
     outputs.spare(file := find_result(read_cache_dir(options), run))
     outputs.write(result := Result.read(file))

@@ -118,7 +118,7 @@ def _find_operations(
     lab: _Experiments, sampler: ProcessSampler, profiler: Profiler, is_stale: bool
 ) -> None:
     finding, change = lab.finding, lab.change
-    finding.trackers = list(_trackers(lab, sampler))
+    finding.trackers = list(filter(None, _trackers(lab, sampler)))
     if is_stale or not (finding.operations or (finding.profile and finding.profile.unexplained)):
         lab.work.progress.say(f"Profiling {phrases.figure_name(lab.result, finding)}")
         if change.metric not in (None, "cold") and not change.at_least:
@@ -130,9 +130,9 @@ def _find_operations(
 def _trackers(lab: _Experiments, sampler: ProcessSampler) -> Iterator[str]:
     package, environment = lab.finding.package, sampler.built(lab.change.bad).environment
     library = nvidia.library_of(package)
-    yield from [nvidia.TRACKERS[library]] if library else environment.trackers(package)[:1]
+    yield nvidia.TRACKERS[library] if library else environment.tracker(package)
     if library:  # which of its calls a framework makes is the framework's choice
-        yield from environment.trackers("torch")[:1]
+        yield environment.tracker("torch")
 
 
 def _find_reproducer(lab: _Experiments, sampler: ProcessSampler, profiler: Profiler) -> bytes:

@@ -11,6 +11,7 @@ from wheelbisect.api import as_error
 from wheelbisect.config.options import ListOptions
 from wheelbisect.errors import BadInputError, CannotRunError
 from wheelbisect.render import render
+from wheelbisect.system.disk import write_whole
 
 _FILES = ("json", "markdown", "csv", "pins", "plot")
 _PICTURES = (".png", ".svg")
@@ -91,11 +92,21 @@ class OutputFiles:
     def write(self, answer: Struct) -> None:
         try:
             for kind, path in self._files.items():
-                path.write_bytes(encode(answer, path.suffix.lower() if kind == "plot" else kind))
+                _replace(path, encode(answer, path.suffix.lower() if kind == "plot" else kind))
         except OSError as error:
             if not isinstance(answer, Result):
                 raise
             raise IncompleteRunError(str(error), as_error(error).tip, answer) from None
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """A full disk leaves the old file. A pipe or a device can only be written to."""
+    real = path.resolve()
+    is_stream = path.is_relative_to("/dev") or (path.exists() and not real.is_file())
+    if is_stream or not os.access(real.parent, os.W_OK):
+        path.write_bytes(content)
+    else:
+        write_whole(real, content)
 
 
 def encode(answer: Struct, form: str) -> bytes:

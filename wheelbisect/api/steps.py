@@ -38,9 +38,8 @@ from wheelbisect.measure.journal import Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
 from wheelbisect.measure.vetting import VettingSampler
 from wheelbisect.measure.workers.outcomes import lacks_module
-from wheelbisect.model import Cell, Metric, OutOfTimeError, Question
+from wheelbisect.model import Cell, Metric, OutOfTimeError, Question, has_releases
 from wheelbisect.packages.advice import advise_project
-from wheelbisect.packages.index.archives import read_all_sizes
 from wheelbisect.packages.index.sources import read_sources
 from wheelbisect.packages.installs import make_holds, make_installs
 from wheelbisect.packages.plan import Plan, open_plan
@@ -75,7 +74,8 @@ def open_workspace(
     target_file: Path | None = None,
 ) -> Iterator[Workspace]:
     options, on_gpu = config.options, bool(config.gpus)
-    sources = read_sources(options.words, options.installer)  # it learns what must be redacted
+    # This comes first, since it learns what must be redacted.
+    sources = read_sources(options.words, options.installer, config.workloads)
     command = ["wheelbisect", *map(redact, arguments)]
     here = Target(machine.gpu if on_gpu else None)
     target = read_target(target_file, on_gpu) if target_file else here
@@ -140,9 +140,20 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
         follow_up.hidden_files, follow_up.shared_files = vetting.hidden_files, vetting.shared_files
         setup = describe_setup(vetting.plan, work.setup.command)
         result = analyse(vetting.plan, state, follow_up, setup, work.machine, states)
+        _describe_releases(result, vetting.plan, vetting.sampler)
         result.job = describe_job(run, plan.config)
         (run.pause if result.stopped else run.finish)(result.to_json())
     return result
+
+
+def _describe_releases(result: Result, plan: Plan, sampler: ProcessSampler) -> None:
+    for finding in (each for each in result.findings if has_releases(result.axes, each.package)):
+        package, release = finding.package, (finding.package, finding.after)
+        wheels = [w for w in plan.index.wheels(package) if str(w.version) == finding.after]
+        finding.yanked = bool(wheels) and all(wheel.yanked for wheel in wheels)
+        own = (each.environment for each in sampler.built_cells if release in each.cell)
+        url = next((environment.release_notes(package) for environment in own), "")
+        finding.notes_url = nvidia.RELEASE_NOTES.get(nvidia.library_of(package) or "", redact(url))
 
 
 def list_suites(
@@ -273,7 +284,7 @@ def require_baseline(result: Result) -> None:
 def preview(work: Workspace) -> Preview:
     plan, cells = work.plan, _planned_cells(work)
     installed = [w for c in plan.cells for w in plan.recipe(c).wheels.values() if not w.is_local]
-    sizes = read_all_sizes(plan.index.client, installed)
+    sizes = plan.index.sizes(installed)
     download = sum(size.download for size in sizes.values())
     if plan.config.options.installer == "uv":
         disk = sum(size.unpacked for size in sizes.values())  # environments are hardlinks

@@ -3,11 +3,13 @@
 import gc
 import signal
 import sys
+from collections import defaultdict
 from inspect import Parameter, Signature
 from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from wheelbisect.api import require_linux, typed_errors
 from wheelbisect.config import options
@@ -36,6 +38,18 @@ _COMMANDS: dict[str, tuple[str, type[Options]]] = {
     "report": ("Render a past run or a result file again.", options.ReportOptions),
     "doctor": ("Say whether this machine can run it, and if not, why.", options.DoctorOptions),
     "workloads": ("List the built-in workloads, their cases and the presets.", options.ListOptions),
+}
+_EXAMPLES = {
+    "grid": ("--cudnn 9.1..9.7", "--env OMP_NUM_THREADS=1,2 --workload job.py --device cpu"),
+    "bisect": (
+        "--good main:uv.lock --project . --pytest tests",
+        "--good old-venv --bad new-venv -- python train.py",
+        "--pkg numpy=2.2..2.3 --workload job.py --device cpu",
+    ),
+    "explain": ("--dest upstream", "result.json --case whisper:first --dest upstream"),
+    "plan": ("--cudnn 9.1..9.7",),
+    "fetch": ("--cudnn 9.1..9.7 --dest wheels",),
+    "report": ("--verbose", "result.json --markdown report.md --plot plot.png"),
 }
 _CACHE_COMMANDS: dict[str, tuple[str, type[Options]]] = {
     "info": ("Show what the cache holds.", options.CacheOptions),
@@ -82,7 +96,14 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find the release that made your GPU job slow, and what to pin."""
+    """Find the release that made your job slow or wrong, why, and what to do about it.
+
+    \b
+    Examples:
+      wheelbisect bisect --good old-venv --bad new-venv -- python train.py
+      wheelbisect grid --cudnn 9.1..9.7
+      wheelbisect explain --dest upstream
+    """
 
 
 def _add_command(group: typer.Typer, name: str, text: str, kind: type[Options]) -> None:
@@ -102,7 +123,26 @@ def _add_command(group: typer.Typer, name: str, text: str, kind: type[Options]) 
     parameters = list(map(_parameter, kind.declared.values()))
     command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {each.name: each.annotation for each in parameters}
-    group.command(name, help=text, epilog=_RANGES if "cudnn" in kind.declared else None)(command)
+
+    class Grouped(TyperCommand):
+        def format_help_text(self, ctx: Any, formatter: Any) -> None:
+            super().format_help_text(ctx, formatter)
+            if examples := _EXAMPLES.get(name):
+                with formatter.section("Examples"):
+                    formatter.write("".join(f"  wheelbisect {name} {each}\n" for each in examples))
+
+        def format_options(self, ctx: Any, formatter: Any) -> None:
+            headings = {each.keyword: each.group for each in kind.declared.values()}
+            sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
+            for parameter in self.get_params(ctx):
+                if record := parameter.get_help_record(ctx):
+                    sections[headings.get(parameter.name or "") or "Options"].append(record)
+            for heading, records in sections.items():
+                with formatter.section(heading):
+                    formatter.write_dl(records)
+
+    epilog = _RANGES if "cudnn" in kind.declared else None
+    group.command(name, cls=Grouped, help=text, epilog=epilog)(command)
 
 
 def _parameter(option: Option[Any, Any]) -> Parameter:

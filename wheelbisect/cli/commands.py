@@ -18,7 +18,11 @@ from wheelbisect.result import SCHEMA_FILE
 if TYPE_CHECKING:
     import rich.progress
 
-_CHECK_STATUS = {"clean": 0, "regression": 1, "inconclusive": 3}
+_STATUSES: dict[str, dict[str, int]] = {
+    "inconclusive": {"regression": 1, "inconclusive": 3},
+    "regression": {"regression": 1},
+    "never": {},
+}
 
 
 def run_command(name: str, options: Any, arguments: Sequence[str]) -> int:
@@ -44,7 +48,11 @@ def run_command(name: str, options: Any, arguments: Sequence[str]) -> int:
         return 0 if answer.can_run else CannotRunError.exit_status
     if isinstance(answer, Result) and answer.stopped == "interrupted" and name != "report":
         raise KeyboardInterrupt
-    return _CHECK_STATUS[answer.verdict] if isinstance(answer, Result) and options.check else 0
+    if not isinstance(answer, Result):
+        return 0
+    return _STATUSES[options.fail_on or ("inconclusive" if options.check else "never")].get(
+        answer.verdict, 0
+    )
 
 
 def _explain(options: ExplainOptions) -> int:
@@ -63,7 +71,10 @@ def _explain(options: ExplainOptions) -> int:
 
 
 def _print(answer: Struct, options: ListOptions) -> None:
-    sys.stdout.buffer.write(encode(answer, options.format))
+    is_verbose = (
+        isinstance(answer, Result) and options.format == "table" and "verbose" in options.words
+    )
+    sys.stdout.buffer.write(encode(answer, "verbose" if is_verbose else options.format))
     sys.stdout.flush()
 
 

@@ -29,6 +29,9 @@ class Options:
 
     def __init_subclass__(cls) -> None:
         own = {each.key: each for each in vars(cls).values() if isinstance(each, Option)}
+        group = ""
+        for option in own.values():
+            option.group = group = option.group or group
         cls.declared = own | {key: each for key, each in cls.declared.items() if key not in own}
 
     def __init__(self, **keywords: object) -> None:
@@ -65,6 +68,7 @@ class Option(Generic[Given, Value]):
     _: KW_ONLY
     default: str = ""  # a word for `Parsed`, and only a description for the other kinds
     page: str = ""  # of the docs
+    group: str = ""  # its heading in --help, and that of the options declared after it
     # A word of a matrix file, with any path in it made relative to that file's folder.
     anchor: Callable[[str, Path], str] = lambda word, folder: word.strip()
     holds_versions: bool = False

@@ -67,7 +67,9 @@ def _axis(help: str) -> CommaList:
 
 
 class ListOptions(Options):
-    format: Parsed[str] = choice("table|markdown|json|csv", "The form of standard output.")
+    format: Parsed[str] = choice(
+        "table|markdown|json|csv", "The form of standard output.", group="Output"
+    )
     json: File = File("FILE", "Also write the answer as JSON.", page="results.md")
     markdown: File = File("FILE", "Also write the answer as Markdown.", page="reports.md")
 
@@ -77,6 +79,7 @@ class CacheOptions(ListOptions):
         "DIR",
         "Holds environments and runs.",
         default="~/.cache/wheelbisect",
+        group="Installing",
         anchor=_path,
         page="faults.md#the-cache",
     )
@@ -98,10 +101,17 @@ class PruneOptions(CleanOptions):
 
 
 class ResultOptions(CacheOptions):
-    csv: File = File("FILE", "Also write the result as CSV.", page="reports.md")
+    csv: File = File("FILE", "Also write the result as CSV.", group="Output", page="reports.md")
     plot: File = File("FILE", "Also draw the result, as .png or .svg.", page="reports.md")
     pins: File = File("FILE", "Write the pins as a requirements file.", page="reports.md")
+    verbose: Switch = Switch("Print every table and note before the answer.", page="reports.md")
     check: Switch = Switch("Exit 1 on a regression, 3 if inconclusive.")
+    fail_on: Parsed[str | None] = choice(
+        "inconclusive|regression|never",
+        "The mildest verdict that fails. --check is the first.",
+        default="",
+        page="ci.md",
+    )
 
 
 class ReportOptions(ResultOptions):
@@ -115,10 +125,10 @@ class ReportOptions(ResultOptions):
 
 
 class RunOptions(ResultOptions):
-    # What varies
     good: Text = Text(
         "STATE",
         "What worked: a venv, a freeze or lock file, REV:PATH, or a day.",
+        group="What varies",
         page="states.md",
         anchor=_state,
         reproduced=True,
@@ -165,10 +175,10 @@ class RunOptions(ResultOptions):
         page="usage.md#matrix-files",
     )
 
-    # The job
     workload: Repeatable = Repeatable(
         "NAME|FILE",
         "What to run. NAME:case picks one case.",
+        group="The job",
         default="conv, gemm, transcribe",
         page="workloads.md",
         anchor=_script,
@@ -239,10 +249,10 @@ class RunOptions(ResultOptions):
         reproduced=True,
     )
 
-    # Measuring
     metric: Pattern = Pattern(
         "REGEX",
         "Take a whole process's figure from its output.",
+        group="Measuring",
         default="its wall time",
         page="workloads.md#a-script-or-a-command",
         anchor=_verbatim,
@@ -305,9 +315,11 @@ class RunOptions(ResultOptions):
         "Go on with this command's interrupted run.", page="faults.md#stopping-and-resuming"
     )
 
-    # Where samples are taken
     gpus: CommaList = CommaList(
-        "N,N,...", "Spread the samples over these GPUs, of one model.", page="clusters.md"
+        "N,N,...",
+        "Spread the samples over these GPUs, of one model.",
+        group="Where samples are taken",
+        page="clusters.md",
     )
     executor: Parsed[str] = choice(
         "local|slurm", "slurm takes the samples in jobs.", page="clusters.md"
@@ -320,11 +332,11 @@ class RunOptions(ResultOptions):
     slurm_jobs: Text = Text("N", "How many jobs run at once.", default="4")
     slurm_option: Pairs = Pairs("NAME=VALUE", "Any other long option of sbatch.", merges=False)
 
-    # Installing
     index_url: Text = Text(
         "URL",
         "As in pip and uv.",
         default="their settings",
+        group="Installing",
         page="environments.md#indexes",
         anchor=_location,
     )
@@ -352,7 +364,7 @@ class ExplainOptions(CacheOptions):
         "[RUN | RESULT.json]", "The result to explain.", default="the latest run"
     )
     dest: File = File("DIR", "The folder for repro.py, report.md and result.json.")
-    case: Text = Text("NAME[:METRIC]", "The finding to explain.", default="the largest")
+    case: Text = Text("NAME[:METRIC][@RELEASE]", "The finding to explain.", default="the largest")
     save_inputs: Switch = Switch("Save the job's own values, if made-up ones do not show it.")
     budget: Parsed[float | None] = Parsed(
         "DURATION", "The limit, builds included, such as 2m.", parse_duration

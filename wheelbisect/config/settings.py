@@ -1,7 +1,7 @@
 """Options, checked and typed. Nothing here touches the network or installs anything."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -141,12 +141,31 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
         tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
         warnings=warnings,
     )
+    uses_paths = gpus or config.libraries or any(case.command for case in cases)
+    if ":" in str(config.cache_dir) and uses_paths:
+        raise BadInputError(
+            f"the cache {config.cache_dir} has a colon, which PATH and LD_LIBRARY_PATH cannot hold",
+            "Give another --cache-dir.",
+        )
+    warnings += _unused_by_default(config)
     if len(gpus) > 1 and config.spans_gpus:
         raise BadInputError(
             "--gpus gives each sample one GPU, and NCCL needs several",
             "Leave it out, and choose the cards with CUDA_VISIBLE_DEVICES.",
         )
     return config
+
+
+def _unused_by_default(config: Config) -> Iterator[str]:
+    options = config.options
+    has_job = options.workload or options.command or options.pytest or options.asv
+    own = (*nvidia.TITLES, "torch")
+    others = [key for key in config.ranges if key not in own and not nvidia.comes_with_torch(key)]
+    if others and not has_job:
+        yield (
+            f"no job was given. The default workloads need torch, a download of about 3 GiB, and do"
+            f" not use {', '.join(others)}. Give --workload FILE, --pytest PATH or -- COMMAND."
+        )
 
 
 def read_cache_dir(options: CacheOptions) -> Path:

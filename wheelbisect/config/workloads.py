@@ -4,15 +4,19 @@ import ast
 import hashlib
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import decode_source
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from wheelbisect.config import bundled
 from wheelbisect.errors import BadInputError
@@ -20,6 +24,7 @@ from wheelbisect.model import Parameter, Workload
 from wheelbisect.redact import remember_if_secret, remember_url
 
 PREFIX = "bench_"
+_LARGEST_FILE = 16 * 2**20
 _METADATA_START = re.compile(r"^#\s*///\s*script\s*$", re.MULTILINE | re.IGNORECASE)
 _METADATA_END = re.compile(r"^#\s*///\s*$", re.MULTILINE)
 _CONVERTIBLE = {kind.__name__: kind for kind in (bool, int, float)}
@@ -36,6 +41,7 @@ class _OwnMetadata(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
 
 class _Tools(msgspec.Struct):
     wheelbisect: _OwnMetadata = msgspec.field(default_factory=_OwnMetadata)
+    uv: dict[str, Any] = {}
 
 
 class _Metadata(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
@@ -49,7 +55,7 @@ def read_workload(name: str, path: Path) -> Workload:
     script = read_script(name, path)
     try:
         tree = ast.parse(_source(path), path.name)
-    except (ValueError, SyntaxError) as error:
+    except (ValueError, SyntaxError, MemoryError, RecursionError) as error:
         raise _unreadable(path, error) from None
     if not tree.body:
         raise BadInputError(f"the workload {path.name} holds no code", "Check that it was saved.")
@@ -96,22 +102,53 @@ def read_script(name: str, path: Path) -> Workload:
     try:
         metadata = msgspec.convert(tomllib.loads(_metadata_text(source)), _Metadata)
         requires_python = SpecifierSet(metadata.requires_python)
+        sources = _sources_here(metadata.tool.uv)
     except (ValueError, msgspec.ValidationError, InvalidSpecifier) as error:
         raise BadInputError(
             f"the script metadata of {path.name} is broken: {error}",
             'Between `# /// script` and `# ///`, write: # dependencies = ["numpy"]',
         ) from None
     always, on_gpu = (
-        tuple(parse_requirement(text, path.name) for text in texts)
+        tuple(_with_source(parse_requirement(text, path.name), sources, path) for text in texts)
         for texts in (metadata.dependencies, metadata.tool.wheelbisect.cuda_dependencies)
     )
     digest = hashlib.sha256(source.encode()).hexdigest()
     is_built_in = path in bundled.workloads().values()
-    return Workload(name, path, digest, always, on_gpu, requires_python, is_built_in=is_built_in)
+    workload = Workload(name, path, digest, always, on_gpu, requires_python)
+    settings = metadata.tool.uv and {**metadata.tool.uv, "sources": sources}
+    return replace(workload, is_built_in=is_built_in, uv_settings=settings)
+
+
+def _sources_here(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    kind = dict[str, dict[str, Any] | list[dict[str, Any]]]
+    msgspec.convert(settings.get("index", []), list[dict[str, Any]])
+    found: dict[str, dict[str, Any]] = {}
+    for name, given in msgspec.convert(settings.get("sources", {}), kind).items():
+        for source in given if isinstance(given, list) else [given]:
+            if "marker" not in source or Marker(source["marker"]).evaluate():
+                found.setdefault(canonicalize_name(name), source)
+    return found
+
+
+def _with_source(
+    requirement: Requirement, sources: Mapping[str, Mapping[str, Any]], script: Path
+) -> Requirement:
+    if "index" in (source := sources.get(canonicalize_name(requirement.name), {"index": ""})):
+        return requirement
+    url = source.get("url") or (script.parent / source.get("path", "")).resolve().as_uri()
+    if not urlsplit(url).path.endswith(".whl"):
+        raise BadInputError(
+            f"{script.name} takes {requirement.name} from a source that is no wheel or index",
+            "Remove it there, and name it in a file for --with-requirements, which builds it.",
+        )
+    extras = f"[{','.join(requirement.extras)}]" * bool(requirement.extras)
+    return parse_requirement(f"{requirement.name}{extras} @ {url}", script.name)
 
 
 def _source(path: Path) -> str:
     try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise ValueError("it is over 16 MiB, the limit")
         return decode_source(path.read_bytes())
     except (OSError, ValueError, SyntaxError) as error:
         raise _unreadable(path, error) from None
@@ -185,7 +222,7 @@ def read_command(words: Sequence[str]) -> Workload:
         read_script(script.stem, script) if script else Workload(_command_name(words), Path())
     )
     if script and words[1:2] == [str(script)] and _PYTHON.fullmatch(words[0]):
-        with suppress(SyntaxError):  # it may be for a newer Python
+        with suppress(SyntaxError, MemoryError, RecursionError):  # it may be for a newer Python
             _refuse_if_idle(ast.parse(_source(script)), script)
     digest = hashlib.sha256(repr((words, workload.digest)).encode()).hexdigest()
     return replace(workload, digest=digest, command=tuple(words))

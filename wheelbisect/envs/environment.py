@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,9 @@ _BUNDLED_SHIM = re.compile(r"libcudnn-[0-9a-f]+\.so\.(\d+\.\d+\.\d+)")
 
 # Many wheels install these by mistake, and the user's own go by the same names.
 _STRAYS = {"test", "tests", "doc", "docs", "examples", "benchmarks", "scripts", "conftest"}
-_PAGES = ("issue", "bug", "tracker", "source", "repository", "code", "home")
+_MAIN_LIBRARY = re.compile(r"lib(cudnn|cublas|cublasLt|nccl)\.so\.\d+")
+_SOURCE_PAGES = ("source", "repository", "code", "home")
+_REPOSITORY = re.compile(r"https://github\.com/[\w.-]+/[\w.-]+")
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,16 @@ class Environment:
         }
 
     @cached_property
+    def outranked_libraries(self) -> list[Path]:
+        """Those that conda's prefix has too. Its RPATH beats any path, but not a loaded library."""
+        prefix = self.python.resolve().parents[1]
+        files = (file for each in self.libraries.values() for file in each)
+        mains = sorted((f for f in files if _MAIN_LIBRARY.fullmatch(f.name)), reverse=True)
+        is_conda = (prefix / "conda-meta").is_dir()
+        theirs = ((file, prefix / "lib" / file.name) for file in mains if is_conda)
+        return [own for own, other in theirs if other.exists() and not other.samefile(own)]
+
+    @cached_property
     def overlaps(self) -> dict[str, list[str]]:
         """The files that several wheels hold, as `nvidia/__init__.py`, with each one's size."""
         sizes = defaultdict(list)
@@ -90,19 +102,23 @@ class Environment:
         roots = {name.partition("/")[0].partition(".")[0] for name in self.files(package)}
         return sorted(root for root in roots - _STRAYS if root.isidentifier())
 
-    def trackers(self, package: str) -> list[str]:
-        """The pages that its metadata names, with the best place for a report first."""
+    def page(self, package: str, words: Sequence[str]) -> str:
+        """The one in its metadata whose label has the earliest of these words."""
         if package not in self.records:
-            return []
+            return ""
         metadata = PathDistribution(self.records[package].parent).metadata
-        pages = [
-            *metadata.get_all("Project-URL", []),
-            *(f"home, {each}" for each in metadata.get_all("Home-page", [])),
-        ]
-        labelled = [page.partition(",") for page in pages]
-        return [
-            url.strip() for word in _PAGES for label, _, url in labelled if word in label.lower()
-        ]
+        pages = [page.partition(",")[::2] for page in metadata.get_all("Project-URL", [])]
+        pages += [("home", url) for url in metadata.get_all("Home-page", [])]
+        return next((url.strip() for w in words for label, url in pages if w in label.lower()), "")
+
+    def tracker(self, package: str) -> str:
+        return self.page(package, ("issue", "bug", "tracker", *_SOURCE_PAGES))
+
+    def release_notes(self, package: str) -> str:
+        source = _REPOSITORY.match(self.tracker(package))
+        return self.page(package, ("change", "release", "news", "history")) or (
+            f"{source[0]}/releases" if source else ""
+        )
 
     def is_binary(self, package: str) -> bool:
         """Whether a job can use it with no import: it holds a native program, or no Python."""

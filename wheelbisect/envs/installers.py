@@ -133,9 +133,9 @@ class VirtualenvInstaller:
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_CACHE_DIR": str(self._cache_dir / "pip"),
             # Wheels are named by URL; pip takes their credentials from the index that matches.
-            "PIP_EXTRA_INDEX_URL": " ".join([*sources.indexes, *sources.find_links]),
+            "PIP_EXTRA_INDEX_URL": " ".join([*sources.locations]),
             "PIP_TRUSTED_HOST": " ".join(sources.trusted_hosts),
-            "PIP_CERT": sources.cert,
+            "PIP_CERT": sources.certificate_bundle(self._cache_dir / "answers"),
             "PIP_CLIENT_CERT": sources.client_cert,
             "PIP_PROXY": sources.proxy,
             "PIP_KEYRING_PROVIDER": sources.keyring_provider,

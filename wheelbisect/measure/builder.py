@@ -12,7 +12,6 @@ from wheelbisect.errors import UninstallableError
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.specs import BuiltCell, RunSettings
 from wheelbisect.model import Cell, OutOfTimeError, Sample
-from wheelbisect.packages.index.archives import read_all_sizes
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.plan import Plan
 from wheelbisect.progress import Progress
@@ -55,6 +54,10 @@ class CellBuilder:
     def __getitem__(self, cell: Cell) -> BuiltCell | Sample:
         self.build([cell])
         return self._built[cell]
+
+    @property
+    def cells(self) -> list[BuiltCell]:
+        return [each for each in self._built.values() if isinstance(each, BuiltCell)]
 
     def key(self, cell: Cell) -> str:
         """Of its environment, its variables, and the files that it does not see."""
@@ -110,7 +113,7 @@ class CellBuilder:
     def _require_room(self, cells: Sequence[Cell]) -> None:
         recipes = [self._wheels(cell) for cell in cells]
         wheels = self._cache.to_unpack(recipes)
-        sizes = read_all_sizes(self._plan.index.client, wheels)
+        sizes = self._plan.index.sizes(wheels)
         needed = sum(sizes[wheel].unpacked for wheel in wheels if wheel in sizes)
         if wheels:
             require_room(self._plan.config.cache_dir, needed)

@@ -23,7 +23,8 @@ _BUSY_PERCENT = 10
 _MEMORY_SHARE = 0.8
 _CONTEXT_BYTES = 256 * 2**20
 # Heat and the power brake. The ordinary power cap is how any large GEMM runs.
-_THROTTLED = 0x08 | 0x20 | 0x40 | 0x80
+# The general hardware slowdown, 0x08, is also set while the clocks merely change.
+_THROTTLED = 0x20 | 0x40 | 0x80
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
 _WAITING = {
     "process": "Another process is using the GPU",

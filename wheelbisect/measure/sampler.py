@@ -36,6 +36,7 @@ _CUT_OFF_FACTOR, _CUT_OFF_SECONDS = 20, 2.0
 # The shares of the budget by which the search ends, and then explaining it. The rest is for
 # ending processes and writing the report.
 _SEARCH_SHARE, _EXPLAIN_SHARE = 0.9, 0.97
+_FELL_BACK = "it fell back to the CPU: the baseline used the GPU, and this never did"
 
 
 class Budget:
@@ -92,6 +93,7 @@ class ProcessSampler:
         self._history: dict[Cell, dict[str, _History]] = defaultdict(lambda: defaultdict(_History))
         self._baselines: dict[str, _History] = {}  # of the first cell in which each case passed
         self._first_readings: dict[str, CaseResult] = {}
+        self._on_gpu: dict[str, tuple[Cell, bool]] = {}  # in the first cell that ran each case
         self.width = executor.width
         tolerance = Tolerance(bool(plan.gpu), plan.config.tolerance)
         self.values = ValueStore(run.values_folder, tolerance)
@@ -111,11 +113,16 @@ class ProcessSampler:
             self._builder.share_bytecode()
         for round, samples in zip(rounds, found, strict=True):
             for sample in samples.values():
+                self._refuse_fallbacks(sample)
                 self._learn(sample, round.alone)
                 self._convert_units(sample)
         return [
             [samples[c] for c in round.cases] for round, samples in zip(rounds, found, strict=True)
         ]
+
+    @property
+    def built_cells(self) -> list[BuiltCell]:
+        return self._builder.cells
 
     def is_whole(self, case: str) -> bool:
         return case != IMPORT and bool(self._cases[case].command)
@@ -181,6 +188,17 @@ class ProcessSampler:
             (history := self._history[sample.cell][case]).learn(result, sample.primes, alone)
             if history.longest:
                 self._baselines.setdefault(case, history)
+
+    def _refuse_fallbacks(self, sample: Sample) -> None:
+        """A job that goes on with the CPU, and says nothing, would pass for a slow release."""
+        for case, result in sample.cases.items():
+            if result.status != "ok" or result.cut_off:
+                continue
+            first, always = self._on_gpu.setdefault(case, (sample.cell, True))
+            if sample.cell == first:  # where it may have been another case that used the GPU
+                self._on_gpu[case] = first, always and result.on_gpu
+            elif always and not result.on_gpu:
+                sample.cases[case] = CaseResult("unsupported", detail=_FELL_BACK)
 
     def _convert_units(self, sample: Sample) -> None:
         """To the unit in which each case first printed its own figure."""

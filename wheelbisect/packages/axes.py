@@ -34,7 +34,8 @@ def select_axis(
         wanted = config.baselines[key].among(ordinary)
         matches = _select(wanted, releases, pre=False) or _select(wanted, releases, pre)
         baseline = next(iter([v for v in matches if v in versions] or matches), None)
-    if versions and baseline and baseline not in versions:
+    is_watch = key in config.baselines and config.options.fail_on in ("regression", "never")
+    if (versions or is_watch) and baseline and baseline not in versions:
         versions = sorted([*versions, baseline])
     return Axis(package, tuple(versions), baseline)
 
@@ -67,6 +68,11 @@ def no_release_error(index: Index, package: str, wanted: Range) -> BadInputError
     return BadInputError(f"no {package} release is in {wanted.text}", tip)
 
 
+def rank_build(version: Version) -> tuple[bool, bool, Version]:
+    """The best goes last. An index has builds for one CUDA only if the user has asked for those."""
+    return (version.local or "").startswith("cu"), not version.local, version
+
+
 def _select(wanted: Range, releases: Mapping[Version, Wheel], pre: bool) -> list[Version]:
     held = [
         version
@@ -75,8 +81,9 @@ def _select(wanted: Range, releases: Mapping[Version, Wheel], pre: bool) -> list
         and wanted.takes(version, pre or wheel.is_in_base)
         and (wheel.is_in_base or wanted.names(version) or not wheel.yanked)
     ]
-    # Builds such as 2.6.0 and 2.6.0+cpu are one release: keep the base's or the plain one.
-    ordered = sorted(held, key=lambda v: (releases[v].is_in_base, not v.local, v))
+    # Builds such as 2.6.0 and 2.6.0+cpu are one release.
+    own = next((version.local for version, wheel in releases.items() if wheel.is_in_base), "")
+    ordered = sorted(held, key=lambda v: (releases[v].is_in_base, v.local == own, rank_build(v)))
     plain = {version.public: version for version in ordered}
     copies = [version for version, wheel in releases.items() if wheel.place in wanted.places]
     return sorted(

@@ -27,6 +27,8 @@ from wheelbisect.packages.uv import Python, Uv
 from wheelbisect.system.host import this_platform
 
 Lock = dict[str, Wheel]
+# Their requirement of torch takes any build of it, and they run only with their own.
+_BUILT_WITH_TORCH = {"torchvision", "torchaudio"}
 
 
 class _Resolution(Struct):
@@ -138,7 +140,7 @@ class Resolver:
             "in": [*pins.values(), *map(str, self._requirements), *added],
             "out": [f"{p}=={w.version}" for p, w in held.items()],  # uv prefers what this holds
             "overrides": overrides,
-            "constraints": [*constraints, *map(str, self._constraints)],
+            "constraints": [*constraints, *map(str, self._constraints), *self._own_indexes],
         }
         index = self._index
         flags = [*self._target(python), *["--prerelease=allow"] * pre]
@@ -153,7 +155,13 @@ class Resolver:
             raise NoSolutionError(answer.problem)
         resolved = list(map(Requirement, answer.lines))
         index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
-        return {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
+        lock: Lock = {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
+        for name in lock.keys() & _BUILT_WITH_TORCH - pins.keys() if "torch" in lock else ():
+            label = lock["torch"].version.local
+            twin = Version(lock[name].version.public + (f"+{label}" if label else ""))
+            if not lock[name].is_local:
+                lock[name] = index.releases(name, python.version).get(twin, lock[name])
+        return lock
 
     def _offered_of(self, lines: Sequence[str]) -> str:
         """While that stays the same, so does uv's answer, which takes it a second to give."""
@@ -161,6 +169,12 @@ class Resolver:
         self._index.prefetch(names)
         wheels = [(w.filename, w.yanked) for name in names for w in self._index.wheels(name)]
         return hashlib.sha256(repr(wheels).encode()).hexdigest()
+
+    @cached_property
+    def _own_indexes(self) -> list[str]:
+        """uv cannot be told a package's one index, but it can be held to that index's newest."""
+        listed = ((name, self._index.wheels(name)) for name, _ in self._index.sources.pinned)
+        return [f"{name}<={max(w.version for w in each).public}" for name, each in listed if each]
 
     @cached_property
     def _offered(self) -> list[str]:

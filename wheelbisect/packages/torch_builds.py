@@ -75,7 +75,8 @@ class TorchBuild:
             return f"{name} needs CUDA {self.cuda[0]}, and driver {gpu.driver} is too old for it"
         if not self.pins:  # a conda or source build may hold kernels for any card
             return None
-        lowest_sm = 75 if self.cuda >= (13, 0) else 70 if self.cuda >= (12, 8) else 50
+        has_volta = self.cuda < (13, 0) and (2, 8) <= _minor(self.version) <= (2, 10)
+        lowest_sm = 50 if self.cuda < (12, 8) else 70 if has_volta else 75
         if gpu.sm < lowest_sm:
             return f"{name} needs sm_{lowest_sm} or newer, and this GPU is sm_{gpu.sm}"
         if self.cuda < (12, 8) and gpu.sm >= nvidia.BLACKWELL:
@@ -132,6 +133,8 @@ def _from_pins(version: Version, pins: dict[str, Version]) -> TorchBuild:
     runtimes = [v for n, v in pins.items() if re.match("cuda-toolkit|nvidia-cuda-runtime", n)]
     major = next(filter(None, map(nvidia.cuda_of, pins)), None)
     cuda = _minor(runtimes[0]) if runtimes else (major, 0) if major else None
+    if not cuda and (label := re.match(r"cu(\d+)(\d)\b", version.local or "")):
+        cuda = int(label[1]), int(label[2])  # those for Arm have held their libraries themselves
     requires = {name: pinned for name, pinned in pins.items() if nvidia.comes_with_torch(name)}
     return TorchBuild(version, cuda, libraries, requires)
 

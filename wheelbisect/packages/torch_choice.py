@@ -11,6 +11,7 @@ from packaging.version import Version
 from wheelbisect import nvidia
 from wheelbisect.config.settings import Config
 from wheelbisect.model import Axis
+from wheelbisect.packages.axes import rank_build
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.torch_builds import TorchBuild, TorchBuilds
 from wheelbisect.system.gpu import Gpu
@@ -62,13 +63,13 @@ class TorchChooser:
         return f"no index has a usable wheel of torch{wanted} for Python {python}"
 
     def _candidates(self, python: Version) -> Iterator[TorchBuild]:
-        """Newest first, and a plain build before the local builds. Those after --as-of go last."""
+        """Newest first, and one release's builds by their rank. Those after --as-of go last."""
         own = self._index.in_base.get("torch")
         if own and all(s.contains(own.version, prereleases=True) for s in self._specifiers):
             yield from filter(None, [self._builds.read(own)])
             return
         wheels = list(self._index.releases("torch", python).values())
-        wheels.sort(key=lambda w: (Version(w.version.public), not w.version.local, w.version))
+        wheels.sort(key=lambda w: (Version(w.version.public), rank_build(w.version)))
         named = {s.version for each in self._specifiers for s in each if s.operator == "=="}
         later = [w for w in wheels if (self._index.release_day(w) or date.min) > self._day]
         for wheel in [*(each for each in reversed(wheels) if each not in later), *later]:

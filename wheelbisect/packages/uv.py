@@ -16,7 +16,9 @@ from wheelbisect.errors import BadInputError
 from wheelbisect.packages.index.sources import Sources
 
 # uv's other variables could change what is installed, or where.
-_KEPT = re.compile(r"UV_(HTTP_|PYTHON_(DOWNLOADS|INSTALL)|CONCURRENT_|NATIVE_TLS|SYSTEM_CERTS)")
+_KEPT = re.compile(
+    r"UV_(HTTP_|PYTHON_(DOWNLOADS|INSTALL)|CONCURRENT_|NATIVE_TLS|SYSTEM_CERTS|CREDENTIALS_)"
+)
 
 OLDEST_PYTHON = Version("3.9")  # what the worker runs on
 
@@ -47,16 +49,17 @@ class Uv:
     def variables(self) -> dict[str, str]:
         """Settings go in variables: any user can read a command line, credentials and all."""
         sources = self.sources
+        own_pages = (f"{url.rstrip('/')}/{package}/" for package, url in sources.pinned)
         settings = {
             # On the environments' file system, so that they can be hardlinks into it.
             "UV_CACHE_DIR": str(self.cache_dir / "uv"),
             "UV_DEFAULT_INDEX": "".join(sources.indexes[-1:]),
             "UV_INDEX": " ".join(sources.indexes[:-1]),
-            "UV_FIND_LINKS": ",".join(sources.find_links),
+            "UV_FIND_LINKS": ",".join([*sources.find_links, *own_pages]),
             "UV_INDEX_STRATEGY": "first-index" if sources.first_index_only else "unsafe-best-match",
             "UV_INSECURE_HOST": " ".join(sources.trusted_hosts),
             "UV_KEYRING_PROVIDER": "subprocess" if sources.keyring_provider == "subprocess" else "",
-            "SSL_CERT_FILE": sources.cert,
+            "SSL_CERT_FILE": sources.certificate_bundle(self.cache_dir / "answers"),
             "SSL_CLIENT_CERT": sources.client_cert,
             "ALL_PROXY": sources.proxy,
         }

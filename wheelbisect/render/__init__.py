@@ -6,7 +6,7 @@ from wheelbisect.result import Result, to_json
 
 
 def render(answer: Struct, form: str) -> str:
-    """`form` is json, table or markdown, and for a result also csv or pins."""
+    """`form` is json, table or markdown, and for a result also verbose, csv or pins."""
     if form == "json":
         return to_json(answer)
     from wheelbisect.render import documents, markdown, pins, spreadsheet, terminal
@@ -15,6 +15,7 @@ def render(answer: Struct, form: str) -> str:
         return documents.render_document(answer, as_markdown=form == "markdown")
     return {
         "table": terminal.render_terminal,
+        "verbose": terminal.render_verbose,
         "markdown": markdown.render_markdown,
         "csv": spreadsheet.render_csv,
         "pins": pins.render_pins,

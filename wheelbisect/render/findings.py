@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from wheelbisect import phrases
 from wheelbisect.model import order, shown
 from wheelbisect.render import causes, tables
-from wheelbisect.result import Finding, Result
+from wheelbisect.result import Finding, Result, loosest_bound
 
 _LEADS = {
     "slower": "First slow version",
@@ -39,7 +39,18 @@ def headline(result: Result) -> list[tuple[str, str]]:
     caveats = [("Caveat", caveat) for caveat in result.caveats]
     pins += [("The rest", result.remainder)] * bool(result.remainder and result.culprits)
     found = [*_changed(result), *boundaries, *_matched_lines(result)]
-    return [verdict, *caveats, *found, *(pins or [("Pin", "none")])]
+    return [verdict, *_open_question(result), *caveats, *found, *(pins or [("Pin", "none")])]
+
+
+def _open_question(result: Result) -> Iterator[tuple[str, str]]:
+    if result.verdict == "inconclusive" and (bound := loosest_bound(result)):
+        where = f"{bound.case} with {phrases.cell(result, bound.cell.versions)}"
+        yield (
+            "Bound",
+            f"the highest interval reaches {phrases.number(bound.most)}x the baseline ({where})",
+        )
+    if result.remedy:
+        yield "To settle it", result.remedy
 
 
 def _changed(result: Result) -> Iterator[tuple[str, str]]:
@@ -90,8 +101,14 @@ def _boundaries(result: Result) -> Iterator[tuple[str, str]]:
             lasts |= {finding.package: finding} if after <= own else {}
     for finding in firsts.values():
         what = f"{size(result, finding)}; last good: {shown(finding.before)}"
-        yield _LEADS[finding.kind], f"{phrases.culprit(finding)} ({what})"
+        yield (
+            _LEADS[finding.kind],
+            f"{phrases.culprit(finding)}{', yanked' * finding.yanked} ({what})",
+        )
         yield from _cause(result, finding)
+    yield from (
+        ("Release notes", url) for url in dict.fromkeys(f.notes_url for f in firsts.values()) if url
+    )
     losses = [finding for finding in result.findings if not finding.is_gain]
     telling = [phrases.largest(losses)] if losses else []
     for finding in (f for f in result.findings if f.reproducer or f in telling):
@@ -111,6 +128,8 @@ def _boundaries(result: Result) -> Iterator[tuple[str, str]]:
 def _cause(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
     if why := causes.cause(finding):
         yield "Cause", why
+    elif finding.detail and not finding.ratio:
+        yield "Cause", finding.detail.partition(": ")[2].partition("\n")[0]
     yield from causes.remedies(result, finding)
 
 
@@ -123,6 +142,17 @@ def size(result: Result, finding: Finding) -> str:
     text = f"{phrases.figure_name(result, finding)}: {phrases.change(finding)}"
     if not finding.ratio or not finding.interval or finding.at_least:
         return text
+    text += _times(result, finding)
     ends = sorted(end if finding.ratio > 1 else 1 / end for end in finding.interval)
     low, high = (phrases.extent(end, like=finding.ratio) for end in ends)
     return f"{text}, 99% interval {low} to {high}"
+
+
+def _times(result: Result, finding: Finding) -> str:
+    wanted = {**finding.given, finding.package: finding.before}.items()
+    lead = tables.Lead(finding.case, finding.metric)
+    figures = (tables.lead_figure(c, lead) for c in result.cells if wanted <= c.versions.items())
+    if not (figure := next(filter(None, figures), None)) or not finding.ratio:
+        return ""
+    ends = figure.median, tables.scaled(result, figure.median, finding.ratio, finding.metric)
+    return ", " + " -> ".join(phrases.amount(result, end, finding.metric) for end in ends)

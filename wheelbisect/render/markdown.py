@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from wheelbisect import phrases
 from wheelbisect.render import causes, setup, tables
 from wheelbisect.render.findings import headline
-from wheelbisect.render.markup import block, bullets, code, escape, folded, paragraph, render_table
+from wheelbisect.render.markup import (
+    block,
+    bullets,
+    code,
+    escape,
+    folded,
+    link,
+    paragraph,
+    render_table,
+)
 from wheelbisect.render.overview import overview
 from wheelbisect.render.pins import explain_bounds
 from wheelbisect.render.tables import Table
@@ -93,7 +102,8 @@ class _Report:
         yield folded("Every case", room.table(tables.cases_table(result)), self._every_figure(room))
         yield folded("The last output of what failed", *self._last_words(room))
         yield folded("The machine", room.bullets(setup.machine_lines(result)))
-        yield folded("Proof of the loaded libraries", *self._proof(room))
+        has_libraries = any(cell.loaded for cell in result.cells)
+        yield folded("Proof of the loaded libraries", *self._proof(room)) * has_libraries
         yield folded("The method", room.bullets(setup.method_lines(result)))
         command = room.block(setup.command_lines(result), "sh")
         yield folded("How to reproduce it", command, paragraph(setup.COMMAND_NOTE))
@@ -104,6 +114,7 @@ class _Report:
             text = escape(room.clip(value))
             if name == "Pin" and self._result.pins:
                 text = code(value) if len(value) <= room.code else "too long to show; use --pins"
+            text = link(value) if name == "Release notes" else text
             lines.append(f"**{name}:** {text}")
         return "\\\n".join(lines)
 

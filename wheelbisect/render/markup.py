@@ -13,7 +13,7 @@ _MARKUP = re.compile(r"[\\`*<>&|~$!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")
 _REFERENCE = re.compile(r"([@#](?=\w)|\bGH-(?=\d)|\bwww(?=\.)|:(?=//|[\w+-]+:))", re.IGNORECASE)
 _PUBLIC_PAGE = re.compile(
     r"https://([\w-]+\.)*(github\.com|gitlab\.com|codeberg\.org|nvidia\.com|pytorch\.org|jax\.dev"
-    r"|scikit-learn\.org)/[\w./#-]*"
+    r"|scikit-learn\.org|numpy\.org|scipy\.org|pydata\.org|readthedocs\.io|palletsprojects\.com)/[\w./#-]*"
 )
 _BLOCK_START = re.compile(r"^(\d*)([#+\[=-]|(?<=\d)[.)](?=\s|$))")
 

@@ -7,8 +7,8 @@ from itertools import groupby
 from wheelbisect import phrases
 from wheelbisect.model import shown
 from wheelbisect.render import tables
-from wheelbisect.render.tables import Table
-from wheelbisect.result import CellReport, Finding, Result
+from wheelbisect.render.tables import Lead, Table
+from wheelbisect.result import CellReport, Result
 
 _MOST_ROWS = 30
 _MOST_COLUMNS = 8
@@ -49,7 +49,7 @@ def overview(result: Result) -> Table | None:
     words = {key: {tables.cell_state(c, result) for c in cells} for key, cells in grid.items()}
     bands = _merge(rows, [[words.get((r, c)) for c in columns] for r in rows], _MOST_ROWS)
     strips = _merge(columns, [[words.get((r, c)) for r in rows] for c in columns], _MOST_COLUMNS)
-    lead = tables.lead_finding(result)
+    lead = tables.lead_of(result)
 
     def entry(band: Sequence[str], strip: Sequence[str]) -> str:
         return _entry(
@@ -60,6 +60,9 @@ def overview(result: Result) -> Table | None:
 
     corner = tables.short(down) + (f" (rows) by {tables.short(across)}" if across else "")
     title = f"Ratios are of {tables.lead_title(result, lead)}, against the baseline."
+    home = next((cell for cell in result.cells if cell.standing == "baseline"), None)
+    if lead and home and (usual := tables.lead_figure(home, lead)):
+        title += f" That has {phrases.amount(result, usual.median, lead.metric)}."
     if others[1:]:
         title += f" Each entry covers every version of {phrases.listing(others[1:])}."
     return Table(
@@ -84,7 +87,7 @@ def _span(versions: Sequence[str]) -> str:
     return f"{first} to {last} ({len(versions)})" if versions[1:] else first
 
 
-def _entry(cells: Sequence[CellReport], lead: Finding | None, result: Result) -> str:
+def _entry(cells: Sequence[CellReport], lead: Lead | None, result: Result) -> str:
     counts = Counter(tables.cell_state(cell, result) for cell in cells) or Counter(["not run"])
     figures = filter(None, (tables.lead_figure(cell, lead) for cell in cells))
     ratios = sorted(figure.ratio for figure in figures if figure.ratio)

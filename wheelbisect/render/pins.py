@@ -2,11 +2,8 @@
 
 from collections.abc import Iterator
 
-from wheelbisect import phrases
 from wheelbisect.phrases import figure_names
 from wheelbisect.result import Bounds, Edge, Result, losses
-
-_MOST_LISTED = 8
 
 
 def render_pins(result: Result) -> str:
@@ -39,11 +36,11 @@ def _admitted(bounds: Bounds) -> Iterator[str]:
         "Admitted and measured": bounds.measured,
         "Admitted, and measured on some cases only": bounds.partly_measured,
         "Admitted by inference, between two good releases": bounds.inferred,
-        "Shut out, as worse or in doubt": bounds.shut_out,
+        "Shut out": bounds.shut_out,
     }
     for title, releases in groups.items():
         if releases:
-            yield f"{title}: {phrases.listing(releases, _MOST_LISTED)}."
+            yield f"{title}: {', '.join(releases)}."
 
 
 def _edge(side: str, edge: Edge) -> str:

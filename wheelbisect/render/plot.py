@@ -18,7 +18,7 @@ from wheelbisect import phrases
 from wheelbisect.model import OTHER_THRESHOLD, Metric, shown
 from wheelbisect.render import tables
 from wheelbisect.render.overview import arrange, varied_axes
-from wheelbisect.result import CellReport, Finding, Result
+from wheelbisect.result import CellReport, Result
 
 _STYLE = {
     "font.size": 9,
@@ -190,7 +190,7 @@ def _legend() -> list[Line2D | Patch]:
 
 def _draw_heat_map(figure: Figure, result: Result) -> None:
     down, across, *others = varied_axes(result)
-    rows, columns, lead = result.axes[down], result.axes[across], tables.lead_finding(result)
+    rows, columns, lead = result.axes[down], result.axes[across], tables.lead_of(result)
     worst = {
         (rows.index(row), columns.index(column)): max(
             cells, key=lambda c: _badness(c, lead, result)
@@ -221,14 +221,16 @@ def _draw_heat_map(figure: Figure, result: Result) -> None:
     figure.suptitle(f"{_label(tables.lead_title(result, lead) + scope)}\n{key}", fontsize=9)
 
 
-def _log_ratio(cell: CellReport, lead: Finding | None) -> float:
+def _log_ratio(cell: CellReport, lead: tables.Lead | None) -> float:
     found = tables.lead_figure(cell, lead)
     if found and found.answer == "baseline":
         return 0
     return math.log(found.ratio) if found and found.ratio else math.nan
 
 
-def _badness(cell: CellReport, lead: Finding | None, result: Result) -> tuple[bool, bool, float]:
+def _badness(
+    cell: CellReport, lead: tables.Lead | None, result: Result
+) -> tuple[bool, bool, float]:
     state, log = tables.cell_state(cell, result), _log_ratio(cell, lead)
     return cell.standing == "bad", state not in tables.FINE, -math.inf if math.isnan(log) else log
 

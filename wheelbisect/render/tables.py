@@ -4,10 +4,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import starmap
+from typing import NamedTuple
 
 from wheelbisect import nvidia, phrases
 from wheelbisect.model import ABSENT, METRICS, Metric, Moved, shown
-from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Result
+from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Result, loosest_bound
 
 FINE = ("baseline", "same", "faster", "not worse", "passes")
 OPEN = ("unresolved", "doubtful", "not run")
@@ -39,6 +41,13 @@ class Table:
     rows: list[list[str]]
 
 
+class Lead(NamedTuple):
+    """The figure that a table of cells shows."""
+
+    case: str
+    metric: Metric
+
+
 def findings_table(result: Result) -> Table:
     rows = [
         [
@@ -55,10 +64,10 @@ def findings_table(result: Result) -> Table:
 
 def cells_table(result: Result) -> Table:
     """One row a cell, with the figure of the leading finding."""
-    lead = lead_finding(result)
+    lead = lead_of(result)
     proven = [p for p in result.axes if any(p in cell.loaded for cell in result.cells)]
     headers = [*_version_headers(result), *(["loaded"] if proven else []), "status", "samples"]
-    headers += [phrases.figure_name(result, lead), "ratio"] if lead else []
+    headers += [lead_title(result, lead), "ratio"] if lead else []
     rows = []
     for cell in result.cells:
         row = _version_columns(result, cell)
@@ -66,7 +75,9 @@ def cells_table(result: Result) -> Table:
             row.append(", ".join(cell.loaded[p].version or "?" for p in proven if p in cell.loaded))
         state = cell_state(cell, result)
         row += [marked(state, [state]), str(cell.samples)]
-        rows.append([*row, *(_lead_columns(result, cell, lead) if lead else []), _tally(cell)])
+        rows.append(
+            [*row, *(_lead_columns(result, cell, lead) if lead else []), _tally(cell, result)]
+        )
     kind = f"{phrases.main_metric(result)} " * phrases.is_timed(result)
     return Table("Cells", [*headers, f"{kind}cases"], rows)
 
@@ -111,7 +122,7 @@ def figures_table(result: Result, only_notable: bool = False) -> Table:
     metrics = _metrics(result)
     rows = [
         [*_version_columns(result, cell), case]
-        + [_figure_text(result, report.metrics.get(metric), metric) for metric in metrics]
+        + [_figure_text(result, case, report.metrics.get(metric), metric) for metric in metrics]
         for cell in result.cells
         for case, report in cell.cases.items()
         if report.metrics and (not only_notable or is_notable(report))
@@ -159,15 +170,17 @@ def _about_cell(cell: CellReport) -> Iterator[str]:
 
 def last_words(result: Result) -> Iterator[tuple[str, list[str]]]:
     """How each failed process's output ended, and where. Like endings are joined."""
-    endings: dict[tuple[str, ...], dict[str, dict[str, None]]] = defaultdict(dict)
+    endings: dict[str, dict[str, dict[str, None]]] = defaultdict(dict)
+    lines: dict[str, list[str]] = {}
     for cell in result.cells:
         for case, report in cell.cases.items():
-            if report.last_lines:
-                cells = endings[tuple(report.last_lines)].setdefault(case, {})
+            if report.last_lines:  # whose paths differ from cell to cell
+                lines.setdefault(report.detail, report.last_lines)
+                cells = endings[report.detail].setdefault(case, {})
                 cells[phrases.cell_name(result, cell.versions)] = None
-    for lines, cases in endings.items():
+    for detail, cases in endings.items():
         cells = {name: None for names in cases.values() for name in names}
-        yield f"{phrases.listing(cases)} in {phrases.listing(cells)}", list(lines)
+        yield f"{phrases.listing(cases)} in {phrases.listing(cells)}", lines[detail]
 
 
 def _metrics(result: Result) -> dict[Metric, str]:
@@ -202,21 +215,40 @@ def _version_columns(result: Result, cell: CellReport) -> list[str]:
     return columns
 
 
-def _lead_columns(result: Result, cell: CellReport, lead: Finding) -> list[str]:
+def _lead_columns(result: Result, cell: CellReport, lead: Lead) -> list[str]:
     report, figure = cell.cases.get(lead.case), lead_figure(cell, lead)
     if not figure:
         return [report.status if report and report.status != "ok" else "", ""]
     ratio = phrases.ratio_text(figure.ratio, figure.interval) if figure.ratio else ""
     # It never ran beside the baseline, but with other cases or on another device.
     unpaired = "not comparable" if not ratio and cell.standing != "baseline" else ""
-    return [phrases.amount(result, figure.median, lead.metric), ratio or unpaired]
+    return [paired_amount(result, lead.case, lead.metric, figure), ratio or unpaired]
 
 
-def _tally(cell: CellReport) -> str:
-    answers = Counter(
-        phrases.answer(figure, "steady") if (figure := main_figure(report)) else report.status
-        for report in cell.cases.values()
-    )
+def paired_amount(result: Result, case: str, metric: Metric, figure: Figure) -> str:
+    """The reference's figure times the ratio. Its own median is from other moments than that."""
+    reports = (cell.cases[case] for cell in result.cells if case in cell.cases)
+    figures = (report.metrics[metric] for report in reports if metric in report.metrics)
+    usual = next((each.median for each in figures if each.answer == "baseline"), None)
+    is_paired = usual and figure.ratio
+    value = scaled(result, usual or 0, figure.ratio or 1, metric) if is_paired else figure.median
+    return phrases.amount(result, value, metric)
+
+
+def scaled(result: Result, value: float, ratio: float, metric: Metric) -> float:
+    return value / ratio if metric == "wall" and result.higher_is_better else value * ratio
+
+
+def _tally(cell: CellReport, result: Result) -> str:
+    slowed = {f.case for f in result.findings if f.kind == "slower" and f.metric in phrases.MAIN}
+
+    def word(case: str, report: CaseReport) -> str:
+        if not (figure := main_figure(report)):
+            return report.status
+        is_past = cell.standing == "bad" and (figure.ratio or 0) > 1 + result.threshold
+        return "slower" if is_past and case in slowed else phrases.answer(figure, "steady")
+
+    answers = Counter(starmap(word, cell.cases.items()))
     ordered = sorted(answers.items(), key=lambda pair: (-pair[1], pair[0]))
     return ", ".join(f"{n} {word}" for word, n in ordered if word not in ("baseline", "ok"))
 
@@ -236,10 +268,10 @@ def _worst(result: Result, case: str) -> str:
     return f"{phrases.ratio_text(worst.ratio, worst.interval)} {phrases.answer(worst, 'steady')}"
 
 
-def _figure_text(result: Result, figure: Figure | None, metric: Metric) -> str:
+def _figure_text(result: Result, case: str, figure: Figure | None, metric: Metric) -> str:
     if not figure:
         return ""
-    text = "at least " * figure.at_least + phrases.amount(result, figure.median, metric)
+    text = "at least " * figure.at_least + paired_amount(result, case, metric, figure)
     if figure.ratio:
         text += f", {phrases.ratio_text(figure.ratio, figure.interval)}"
     word = phrases.answer(figure, metric)
@@ -271,21 +303,22 @@ def main_figure(report: CaseReport) -> Figure | None:
     return next((report.metrics[name] for name in phrases.MAIN if name in report.metrics), None)
 
 
-def lead_finding(result: Result) -> Finding | None:
-    return next((finding for finding in result.findings if finding.ratio), None)
+def lead_of(result: Result) -> Lead | None:
+    """That of the first finding, or else the one that is least surely as good as the baseline's."""
+    if finding := next((finding for finding in result.findings if finding.ratio), None):
+        return Lead(finding.case, finding.metric)
+    if bound := loosest_bound(result):
+        return Lead(bound.case, bound.metric)
+    reports = ((case, report) for cell in result.cells for case, report in cell.cases.items())
+    return next(
+        (Lead(c, m) for c, each in reports for m in phrases.MAIN if m in each.metrics), None
+    )
 
 
-def lead_figure(cell: CellReport, lead: Finding | None) -> Figure | None:
-    """With no finding, that of the cell's worst case."""
-    if lead:
-        report = cell.cases.get(lead.case)
-        return report.metrics.get(lead.metric) if report else None
-    figures = filter(None, map(main_figure, cell.cases.values()))
-    return max(figures, key=lambda figure: figure.ratio or 0, default=None)
+def lead_figure(cell: CellReport, lead: Lead | None) -> Figure | None:
+    report = lead and cell.cases.get(lead.case)
+    return report.metrics.get(lead.metric) if lead and report else None
 
 
-def lead_title(result: Result, lead: Finding | None) -> str:
-    if lead:
-        return phrases.figure_name(result, lead)
-    which = next(iter(result.cases)) if len(result.cases) == 1 else "the worst case's"
-    return f"{which} {phrases.main_metric(result)}"
+def lead_title(result: Result, lead: Lead | None) -> str:
+    return f"{lead.case} {phrases.metric(result, lead.metric)}" if lead else "no case"

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from tabulate import tabulate
 
@@ -13,31 +14,104 @@ from wheelbisect.render.pins import explain_bounds
 from wheelbisect.render.tables import Table
 from wheelbisect.result import Install, Result
 
-WIDTH = 100
+WIDTH, HEIGHT = 100, 30
+_LONGEST_ENTRY, _LONGEST_COMMAND = 380, 74
+_WHOLE = ("Pin", "Release notes")  # which are to be copied
 _GAP = 2
 _MOST_ENDINGS = 5
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def render_terminal(result: Result) -> str:
+    """One screen, which ends on the answer. The cells and the notes get the room that is left."""
+    answer = _answer(result, in_full=False)
+    room = HEIGHT - answer.count("\n") - 1
+    notes: list[str] = []
+    for remark in _vital_remarks(result):
+        note = paragraph(phrases.clip(remark, _LONGEST_ENTRY), "- ")
+        if (needed := note.count("\n") + 1 + (not notes)) <= room:
+            room, notes = room - needed, [*notes, note]
+    cells = (render_table(table).partition("\n")[2] for table in _cell_tables(result) if table.rows)
+    table = next((text for text in cells if text.count("\n") + 2 <= room), "")
+    return "\n\n".join(filter(None, [table, "\n".join(notes), answer])) + "\n"
+
+
+def render_verbose(result: Result) -> str:
     shown = tables.findings_table(result), tables.cells_table(result), tables.cases_table(result)
     setup = [phrases.machine(result), *result.reasons, phrases.method(result)]
     sections = [
-        labelled(headline(result)),
+        bullets("Set-up", setup),
         *(render_table(table) for table in shown if table.rows),
+        "\n".join(_last_words(result)),
+        bullets("Notes", tables.remarks(result)),
         "\n".join(_changes(result)),
         bullets("The pin", explain_bounds(result)),
         "\n".join(line for install in result.installs for line in _install(install)),
-        bullets("Notes", tables.remarks(result)),
-        "\n".join(_last_words(result)),
-        bullets("Set-up", setup),
+        _answer(result, in_full=True),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
+def _answer(result: Result, in_full: bool) -> str:
+    lines = headline(result)
+    ending = [("Next", step) for step in _next_steps(result, in_full)]
+    if in_full:
+        return labelled([*lines, *ending])
+    lines = [(n, text if n in _WHOLE else phrases.clip(text, _LONGEST_ENTRY)) for n, text in lines]
+    # The later ones of a kind go first.
+    while (text := labelled([*lines, *ending])).count("\n") >= HEIGHT:
+        names = [name for name, _ in lines]
+        spare = [at for at, name in enumerate(names) if name not in ("Verdict", "Pin")]
+        if not spare:
+            break
+        del lines[max(spare, key=lambda at: (names[:at].count(names[at]), at))]
+    return text
+
+
+def _next_steps(result: Result, in_full: bool) -> Iterator[str]:
+    is_lost = result.verdict == "regression"
+    for install in result.installs[:1] if is_lost and not in_full else ():
+        is_plain = len(install.commands) == 1 and not install.file
+        is_plain = is_plain and len(install.commands[0]) <= _LONGEST_COMMAND
+        yield f"$ {install.commands[0]}" if is_plain else "--verbose shows how to install the pin."
+    if is_lost and not any(finding.reproducer for finding in result.findings):
+        yield "$ wheelbisect explain --dest upstream  # a reproducer and workarounds"
+    if not in_full:
+        yield "$ wheelbisect report --verbose         # every table and note"
+
+
+def _vital_remarks(result: Result) -> list[str]:
+    """Beside a regression, the headline has said what matters."""
+    is_told = result.verdict == "regression" and not result.stopped
+    return [] if is_told else list(tables.remarks(result))
+
+
+def _cell_tables(result: Result) -> Iterator[Table]:
+    """All cells; or else the ends, and those on each side of a change of status."""
+    yield (table := tables.cells_table(result))
+    states = [
+        None,
+        *(tables.cell_state(cell, result) in tables.FINE for cell in result.cells),
+        None,
+    ]
+    rows = [row for at, row in enumerate(table.rows) if len({*states[at : at + 3]}) > 1]
+    yield Table(table.title, table.headers, rows)
+
+
 def labelled(lines: Sequence[tuple[str, str]]) -> str:
     indent = max(len(name) for name, _ in lines) + 2
-    return "\n".join(paragraph(text, f"{name}:".ljust(indent)) for name, text in lines)
+    names = [
+        "" if name == "Next" == last else f"{name}:"
+        for (last, _), (name, _) in pairwise([("", ""), *lines])
+    ]
+    return "\n".join(
+        (
+            n.ljust(indent) + _CONTROL.sub(" ", text)
+            if text[:2] == "$ "
+            else paragraph(text, n.ljust(indent))
+        )
+        for n, (_, text) in zip(names, lines, strict=True)
+    )
 
 
 def _changes(result: Result) -> Iterator[str]:

@@ -109,7 +109,11 @@ def render_summary(result: Result, finding: Finding, written: list[str]) -> str:
     lines += [("Cause", why)] if (why := causes.cause(finding)) else []
     lines += causes.remedies(result, finding)
     lines += [("Report to", " or ".join(finding.trackers))] * bool(finding.trackers)
-    others = (f"{f.case}:{f.metric}" for f in result.findings if f is not finding and not f.is_gain)
+    others = (
+        f"{f.case}:{f.metric}" + f"@{f.after}" * (f.after != finding.after)
+        for f in result.findings
+        if f is not finding and not f.is_gain
+    )
     if named := phrases.listing(dict.fromkeys(others)):
         lines.append(("Also found", f"{named}; choose one with --case"))
     table = causes.workarounds_table(finding)

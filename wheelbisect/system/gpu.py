@@ -33,8 +33,16 @@ class Gpu:
     sm: int
     driver: str
     cuda_major: int
-    # CUDA_VISIBLE_DEVICES with this card first. UUIDs mean the same to NVML and to CUDA.
-    visible: tuple[str, ...]
+    visible: tuple[str, ...]  # UUIDs, with this card first
+    numbered: tuple[str, ...] = ()  # all cards in the order of their bus, if each one answered
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """vLLM and DeepSpeed read only numbers. UUIDs are for where those might be other cards."""
+        if not {*self.visible} <= {*self.numbered}:
+            return {"CUDA_VISIBLE_DEVICES": ",".join(self.visible)}
+        numbers = ",".join(str(self.numbered.index(uuid)) for uuid in self.visible)
+        return {"CUDA_VISIBLE_DEVICES": numbers, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     @property
     def model(self) -> str:
@@ -53,8 +61,15 @@ def nvml() -> Iterator[None]:
 @nvml()
 def find_gpu(number: int) -> Gpu | None:
     """The visible card `number`, counted in nvidia-smi's order. None if the driver has no card."""
-    handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-    cards = {pynvml.nvmlDeviceGetUUID(handle): handle for handle in handles}
+    cards, errors = {}, []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            cards[pynvml.nvmlDeviceGetUUID(handle)] = handle
+        except pynvml.NVMLError as error:  # CUDA too passes over one that is denied or lost
+            errors.append(error)
+    if errors and not cards:
+        raise errors[0]
     if not cards:
         return None
     setting = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -81,6 +96,7 @@ def find_gpu(number: int) -> Gpu | None:
         driver=pynvml.nvmlSystemGetDriverVersion(),
         cuda_major=pynvml.nvmlSystemGetCudaDriverVersion() // 1000,
         visible=(uuid, *visible),
+        numbered=() if errors else tuple(cards),
     )
 
 

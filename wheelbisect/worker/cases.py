@@ -9,6 +9,7 @@ import ctypes
 import gc
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
@@ -232,9 +233,10 @@ def _skips() -> tuple[type[Exception], ...]:
 
 
 def _load(path: Path, recorder: Any) -> ModuleType:
-    module = ModuleType(f"_workload_{path.stem}")
+    module = ModuleType(f"_workload_{re.sub(r'[^A-Za-z0-9]', '_', path.stem)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
+    os.environ[f"WHEELBISECT_MODULE{module.__name__}"] = str(path)  # for a spawned child
     sys.path.append(str(path.parent))  # for its helper modules, behind the venv's packages
     sys.argv[:] = [str(path)]
     plain = partial(compile, mode="exec", dont_inherit=True)

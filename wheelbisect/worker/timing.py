@@ -10,7 +10,7 @@ from importlib.machinery import SourceFileLoader
 from time import monotonic, perf_counter, process_time, thread_time
 from typing import Any, NamedTuple
 
-from .waiting import device_waits, finish, finish_threads
+from .waiting import device_waits, finish, finish_threads, holds_only_arrays
 
 WARM_UP_SECONDS = 0.01
 _BATCH_SECONDS = 0.005  # long enough that one synchronisation is lost in it
@@ -100,7 +100,7 @@ def time_calls(call: Callable[[], object], count: int, keep: bool = False) -> Ti
         finish(call(), keep=False)
     value = finish(call(), keep)
     launched = perf_counter() - watch.start
-    for wait in device_waits(results_were_waited_for=value is not None):
+    for wait in device_waits(results_were_waited_for=holds_only_arrays(value)):
         wait()
     span = watch.read()
     if finish_threads():

@@ -60,6 +60,12 @@ def device_waits(results_were_waited_for: bool) -> list[Callable[[], object]]:
     return waits
 
 
+def holds_only_arrays(value: object) -> bool:
+    """JAX waits for a pytree's arrays, and not for those inside any other object."""
+    leaves = sys.modules["jax"].tree_util.tree_leaves(value) if _jax_is_running() else []
+    return bool(leaves) and all(hasattr(leaf, "block_until_ready") for leaf in leaves)
+
+
 def wait_for(result: Any, on_gpu: bool) -> None:
     """For the device alone: an iterator or a future in the result is left as it is."""
     if "jax" in sys.modules and _jax_is_running():

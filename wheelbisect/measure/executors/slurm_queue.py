@@ -28,6 +28,7 @@ _ENDED = (
     *("OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
 )
 _USERS_DEFAULTS = ("account", "partition", "qos", "reservation", "constraint")
+_CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")  # how to reach it
 _MOST_FAILURES = 4
 _PREEMPTION = 0.2  # of a failure, since some queues do little else
 _POLL_SECONDS = 0.1
@@ -49,7 +50,9 @@ class _Task(Generic[Answer]):
 class Queue:
     def __init__(self, slurm: Slurm, folder: Path, name: str, progress: Progress) -> None:
         self._slurm, self._folder, self._progress = slurm, folder, progress
-        self._selection = f"--name={name}", f"--user={getpass.getuser()}"
+        self._selection: tuple[str, ...] = f"--name={name}", f"--user={getpass.getuser()}"
+        clusters = [f"--clusters={slurm.sbatch[k]}" for k in ("clusters",) if k in slurm.sbatch]
+        self._selection += tuple(clusters)
         self._name, self._submitit = name, _import_submitit()
         self._unfit: list[str] = []
         if set(str(folder)) & set("%'\"\\\n"):
@@ -86,7 +89,7 @@ class Queue:
 
     def cancel(self) -> None:
         """By name, which also reaches a job whose number was never learnt."""
-        subprocess.run(["scancel", *self._selection], capture_output=True)
+        _ask("scancel", *self._selection)
         deadline = time.monotonic() + _CANCEL_SECONDS
         while time.monotonic() < deadline and any(
             state not in _ENDED for state, _ in (self._states() or {}).values()
@@ -105,7 +108,7 @@ class Queue:
             **{"wckey": None, "use_srun": False, "stderr_to_stdout": True},
         )
         defaults = [f"SBATCH_{name.upper()}" for name in _USERS_DEFAULTS if name not in sbatch]
-        kept = {name: os.environ[name] for name in ("SLURM_CONF", *defaults) if name in os.environ}
+        kept = {name: os.environ[name] for name in (*_CLUSTER, *defaults) if name in os.environ}
         try:
             # This may itself run in an allocation, whose variables would pass to the job.
             with self._submitit.helpers.clean_env(), redirect_stderr(io.StringIO()):
@@ -138,13 +141,18 @@ class Queue:
         self._progress.status(f"waiting for Slurm jobs: {len(tasks)}{reason}")
         files = _listed(self._folder)  # after the states, so that a job that just ended shows
         for task in tasks:
-            state = states.get(task.job.job_id, ("COMPLETED",))[0]  # Slurm soon forgets a job
-            if state in _ENDED and task.job.paths.result_pickle.name not in files:
-                task.ended_at = task.ended_at or time.monotonic()
-                if state != "COMPLETED" or time.monotonic() > task.ended_at + _DISK_LAG_SECONDS:
-                    tip = "Raise --slurm-time." if state == "TIMEOUT" else self._log_tip(task)
-                    weight = _PREEMPTION if state == "PREEMPTED" else 1
-                    self._give_up_on_job(task, f"ended as {state}", tip, weight)
+            state = states.get(task.job.job_id, ("",))[0]
+            if state not in ("", *_ENDED) or task.job.paths.result_pickle.name in files:
+                task.ended_at = None
+                continue
+            task.ended_at = task.ended_at or time.monotonic()
+            if state in ("", "COMPLETED") and time.monotonic() < task.ended_at + _DISK_LAG_SECONDS:
+                continue
+            if not state:  # Slurm may have forgotten it, or it may live on out of sight
+                _ask("scancel", *self._selection, task.job.job_id)
+            how = f"ended as {state}" if state else "is not listed by squeue, and left no answer"
+            tip = "Raise --slurm-time." if state == "TIMEOUT" else self._log_tip(task)
+            self._give_up_on_job(task, how, tip, _PREEMPTION if state == "PREEMPTED" else 1)
         return None
 
     def _give_up_on_job(self, task: _Task[Answer], how: str, tip: str, weight: float = 1) -> None:
@@ -172,10 +180,21 @@ class Queue:
                 link.unlink(missing_ok=True)
 
     def _states(self) -> dict[str, tuple[str, str]] | None:
-        command = ["squeue", "--noheader", "--states=all", "--format=%i|%T|%r", *self._selection]
-        done = subprocess.run(command, capture_output=True, text=True)
-        rows = (line.strip().split("|", 2) for line in done.stdout.splitlines())
+        shown = (
+            "--noheader",
+            "--all",
+            "--states=all",
+            "--format=%i|%T|%r",
+        )  # in hidden partitions too
+        done = _ask("squeue", *shown, *self._selection)
+        rows = (line.strip().split("|", 2) for line in done.stdout.splitlines() if "|" in line)
         return None if done.returncode else {job: (state, why) for job, state, why in rows}
+
+
+def _ask(*command: str) -> subprocess.CompletedProcess[str]:
+    """Without the user's own filters, which could hide our jobs."""
+    variables = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    return subprocess.run(command, capture_output=True, text=True, env=variables)
 
 
 def _listed(folder: Path) -> set[str]:

@@ -11,9 +11,15 @@ from wheelbisect.system.disk import require_room_after_failure
 
 _LAST_WORDS = 4096
 
-# To the end of the output, since its message may have been wrapped.
-_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception)\b: .*(?:\n.+){0,4}\Z", re.MULTILINE)
-_OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ALLOC_FAILED|RESOURCE_EXHAUSTED", re.I)
+# At the end of the output or of a traceback, with its first paragraph, which may have been wrapped.
+_NAMED = r"[\w.]*(?:Error|Exception)\b: .*(?:\n.+){0,4}"
+_EXCEPTION = re.compile(rf"^{_NAMED}\Z|^  .*\n({_NAMED})", re.MULTILINE)
+_OUT_OF_MEMORY = re.compile(
+    r"out.?of.?memory|MemoryError|ALLOC(ATION)?_FAILED|RESOURCE_?EXHAUSTED|std::bad_alloc"
+    r"|cudaErrorMemoryAllocation|(can'?t|cannot|failed to) allocate memory"
+    r"|memory allocation of \d+ bytes failed",
+    re.I,
+)
 _LIBRARY = r"lib(?:cudnn|cublas|nccl)\w*\.so"
 # A framework that turns a library down by its version has found no fault in the release.
 _REFUSAL = re.compile(
@@ -29,6 +35,11 @@ _REFUSAL = re.compile(
             rf"Library {_LIBRARY}\S* is not found or cannot be loaded",  # CTranslate2
             r"Requested \w+ compute type, but the target device or backend do not support.*",
             rf"Could not load library {_LIBRARY}\S*",
+            rf"Unable to load any of \{{{_LIBRARY}[^}}]*\}}",  # cuDNN 9's shim
+            r"no kernel image is available for execution on the device",
+            r"CUDA_ERROR_NO_BINARY_FOR_GPU|cudaErrorNoKernelImageForDevice",
+            r"operator torch(?:vision|audio)::\w+ does not exist",
+            r"PyTorch and \w+ were compiled with different CUDA (?:major )?versions",
             # Built for another major, or for a newer minor.
             rf"{_LIBRARY}\S*: cannot open shared object file",
             r"undefined symbol: (?:cudnn|cublas|nccl)\w+",
@@ -55,7 +66,7 @@ def ended(code: int, text: str) -> CaseResult:
         return CaseResult("out-of-memory", detail="killed by SIGKILL, as when memory runs out")
     how = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
     last_words = redact(text[-2 * _LAST_WORDS :])[-_LAST_WORDS:].strip()
-    exceptions = _EXCEPTION.findall(last_words)
+    exceptions = [found[1] or found[0] for found in _EXCEPTION.finditer(last_words)]
     last_line = " ".join((exceptions or [last_words.rpartition("\n")[2]])[-1].split())[:500]
     detail = f"the process {how}{last_line and ': '}{last_line}"
     return CaseResult("out-of-memory" if is_out_of_memory(last_words) else "crashed", detail=detail)

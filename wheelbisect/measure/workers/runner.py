@@ -318,7 +318,7 @@ class SampleRunner:
         fallback = outcomes.cpu_fallback(process.text) if left_gpu else ""
         for case in self._in_process:
             log = self.logs[case.name]
-            log.ended_empty = is_empty
+            log.ended_empty, log.result.on_gpu = is_empty, self._on_gpu and not left_gpu
             if self.spec.task == "lines":
                 self.coverage = Coverage.read(scratch / "lines", log.seconds, not log.is_going)
             if fallback:

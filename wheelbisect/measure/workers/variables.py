@@ -18,10 +18,11 @@ def worker_variables(built: BuiltCell, gpu: Gpu | None) -> dict[str, str]:
     if "matplotlib_inline" in variables.get("MPLBACKEND", ""):  # only a notebook's kernel has it
         del variables["MPLBACKEND"]
     variables["VIRTUAL_ENV"] = str(environment.folder)
-    variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.visible) if gpu else ""
+    variables |= gpu.variables if gpu else {"CUDA_VISIBLE_DEVICES": ""}
     _prepend(variables, "PATH", [environment.python.parent])
     # The driver may be in the user's part.
     _prepend(variables, "LD_LIBRARY_PATH", built.library_folders)
+    _prepend(variables, "LD_PRELOAD", environment.outranked_libraries)
     if environment.keeps_bytecode_apart:
         variables["PYTHONPYCACHEPREFIX"] = str(environment.bytecode_folder)
     if built.caveat:

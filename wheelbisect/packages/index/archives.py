@@ -3,8 +3,7 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
@@ -60,14 +59,6 @@ def read_sizes(client: httpx2.Client, wheel: Wheel) -> Sizes | None:
             return Sizes(download, sum(member.file_size for member in archive.infolist()))
     except UnreadableWheelError:
         return None
-
-
-def read_all_sizes(client: httpx2.Client, wheels: Iterable[Wheel]) -> dict[Wheel, Sizes]:
-    """Without those whose size cannot be learnt."""
-    distinct = list(dict.fromkeys(wheels))
-    with ThreadPoolExecutor(8) as pool:
-        found = pool.map(lambda wheel: read_sizes(client, wheel), distinct)
-        return {wheel: size for wheel, size in zip(distinct, found, strict=True) if size}
 
 
 def _metadata_file(client: httpx2.Client, wheel: Wheel) -> bytes | None:

@@ -1,8 +1,6 @@
 """Lists a package's wheels on the user's indexes and find-links locations."""
 
 import logging
-import os
-import ssl
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,7 +15,6 @@ import msgspec
 from msgspec import Struct
 from packaging.version import Version
 from unearth import Link
-from unearth.auth import MultiDomainBasicAuth
 from unearth.collector import (
     IndexHTMLParser,
     LinkCollectError,
@@ -27,12 +24,18 @@ from unearth.collector import (
     parse_json_response,
 )
 from unearth.fetchers import Fetcher
-from unearth.fetchers.sync import PyPIClient
 
-from wheelbisect.errors import BadInputError, CannotRunError
+from wheelbisect.errors import BadInputError
 from wheelbisect.packages.index import network
-from wheelbisect.packages.index.archives import Metadata, UnreadableWheelError, read_metadata
+from wheelbisect.packages.index.archives import (
+    Metadata,
+    Sizes,
+    UnreadableWheelError,
+    read_metadata,
+    read_sizes,
+)
 from wheelbisect.packages.index.cache import IndexCache
+from wheelbisect.packages.index.client import open_client
 from wheelbisect.packages.index.sources import Sources
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.system.disk import write_whole
@@ -97,7 +100,8 @@ class _File(Struct, array_like=True):
 
     @classmethod
     def of(cls, link: Link) -> "_File":
-        about = link.yank_reason, link.requires_python, bool(link.dist_info_metadata), link.hashes
+        why = "" if link.yank_reason is True else link.yank_reason  # type: ignore[comparison-overlap]
+        about = why, link.requires_python, bool(link.dist_info_metadata), link.hashes
         return cls(link.url, *about, link.upload_time)
 
     def link(self) -> Link:
@@ -123,7 +127,7 @@ class Index:
         self._local = {(wheel.package, wheel.version): wheel for wheel in local}
         folders = (Link(url).file_path for url in sources.find_links if Link(url).is_file)
         self.fetched = {p: each for f in folders for p, each in read_listing(f).items()}
-        self.client = _client(sources)
+        self.client = open_client(sources)
         self._wheels: dict[str, list[Wheel]] = {}
         self._releases: dict[tuple[str, Version], dict[Version, Wheel]] = {}
         self._metadata: dict[Wheel, Metadata | None] = {}
@@ -224,7 +228,8 @@ class Index:
 
     def _fetch(self, package: str) -> list[Wheel]:
         listed: list[Wheel] = []
-        for index in self.sources.indexes:
+        pinned = dict(self.sources.pinned).get(package)
+        for index in [pinned] if pinned else self.sources.indexes:
             links = self._list(_page(index, package), is_index=True)
             listed += self._parse(links)
             if links and self.sources.first_index_only:
@@ -257,8 +262,8 @@ class Index:
         except (LinkCollectError, httpx2.HTTPError, httpx2.InvalidURL) as error:
             fault = network.fault_of(f"cannot list {url}", error)
             # Some indexes, PyTorch's among them, answer 403 for a package that they lack.
-            absent = (404, 403) if len(self.sources.indexes) > 1 else (404,)
-            if is_index and fault.status in absent:
+            is_absent = fault.status == 403 and (self.sources.indexes[1:] or self._is_open(url))
+            if is_index and (fault.status == 404 or is_absent):
                 return _Listing([])
             raise fault from None
         parse = parse_json_response if "json" in page.content_type else parse_html_page
@@ -267,6 +272,30 @@ class Index:
         return _Listing(
             [*map(_File.of, [each for each in links if self._parse([each])] or links[:1])]
         )
+
+    def _is_open(self, page: str) -> bool:
+        """Whether its index lets us in at all."""
+        root = page.rstrip("/").rpartition("/")[0] + "/"
+        with suppress(httpx2.HTTPError), self.client.stream("GET", root) as response:
+            return bool(response.is_success)
+        return False
+
+    def sizes(self, wheels: Iterable[Wheel]) -> dict[Wheel, Sizes]:
+        """Without those whose size cannot be learnt."""
+
+        def read(wheel: Wheel) -> Sizes | None:
+            key = "sizes", wheel.identity
+            if not (found := self.cache.recall(key, Sizes)) and (
+                found := read_sizes(self.client, wheel)
+            ):
+                self.cache.renew(key, lambda: found)
+            return found
+
+        with ThreadPoolExecutor(8) as pool:
+            sizes = zip(
+                distinct := list(dict.fromkeys(wheels)), pool.map(read, distinct), strict=True
+            )
+            return {wheel: size for wheel, size in sizes if size}
 
     def _parse(self, links: Iterable[Link]) -> list[Wheel]:
         return [w for link in links if (w := Wheel.from_link(link)) and w.fits(self.platform)]
@@ -287,24 +316,3 @@ def _with_dates(links: list[Link], page: bytes) -> list[Link]:
 
 def _page(index: str, package: str) -> str:
     return f"{index.rstrip('/')}/{package}/"
-
-
-def _client(sources: Sources) -> PyPIClient:
-    try:
-        context = ssl.create_default_context(cafile=os.environ.get("REQUESTS_CA_BUNDLE"))
-        if sources.cert:
-            context.load_verify_locations(sources.cert)
-        if sources.client_cert:
-            context.load_cert_chain(sources.client_cert)
-    except OSError as error:
-        raise CannotRunError(
-            f"cannot load a certificate: {error}", "Check pip's cert and client-cert settings."
-        ) from None
-    return PyPIClient(
-        trusted_hosts=sources.trusted_hosts,
-        verify=context,
-        proxy=sources.proxy,
-        timeout=60,
-        follow_redirects=True,
-        auth=MultiDomainBasicAuth(False, [*sources.indexes, *sources.find_links]),
-    )

@@ -1,11 +1,14 @@
 """Where wheels come from: the flags first, then the installer's own settings, then the other's."""
 
 import configparser
+import hashlib
 import os
+import ssl
 import sys
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -15,7 +18,9 @@ from unearth import PackageFinder
 
 from wheelbisect.config.option_kinds import Words
 from wheelbisect.errors import BadInputError
+from wheelbisect.model import Workload
 from wheelbisect.redact import remember_url
+from wheelbisect.system.disk import write_whole
 
 _Layer = dict[str, list[str]]
 _TRUE = ("1", "true", "yes", "on")
@@ -30,14 +35,40 @@ class Sources:
     trusted_hosts: tuple[str, ...] = ()
     # uv's guard against dependency confusion: a package comes from the first index that has it.
     first_index_only: bool = False
-    cert: str | None = None
+    certificates: tuple[str, ...] = ()  # bundles that are trusted beside the system's
     client_cert: str | None = None
     proxy: str | None = None
     keyring_provider: str | None = None
+    pinned: tuple[tuple[str, str], ...] = ()  # each package that has an index of its own
+
+    @property
+    def locations(self) -> list[str]:
+        return [*self.indexes, *self.find_links, *(url for _, url in self.pinned)]
+
+    def trusted_files(self) -> list[Path]:
+        """Listing and installing trust all of these, whichever tool they were set for."""
+        system = ssl.get_default_verify_paths()
+        usual = (file for file in (system.openssl_cafile, system.cafile) if file)
+        named = [Path(each).expanduser() for each in self.certificates]
+        files = [
+            f for each in named for f in (sorted(each.glob("*.0")) if each.is_dir() else [each])
+        ]
+        return list(dict.fromkeys([*filter(Path.is_file, map(Path, usual)), *files]))
+
+    def certificate_bundle(self, folder: Path) -> str | None:
+        """An installer takes one file, and then trusts no other."""
+        if not (content := b"\n".join(file.read_bytes() for file in self.trusted_files())):
+            return None
+        if not (bundle := folder / f"{hashlib.sha256(content).hexdigest()[:32]}.pem").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            write_whole(bundle, content)
+        return str(bundle)
 
 
-def read_sources(options: Words, installer: str) -> Sources:
-    uv_layers = [_uv_environment(), *_uv_files()]
+def read_sources(options: Words, installer: str, workloads: Sequence[Workload] = ()) -> Sources:
+    scripts = [(each.uv_settings, each.path.parent) for each in workloads if each.uv_settings]
+    uv_layers = [_uv_environment(), *starmap(_uv_layer, scripts), *_uv_files()]
+    pinned = dict(pair for table, folder in scripts for pair in _own_indexes(table, folder))
     pip_layers = [_pip_settings()]
     configured = uv_layers + pip_layers if installer == "uv" else pip_layers + uv_layers
     layers: list[Words] = [options, *configured]
@@ -55,17 +86,33 @@ def read_sources(options: Words, installer: str) -> Sources:
     default_index = first("index-url") or PackageFinder().sources[0]["url"]
     no_index = (first("no-index") or "").lower() in _TRUE
     strategy = first("index-strategy") or "first-index"
-    remember_url(first("proxy") or "")
+    proxy = first("proxy")
+    proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy  # as pip reads it
+    remember_url(proxy or "")
+    bundles = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
     return Sources(
         indexes=() if no_index else _urls([*every("extra-index-url"), default_index]),
         find_links=_urls(every("find-links")),
-        trusted_hosts=tuple(every("trusted-host")),
+        trusted_hosts=tuple(
+            urlsplit(host).netloc if "://" in host else host for host in every("trusted-host")
+        ),
         first_index_only=bool(every("extra-index-url", uv_layers)) and strategy == "first-index",
-        cert=first("cert"),
+        certificates=tuple(filter(None, [first("cert"), *bundles])),
         client_cert=first("client-cert"),
-        proxy=first("proxy"),
+        proxy=proxy,
         keyring_provider=first("keyring-provider"),
+        pinned=() if no_index else tuple((n, url) for n in pinned for url in _urls([pinned[n]])),
     )
+
+
+def _own_indexes(table: Mapping[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
+    urls = {index.get("name"): index.get("url", "") for index in table.get("index", [])}
+    for package, source in table.get("sources", {}).items():
+        if (name := source.get("index")) and name not in urls:
+            raise BadInputError(f"the script's index {name!r} is not defined", "Add its URL.")
+        if name:
+            url = urls[name] if "://" in urls[name] else str(folder / urls[name])
+            yield package, _with_credentials(url, name)
 
 
 def _urls(locations: list[str]) -> tuple[str, ...]:

@@ -29,7 +29,11 @@ class _ImportWatcher:
     def __init__(self, names: list[str]) -> None:
         self._names = names
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if file := os.environ.get(f"WHEELBISECT_MODULE{name}"):  # a pool's worker needs the job
+            from importlib.util import spec_from_file_location
+
+            return spec_from_file_location(name, file)
         if name in self._names:
             self._names.remove(name)
             from importlib.util import find_spec
@@ -37,6 +41,7 @@ class _ImportWatcher:
             if spec := find_spec(name):
                 origin = spec.origin if spec.has_location else None
                 _report(modules={name: os.path.realpath(origin) if origin else ""})
+        return None
 
 
 def _report_libraries() -> None:

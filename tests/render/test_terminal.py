@@ -1,0 +1,56 @@
+import msgspec
+import pytest
+
+from tests.support.tool import CHECKOUT
+from wheelbisect.analysis.notes import make_remedy
+from wheelbisect.analysis.verdict import Judgement
+from wheelbisect.render import render
+from wheelbisect.render.tables import cells_table
+from wheelbisect.result import read_result
+
+
+@pytest.fixture
+def result():
+    return read_result(CHECKOUT / "tests/render/format-1-profiled.json")[0]
+
+
+def fits(text):
+    lines = text.splitlines()
+    return len(lines) <= 30 and max(map(len, lines)) <= 100
+
+
+def test_one_screen_that_ends_on_the_answer(result):
+    result.caveats = [f"Caveat {number} goes on. " * 50 for number in range(20)]
+    result.findings[0].yanked, result.findings[0].notes_url = True, "https://example.invalid/news"
+    text = render(result, "table")
+    assert fits(text)
+    for part in ("Verdict:", ", yanked (", "Pin:", "example.invalid/news", "wheelbisect explain"):
+        assert part in text
+    verbose = render(result, "verbose")
+    assert verbose.index("Set-up") < verbose.index("The pin") < verbose.index("Verdict:")
+    assert "Caveat 19" in verbose
+
+
+def test_inconclusive_gives_its_bound_and_what_would_settle_it(result):
+    result.verdict, result.reason, result.findings, result.pins = "inconclusive", "why", [], []
+    figures = [
+        c.metrics["steady"] for cell in result.cells for c in cell.cases.values() if c.metrics
+    ]
+    for figure in (each for each in figures if each.ratio):
+        figure.ratio, figure.interval = 1.02, (0.96, 1.083)
+    result.remedy = make_remedy(result, Judgement("inconclusive", "why", is_close=True))
+    assert fits(render(result, "table"))
+    for text in (render(result, "table"), render(result, "markdown").partition("<details>")[0]):
+        assert "reaches 1.083x" in text
+        assert "--threshold 9%" in text
+        assert "1.020x [0.96, 1.083]" in text
+
+
+def test_time_beside_a_ratio_is_the_baselines_times_that(result):
+    finding = result.findings[0]
+    home, *others = (cell.cases[finding.case].metrics for cell in result.cells)
+    home[finding.metric].median = 0.010
+    others[0][finding.metric] = msgspec.structs.replace(
+        others[0][finding.metric], median=1, ratio=3
+    )
+    assert "30 ms" in cells_table(result).rows[1]
