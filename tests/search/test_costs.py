@@ -60,6 +60,14 @@ def test_slow_first_call_does_not_wait_for_a_close_call_in_steady():
     assert max(each.samples for each in outcomes) <= 60
 
 
+def test_gain_from_a_variable_is_confirmed_with_no_time_to_spare(monkeypatch):
+    monkeypatch.setattr(state, "SPARE_SECONDS", 0)
+    gain = {"first": 0.47, "cold": 0.47}
+    world = World({"$A": ["1", "2"]}, lambda v, case: gain if v["$A"] == "2" else 1, cases=1)
+    for seed in SEEDS:
+        assert {f.kind for f in simulate(world, random.Random(seed)).findings} == {"faster"}
+
+
 def test_small_step_is_followed():
     for outcome in runs(1.08):
         assert named(outcome) == {("steady", "1.7")}

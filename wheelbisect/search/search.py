@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from wheelbisect import phrases
-from wheelbisect.model import Cell, OutOfTimeError, Question, StartOverError
+from wheelbisect.model import Cell, OutOfTimeError, Question, StartOverError, is_setting
 from wheelbisect.progress import Progress
 from wheelbisect.search.anchors import place_anchors
 from wheelbisect.search.blame import assign_blame
@@ -83,7 +83,7 @@ def next_move(state: SearchState) -> bool:
         or _widen(state)
         or repeat_passes(state)
         or _measure(state, _stark(state, leads), "timing alone", alone=True)
-        or follow_one(state, [lead for lead in leads if lead.is_worse])
+        or follow_one(state, [lead for lead in leads if lead.is_worse or _is_sought(lead)])
         or _measure(state, _unplaced(state), "looking again")
         or _settle(state)
         # The rest has only the spare time.
@@ -92,6 +92,11 @@ def next_move(state: SearchState) -> bool:
         or follow_one(state, [*leads, *asides], is_spare=True)
         or _measure(state, _further_changes(state), "timing alone", alone=True)
     )
+
+
+def _is_sought(lead: Lead) -> bool:
+    """A variable or a Python is mostly tried in the hope of a gain."""
+    return is_setting(lead.line.package)
 
 
 def _measure(state: SearchState, needs: Needs, doing: str, alone: bool = False) -> bool:
