@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from wheelbisect import phrases
-from wheelbisect.model import Cell, OutOfTimeError, Question, StartOverError, is_setting
+from wheelbisect.model import Cell, Line, OutOfTimeError, Question, StartOverError, is_setting
 from wheelbisect.progress import Progress
 from wheelbisect.search.anchors import place_anchors
 from wheelbisect.search.blame import assign_blame
@@ -83,7 +83,7 @@ def next_move(state: SearchState) -> bool:
         or _widen(state)
         or repeat_passes(state)
         or _measure(state, _stark(state, leads), "timing alone", alone=True)
-        or follow_one(state, [lead for lead in leads if lead.is_worse or _is_sought(lead)])
+        or follow_one(state, [lead for lead in leads if lead.is_worse or _seeks_gain(lead.line)])
         or _measure(state, _unplaced(state), "looking again")
         or _settle(state)
         # The rest has only the spare time.
@@ -94,9 +94,9 @@ def next_move(state: SearchState) -> bool:
     )
 
 
-def _is_sought(lead: Lead) -> bool:
+def _seeks_gain(line: Line) -> bool:
     """A variable or a Python is mostly tried in the hope of a gain."""
-    return is_setting(lead.line.package)
+    return is_setting(line.package)
 
 
 def _measure(state: SearchState, needs: Needs, doing: str, alone: bool = False) -> bool:
@@ -128,9 +128,12 @@ def _settle(state: SearchState) -> bool:
 
 
 def _stark(state: SearchState, leads: Sequence[Lead]) -> Needs:
-    """Start-up that looks far worse, but is too scattered for a lead. Close calls wait for it."""
+    """Start-up that looks far off, but is too scattered for a lead. Close calls wait for it."""
     rows, table, unexplained = state.evidence.table()
-    far = state.columns.startup & (unexplained > 2 * table.threshold)
+    sought = {cell for line in state.lines if _seeks_gain(line) for cell in line.cells}
+    either_way = np.array([cell in sought for cell in (*rows, None)])[:, None]
+    change = np.where(either_way, np.abs(unexplained), unexplained)
+    far = state.columns.startup & (change > 2 * table.threshold)
     far[:, [lead.column for lead in leads]] = False
     for cell, row in rows.items():
         far[row] &= ~state.evidence[cell].alone | (table.count[row] < FEWEST_ROUNDS)
