@@ -41,7 +41,7 @@ _NAMES = {
     "seals": r".+-\d+-\d+",
     "stubs": r"[0-9a-f]{20}",
     "builds": r"[0-9a-f]{20}",
-    "answers": r"[0-9a-f]{32}",
+    "answers": r"[0-9a-f]{32}(\.pem)?",
     "job-files": r"[0-9a-f]{32}",
     "runs": r"\d{8}-\d{6}-\w{8}",
 }

@@ -94,7 +94,7 @@ def test_states_that_measure_the_same_end_the_search(tool):
         [],
     )
     assert len([path for path in tool.cache.glob("envs/*") if path.is_dir()]) == 2
-    table = tool.run("report", "r.json", "--plot=p.png", "--csv=r.csv").stdout
+    table = tool.run("report", "r.json", "--verbose", "--plot=p.png", "--csv=r.csv").stdout
     assert "the bad state" in table.partition("Cells")[2]
 
 

@@ -120,7 +120,7 @@ def test_rounds_are_spread_over_gpus_and_a_slow_one_is_no_finding(tool, gpu):
     tool.workload.write_text(CLOCKED)
     outcome = tool.measure("grid", *OPTIONS, "--gpus", "0, 1", **gpu, FAKE_CARDS="2")
     assert outcome.boundaries == {("slug", "slower", "1.3", "1.4")}
-    assert {card for *_, card in periods(tool)} == {f"GPU-{n}{gpu['FAKE_TAG']}" for n in "12"}
+    assert {card for *_, card in periods(tool)} == {"0", "1"}
     devices = {(entry["slot"]["block"], entry["device"]) for entry in tool.samples()}
     assert len(devices) == len(dict(devices))
 

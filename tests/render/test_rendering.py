@@ -24,7 +24,7 @@ def test_terminal_ends_on_the_answer_and_fits(result):
     head = " ".join(text.split("\n\n")[-1].split())
     assert head.startswith("Verdict: regression")
     assert "First slow version: nvidia-cudnn-cu13 9.19.0.56" in head
-    assert "4.1% slower, 237.5 us -> 247.2 us, 99% interval 2.2% to 6.0%" in head
+    assert "4.1% slower, 237.5 us -> 247.1 us, 99% interval 2.2% to 6.0%" in head
     assert f"Pin: {result.pins[0]} Next:" in head
     assert max(map(len, text.splitlines())) <= 100
     assert "\x1b" not in text

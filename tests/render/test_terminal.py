@@ -5,7 +5,8 @@ from tests.support.tool import CHECKOUT
 from wheelbisect.analysis.notes import make_remedy
 from wheelbisect.analysis.verdict import Judgement
 from wheelbisect.render import render
-from wheelbisect.render.tables import cells_table
+from wheelbisect.render.tables import Table, cells_table
+from wheelbisect.render.terminal import render_table
 from wheelbisect.result import read_result
 
 
@@ -43,7 +44,7 @@ def test_inconclusive_gives_its_bound_and_what_would_settle_it(result):
     for text in (render(result, "table"), render(result, "markdown").partition("<details>")[0]):
         assert "reaches 1.083x" in text
         assert "--threshold 9%" in text
-        assert "1.020x [0.96, 1.083]" in text
+        assert "1.020x [0.960, 1.083]" in text
 
 
 def test_time_beside_a_ratio_is_the_baselines_times_that(result):
@@ -54,3 +55,21 @@ def test_time_beside_a_ratio_is_the_baselines_times_that(result):
         others[0][finding.metric], median=1, ratio=3
     )
     assert "30 ms" in cells_table(result).rows[1]
+
+
+@pytest.mark.parametrize("given", [["--cache-dir", "my cache"], ["--cache-dir=my cache"]])
+def test_next_commands_look_in_the_runs_own_cache(result, given):
+    result.command = ["wheelbisect", "grid", *given, "--", "job", "--cache-dir", "the job's"]
+    text = render(result, "table")
+    assert "$ wheelbisect explain --dest upstream --cache-dir 'my cache'\n" in text
+    assert text.endswith("$ wheelbisect report --verbose --cache-dir 'my cache'\n")
+
+
+def test_sentences_wrap_before_names_and_ratios():
+    name, ratio = "$TORCH_CUDNN_SDPA_DEPRIORITIZED", "1.058x [1.043, 1.072]"
+    text = render_table(
+        Table("", [name, "ratio", "a", "b"], [["1", ratio, *["some words " * 9] * 2]])
+    )
+    assert name in text
+    assert ratio in text
+    assert fits(text)

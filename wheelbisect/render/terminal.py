@@ -1,9 +1,10 @@
 """The report for a terminal of 100 columns."""
 
 import re
+import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tabulate import tabulate
 
@@ -19,6 +20,7 @@ _LONGEST_ENTRY, _LONGEST_COMMAND = 380, 74
 _WHOLE = ("Pin", "Release notes")  # which are to be copied
 _GAP = 2
 _MOST_ENDINGS = 5
+_UNIT = re.compile(r"\S+x \[.*?\]|\S{1,40}")  # a ratio with its interval, or a word
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -74,10 +76,23 @@ def _next_steps(result: Result, in_full: bool) -> Iterator[str]:
         is_plain = len(install.commands) == 1 and not install.file
         is_plain = is_plain and len(install.commands[0]) <= _LONGEST_COMMAND
         yield f"$ {install.commands[0]}" if is_plain else "--verbose shows how to install the pin."
+    steps = {}
     if is_lost and not any(finding.reproducer for finding in result.findings):
-        yield "$ wheelbisect explain --dest upstream  # a reproducer and workarounds"
+        steps["explain --dest upstream"] = "a reproducer and workarounds"
     if not in_full:
-        yield "$ wheelbisect report --verbose         # every table and note"
+        steps["report --verbose"] = "every table and note"
+    cache = _cache_option(result)
+    for step, purpose in steps.items():
+        line = f"$ wheelbisect {step}{cache}"
+        yield line if cache else f"{line:37}  # {purpose}"
+
+
+def _cache_option(result: Result) -> str:
+    """Without it, the next command would find another run."""
+    own = takewhile(lambda word: word != "--", result.command)
+    words = [part for w in own for part in (w.split("=", 1) if w.startswith("--") else [w])]
+    folders = [value for flag, value in pairwise(words) if flag == "--cache-dir"]
+    return f" --cache-dir {shlex.quote(_CONTROL.sub(' ', folders[-1]))}" if folders else ""
 
 
 def _vital_remarks(result: Result) -> list[str]:
@@ -159,11 +174,13 @@ def bullets(title: str, items: Iterable[str]) -> str:
 
 
 def render_table(table: Table) -> str:
-    """Wraps the widest columns until the table fits."""
+    """Wraps the widest columns until the table fits. Words and ratios are broken last."""
     grid = [[_CONTROL.sub(" ", text) for text in row] for row in [table.headers, *table.rows]]
     widths = [max(1, *map(len, column)) for column in zip(*grid, strict=True)]
+    unbroken = [max([1, *map(len, _UNIT.findall("\n".join(c)))]) for c in zip(*grid, strict=True)]
     while sum(widths) + _GAP * (len(widths) - 1) > WIDTH and max(widths) > 1:
-        widths[widths.index(max(widths))] -= 1
+        loose = [at for at, width in enumerate(widths) if width > unbroken[at]]
+        widths[max(loose or range(len(widths)), key=widths.__getitem__)] -= 1
     header, *rows = (
         [textwrap.fill(text, width) for text, width in zip(row, widths, strict=True)]
         for row in grid

@@ -87,7 +87,7 @@ def test_a_crash_that_does_not_repeat_is_flaky_and_its_last_lines_are_shown(tool
     assert (case["flaky"], case["last_lines"]) == (True, ["@a ```"])
     assert "fails" not in {finding["kind"] for finding in result["findings"]}
     assert "````text\n@a ```\n````" in (tool.folder / "a.md").read_text()
-    assert "\n    @a ```\n" in tool.run("report", "--cache-dir", tool.cache).stdout
+    assert "\n    @a ```\n" in tool.run("report", "--verbose", "--cache-dir", tool.cache).stdout
     assert "@a ```" in next(tool.cache.glob("runs/*/logs/1.1.log")).read_text()
 
 
