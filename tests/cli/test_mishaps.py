@@ -108,3 +108,4 @@ def test_help_opens_with_examples_and_groups_its_options(tool):
     text = tool.run("bisect", "--help").stdout
     places = [text.index(part) for part in ("Examples:", "What varies:", "--cudnn R", "The job:")]
     assert places == sorted(places)
+    assert "list[" not in text

@@ -136,7 +136,8 @@ def _add_command(group: typer.Typer, name: str, text: str, kind: type[Options]) 
             sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
             for parameter in self.get_params(ctx):
                 if record := parameter.get_help_record(ctx):
-                    sections[headings.get(parameter.name or "") or "Options"].append(record)
+                    row = record[0].removesuffix(" <list[str]>"), record[1]  # typer's own type
+                    sections[headings.get(parameter.name or "") or "Options"].append(row)
             for heading, records in sections.items():
                 with formatter.section(heading):
                     formatter.write_dl(records)
