@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
+from msgspec.structs import replace
 
 from tests.support.results import holds, make_result
 from wheelbisect.render.markdown import render_markdown
@@ -56,6 +57,16 @@ def test_ratio_plot_marks_the_boundary_and_the_failure():
     picture = render_plot(result, "svg")
     assert words_in(picture) >= {"$a_{  steady", "1.98x slower", "crashed", "1.3"}
     assert picture == render_plot(result, "svg")
+
+
+def test_point_past_a_confirmed_boundary_is_drawn_as_worse_though_its_interval_is_open():
+    result = make_result([3], "ggb")
+    settled = render_plot(result, "svg")
+    (case,) = result.cells[-1].cases.values()
+    case.metrics["steady"] = replace(case.metrics["steady"], answer="unresolved")
+    assert render_plot(result, "svg") == settled
+    result.cells[-1].standing = "doubtful"
+    assert render_plot(result, "svg") != settled
 
 
 def test_heat_map_gives_each_cell_its_ratio_or_its_state():

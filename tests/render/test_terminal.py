@@ -73,3 +73,11 @@ def test_sentences_wrap_before_names_and_ratios():
     assert name in text
     assert ratio in text
     assert fits(text)
+
+
+def test_release_that_is_bad_in_another_way_is_not_called_the_last_good(result):
+    assert "last good: 9.14.0.64" in " ".join(render(result, "table").split())
+    result.cells[0].standing = "bad"
+    text = " ".join(render(result, "table").split())
+    assert "against 9.14.0.64, which is already bad" in text
+    assert "last good" not in text

@@ -100,7 +100,7 @@ def _boundaries(result: Result) -> Iterator[tuple[str, str]]:
             after, own = (order(result.axes, finding.package, v) for v in (finding.after, home))
             lasts |= {finding.package: finding} if after <= own else {}
     for finding in firsts.values():
-        what = f"{size(result, finding)}; last good: {shown(finding.before)}"
+        what = f"{size(result, finding)}; {_release_before(result, finding)}"
         yield (
             _LEADS[finding.kind],
             f"{phrases.culprit(finding)}{', yanked' * finding.yanked} ({what})",
@@ -131,6 +131,14 @@ def _cause(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
     elif finding.detail and not finding.ratio:
         yield "Cause", finding.detail.partition(": ")[2].partition("\n")[0]
     yield from causes.remedies(result, finding)
+
+
+def _release_before(result: Result, finding: Finding) -> str:
+    """It is good at this case, but may be bad at another."""
+    cells = [cell for cell in result.cells if cell.versions.get(finding.package) == finding.before]
+    if cells and all(cell.standing == "bad" for cell in cells):
+        return f"against {shown(finding.before)}, which is already bad"
+    return f"last good: {shown(finding.before)}"
 
 
 def _is_bad(result: Result, finding: Finding) -> bool:

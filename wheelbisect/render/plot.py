@@ -129,11 +129,12 @@ def _draw_points(axes: Axes, result: Result, cells: dict[int, CellReport], serie
         if report and (found := report.metrics.get(metric)):
             if not found.ratio and found.answer != "baseline":
                 continue
-            colour = _COLOURS.get(phrases.answer(found, metric), SAME)
+            answer = tables.answer_of(result, cell, tables.Lead(case, metric))
+            colour = _COLOURS.get(answer, SAME)
             points.append(found.ratio or 1)
             ends += found.interval or ()
             axes.plot([at] * 2, found.interval or points[-1:] * 2, color=colour, linewidth=size / 4)
-            face = "white" if found.answer == "unresolved" else colour
+            face = "white" if answer == "unresolved" else colour
             axes.plot(at, points[-1], "o", color=colour, markerfacecolor=face, markersize=size)
         elif cell.status != "ok" or (report and report.status != "ok"):
             word = report.status if report else tables.cell_state(cell, result)

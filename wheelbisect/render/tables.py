@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from itertools import starmap
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from wheelbisect import nvidia, phrases
-from wheelbisect.model import ABSENT, METRICS, Metric, Moved, shown
+from wheelbisect.model import ABSENT, METRICS, OTHER_THRESHOLD, Metric, Moved, shown
 from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Result, loosest_bound
 
 FINE = ("baseline", "same", "faster", "not worse", "passes")
@@ -239,14 +241,20 @@ def scaled(result: Result, value: float, ratio: float, metric: Metric) -> float:
     return value / ratio if metric == "wall" and result.higher_is_better else value * ratio
 
 
-def _tally(cell: CellReport, result: Result) -> str:
-    slowed = {f.case for f in result.findings if f.kind == "slower" and f.metric in phrases.MAIN}
+def answer_of(result: Result, cell: CellReport, lead: Lead) -> str:
+    """Past a confirmed boundary, a cell seldom gets the rounds to settle its own interval."""
+    figure = cell.cases[lead.case].metrics[lead.metric]
+    limit = 1 + (result.threshold if lead.metric in phrases.MAIN else OTHER_THRESHOLD)
+    is_past = cell.standing == "bad" and (figure.ratio or 0) > limit
+    if is_past and any(lead == (f.case, f.metric) and not f.is_gain for f in result.findings):
+        figure = replace(figure, answer="different")
+    return phrases.answer(figure, lead.metric)
 
+
+def _tally(cell: CellReport, result: Result) -> str:
     def word(case: str, report: CaseReport) -> str:
-        if not (figure := main_figure(report)):
-            return report.status
-        is_past = cell.standing == "bad" and (figure.ratio or 0) > 1 + result.threshold
-        return "slower" if is_past and case in slowed else phrases.answer(figure, "steady")
+        mains = (Lead(case, name) for name in phrases.MAIN if name in report.metrics)
+        return next((answer_of(result, cell, lead) for lead in mains), report.status)
 
     answers = Counter(starmap(word, cell.cases.items()))
     ordered = sorted(answers.items(), key=lambda pair: (-pair[1], pair[0]))
