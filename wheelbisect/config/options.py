@@ -63,7 +63,7 @@ def _verbatim(word: str, folder: Path) -> str:
 
 
 def _axis(help: str) -> CommaList:
-    return CommaList("R", help, page="usage.md#axes", anchor=_folders, holds_versions=True)
+    return CommaList("R", help, page="releases.md#ranges", anchor=_folders, holds_versions=True)
 
 
 class ListOptions(Options):
@@ -149,7 +149,7 @@ class RunOptions(ResultOptions):
     env: Pairs = Pairs(
         "NAME=A,B",
         "An environment variable as an axis. Empty is unset; one value only sets it.",
-        page="usage.md#variables-and-pythons",
+        page="releases.md#variables-and-pythons",
         holds_versions=True,
         reproduced=True,
     )
@@ -160,19 +160,19 @@ class RunOptions(ResultOptions):
         page="environments.md#cuda-python-and-torch",
     )
     per: Parsed[str] = choice("release|minor", "minor keeps the newest release of each minor.")
-    pre: Switch = Switch("Ranges hold pre-releases and nightlies.", page="usage.md#axes")
+    pre: Switch = Switch("Ranges hold pre-releases and nightlies.", page="releases.md#ranges")
     baseline: Pairs = Pairs(
         "[NAME=]VERSION",
         "The known-good version of an axis.",
         default="the base's, or the oldest that runs",
-        page="usage.md#axes",
+        page="releases.md#the-baseline",
         anchor=_folders,
         holds_versions=True,
     )
     matrix: Text = Text(
         "NAME|FILE",
         "Options from a preset or a TOML file. Flags win.",
-        page="usage.md#matrix-files",
+        page="releases.md#matrix-files",
     )
 
     workload: Repeatable = Repeatable(
@@ -238,7 +238,7 @@ class RunOptions(ResultOptions):
     python: Listed = Listed(
         "X[,Y]",
         "The environments' Python: a version or a path. Several are an axis.",
-        page="usage.md#variables-and-pythons",
+        page="releases.md#variables-and-pythons",
         anchor=_folders,
         holds_versions=True,
     )
