@@ -73,7 +73,8 @@ def case_reports(state: SearchState, cell: Cell, confirmed: Mask) -> dict[str, C
         if record.works(case):
             is_flaky = record.failures[case] > 0 or case in flaky
             reports[case] = CaseReport("ok", detail, is_flaky, {}, last_lines, record.calls[case])
-            reports[case].matched = anonymise(record.matched.get(case, ""))
+            if matched := record.matched.get(case):
+                reports[case].matched = anonymise(matched)
         elif problem:
             reports[case] = CaseReport(problem.status, detail, False, {}, last_lines)
     comparison = state.evidence.against_reference(cell)
