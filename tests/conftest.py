@@ -33,7 +33,8 @@ def hermetic(request, monkeypatch, tmp_path):
     if request.node.get_closest_marker("real_index"):
         return
     for name in list(os.environ):
-        if name.startswith(("PIP_", "UV_")) and name != "UV_PYTHON_DOWNLOADS":
+        is_setting = name.startswith(("PIP_", "UV_")) or name.endswith("_CA_BUNDLE")
+        if is_setting and name != "UV_PYTHON_DOWNLOADS":
             monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("UV_NO_CONFIG", "1")

@@ -8,12 +8,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        *(f"wheelbisect.{name}" for name in ("cli.app", "cli.commands", "api.steps")),
-        *("wheelbisect.render.markdown", "rich.progress", "scipy.special", "pytest", __name__),
-    ]
-)
+_CONTEXT.set_forkserver_preload(["tests.support.warm_up", __name__])
 
 
 def run_preloaded(arguments, folder, variables):

@@ -1,0 +1,21 @@
+"""Does, once in the fork server, what each run of the command line would start with."""
+
+from contextlib import redirect_stdout, suppress
+from functools import cache
+from importlib import import_module
+
+import httpx2
+import typer.main
+
+from wheelbisect.cli.app import app
+
+for name in ("cli.commands", "api.steps", "render.markdown"):
+    import_module(f"wheelbisect.{name}")
+for name in ("rich.progress", "scipy.special", "pytest"):
+    import_module(name)
+
+# These two import much when first used, and typer builds each command anew.
+httpx2.Client().close()
+typer.main.get_command = cache(typer.main.get_command)
+with suppress(SystemExit), redirect_stdout(None):
+    app(["cache", "info", "--help"])
