@@ -165,9 +165,7 @@ class ReproducerSearch:
             trial.measure({bad: [case]}, metric)
             outcome = trial.outcome(bad, case, metric)
             if failure := trial.failure(trial.good, CASE) or trial.failure(bad, CASE):
-                return Reproducer(
-                    False, anonymise(f"without the rest of the job, it ends as {failure}")
-                )
+                return _broken(failure)
             is_hopeless = outcome.rounds >= FEWEST_ROUNDS - 1 and not outcome.looks_worse
             is_vague = outcome.margin > outcome.mean / 2 and outcome.rounds < 2 * FEWEST_ROUNDS
             if (outcome.is_worse and not is_vague) or is_hopeless or not outcome.is_open:
@@ -186,9 +184,7 @@ class ReproducerSearch:
             trial.check({bad: [CASE]})
             failures.append(trial.failure(bad, CASE))
             if failure := trial.failure(trial.good, CASE):
-                return Reproducer(
-                    False, anonymise(f"without the rest of the job, it ends as {failure}")
-                )
+                return _broken(failure)
         status, _, detail = failures[-1].partition(": ")
         if self._change.is_wrong:
             is_same = status == "wrong-result"
