@@ -47,6 +47,21 @@ def test_inconclusive_gives_its_bound_and_what_would_settle_it(result):
         assert "1.020x [0.960, 1.083]" in text
 
 
+def test_bound_says_which_comparisons_it_leaves_out(result):
+    result.verdict, result.reason, result.findings, result.pins = "inconclusive", "why", [], []
+    assert "too few samples" not in render(result, "markdown")
+    result.cells[1].cases["attention"].metrics["steady"].interval = None
+    assert "too few samples for an interval in 1 comparison" in render(result, "markdown")
+
+
+@pytest.mark.parametrize("field", ["unused", "unproven"])
+def test_no_bound_comes_from_a_job_that_did_not_run_the_releases(result, field):
+    result.verdict, result.reason, result.findings, result.pins = "inconclusive", "why", [], []
+    assert "Bound:" in render(result, "table")
+    setattr(result, field, [*result.axes] if field == "unused" else ["attention"])
+    assert "Bound:" not in render(result, "table")
+
+
 def test_time_beside_a_ratio_is_the_baselines_times_that(result):
     finding = result.findings[0]
     home, *others = (cell.cases[finding.case].metrics for cell in result.cells)

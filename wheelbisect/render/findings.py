@@ -43,12 +43,15 @@ def headline(result: Result) -> list[tuple[str, str]]:
 
 
 def _open_question(result: Result) -> Iterator[tuple[str, str]]:
-    if result.verdict == "inconclusive" and (bound := loosest_bound(result)):
+    # Figures of a job that did not run the releases bound nothing.
+    is_moot = result.unproven or (result.unused and not result.states)
+    if result.verdict == "inconclusive" and not is_moot and (bound := loosest_bound(result)):
         where = f"{bound.case} with {phrases.cell(result, bound.cell.versions)}"
-        yield (
-            "Bound",
-            f"the highest interval reaches {phrases.number(bound.most)}x the baseline ({where})",
-        )
+        text = f"the highest interval reaches {phrases.number(bound.most)}x the baseline ({where})"
+        figures = (tables.main_figure(each) for c in result.cells for each in c.cases.values())
+        if bare := sum(bool(each and each.ratio and not each.interval) for each in figures):
+            text += f"; too few samples for an interval in {phrases.counted(bare, 'comparison')}"
+        yield "Bound", text
     if result.remedy:
         yield "To settle it", result.remedy
 
