@@ -99,7 +99,7 @@ def _boundaries(result: Result) -> Iterator[tuple[str, str]]:
         home = result.baseline.get(finding.package)
         if not finding.is_gain:
             firsts.setdefault((finding.package, finding.kind), finding)
-        elif home is not None and _is_bad(result, finding):
+        elif home is not None and "bad" in _standings_before(result, finding):
             after, own = (order(result.axes, finding.package, v) for v in (finding.after, home))
             lasts |= {finding.package: finding} if after <= own else {}
     for finding in firsts.values():
@@ -138,15 +138,14 @@ def _cause(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
 
 def _release_before(result: Result, finding: Finding) -> str:
     """It is good at this case, but may be bad at another."""
-    cells = [cell for cell in result.cells if cell.versions.get(finding.package) == finding.before]
-    if cells and all(cell.standing == "bad" for cell in cells):
+    if _standings_before(result, finding) == {"bad"}:
         return f"against {shown(finding.before)}, which is already bad"
     return f"last good: {shown(finding.before)}"
 
 
-def _is_bad(result: Result, finding: Finding) -> bool:
+def _standings_before(result: Result, finding: Finding) -> set[str | None]:
     cells = (cell for cell in result.cells if cell.versions.get(finding.package) == finding.before)
-    return any(cell.standing == "bad" for cell in cells)
+    return {cell.standing for cell in cells}
 
 
 def size(result: Result, finding: Finding) -> str:
