@@ -48,7 +48,9 @@ def test_resume_measures_no_finished_round_again(tool, number):
     assert "Resuming with 3 samples" in outcome.stderr
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
     started = (tool.folder / "started").read_text().split()
-    assert len(started) - len(tool.samples()) in (1, 2)  # those of the round in flight
+    # Noise may have the import timed alone, in samples that never reach the case.
+    worked = [each for each in tool.samples() if "work" in each["slot"]["cases"]]
+    assert len(started) - len(worked) in (1, 2)  # those of the round in flight
 
 
 def test_edited_workload_is_refused_and_loses_nothing(tool):
