@@ -9,13 +9,13 @@ from uv import find_uv_bin
 from tests.support.venvs import make_venv, snapshot
 from tests.support.wheels import FAST, SLOW, write_dated_index, write_torch, write_wheel
 
-# The job is slow, or fails, by what is installed.
+# The job is slow, or fails, by what is installed. importlib.metadata would double its start-up.
 JOB = """
-import time
-from importlib.metadata import distributions
+import pathlib, sys, time
 
 def bench_work():
-    v = {{each.name: int(each.version.split(".")[0]) for each in distributions()}}
+    found = (each for entry in sys.path for each in pathlib.Path(entry).glob("*.dist-info"))
+    v = {{each.name.split("-")[0]: int(each.name.split("-")[1].split(".")[0]) for each in found}}
     assert {works}
     seconds = {slow} if {is_slow} else {fast}
     return lambda: time.sleep(seconds)
