@@ -64,7 +64,7 @@ def _cell(text: str) -> str:
     if isinstance(text, Code) and text.strip():
         return code(text).replace("|", r"\|")
     mark = "**" if isinstance(text, Strong) else "*" if isinstance(text, Soft) else ""
-    return escape(text) and f"{mark}{escape(text)}{mark}"
+    return (escaped := escape(text)) and f"{mark}{escaped}{mark}"
 
 
 def _fence(text: str, shortest: int) -> str:
