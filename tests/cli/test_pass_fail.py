@@ -14,7 +14,7 @@ def test_status_125_skips_a_release_and_time_does_not_count(tool):
 
 def test_failure_that_comes_every_third_run_is_placed(tool):
     counted = "f = os.open(os.environ['COUNT'], os.O_APPEND | os.O_CREAT | os.O_WRONLY)"
-    flaky = f"{counted}; os.write(f, b'x'); assert os.fstat(f).st_size % 3"
+    flaky = f"{counted}; os.write(f, b'x'); assert os.lseek(f, 0, os.SEEK_CUR) % 3"
     write_slugs(tool.wheelhouse, ["pass", "pass", flaky])
     (elsewhere := tool.cache / "count").parent.mkdir()
     outcome = tool.measure("bisect", "--pkg", "slug=1..", "--pass-fail", *JOB, COUNT=str(elsewhere))

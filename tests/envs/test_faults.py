@@ -154,9 +154,9 @@ def test_a_disk_that_fills_up_leaves_a_run_that_resumes(tool, small_disk):
     tool.workload.write_text("""
 import os, slug
 def bench_work():
-    with open("started", "a") as started:
-        started.write(".")
-    if os.path.getsize("started") == 4:
+    started = os.open("started", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.write(started, b".")
+    if os.lseek(started, 0, os.SEEK_CUR) == 4:  # the size may count a neighbour's mark too
         open("cache/filler", "wb").write(bytes(200 * 2**20))
     return slug.work
 """)
