@@ -1,5 +1,6 @@
 """Does, once in the fork server, what each run of the command line would start with."""
 
+import mimetypes
 from contextlib import redirect_stdout, suppress
 from functools import cache
 from importlib import import_module
@@ -14,7 +15,8 @@ for name in ("cli.commands", "api.steps", "render.markdown"):
 for name in ("rich.progress", "scipy.special", "pytest"):
     import_module(name)
 
-# These two import much when first used, and typer builds each command anew.
+# These load much when first used, and typer builds each command anew.
+mimetypes.init()
 httpx2.Client().close()
 typer.main.get_command = cache(typer.main.get_command)
 with suppress(SystemExit), redirect_stdout(None):

@@ -1,6 +1,8 @@
 """Small real wheels, with made-up contents."""
 
+import marshal
 import zipfile
+from importlib.util import MAGIC_NUMBER, cache_from_source, source_hash
 
 # A release of `slug` sleeps for as long as its wheel says, or does what its code says.
 FAST, SLOW = 0.002, 0.02
@@ -39,7 +41,14 @@ def write_slugs(folder, behaviours, name="slug"):
             continue
         body = behaviour if isinstance(behaviour, str) else f"time.sleep({behaviour})"
         source = f"import os, time\nMINOR = {minor}\n\ndef work():\n    {body}\n"
-        write_wheel(folder, name, f"1.{minor}", {f"{name}.py": source})
+        write_wheel(folder, name, f"1.{minor}", with_bytecode(f"{name}.py", source))
+
+
+def with_bytecode(file, source):
+    """A worker that had to compile its imports is started again, in each new environment."""
+    checked_by_hash = MAGIC_NUMBER + b"\3\0\0\0" + source_hash(source.encode())
+    code = marshal.dumps(compile(source, file, "exec"))
+    return {file: source, cache_from_source(file): checked_by_hash + code}
 
 
 def write_torch(folder, version, cudnn, cuda="12.4", files=None, tag="py3-none-any"):
