@@ -20,9 +20,12 @@ _SECRET_NAME = re.compile(
 )
 _NAMES_IN_TEXT = r"(?:token|secret|password|passphrase|api_?key|_(?:pass|pwd|pat))"
 _SECRET_ASSIGNMENT = re.compile(rf"({_NAMES_IN_TEXT}=)(?!\d+\.\d+\b)[^\s'\"]+", re.I)
-# As in the repr of a dictionary or an object.
+# As in the repr of a dictionary or an object. Past its first characters the value is read in lazy
+# runs: a repeated group costs memory for each character, and a possessive one fails on 3.11.2.
 _QUOTED_SECRET = re.compile(
-    rf"""({_NAMES_IN_TEXT}(?:=|['"]: ?)b?(['"]))(?:\\.|(?!\2)[^\\\n]){{6,}}+(?=\2)""", re.I
+    rf"""({_NAMES_IN_TEXT}(?:=|['"]: ?)b?(['"]))"""
+    r"(?:\\.|(?!\2)[^\\\n]){6}[^\\\n]*?(?:\\.[^\\\n]*?)*?(?=\2)",
+    re.I,
 )
 # Masking a shorter value wherever it stands would garble ordinary text.
 _SHORTEST_SECRET = 6
