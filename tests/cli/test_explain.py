@@ -139,6 +139,31 @@ def test_wrong_value_that_needs_the_real_inputs_is_saved_only_when_asked(tool, m
     assert (tool.folder / "out/inputs.pickle").exists()
 
 
+def test_call_that_a_release_adds_is_reproduced_through_its_caller(tool):
+    # As with torch's functions, a module's call is traced inside a package too.
+    torch = """
+import time, types
+class Tensor: pass
+class Module:
+    def __call__(self): time.sleep(0.03)
+class Mode:
+    def __enter__(self): pass
+Module.__module__ = "torch"
+nn, overrides = types.SimpleNamespace(Module=Module), types.SimpleNamespace(TorchFunctionMode=Mode)
+def is_autocast_enabled(): return False
+"""
+    write_wheel(tool.wheelhouse, "layers", "1.0", {"torch.py": torch})
+    for minor, body in enumerate((QUICK, "torch.Module()()")):
+        files = {"slug.py": f"import time, torch\ndef work():\n    {body}\n"}
+        write_wheel(tool.wheelhouse, "slug", f"1.{minor}", files, requires=["layers"])
+    tool.workload.write_text("import slug\ndef bench_work():\n    return lambda: slug.work()\n")
+    (call,) = search(tool)["findings"][0]["operations"]
+    assert (call["name"], call["calls_before"]) == ("torch.Module.__call__", 0)
+    finding, _, _ = explain(tool)
+    assert finding["reproducer"]["shows"]
+    assert "slug.work()" in (tool.folder / "out/repro.py").read_text()
+
+
 def test_change_that_no_single_call_explains(tool):
     for minor, seconds in enumerate((0, 0.003)):
         steps = "".join(f"def step{n}(): time.sleep({seconds})\n" for n in range(12))

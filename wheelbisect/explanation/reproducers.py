@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from wheelbisect import nvidia
 from wheelbisect.explanation import Change
 from wheelbisect.explanation.operations import MAIN_SHARE
@@ -65,6 +67,13 @@ class ReproducerSearch:
             self.best = Reproducer(False, "no single call explains the change")
             return
         script = self._record(operations)
+        self._search(script, operations)
+        if not self.best.shows and (callers := _callers_that_add(script, operations)):
+            alone = self.best
+            self._search(self._record(callers), callers)
+            self.best = self.best if self.best.shows else alone
+
+    def _search(self, script: Script, operations: Sequence[Operation]) -> None:
         self._try_all(script, operations, real_inputs=False)
         if self.best.shows or not any(step.is_input for step in script.steps):
             return
@@ -217,6 +226,17 @@ class ReproducerSearch:
         if not self._change.metric:
             summary = summary.replace(" than with ", ", and not with ")
         return Header(setting.python, dependencies, overrides, summary, setting.device)
+
+
+def _callers_that_add(script: Script, operations: Sequence[Operation]) -> list[Operation]:
+    """A call that the bad side adds may cost the same on both: the change is in its caller."""
+    callers = {}
+    for place, (name, arguments) in sorted(script.callers.items()):
+        added = operations[place]
+        if added.calls_before is not None and added.calls > added.calls_before:
+            name += " backward" * added.name.endswith(" backward")
+            callers[name, arguments] = replace(added, name=name, arguments=arguments)
+    return list(callers.values())
 
 
 def _broken(failure: str) -> Reproducer:

@@ -60,6 +60,7 @@ class ScriptStep(Struct):
 class Script(Struct):
     steps: list[ScriptStep] = []
     problems: dict[int, str] = {}  # why a call that was asked for cannot be written
+    callers: dict[int, tuple[str, str]] = {}  # the name and arguments of the call that made it
     imported: list[str] = []  # by the job's own code
 
 

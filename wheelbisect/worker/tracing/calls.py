@@ -38,6 +38,7 @@ class Call:
         self.name, self.form, self.function, self.is_torch = name, form, function, is_torch
         self.arguments, self.keywords = arguments, keywords
         self.text = self.outline = ""  # of the arguments
+        self.caller: tuple[str, str] | None = None  # the name and text of the call around it
         self.forward: Call | None = None  # of a backward
         self.is_counted = True  # a backward has several nodes, and counts once
         self.is_void = False  # a wrapper of the torch function that it called
@@ -170,6 +171,7 @@ class Tracer:
         if thread.open and call.is_torch and _last(thread.open[-1].name) == _last(call.name):
             thread.open[-1].is_void = thread.open[-1].form != "backward"
         call.describe(self.remark())
+        call.caller = next(((c.name, c.text) for c in reversed(thread.open) if not c.is_void), None)
         thread.open.append(call)
         self.observer.enter(call)
         self._resume(thread)

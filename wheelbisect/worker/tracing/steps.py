@@ -77,7 +77,8 @@ class StepObserver(Observer):
         if values_file:
             Path(values_file).write_bytes(writer.pickled())
         script = {"steps": list(writer.steps.values()), "problems": problems}
-        text = json.dumps({**script, "imported": sorted(imported)})
+        callers = {place: seen.call.caller for place, seen in self._found if seen.call.caller}
+        text = json.dumps({**script, "callers": callers, "imported": sorted(imported)})
         (folder / f"steps-{os.getpid()}.json").write_text(text)
 
 
