@@ -163,8 +163,9 @@ def bench_work():
     full = tool.measure("grid", "--pkg", "slug=1")
     assert (full.status, "--resume" in full.stderr, "is full" in full.stderr) == (4, True, True)
     small_disk("400m")
+    resuming = tool.resuming_after(3)
     outcome = tool.measure("grid", "--pkg", "slug=1", "--resume")
-    assert "Resuming with 3 samples" in outcome.stderr
+    assert resuming in outcome.stderr
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
     assert not any(cell["cases"]["work"]["flaky"] for cell in outcome.json["cells"])
 

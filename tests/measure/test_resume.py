@@ -41,11 +41,12 @@ def test_resume_measures_no_finished_round_again(tool, number):
     if number != signal.SIGKILL:
         assert (stopped.status, stopped.json["stopped"]) == (130, "interrupted")
         assert stopped.json["verdict"] == "inconclusive"
+    resuming = tool.resuming_after(3)
     (journal,) = tool.cache.glob("runs/*/journal.jsonl")
     with journal.open("a") as file:
         file.write('{"slot":{"block":3,')  # torn by the kill
     outcome = tool.measure("bisect", *OPTIONS, "--resume")
-    assert "Resuming with 3 samples" in outcome.stderr
+    assert resuming in outcome.stderr
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
     started = (tool.folder / "started").read_text().split()
     # Noise may have the import timed alone, in samples that never reach the case.
@@ -55,13 +56,14 @@ def test_resume_measures_no_finished_round_again(tool, number):
 
 def test_edited_workload_is_refused_and_loses_nothing(tool):
     stop_midway(tool, signal.SIGTERM)
+    resuming = tool.resuming_after(3)
     tool.workload.write_text(WORKLOAD + "# edited\n")
     outcome = tool.measure("bisect", *OPTIONS, "--resume")
     assert (outcome.status, outcome.stdout) == (2, "")
     assert "the workload job was edited" in outcome.stderr
     tool.workload.write_text(WORKLOAD)
     outcome = tool.measure("bisect", *OPTIONS, "--resume", "--budget", "0.001")
-    assert "Resuming with 3 samples" in outcome.stderr
+    assert resuming in outcome.stderr
 
 
 @cudnn.needs_compiler

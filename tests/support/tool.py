@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,6 +99,14 @@ class Tool:
         """The whole lines of the journals."""
         texts = (journal.read_text() for journal in self.cache.glob("runs/*/journal.jsonl"))
         return [json.loads(line) for text in texts for line in text.split("\n")[1:-1]]
+
+    def resuming_after(self, worked):
+        """What --resume should say. Noise may add rounds of the import alone, which count too."""
+        slots = [each["slot"] for each in self.samples()]
+        sizes = Counter(slot["block"] for slot in slots)
+        finished = [slot for slot in slots if sizes[slot["block"]] == slot["size"]]
+        assert sum("work" in slot["cases"] for slot in finished) == worked
+        return f"Resuming with {len(finished)} samples"
 
     def kept_bytes(self):
         files = (file for file in self.cache.rglob("*") if file.is_file() and not file.is_symlink())
