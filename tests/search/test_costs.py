@@ -112,3 +112,14 @@ def test_plain_step_in_start_up_is_bisected_side_by_side_where_environments_are_
     starts = [round for round in taken if round.purpose == "start"]
     assert (len(starts[0].cases), starts[0].alone) == (4, False)
     assert all(round.alone for round in starts if round.independent)
+
+
+def test_small_grid_settles_its_table_with_no_time_to_spare(monkeypatch):
+    """On an H100, two releases left all 21 cases unresolved, though 19 were within 1%."""
+    monkeypatch.setattr(state, "SPARE_SECONDS", 0)
+    shares = []
+    for outcome in runs({"cold": 9}, count=2, at=1, bisect=False):
+        found = outcome.state
+        newer = found.evidence.against_reference((("a", "1.1"),))
+        shares.append(newer.same[found.columns.steady & (newer.count > 0)].mean())
+    assert median(shares) >= 0.8

@@ -24,6 +24,7 @@ from wheelbisect.search.stats import MOST_ROUNDS, Mask, rounds_to_next_look
 
 _COVER_SECONDS = 60.0  # that `bisect` may spend on the releases between its anchors
 _ROUNDS_TO_SEE_MORE = 6
+_FEWEST_DEGREES = 5  # of freedom. With fewer, an interval reaches over ten standard errors each way
 
 
 def search(
@@ -230,6 +231,10 @@ def _unresolved(state: SearchState) -> Needs:
     if needs := _as_needs(state, steady & thin, set()):
         return needs
     open_ = steady & ~table.same & ~table.different
+    # A small grid has few cells to pool the noise over, so it takes more rounds to know it.
+    is_blind = (table.degrees < _FEWEST_DEGREES) & (np.abs(table.mean) < table.threshold)
+    if needs := _as_needs(state, open_ & is_blind, set()):
+        return needs
     # First what is close to an answer: a launch-bound case could use up all the time, for nothing.
     room = np.abs(np.abs(table.mean) - table.threshold)
     needs = _as_needs(state, open_ & (SUSPICION * table.error < np.sqrt(2) * room), set())
