@@ -109,6 +109,8 @@ def _forward(layer: Any, batch: Any) -> Call:
 
 def _backward(layer: Any, batch: Any) -> Call:
     """A training step: the forward pass, and the gradients of the input and the weight."""
+    # The weight's gradient is a sum over every position of the batch, and must fit fp16.
+    batch *= batch[:, 0].numel() ** -0.25
     geometry = layer.stride, layer.padding, layer.dilation, False, layer.output_padding
     # What autograd calls. Through it, the first call would mostly time an import of sympy.
     gradients = torch.ops.aten.convolution_backward.default

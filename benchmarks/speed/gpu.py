@@ -187,8 +187,8 @@ def by_hand(bench, name):
 
 
 def whisper(bench):
-    seconds, _ = bench.run("whisper", "grid", cudnn=bench.real)
-    print(f"  the grid took {seconds:.0f} s", flush=True)
+    seconds, result = bench.run("whisper", "grid", cudnn=bench.real)
+    print(f"  the grid took {seconds:.0f} s; not compared: {[*result['uncompared']]}", flush=True)
     return explained(bench, "whisper", 120, 1.5, must_cure=True)
 
 

@@ -1,7 +1,9 @@
 import os
+import subprocess
 
 import pytest
 
+from tests.support.tool import CHECKOUT
 from tests.support.tracing import run_traced, traced_script
 
 TORCH = os.environ.get("WHEELBISECT_TEST_TORCH")
@@ -24,7 +26,17 @@ def test_workloads_run_on_a_cpu_build_of_torch(tool):
     # Here, since a second copy of torch would take as long to install as all the rest.
     (python,) = tool.cache.glob("envs/*/bin/python")
     check_tracing_of_torch(python, tool.folder)
+    subprocess.run([python, "-B", "-c", GRADIENTS_FIT], cwd=CHECKOUT / "workloads", check=True)
 
+
+# One channel of `depthwise_fp16_backward`, with as many positions as it has on a GPU.
+GRADIENTS_FIT = """
+import torch, conv
+torch.manual_seed(0)
+layer = torch.nn.Conv2d(1, 1, 3, padding=1, bias=False).half().requires_grad_(False)
+step = conv._backward(layer, torch.randn(192, 1, 56, 56).half())
+assert all(gradient.isfinite().all() for gradient in step())
+"""
 
 TRAINING = """
 import torch
