@@ -19,7 +19,15 @@ def test_variable_gets_advice_in_place_of_a_pin(tool):
     assert ("$MODE", "faster", "", "quick/er") in outcome.boundaries
     assert (outcome.json["verdict"], outcome.json["pins"]) == ("clean", [])
     assert [each["commands"] for each in outcome.json["installs"]] == [["export MODE=quick/er"]]
-    assert "Use $MODE quick/er" in tool.run("report", "r.json").stdout
+    assert "Use MODE=quick/er." in tool.run("report", "r.json").stdout
+
+
+def test_one_release_has_nothing_between_to_warn_of(tool):
+    write_slugs(tool.wheelhouse, [BY_MODE])
+    options = "--pkg", "slug=1.0", "--env", "MODE=,quick", "--no-index", "--no-profile"
+    result = tool.measure("bisect", *options).json
+    assert result["pins"] == ["slug==1.0"]
+    assert not any("No index was read" in note for note in result["notes"])
 
 
 def test_worse_value_is_a_regression_and_the_innocent_package_has_no_pin(tool):

@@ -39,7 +39,9 @@ def test_figure_from_the_jobs_output(tool, options, kind, ratio):
     assert (finding["kind"], finding["after"]) == (kind, "1.2")
     assert finding["ratio"] == pytest.approx(ratio, rel=1e-4)
     assert result["cells"][0]["cases"]["job"]["metrics"]["wall"]["median"] == pytest.approx(1200.5)
-    assert "job own figure" in (tool.folder / "r.md").read_text()
+    report = (tool.folder / "r.md").read_text()
+    assert f"| job own figure | {'inverse ' * bool(options)}ratio |" in report
+    assert ("after / before" in report) == (not options)
 
 
 def test_entry_point_and_dependencies_come_from_the_environment(tool):

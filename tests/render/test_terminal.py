@@ -96,3 +96,50 @@ def test_release_that_is_bad_in_another_way_is_not_called_the_last_good(result):
     text = " ".join(render(result, "table").split())
     assert "against 9.14.0.64, which is already bad" in text
     assert "last good" not in text
+
+
+def test_times_statuses_and_settings_stay_on_one_line():
+    name, setting = "$TORCH_CUDNN_SDPA_DEPRIORITIZED", "enable_" + "long_" * 8 + "(False)"
+    row = [
+        "9.19.0.56",
+        "1",
+        "9.19.0",
+        "not worse",
+        "29",
+        "694.6 ms",
+        "0.50x [0.46, 0.53]",
+        "1 same",
+    ]
+    headers = [
+        "cudnn",
+        name,
+        "loaded",
+        "status",
+        "samples",
+        "whisper first",
+        "ratio",
+        "steady cases",
+    ]
+    text = render_table(Table("", headers, [row]))
+    assert fits(text)
+    assert text.splitlines()[-1].split() == " ".join(row).split()
+    assert setting in render_table(Table("", ["setting", "result"], [[setting, "a word " * 20]]))
+
+
+def test_star_is_explained_beside_a_regression(result):
+    result.cells[0].caveat = "its version check is skipped"
+    text = render(result, "table")
+    assert "9.14.0.64*" in text
+    assert "- 9.14.0.64: (*) its version check is skipped.\n" in text
+
+
+def test_cell_that_is_not_worse_counts_its_cases_so(result):
+    result.cells[1].standing = "good"
+    figures = [case.metrics["steady"] for case in result.cells[1].cases.values()]
+    for figure in figures:
+        figure.ratio, figure.interval, figure.answer = 0.95, (0.9, 1.01), "unresolved"
+    row = cells_table(result).rows[1]
+    assert ("not worse" in row, row[-1]) == (True, f"{len(figures)} not worse")
+    figures[0].interval = 0.9, 1.1
+    row = cells_table(result).rows[1]
+    assert ("unresolved" in row, "1 unresolved" in row[-1]) == (True, True)

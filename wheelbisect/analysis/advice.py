@@ -19,13 +19,19 @@ def advise_settings(result: Result) -> Iterator[Install]:
         lead = min(gains, key=lambda finding: finding.ratio or 0) if gains else losses[0]
         value = lead.after if gains else lead.before
         remark = (
-            f"{'Use' if gains else 'Keep'} {axis} {shown(value)}. From {shown(lead.before)} to"
+            f"{'Use' if gains else 'Keep'} {_setting(axis, value)}. From {shown(lead.before)} to"
             f" {shown(lead.after)}, {phrases.figure_name(result, lead)}: {phrases.change(lead)}."
         )
         yield Install("python" if axis == PYTHON else "env", remark, [_command(axis, value)])
 
 
+def _setting(axis: str, value: str) -> str:
+    if axis == PYTHON:
+        return f"{axis} {value}"
+    return f"{axis[1:]}={shlex.quote(value)}" if value else f"{axis[1:]} unset"
+
+
 def _command(axis: str, value: str) -> str:
     if axis == PYTHON:
         return f"uv venv --python {shlex.quote(value.split()[0])}"
-    return f"export {axis[1:]}={shlex.quote(value)}" if value else f"unset {axis[1:]}"
+    return f"export {_setting(axis, value)}" if value else f"unset {axis[1:]}"

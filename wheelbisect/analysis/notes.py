@@ -124,7 +124,8 @@ def _copies(result: Result) -> Iterator[str]:
 def _unlisted(result: Result, packages: Collection[str]) -> Iterator[str]:
     named = {finding.package for finding in result.findings}
     named |= {Requirement(pin).name for pin in result.pins}
-    if unlisted := sorted(named & {*packages}):
+    alone = {package for package, versions in result.axes.items() if len(versions) == 1}
+    if unlisted := sorted(named & {*packages} - alone):
         yield (
             f"No index was read, so there may be releases of {listing(unlisted)} between these."
             " One of those could hold a change, or lie inside the pin."

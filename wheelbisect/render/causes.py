@@ -56,7 +56,9 @@ def _cost(operations: Sequence[Operation]) -> str:
     if peaks := [each.bytes for each in operations if each.bytes]:
         return " -> ".join(phrases.size(sum(side)) for side in zip(*peaks, strict=True))
     ends = zip(*((each.before or 0, each.after or 0) for each in operations), strict=True)
-    return " -> ".join(phrases.seconds(sum(side)) if any(side) else "not made" for side in ends)
+    times = (phrases.seconds(sum(side)) if any(side) else "not made" for side in ends)
+    # The tracer has its cost, so these can exceed the job's own times.
+    return " -> ".join(times) + " when traced"
 
 
 def _place(profile: Profile) -> str:

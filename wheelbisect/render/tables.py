@@ -1,8 +1,7 @@
 """The tables of a report as rows of plain text, for any renderer."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import starmap
 from typing import NamedTuple
@@ -61,7 +60,9 @@ def findings_table(result: Result) -> Table:
         ]
         for finding in result.findings
     ]
-    return Table("Findings", ["boundary", "case", "metric", "change", "after / before"], rows)
+    is_inverted = any(_is_inverted(result, finding.metric) for finding in result.findings)
+    ratio = "ratio (above 1 is worse)" if is_inverted else "after / before"
+    return Table("Findings", ["boundary", "case", "metric", "change", ratio], rows)
 
 
 def cells_table(result: Result) -> Table:
@@ -69,7 +70,7 @@ def cells_table(result: Result) -> Table:
     lead = lead_of(result)
     proven = [p for p in result.axes if any(p in cell.loaded for cell in result.cells)]
     headers = [*_version_headers(result), *(["loaded"] if proven else []), "status", "samples"]
-    headers += [lead_title(result, lead), "ratio"] if lead else []
+    headers += [lead_title(result, lead), _ratio_title(result, lead)] if lead else []
     rows = []
     for cell in result.cells:
         row = _version_columns(result, cell)
@@ -135,14 +136,24 @@ def figures_table(result: Result, only_notable: bool = False) -> Table:
 def remarks(result: Result) -> Iterator[str]:
     """What does not fit in a table cell, with like remarks about several cells joined."""
     yield from dict.fromkeys(remark for finding in result.findings for remark in _about(finding))
+    yield from footnotes(result)
+    yield from _joined(result, _problems)
+    yield from result.notes
+
+
+def footnotes(result: Result) -> Iterator[str]:
+    """For the cells that the tables mark with a star."""
+    return _joined(result, lambda cell: [f"(*) {cell.caveat}."] * bool(cell.caveat))
+
+
+def _joined(result: Result, about: Callable[[CellReport], Iterable[str]]) -> Iterator[str]:
     about_cells: dict[str, list[str]] = defaultdict(list)
     for cell in result.cells:
-        for remark in _about_cell(cell):
+        for remark in about(cell):
             about_cells[remark].append(phrases.cell_name(result, cell.versions))
     for remark, cells in about_cells.items():
         everywhere = len(cells) == len(result.cells) > 1
         yield f"{'Every cell' if everywhere else phrases.listing(cells)}: {remark}"
-    yield from result.notes
 
 
 def _about(finding: Finding) -> Iterator[str]:
@@ -157,9 +168,7 @@ def _about(finding: Finding) -> Iterator[str]:
         yield f"{boundary}: {finding.detail}."
 
 
-def _about_cell(cell: CellReport) -> Iterator[str]:
-    if cell.caveat:
-        yield f"(*) {cell.caveat}."
+def _problems(cell: CellReport) -> Iterator[str]:
     if not cell.cases:
         yield f"{cell.status}: {cell.detail}"
     problems = defaultdict(list)
@@ -238,7 +247,16 @@ def paired_amount(result: Result, case: str, metric: Metric, figure: Figure) -> 
 
 
 def scaled(result: Result, value: float, ratio: float, metric: Metric) -> float:
-    return value / ratio if metric == "wall" and result.higher_is_better else value * ratio
+    return value / ratio if _is_inverted(result, metric) else value * ratio
+
+
+def _is_inverted(result: Result, metric: Metric) -> bool:
+    """A ratio above 1 is always worse, also for a rate."""
+    return metric == "wall" and result.higher_is_better
+
+
+def _ratio_title(result: Result, lead: Lead) -> str:
+    return "inverse ratio" if _is_inverted(result, lead.metric) else "ratio"
 
 
 def answer_of(result: Result, cell: CellReport, lead: Lead) -> str:
@@ -254,7 +272,8 @@ def answer_of(result: Result, cell: CellReport, lead: Lead) -> str:
 def _tally(cell: CellReport, result: Result) -> str:
     def word(case: str, report: CaseReport) -> str:
         mains = (Lead(case, name) for name in phrases.MAIN if name in report.metrics)
-        return next((answer_of(result, cell, lead) for lead in mains), report.status)
+        answer = next((answer_of(result, cell, lead) for lead in mains), report.status)
+        return "not worse" if _is_bounded(result, main_figure(report)) else answer
 
     answers = Counter(starmap(word, cell.cases.items()))
     ordered = sorted(answers.items(), key=lambda pair: (-pair[1], pair[0]))
@@ -287,7 +306,6 @@ def _figure_text(result: Result, case: str, figure: Figure | None, metric: Metri
 
 
 def cell_state(cell: CellReport, result: Result) -> str:
-    threshold, is_untimed = result.threshold, not phrases.is_timed(result)
     if cell.status != "ok":
         return cell.status
     if any(report.status == "wrong-result" for report in cell.cases.values()):
@@ -295,16 +313,22 @@ def cell_state(cell: CellReport, result: Result) -> str:
     if cell.standing in ("baseline", "doubtful", "bad"):
         return "worse" if cell.standing == "bad" else cell.standing
     figures = list(filter(None, map(main_figure, cell.cases.values())))
-    answers = {phrases.answer(figure, "steady") for figure in figures}
-    if not answers and is_untimed and cell.standing == "good":
+    answers = {
+        "not worse" if _is_bounded(result, figure) else phrases.answer(figure, "steady")
+        for figure in figures
+    }
+    if not answers and not phrases.is_timed(result) and cell.standing == "good":
         return "passes"
     if not answers or answers - {*FINE}:
-        bounds = (
-            f.interval[1] if f.interval else math.inf for f in figures if f.answer == "unresolved"
-        )
-        is_bounded = answers and answers <= {*FINE, "unresolved"} and max(bounds) < 1 + threshold
-        return "not worse" if is_bounded else "unresolved"
-    return "faster" if "faster" in answers else "same"
+        return "unresolved"
+    return next((word for word in ("not worse", "faster") if word in answers), "same")
+
+
+def _is_bounded(result: Result, figure: Figure | None) -> bool:
+    """Unresolved, but only on the fast side."""
+    if not figure or figure.answer != "unresolved" or not figure.interval:
+        return False
+    return figure.interval[1] < 1 + result.threshold
 
 
 def main_figure(report: CaseReport) -> Figure | None:

@@ -20,7 +20,8 @@ _LONGEST_ENTRY, _LONGEST_COMMAND = 380, 74
 _WHOLE = ("Pin", "Release notes")  # which are to be copied
 _GAP = 2
 _MOST_ENDINGS = 5
-_UNIT = re.compile(r"\S+x \[.*?\]|\S{1,40}")  # a ratio with its interval, or a word
+# A short entry such as a time or a status, a ratio with its interval, or a word.
+_UNIT = re.compile(r"^.{1,12}$|\S+x \[.*?\]|\S{1,60}", re.MULTILINE)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -96,9 +97,9 @@ def _cache_option(result: Result) -> str:
 
 
 def _vital_remarks(result: Result) -> list[str]:
-    """Beside a regression, the headline has said what matters."""
+    """Beside a regression, the headline has said what matters, but not what a star means."""
     is_told = result.verdict == "regression" and not result.stopped
-    return [] if is_told else list(tables.remarks(result))
+    return list(tables.footnotes(result) if is_told else tables.remarks(result))
 
 
 def _cell_tables(result: Result) -> Iterator[Table]:

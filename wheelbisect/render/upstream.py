@@ -13,7 +13,7 @@ from wheelbisect.render.tables import Table
 from wheelbisect.result import Finding, Result
 
 _METHOD = (
-    "Ratios are of bad to good, from fresh processes that took turns, with 99% intervals. Only the"
+    "Ratios are of bad to good, from pairs of fresh processes, with 99% intervals. Only the"
     " packages above differ between the two sides."
 )
 _SYMPTOMS = {"wrong-result": "gives another result", "fails": "fails", "fixed": "is mended"}
