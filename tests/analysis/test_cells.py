@@ -1,11 +1,14 @@
 import random
 
+import pytest
+
 from benchmarks.simulation import ReplaySampler, World, releases
 from wheelbisect.analysis.cells import case_reports, confirmed_columns
 from wheelbisect.analysis.notes import unconfirmed_leads
 from wheelbisect.model import CaseResult, Question, Round, Sample
 from wheelbisect.progress import Silent
 from wheelbisect.search.anchors import place_anchors
+from wheelbisect.search.search import search
 from wheelbisect.search.state import SearchState
 
 CELL = (("a", "1.0"),)
@@ -31,3 +34,25 @@ def test_run_cut_short_says_where_it_was_looking():
     state.measure(dict.fromkeys(state.anchors, state.columns.steady))
     expected = "Not confirmed: case0 seems to change between a 1.8 and 1.10."
     assert list(unconfirmed_leads(state)) == [expected]
+
+
+class SharedStartUp(ReplaySampler):
+    """As whisper on an H100: other cases pay 0.3 s of its start-up, and 1.1 adds 1.5 s."""
+
+    def sample(self, cell, round, draw):
+        sample = super().sample(cell, round, draw)
+        for case, result in sample.cases.items():
+            if "cold" in result.figures:
+                added = 1.5 * (case == "case2" and dict(cell)["a"] == "1.1")
+                result.figures["cold"] = 0.3 + 0.3 * (len(sample.cases) == 1) + added
+        return sample
+
+
+def test_confirmed_start_up_has_the_times_that_its_ratio_came_from():
+    world = World({"a": ["1.0", "1.1"]}, cases=3)
+    sampler = SharedStartUp(world, random.Random(0))
+    state = search(Question(world.axes, list(sampler.series)), sampler, Silent())
+    old, new = (case_reports(state, (("a", v),), confirmed_columns(state)) for v in ("1.0", "1.1"))
+    before, after = (side["case2"].metrics["cold"] for side in (old, new))
+    assert (before.median, after.median, after.ratio) == pytest.approx((0.6, 2.1, 3.5))
+    assert old["case1"].metrics["cold"].median == pytest.approx(0.3)

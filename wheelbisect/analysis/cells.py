@@ -91,7 +91,7 @@ def case_reports(state: SearchState, cell: Cell, confirmed: Mask) -> dict[str, C
             answer = "same"
         elif compared and comparison.different[column] and confirmed[column]:
             answer = "different"
-        logs = _like_for_like(record, column, metric)
+        logs = _like_for_like(state, record, column)
         reports[case].metrics[metric] = Figure(
             median=rounded(math.exp(median(logs))),
             samples=len(logs),
@@ -103,11 +103,17 @@ def case_reports(state: SearchState, cell: Cell, confirmed: Mask) -> dict[str, C
     return reports
 
 
-def _like_for_like(record: Record, column: int, metric: Metric) -> list[float]:
-    """As cases drop out, the rest inherit their start-up costs: show the fullest samples."""
+def _like_for_like(state: SearchState, record: Record, column: int) -> list[float]:
+    """As cases drop out, the rest inherit their start-up costs: show the fullest samples.
+
+    But a step in start-up is confirmed with its case alone, and its ratio holds only for that.
+    """
     logs = {b: row[column] for b, row in record.rows.items() if not math.isnan(row[column])}
-    most = 0 if metric == "steady" else max(record.case_counts[number] for number in logs)
-    return [log for number, log in logs.items() if record.case_counts[number] >= most]
+    if state.columns.steady[column]:
+        return list(logs.values())
+    is_confirmed = state.columns.startup[column] and state.steps_of(*state.columns.names[column])
+    count = (min if is_confirmed else max)(record.case_counts[number] for number in logs)
+    return [log for number, log in logs.items() if record.case_counts[number] == count]
 
 
 def cpu_references(
