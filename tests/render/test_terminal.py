@@ -6,7 +6,7 @@ from wheelbisect.analysis.notes import make_remedy
 from wheelbisect.analysis.verdict import Judgement
 from wheelbisect.render import render
 from wheelbisect.render.tables import Table, cells_table
-from wheelbisect.render.terminal import render_table
+from wheelbisect.render.terminal import paragraph, render_table
 from wheelbisect.result import read_result
 
 
@@ -143,3 +143,9 @@ def test_cell_that_is_not_worse_counts_its_cases_so(result):
     figures[0].interval = 0.9, 1.1
     row = cells_table(result).rows[1]
     assert ("unresolved" in row, "1 unresolved" in row[-1]) == (True, True)
+
+
+@pytest.mark.parametrize("amount", ["55.2 ms", "144 MiB", "1 not worse"])
+def test_line_never_ends_between_a_number_and_its_unit(amount):
+    for length in range(85, 100):
+        assert amount in paragraph(f"{'a' * length} {amount}, and more")

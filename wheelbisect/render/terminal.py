@@ -5,6 +5,7 @@ import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, takewhile
+from typing import Any
 
 from tabulate import tabulate
 
@@ -22,6 +23,7 @@ _GAP = 2
 _MOST_ENDINGS = 5
 # A short entry such as a time or a status, a ratio with its interval, or a word.
 _UNIT = re.compile(r"^.{1,12}$|\S+x \[.*?\]|\S{1,60}", re.MULTILINE)
+_AMOUNT = re.compile(r"(?<!\S)\d[\d.]* (not worse|same|slower|faster|unresolved|[mu]?s|[KMG]iB)\b")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -159,7 +161,7 @@ def _install(install: Install) -> Iterator[str]:
 
 def paragraph(text: str, lead: str = "") -> str:
     """Words stay whole, so that a pin or a path can be copied."""
-    return textwrap.fill(
+    return _fill(
         _CONTROL.sub(" ", text),
         WIDTH,
         initial_indent=lead,
@@ -167,6 +169,12 @@ def paragraph(text: str, lead: str = "") -> str:
         break_long_words=False,
         break_on_hyphens=False,
     )
+
+
+def _fill(text: str, width: int, **options: Any) -> str:
+    """A number stays on one line with its unit."""
+    tied = _AMOUNT.sub(lambda match: match[0].replace(" ", "\0"), text)
+    return textwrap.fill(tied, width, **options).replace("\0", " ")
 
 
 def bullets(title: str, items: Iterable[str]) -> str:
@@ -183,8 +191,7 @@ def render_table(table: Table) -> str:
         loose = [at for at, width in enumerate(widths) if width > unbroken[at]]
         widths[max(loose or range(len(widths)), key=widths.__getitem__)] -= 1
     header, *rows = (
-        [textwrap.fill(text, width) for text, width in zip(row, widths, strict=True)]
-        for row in grid
+        [_fill(text, width) for text, width in zip(row, widths, strict=True)] for row in grid
     )
     rule = ["-" * width for width in widths]
     # As a row, the header gets none of the padding that tabulate gives to headers.
