@@ -86,7 +86,7 @@ def test_what_a_run_uses_is_skipped(tool):
     summary = cache(tool, "clean", "--results")
     (tool.folder / "go").touch()
     assert finish(process).statuses == {"1.0": "ok"}
-    assert summary["removed"] == {"environments": 1, "runs": 1}
+    assert summary["removed"] == {"environments": 1, "wheels": 1, "runs": 1}
     assert (summary["skipped"]["environments"], summary["skipped"]["runs"]) == (1, 1)
 
 

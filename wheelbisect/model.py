@@ -55,6 +55,7 @@ class CaseResult(Struct, omit_defaults=True):
     detail: str = ""
     value: str = ""  # the sampler's name for what the first call returned
     last_lines: list[str] = []  # of a failed process's output
+    error: str = ""  # its type, and the innermost frame in an installed package
     calls: int = 0  # that were watched, the first among them
     cut_off: bool = False  # its last figure is only a lower bound
     longest: float = 0  # seconds, of any one step

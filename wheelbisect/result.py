@@ -148,6 +148,7 @@ class Finding(Struct):
     operations: list[Operation] = []
     notes_url: str = ""  # of the `after` release
     yanked: bool = False
+    error: str = ""  # a failure's type and the package's frame, which may be shown to anyone
     # After `explain`:
     reproducer: Reproducer | None = None
     workarounds: list[Workaround] = []
@@ -269,6 +270,7 @@ class Result(Setup):
     holds: list[str] = []  # dependencies that releases inside the pins need held, to run at all
     untimed: list[str] = []  # the cases that only pass or fail
     job: Job | None = None
+    indexes: dict[str, list[str]] = {}  # where its packages came from, by option, with no login
     remedy: str = ""  # what would settle an inconclusive run
     # With --good:
     states: list[str] = []  # the good and the bad, as they were named

@@ -8,7 +8,6 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -32,6 +31,7 @@ from wheelbisect.measure.journal import (
     read_header,
     run_lock,
 )
+from wheelbisect.packages.uv import forget_packages
 from wheelbisect.system.disk import NO_HARDLINKS, is_full
 
 TRASH = "wheelbisect-trash"
@@ -46,8 +46,6 @@ _NAMES = {
     "runs": r"\d{8}-\d{6}-\w{8}",
 }
 _SMALL_STORES = ("bytecode", "seals", "stubs", "builds", "answers", "job-files")
-
-_BEING_READ_SECONDS = 300  # a resolver may unpack a wheel for its metadata
 
 
 class CacheContents:
@@ -73,18 +71,18 @@ class CacheContents:
         own = (name for name in INSTALLER_CACHES if is_made_here(self.folder, name))
         return [path for name in own if (path := self.folder / name).is_dir()]
 
-    def unpacked_wheels(self) -> Iterator[tuple[Path, Path]]:
-        """uv's copy of each wheel, with the METADATA that its environments are linked to."""
-        for cache in self.installer_caches():
-            for metadata in cache.glob("archive-v*/*/*.dist-info/METADATA"):
-                yield metadata.parents[1], metadata
+    def unpacked_wheels(self) -> set[str]:
+        """The names of uv's copies, as their seals have them: its own cache is private."""
+        return {seal.name.rpartition(".")[2] for seal in self.entries("seals")}
 
-    def pointers(self, wheel: Path) -> Iterator[Path]:
-        """uv would follow these to an unpacked wheel, and fail if it is gone."""
-        for folder, folders, _ in chain(*map(os.walk, wheel.parents[1].glob("wheels-v*"))):
-            for link in (Path(folder, name) for name in folders):
-                if link.is_symlink() and link.readlink().name == wheel.name:
-                    yield from (Path(f"{link}{suffix}") for suffix in (".rev", ".http", ""))
+    def linked_wheels(self) -> set[str]:
+        """The names of the copies that an environment still holds."""
+        names = set()
+        for folder in self.entries("envs"):
+            for metadata in folder.glob("lib/python3*/site-packages/*.dist-info/METADATA"):
+                with suppress(OSError):
+                    names.add(copy_name(metadata))
+        return names
 
     def environments_in_use(self) -> set[str]:
         keys: set[str] = set()
@@ -119,6 +117,19 @@ def disk_bytes(paths: Iterable[Path], seen: set[tuple[int, int]]) -> int:
             if (identity := (status.st_dev, status.st_ino)) not in seen:
                 total += status.st_blocks * 512
                 seen.update([identity] * (status.st_nlink > 1))
+    return total
+
+
+def unshared_bytes(root: Path) -> int:
+    """What removing all of it would give back: a file with a name elsewhere would stay."""
+    names: Counter[int] = Counter()
+    total = 0
+    for path in walk(root):
+        with suppress(OSError):
+            status = os.lstat(path)
+            names[status.st_ino] += 1
+            if stat.S_ISDIR(status.st_mode) or names[status.st_ino] == status.st_nlink:
+                total += status.st_blocks * 512
     return total
 
 
@@ -172,26 +183,28 @@ class Pruner:
 
     def _remove_unlinked_wheels(self) -> None:
         """Most of an environment's space comes back only with these."""
-        contents, settled = self._contents, time.time() - _BEING_READ_SECONDS
+        contents = self._contents
         try:
             with building(contents.folder, alone=True):
-                for wheel, metadata in list(contents.unpacked_wheels()):
-                    status = metadata.stat()
-                    if status.st_nlink == 1 and (self._is_alone or status.st_mtime < settled):
-                        self._remove_wheel(wheel, metadata)
+                unlinked = contents.unpacked_wheels() - contents.linked_wheels()
+                if unlinked and contents.folder / "uv" in contents.installer_caches():
+                    self._remove_wheels(unlinked)
         except BlockingIOError:
             self.in_use["stores of downloads"] = 1
 
-    def _remove_wheel(self, wheel: Path, metadata: Path) -> None:
-        seal = self._contents.folder / "seals" / copy_name(metadata)
-        for pointer in list(self._contents.pointers(wheel)):
-            self._remove(pointer)
-        self._remove(wheel, "wheels")
-        for each in (seal, *seal.parent.glob(f"*.{seal.name}")):
-            each.unlink(missing_ok=True)
-        for store in self._contents.entries("bytecode"):
-            is_kin = store.name.rpartition("-")[0] == seal.name.rsplit("-", 2)[0]
-            if is_kin and all(file.stat().st_nlink == 1 for file in store.iterdir()):
+    def _remove_wheels(self, names: set[str]) -> None:
+        """uv removes no single release, so the others go too, and stay in their environments."""
+        contents, downloads = self._contents, self._contents.folder / "uv"
+        packages = {name.rsplit("-", 2)[0] for name in names}
+        self.removed["wheels"] += len(names)
+        self.freed += unshared_bytes(downloads)
+        forget_packages(contents.folder, sorted(packages))
+        self.freed -= unshared_bytes(downloads)
+        for seal in contents.entries("seals"):
+            if seal.name.rpartition(".")[2] in names:
+                seal.unlink(missing_ok=True)
+        for store in contents.entries("bytecode"):
+            if store.name.rpartition("-")[0] in packages:
                 self._remove(store)
 
     def _remove_stores(self) -> None:
@@ -245,7 +258,7 @@ def summarise(contents: CacheContents) -> CacheSummary:
         *contents.small_entries(),
         *contents.folder.glob(f"{TRASH}/*"),
     ]
-    wheels = [metadata for _, metadata in contents.unpacked_wheels()]
+    wheels = contents.unpacked_wheels()
     environments, runs = contents.entries("envs"), contents.runs()
     busy = contents.environments_in_use() & {folder.name for folder in environments}
     seen: set[tuple[int, int]] = set()

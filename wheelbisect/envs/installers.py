@@ -14,7 +14,7 @@ from wheelbisect.packages.index import network
 from wheelbisect.packages.index.sources import Sources
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.installer_errors import building_error
-from wheelbisect.packages.uv import Uv
+from wheelbisect.packages.uv import Uv, forget_packages
 from wheelbisect.progress import Progress
 from wheelbisect.redact import redact
 from wheelbisect.system.disk import NO_HARDLINKS
@@ -94,7 +94,7 @@ class UvInstaller:
         _install(self._runner, install, wheels, variables)
 
     def forget(self, packages: Collection[str]) -> None:
-        self._uv.run("cache", "clean", *packages)
+        forget_packages(self._uv.cache_dir, packages)
 
     def stop(self) -> None:
         self._runner.stop()

@@ -67,6 +67,14 @@ class Uv:
         return inherited | {name: value for name, value in settings.items() if value}
 
 
+def forget_packages(cache_dir: Path, packages: Iterable[str]) -> None:
+    """Has uv drop all that it holds of these. Environments keep the files that they link to."""
+    own_cache = ["--no-config", "--cache-dir", str(cache_dir / "uv")]
+    for words in (["clean", *packages], ["prune"]):  # the second takes what the first left dangling
+        command = [find_uv_bin(), "cache", *words, *own_cache]
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+
+
 @dataclass(frozen=True)
 class Python:
     version: Version
