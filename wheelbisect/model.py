@@ -76,6 +76,15 @@ class Loaded(Struct):
     files: list[str]
 
 
+class Uses(Struct, omit_defaults=True):
+    """What a watched process did outside its environment."""
+
+    sources: list[str] = []  # the user's files that it only read
+    created: list[str] = []  # the files that it made, and left behind
+    needs: list[str] = []  # the addresses that it bound, and the files that it wrote and also read
+    is_unknown: bool = False  # it could not be watched
+
+
 class Sample(Struct, omit_defaults=True):
     """One process. A status other than `ok` voids the whole cell."""
 
@@ -95,9 +104,8 @@ class Sample(Struct, omit_defaults=True):
     fits: int = 0  # how many such processes the device has memory for
     primes: bool = False  # whether it filled the cell's own JIT caches
     file_uses: dict[str, FileUse] = {}  # in its round, of the files that the job had created
-    # Only a check looks for the files that Python loaded from outside its environment, or wrote.
-    sources: list[str] = []
-    written: list[str] = []
+    uses: Uses | None = None  # if it was watched
+    read_input: bool = False  # it asked for the standard input that is still in its pipe
 
 
 @dataclass(frozen=True)
@@ -169,6 +177,7 @@ class Question:
     assumed: frozenset[str] = frozenset()  # the axes whose baseline is only what is installed
     bisect: bool = False
     serial: bool = False
+    may_share: bool = False  # the job is the user's, and may use a file or a port of a fixed name
     times_import: bool = False
     # The metrics of each case that does not have all four.
     metrics: Mapping[str, Sequence[Metric]] = field(default_factory=dict)

@@ -77,11 +77,12 @@ class Tool:
         self.wheelhouse.mkdir()
         self.workload.write_text(WORKLOAD)
 
-    def start(self, *arguments, **variables):
+    def start(self, *arguments, stdin=subprocess.DEVNULL, **variables):
         return subprocess.Popen(
             [sys.executable, "-m", "wheelbisect", *map(str, arguments)],
             cwd=self.folder,
             env={**os.environ, "PYTHONPATH": str(CHECKOUT), **variables},
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

@@ -23,6 +23,7 @@ from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.job_files import JobFiles
 from wheelbisect.measure.journal import Header, Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
+from wheelbisect.measure.standard_input import Input
 from wheelbisect.model import IMPORT, Cell, OutOfTimeError, has_releases, with_version
 from wheelbisect.packages.plan import Plan
 from wheelbisect.packages.state_plan import StatePlan
@@ -43,7 +44,9 @@ class _Experiments:
         config, progress = plan.config, self.work.progress
         job = [(each.name, each.command) for each in config.workloads]
         hidden = JobFiles(config.folders, config.cache_dir, job).hidden
-        builder = CellBuilder(plan, self.work.cache, self.run, progress, self.budget.check, hidden)
+        builder = CellBuilder(
+            plan, self.work.cache, self.run, progress, self.budget.check, hidden, Input()
+        )
         return ProcessSampler(plan, builder, self.run, self.executor, progress)
 
     def open_trial(self, plan: Plan, sampler: ProcessSampler) -> Trial:

@@ -36,6 +36,7 @@ from wheelbisect.measure.executors.slurm import SlurmExecutor
 from wheelbisect.measure.history import describe_job, make_header, resume
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
+from wheelbisect.measure.standard_input import Input, Pipe, find_input
 from wheelbisect.measure.vetting import VettingSampler
 from wheelbisect.measure.workers.outcomes import lacks_module
 from wheelbisect.model import Cell, Metric, OutOfTimeError, Question, has_releases
@@ -121,15 +122,16 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
         closing(choose_executor(work, run, budget)) as executor,
     ):
 
-        def open_sampler(plan: Plan, hidden: Collection[Path]) -> ProcessSampler:
-            builder = CellBuilder(plan, work.cache, run, progress, budget.check, hidden)
+        def open_sampler(plan: Plan, hidden: Collection[Path], given: Input) -> ProcessSampler:
+            builder = CellBuilder(plan, work.cache, run, progress, budget.check, hidden, given)
             return ProcessSampler(plan, builder, run, executor, progress)
 
         if any(each.suite for each in plan.config.workloads):
             with suppress(OutOfTimeError):  # the search then ends at once, with a result
-                list_suites(plan, open_sampler(plan, ()), plan.ends, progress)
+                list_suites(plan, open_sampler(plan, (), Input()), plan.ends, progress)
             question = _pose_question(plan, bisect)
-        vetting = VettingSampler(plan, open_sampler, run, progress)
+        pipe = Pipe(run.scratch_folder / "input", plan.config.options.timeout, budget.check)
+        vetting = VettingSampler(plan, open_sampler, run, progress, find_input(), pipe)
         states = None
         if isinstance(plan, StatePlan):
             states = search_states(question, plan.changes, plan.narrow, vetting, progress)
@@ -138,6 +140,7 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
         budget.release_reserve()
         follow_up = follow_up_on(plan.config, state, vetting.sampler, progress)
         follow_up.hidden_files, follow_up.shared_files = vetting.hidden_files, vetting.shared_files
+        follow_up.why_serial, follow_up.is_rate = vetting.why_serial, vetting.sampler.reads_a_rate
         setup = describe_setup(vetting.plan, work.setup.command)
         result = analyse(vetting.plan, state, follow_up, setup, work.machine, states)
         _describe_releases(result, vetting.plan, vetting.sampler)
@@ -193,6 +196,9 @@ def _pose_question(plan: Plan, bisect: bool) -> Question:
         ),
         bisect=bisect,
         serial=config.options.serial,
+        may_share=any(
+            c.is_timed and not (c.command or c.workload.is_built_in) for c in config.cases
+        ),
         times_import=any(c.is_timed and not (c.command or c.workload.suite) for c in config.cases),
         untimed=frozenset(case.name for case in config.cases if not case.is_timed),
         metrics={case.name: whole for case in config.cases if case.command},
@@ -206,7 +212,7 @@ def _open_run(plan: Plan, question: Question, progress: Progress) -> Run:
         progress.say(f"Resuming with {usable + outdated} samples from {run.folder}")
         if outdated:
             progress.say(
-                f"An earlier release took {outdated} of them without turns. They stay in the"
+                f"An earlier release took {outdated} of them in another way. They stay in the"
                 " journal, and their cells are measured again."
             )
         return run
@@ -240,7 +246,7 @@ def analyse(
         visible_gpus=len(plan.gpu.visible) if plan.gpu else 0,
         whole_cases=[case.name for case in config.cases if case.command],
         metric_pattern=rule.pattern.pattern if rule else None,
-        higher_is_better=config.options.higher_is_better,
+        higher_is_better=follow_up.is_rate,
         wants_cpu_reference=config.options.cpu_reference,
     )
     mixes, remainder = set_mixes_aside(states) if states else ([], "")
@@ -257,6 +263,9 @@ def analyse(
         describe_states(result, states, [each.name for each in config.contents.states])
         result.installs += advise_presence(result, states.changes)
     result.reproduce = reproducing_command(plan, result)
+    if follow_up.why_serial:
+        result.reproduce.insert(2, "--serial")
+        result.caveats.append(f"The processes ran one at a time, since {follow_up.why_serial}.")
     return Result(*astuple(result))
 
 

@@ -34,6 +34,12 @@ _PREFIXES |= {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("
 _TIME = "|".join(sorted(_SECONDS, key=len, reverse=True))
 _UNIT = re.compile(r"(?: ?(?:±|\+/?-) ?[\d.]+)? ?((?:[kKMG] )?[^\W\d_]+(?:/[^\W\d_]+)?|%)")
 _UNIT_IN_A_HEADING = re.compile(rf"[(\[](?:\w+ in )?({_TIME})[)\]]")
+_SPELLED_RATE = re.compile(rf" ?([^\W\d_]+) ?(?:/| per ) ?({_TIME})\b")
+_RATE_AS_A_LABEL = re.compile(
+    r"(?i)(?:(?:[/_ ]per[_ ]|(?<=\w)/)(?:s|sec|second)|throughput"
+    r"|(?<![a-z])(?:[fqrt]ps|[gt]?flops))[^\w\n]*$"
+)
+_NAMED_RATES = re.compile(r"(?i)[fqrt]ps|[kmg]?(hz|bps)|[kmgtp]?(fl)?ops")
 _RATE = re.compile(r"(?<!\\)\b([a-z]+)\\?/s\b|(?<!\\)\bs\\?/([a-z]+)\b")
 
 
@@ -43,7 +49,7 @@ class OtherUnitError(ValueError):
 
 @dataclass(frozen=True)
 class Reading:
-    cost: float  # turned round if need be, so that more is always worse
+    cost: float  # turned round by --higher-is-better, as the journal keeps it
     unit: str
     line: str
 
@@ -55,7 +61,7 @@ class FigureRule:
 
     def read(self, output: str) -> Reading:
         """The last match."""
-        if not (matches := list(self._widened.finditer(output))):
+        if not (matches := list(self.widened.finditer(output))):
             if other := self._in_any_time_unit.search(output):
                 raise OtherUnitError(
                     f"it printed {_line(output, other)!r}, in another unit than --metric takes."
@@ -73,19 +79,38 @@ class FigureRule:
             raise ValueError(f"--metric matched {shown!r}, which is not a number") from None
         if not 0 < figure < math.inf:
             raise ValueError(f"--metric matched {text[:80]}, and a ratio needs a figure above zero")
-        return Reading(self._turned(figure), _unit(output, end), line)
+        return Reading(self._turned(figure), _unit(output, end - len(text), end), line)
+
+    def is_rate(self, unit: str) -> bool:
+        """Whether more of this unit is better. The flag decides only where the unit does not."""
+        by_unit = _direction(unit)
+        if by_unit is None:
+            return self.higher_is_better
+        # tqdm turns a rate round by itself, so the unit in the pattern is the one that was meant.
+        if self.higher_is_better and not by_unit and not _direction(self.written_unit):
+            raise BadInputError(
+                f"--higher-is-better disagrees with --metric, whose figure is a time, in {unit}",
+                "Leave out --higher-is-better.",
+            )
+        return by_unit
+
+    @property
+    def written_unit(self) -> str:
+        """The one that the pattern spells out after its number, if any."""
+        after = re.sub(r"\\s[*+?]?", " ", self._parts[2][1:]).replace("\\/", "/")
+        return _unit(after, 0, 0)
 
     def convert(self, cost: float, unit: str, wanted: str) -> float | None:
-        """None where the two units do not measure the same thing."""
+        """A cost in the wanted unit: more is worse. None where the two measure other things."""
         (scale, kind), (other_scale, other_kind) = _parse_unit(unit), _parse_unit(wanted)
-        figure = self._turned(cost) * scale
+        figure = self._turned(cost)
         if kind == other_kind:
-            return self._turned(figure / other_scale)
-        if kind == other_kind[::-1]:
-            return self._turned(1 / figure / other_scale)
-        # The word after a number need not be its unit.
-        is_unit = (k[0] in ("s", "B", "%") or k[1] for k in (kind, other_kind))
-        return None if any(is_unit) else cost
+            figure = figure * scale / other_scale
+        elif kind == other_kind[::-1]:
+            figure = 1 / (figure * scale) / other_scale
+        elif any(k[0] in ("s", "B", "%") or k[1] for k in (kind, other_kind)):
+            return None  # otherwise the word after the number was no unit
+        return 1 / figure if self.is_rate(wanted) else figure
 
     def _turned(self, number: float) -> float:
         return 1 / number if self.higher_is_better else number
@@ -104,7 +129,7 @@ class FigureRule:
         return f"{flags}(", rest, ")"
 
     @cached_property
-    def _widened(self) -> re.Pattern[str]:
+    def widened(self) -> re.Pattern[str]:
         """tqdm turns `it/s` into `s/it` below one a second."""
         before, number, after = self._parts
         after = _RATE.sub(lambda rate: "(?:{0}/s|s/{0})".format(rate[1] or rate[2]), after)
@@ -148,11 +173,27 @@ def _line(output: str, match: re.Match[str]) -> str:
     return line[first : first + _LONGEST_LINE]
 
 
-def _unit(output: str, end: int) -> str:
-    """After the number, or else in brackets above it, as in the heading of a table."""
-    if found := _UNIT.match(output, end):
-        return redact(found[1].replace(" ", ""))
+def _unit(output: str, start: int, end: int) -> str:
+    """After the number; or else a rate's name before it, or a unit in a table's heading."""
+    if spelled := _SPELLED_RATE.match(output, end):
+        return redact(f"{spelled[1]}/{spelled[2]}")
+    found = _UNIT.match(output, end)
+    unit = redact(found[1].replace(" ", "")) if found else ""
+    if _direction(unit) is None and _RATE_AS_A_LABEL.search(output[max(start - 40, 0) : start]):
+        return "/s"
+    if unit:
+        return unit
     return str(["", *_UNIT_IN_A_HEADING.findall(output[:end].rpartition("\n\n")[2])][-1])
+
+
+def _direction(unit: str) -> bool | None:
+    """True for a rate, False for a time, and None for any other unit."""
+    counted, per = _parse_unit(unit)[1]
+    if counted == "s":
+        return None if per == "s" else False
+    if per == "s" or _NAMED_RATES.fullmatch(unit):
+        return True
+    return None
 
 
 def _parse_unit(unit: str) -> tuple[float, tuple[str, str]]:
@@ -182,4 +223,6 @@ def parse_figure_rule(pattern: str | None, higher_is_better: bool) -> FigureRule
         raise BadInputError(
             f"--metric has {compiled.groups} groups", f"{_EXAMPLE}\nWrite the others as (?:...)."
         )
-    return FigureRule(compiled, higher_is_better)
+    rule = FigureRule(compiled, higher_is_better)
+    rule.is_rate(rule.written_unit)  # which refuses a disagreement before anything is built
+    return rule

@@ -48,6 +48,8 @@ class FollowUp:
     # Files of the job's making: each environment got its own, or they all read the same.
     hidden_files: list[str] = field(default_factory=list)
     shared_files: list[str] = field(default_factory=list)
+    why_serial: str = ""
+    is_rate: bool = False  # the figure that --metric reads
     # These are keyed by case.
     uncompared: dict[str, str] = field(default_factory=dict)
     on_cpu: dict[str, list[CaseResult]] = field(default_factory=dict)

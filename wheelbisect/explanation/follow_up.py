@@ -30,8 +30,8 @@ def follow_up_on(
         elif case.workload.suite:
             if case.workload.name == "asv":  # a test has its own assertions
                 follow_up.uncompared[case.name] = "asv drops what it returns"
-        elif case.command:
-            follow_up.uncompared[case.name] = "it is a whole process"
+        elif case.name not in home.values:
+            follow_up.uncompared[case.name] = "it was cut off"
         elif reason := sampler.values.uncompared(home.values[case.name]):
             follow_up.uncompared[case.name] = reason
     cases = [case for case in cases if case.is_timed]

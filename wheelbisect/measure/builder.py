@@ -9,8 +9,10 @@ from wheelbisect import nvidia
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.environment import library_folders
 from wheelbisect.errors import UninstallableError
+from wheelbisect.measure.history import file_digest
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.specs import BuiltCell, RunSettings
+from wheelbisect.measure.standard_input import Input
 from wheelbisect.model import Cell, OutOfTimeError, Sample
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.plan import Plan
@@ -29,13 +31,15 @@ class CellBuilder:
         run: Run,
         progress: Progress,
         check_budget: Callable[[], None],
-        hidden: Collection[Path] = (),
+        hidden: Collection[Path],
+        given: Input,
     ) -> None:
         self._plan, self._cache, self._run = plan, cache, run
         self._progress, self._check_budget = progress, check_budget
         self._built: dict[Cell, BuiltCell | Sample] = {}  # a sample where the cell cannot be built
         self._keys: dict[Cell, str] = {}
         self._new: list[BuiltCell] = []
+        self._input_digest = [file_digest(given.file)] if given.file else []
         config = plan.config
         self._settings = RunSettings(
             workloads=tuple(each.path for each in config.workloads if not each.command),
@@ -48,6 +52,9 @@ class CellBuilder:
             folder=run.scratch_folder,
             run_folder=run.folder,
             values_folder=run.values_folder,
+            cache_dir=config.cache_dir,
+            job_folders=frozenset(config.folders),
+            input=given,
             hidden=frozenset(hidden),
         )
 
@@ -60,8 +67,9 @@ class CellBuilder:
         return [each for each in self._built.values() if isinstance(each, BuiltCell)]
 
     def key(self, cell: Cell) -> str:
-        """Of its environment, its variables, and the files that it does not see."""
+        """Of its environment, its variables, its input, and the files that it does not see."""
         own = [*sorted(self._settings.hidden), *self._plan.variables(cell).items()]
+        own += self._input_digest
         digest = f"-{hashlib.sha256(repr(own).encode()).hexdigest()[:8]}" * bool(own)
         return self._environment_key(cell) + digest
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from wheelbisect.measure.turns import take_slices, take_turns
 from wheelbisect.measure.workers.fork_server import ForkServerPool
 from wheelbisect.measure.workers.recordings import Trace
 from wheelbisect.measure.workers.runner import SampleRunner
-from wheelbisect.model import Case, CaseResult, Disturbance, OutOfTimeError, Sample
+from wheelbisect.model import FAILURES, Case, CaseResult, Disturbance, OutOfTimeError, Sample, Uses
 from wheelbisect.progress import Progress
 from wheelbisect.system.gpu import Gpu
 from wheelbisect.system.host import available_memory
@@ -137,6 +138,11 @@ class Device:
                 runners = self._run(specs, seen)
         self._servers.tidy()
         samples = make_samples(runners, bool(self._gpu))
+        if any(map(_failed_for_being_watched, runners)):
+            unwatched = tuple(replace(spec, watched=frozenset()) for spec in specs)
+            samples = self._take(replace(round, specs=unwatched), seen)
+            samples[0].uses = Uses(is_unknown=True)
+            return samples
         samples[0].file_uses = file_uses
         footprint = max(1, *(runner.footprint for runner in runners))
         fits = min(memory * _MEMORY_SHARE / self._devices / footprint, seen.room, _MOST_TOGETHER)
@@ -172,16 +178,16 @@ class Device:
                 seen.look()
                 each(partial(SampleRunner.end, case=case), _going(runners, case))
             for runner in runners:
-                runner.kill()
+                runner.release()
             each(SampleRunner.close, runners)
         except BaseException as error:
-            for runner in runners:
-                runner.kill()
             if not isinstance(error, OutOfTimeError):
                 self.stop()
             raise
         finally:
             pool.shutdown(cancel_futures=True)
+            for runner in runners:
+                runner.interrupt()
             for runner in runners:
                 runner.abandon()
         self._check_stopped()  # it was ended from outside, and did not crash
@@ -223,6 +229,12 @@ class Device:
     def _check_stopped(self) -> None:
         if self._stopped:
             raise KeyboardInterrupt
+
+
+def _failed_for_being_watched(runner: SampleRunner) -> bool:
+    return runner.was_hindered and any(
+        log.result.status in FAILURES for log in runner.logs.values()
+    )
 
 
 def _going(runners: Sequence[SampleRunner], case: Case) -> list[SampleRunner]:

@@ -134,17 +134,9 @@ def _edited(what: str) -> BadInputError:
 
 
 def note_sources(run: Run, config: Config, loaded: Collection[Path]) -> None:
-    """Modules wherever they lie, the files in the job's folders, and those its command names."""
-    if not loaded:
-        return
-    folders, ours = config.folders, (config.cache_dir, Path(worker.__file__).resolve().parent)
-    named = (Path(word).absolute() for each in config.workloads for word in each.command)
-    files = {
-        str(file)
-        for file in (*loaded, *named)
-        if (file.suffix in (".py", ".so") or any(map(file.is_relative_to, folders)))
-        and not (file.suffix == ".pyc" or any(map(file.is_relative_to, ours)))
-    }
+    """Keeps a digest of each file that the job has read, so that `--resume` sees an edit."""
+    ours = Path(worker.__file__).resolve().parent
+    files = {str(file) for file in loaded if not file.is_relative_to(ours)}
     known = _read_sources(run.folder)
     files -= {*known, *(str(each.path.resolve()) for each in config.workloads)}
     if new := {file: digest for file in files if (digest := _of_file(file))}:
@@ -157,6 +149,11 @@ def describe_job(run: Run, config: Config) -> Job:
     here, scripts = Path.cwd(), [file for file in files if file.suffix == ".py"][:_MOST_JOB_FILES]
     names = {str(f.relative_to(here) if f.is_relative_to(here) else f): f for f in scripts}
     return Job(anonymise(str(here)), {anonymise(n): file_digest(f) for n, f in names.items()})
+
+
+def read_sources(run: Run) -> list[Path]:
+    """The user's files that the job has read."""
+    return list(map(Path, _read_sources(run.folder)))
 
 
 def file_digest(file: Path) -> str:

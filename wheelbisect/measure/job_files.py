@@ -42,7 +42,7 @@ class JobFiles:
         self._listings = self._list()
         self._reads: Counter[Path] = Counter()
         self._views = 0
-        self._written: set[str] = set()
+        self._written: set[str] = set()  # by the latest round, if it was the first to create files
 
     @property
     def watched(self) -> tuple[Path, ...]:
@@ -56,6 +56,9 @@ class JobFiles:
     def notice(self, samples: Sequence[Sample]) -> bool:
         """After a round. Whether more files are now hidden, so that the samples so far are void."""
         new, uses = self._new_files(), {f: use for s in samples for f, use in s.file_uses.items()}
+        made = [file for sample in samples if sample.uses for file in sample.uses.created]
+        made = [file for file in made if not _is_a_users_cache(Path(file))]
+        new += [Path(file) for file in made if Path(file) not in self.created]
         self.created |= dict.fromkeys(new)
         read = {Path(file) for file, use in uses.items() if use == "read"}
         if self._views == _MOST_VIEWS:  # it goes on making new ones, out of any view's reach
@@ -65,7 +68,7 @@ class JobFiles:
         # A file that the job makes once and then leaves alone may be a mark that some work is done.
         marks = {Path(file) for file in self._written if uses.get(file) == "untouched" and not new}
         # Only the round after the first runs all cases, so later ones may just not come to it.
-        self._written = {file for sample in samples for file in sample.written if not uses}
+        self._written = set() if uses else set(made)
         if leaked := (read | marks) - self.hidden:
             leaked |= {
                 folder for file in leaked for folder in file.parents if folder in self.created
@@ -120,6 +123,16 @@ class JobFiles:
             stamps = {str(file): _stamp(file) or 0 for file in self.hidden}
             with suppress(UnicodeError):
                 write_whole(self._memory, msgspec.json.encode(stamps))
+
+
+def _is_a_users_cache(file: Path) -> bool:
+    """Downloaded models and the like lie in hidden folders, and are the same for every release."""
+    caches = (os.environ.get(name) for name in ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME"))
+    if any(file.is_relative_to(folder) for folder in caches if folder):
+        return True
+    home = Path.home()
+    is_hidden = file.is_relative_to(home) and file.relative_to(home).parts[0].startswith(".")
+    return is_hidden or not {*file.parts}.isdisjoint(_NO_STATE_OF_THE_JOB)
 
 
 def _may_be_the_jobs(folder: Path, name: str) -> bool:

@@ -32,6 +32,9 @@ OWN_FILES = (
     *(JOURNAL, RESULT, RESULT_SO_FAR, ENVIRONMENTS, JOBS, SCRATCH, SOURCES),
     *("jit", "values", "logs"),
 )
+# Goes up when earlier samples can no longer be trusted. Those of 1 may have shared a file or a
+# port, and a command's output was not kept.
+METHOD = 2
 _LOCK_SECONDS = 2  # `cache` takes the lock for a moment, to see whether the run lives
 
 
@@ -46,8 +49,9 @@ class Slot(msgspec.Struct, frozen=True):
     cpu_reference: bool = False
     independent: bool = True
     size: int = 0  # of its round
-    purpose: str = ""  # empty for a sample from before there were turns
+    purpose: str = ""
     alone: bool = False
+    method: int = 1
 
 
 class Entry(msgspec.Struct):
@@ -68,7 +72,7 @@ class RecordedRounds:
         self._by_request: dict[frozenset[Slot], list[dict[Cell, Sample]]] = defaultdict(list)
         for found in rounds.values():
             slots = [entry.slot for entry in found.values()]
-            if not slots[0].purpose:
+            if slots[0].method < METHOD:
                 self.outdated += len(slots)
             elif len(slots) == slots[0].size:
                 self.usable += len(slots)
@@ -82,11 +86,11 @@ class RecordedRounds:
     def number(self, slots: Iterable[Slot]) -> dict[Cell, Slot]:
         """For a new round."""
         self.last += 1
-        return {slot.cell: replace(slot, block=self.last) for slot in slots}
+        return {slot.cell: replace(slot, block=self.last, method=METHOD) for slot in slots}
 
 
 def _request(slots: Iterable[Slot]) -> frozenset[Slot]:
-    return frozenset(replace(slot, block=0) for slot in slots)
+    return frozenset(replace(slot, block=0, method=METHOD) for slot in slots)
 
 
 class Header(msgspec.Struct):

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import IO, Literal
@@ -26,12 +25,10 @@ _RELATIVE_BELOW_16_BITS = 0.5
 _RELATIVE_ON_GPU = {"float32": 0.02, "float": 0.02}
 # A residual or a sum that cancels is all rounding.
 _ABSOLUTE, _ABSOLUTE_FOR_FLOAT64 = 1e-5, 1e-9
-_SPREADS = 4
+SPREADS = 4  # of the baseline's own runs, that are allowed beside the tolerance
 _TIES_ON_GPU = 0.01  # rounding decides close calls, so a few labels or indices may differ
 _WORDS_FOR_A_TIE = 10  # and one word in this many of a decoded text
 _EXCERPT = 40
-
-_MOST_REFERENCES = 12
 
 
 class Part(Struct):
@@ -74,6 +71,16 @@ class Tolerance:
     on_gpu: bool
     relative: float | None = None  # the user's, for every dtype
 
+    @property
+    def is_exact_for_integers(self) -> bool:
+        """For printed ones. On a GPU, rounding decides a few of the labels that a count is of."""
+        return not self.on_gpu and self.relative is None
+
+    def allowance(self, size: float) -> float:
+        """How far a Python float of this size may be off."""
+        relative = self._relative("float") if self.relative is None else self.relative
+        return relative * size + _ABSOLUTE
+
     def mismatch(self, reference: Sequence[Value], value: Value) -> str:
         (first, later), pairs = _by_call(value), [_by_call(each) for each in reference]
         if (problem := self._first_problem([each for each, _ in pairs], first)) or later is first:
@@ -111,7 +118,7 @@ class Tolerance:
         if is_other_text and not (self.on_gpu and _is_close_wording(first, part)):
             return _text_difference(redact(first.text), redact(part.text))
         counts = [each.broken for each in known]
-        if part.broken > max(counts) + _SPREADS * (max(counts) - min(counts)):
+        if part.broken > max(counts) + SPREADS * (max(counts) - min(counts)):
             return f"has NaN or infinity in {part.broken} places, and the baseline in {max(counts)}"
         if len({len(each.numbers) for each in (*known, part)}) > 1 or not part.size:
             return ""
@@ -138,7 +145,7 @@ class Tolerance:
             sizes[sorted({*first.integers} & {*part.integers})] = 0
             spread = np.where(finite, np.ptp(rows.astype(float), axis=0), 0)
             spread = spread if first.scale == "own" else spread.max()
-            far = finite & ~(distance <= relative * sizes + absolute + _SPREADS * spread)
+            far = finite & ~(distance <= relative * sizes + absolute + SPREADS * spread)
         # A number where the baseline overflowed is a mend. In a column, it fills a gap.
         is_steady = ~finite & _equal(rows, rows[0]).all(axis=0)
         far |= is_steady & ~_equal(numbers, rows[0]) & (first.is_column | ~np.isfinite(numbers))
@@ -205,10 +212,16 @@ def _form(part: Part) -> str:
 def _is_close_wording(first: Part, part: Part) -> bool:
     if not first.dtype == part.dtype == "str":
         return False
-    old, new = first.text.split(), part.text.split()
+    if first.text.split() == part.text.split():
+        return first.is_cut
+    return is_close_wording(first.text, part.text)
+
+
+def is_close_wording(text: str, other: str) -> bool:
+    """Whether they differ in so few words that a GPU's rounding may have decided those."""
+    old, new = text.split(), other.split()
     shared = sum(block.size for block in SequenceMatcher(None, old, new).get_matching_blocks())
-    changed = max(len(old), len(new)) - shared
-    return (changed > 0 or first.is_cut) and changed <= len(old) // _WORDS_FOR_A_TIE
+    return max(len(old), len(new)) - shared <= len(old) // _WORDS_FOR_A_TIE
 
 
 def _text_difference(old: str, new: str, quote: Callable[[str], str] = repr) -> str:
@@ -229,35 +242,19 @@ def keep_value(file: Path, folder: Path) -> str:
     return name
 
 
-class ValueStore:
-    def __init__(self, folder: Path, tolerance: Tolerance) -> None:
-        self._folder, self.tolerance = folder, tolerance
-        self._mismatch = cache(self._compare)
-
-    def mismatch(self, reference: Sequence[str], value: str) -> str:
-        return "" if value in reference else self._mismatch(_distinct(reference), value)
-
-    def uncompared(self, reference: Sequence[str]) -> str:
-        """What these values of the baseline hold that says nothing about another release."""
-        values = [_by_call(self._load(name))[0] for name in _distinct(reference)]
-        if [part.kind for part in values[0].values()] == ["none"]:
-            return "it returns nothing"
-        parts = values[0].values()
-        reasons = {f"it returns {part.text}" for part in parts if part.kind in ("other", "unread")}
-        if any(part.broken and not part.is_column for part in parts):
-            reasons.add("the baseline returns NaN or infinity, where any number would pass")
-        if any(varies_in_form([v[where] for v in values if where in v]) for where in values[0]):
-            reasons.add("its text or shape differs between the baseline's own runs")
-        if self.tolerance.on_gpu and any(part.is_cut for part in parts):
-            reasons.add("it returns text past the limit")
-        return "; ".join(sorted(reasons))
-
-    def _compare(self, reference: Sequence[str], value: str) -> str:
-        return self.tolerance.mismatch([self._load(name) for name in reference], self._load(value))
-
-    def _load(self, name: str) -> Value:
-        with (self._folder / name).open("rb") as file:
-            return read_value(file)
+def describe_uncompared(known: Sequence[Value], tolerance: Tolerance) -> str:
+    values = [_by_call(value)[0] for value in known]
+    if [part.kind for part in values[0].values()] == ["none"]:
+        return "it returns nothing"
+    parts = values[0].values()
+    reasons = {f"it returns {part.text}" for part in parts if part.kind in ("other", "unread")}
+    if any(part.broken and not part.is_column for part in parts):
+        reasons.add("the baseline returns NaN or infinity, where any number would pass")
+    if any(varies_in_form([v[where] for v in values if where in v]) for where in values[0]):
+        reasons.add("its text or shape differs between the baseline's own runs")
+    if tolerance.on_gpu and any(part.is_cut for part in parts):
+        reasons.add("it returns text past the limit")
+    return "; ".join(sorted(reasons))
 
 
 def read_value(file: IO[bytes]) -> Value:
@@ -265,8 +262,3 @@ def read_value(file: IO[bytes]) -> Value:
     for part in parts.values():
         part.data = file.read(part.size)
     return parts
-
-
-def _distinct(names: Sequence[str]) -> tuple[str, ...]:
-    """The latest ones, since the baseline is sampled again beside a value that looks wrong."""
-    return tuple(dict.fromkeys(reversed(names)))[:_MOST_REFERENCES]

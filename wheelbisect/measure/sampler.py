@@ -14,8 +14,9 @@ from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.device import Device
 from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.journal import Entry, Run, Slot
-from wheelbisect.measure.returned_values import Tolerance, ValueStore
+from wheelbisect.measure.returned_values import Tolerance
 from wheelbisect.measure.specs import BuiltCell, Pace, RoundSpec, SampleSpec, Tracing
+from wheelbisect.measure.value_store import ValueStore
 from wheelbisect.measure.workers.proof import traceable
 from wheelbisect.measure.workers.recordings import Trace
 from wheelbisect.model import (
@@ -57,6 +58,7 @@ class _History:
     """What the rounds so far have shown of one case in one cell."""
 
     primed: bool = False
+    observed: bool = False  # for many calls
     watched: bool = False
     irregular: bool = False
     cut_off_alone: bool = False
@@ -70,7 +72,7 @@ class _History:
     def learn(self, result: CaseResult, primes: bool, alone: bool) -> None:
         self.cut_off_alone = result.cut_off and (alone or self.cut_off_alone)
         self.primed |= primes
-        self.watched |= result.calls > 1 and "steady" in result.figures
+        self.observed |= result.calls > 1 and "steady" in result.figures
         self.irregular |= result.irregular
         if result.status == "ok" and not result.cut_off:
             self.first_seconds = min(self.first_seconds, result.first_seconds)
@@ -94,6 +96,7 @@ class ProcessSampler:
         self._baselines: dict[str, _History] = {}  # of the first cell in which each case passed
         self._first_readings: dict[str, CaseResult] = {}
         self._on_gpu: dict[str, tuple[Cell, bool]] = {}  # in the first cell that ran each case
+        self._is_rate: dict[str, bool] = {}
         self.width = executor.width
         tolerance = Tolerance(bool(plan.gpu), plan.config.tolerance)
         self.values = ValueStore(run.values_folder, tolerance)
@@ -186,6 +189,7 @@ class ProcessSampler:
     def _learn(self, sample: Sample, alone: bool) -> None:
         for case, result in sample.cases.items():
             (history := self._history[sample.cell][case]).learn(result, sample.primes, alone)
+            history.watched |= bool(sample.uses)
             if history.longest:
                 self._baselines.setdefault(case, history)
 
@@ -207,9 +211,9 @@ class ProcessSampler:
             if not (rule and result.matched):
                 continue
             first = self._first_readings.setdefault(case, result)
-            if (
-                cost := rule.convert(result.figures.get("steady", 1), result.unit, first.unit)
-            ) is None:
+            self._is_rate[case] = rule.is_rate(first.unit)
+            cost = rule.convert(result.figures.get("steady", 1), result.unit, first.unit)
+            if cost is None:
                 detail = f"it printed {result.matched!r}, in another unit than {first.matched!r}"
                 sample.cases[case] = CaseResult("unsupported", detail=detail)
             elif "steady" in result.figures:
@@ -268,7 +272,24 @@ class ProcessSampler:
             primed,
             {case.name: self._pace(round, built.cell, case) for case in cases},
             times_import=IMPORT in names,
+            watched=frozenset(c.name for c in cases if self._is_watched(round, built.cell, c)),
         )
+
+    def _is_watched(self, round: Round, cell: Cell, case: Case) -> bool:
+        """Watching slows a process, so only one that gives no figure is watched."""
+        if case.workload.is_built_in:
+            return False
+        if case.command:  # which also shows the files that it writes
+            return round.purpose == "check" or not self._history[cell][case.name].primed
+        if round.purpose != "check":
+            return False
+        # An untimed case always runs alone, and is watched only for the files that it loads.
+        return case.is_timed or not any(each[case.name].watched for each in self._history.values())
+
+    @property
+    def reads_a_rate(self) -> bool:
+        """Whether --metric's figure is one of which more is better."""
+        return any(self._is_rate.values()) or self._plan.config.options.higher_is_better
 
     def _pace(self, round: Round, cell: Cell, case: Case) -> Pace:
         own, baseline = self._history[cell][case.name], self._baselines.get(case.name)
@@ -282,7 +303,7 @@ class ProcessSampler:
             # It would save little, and hide a hang.
             cut_off=cut_off if cut_off < config.options.timeout / 4 else math.inf,
             first_seconds=baseline.first_seconds if baseline else math.inf,
-            watch=round.purpose == "check" or irregular or not own.watched,
+            watch=round.purpose == "check" or irregular or not own.observed,
             sliceable=own.sliceable and own.primed,
             one_core=own.one_core,
             least_wall=min(own.shortest, baseline.shortest) if baseline else 0,

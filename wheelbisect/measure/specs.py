@@ -11,6 +11,7 @@ from packaging.version import Version
 from wheelbisect.config.metric import FigureRule
 from wheelbisect.envs.environment import Environment
 from wheelbisect.measure.journal import Slot
+from wheelbisect.measure.standard_input import Input
 from wheelbisect.model import Case, Cell, Purpose
 
 Part = Literal["import", "set-up", "first", "steady"]  # a whole process is all `first`
@@ -30,6 +31,9 @@ class RunSettings:
     folder: Path  # for what lasts no longer than a process
     run_folder: Path
     values_folder: Path
+    cache_dir: Path
+    job_folders: frozenset[Path]
+    input: Input
     hidden: frozenset[Path]  # files of the job's making, of which each environment gets its own
 
 
@@ -98,6 +102,7 @@ class SampleSpec:
     cpu_reference: bool = False
     limit: float | None = None  # in place of --timeout
     tracing: Tracing | None = None
+    watched: frozenset[str] = frozenset()  # the cases whose files and addresses are to be logged
 
     @property
     def takes_turns(self) -> bool:
@@ -105,6 +110,12 @@ class SampleSpec:
 
     def pace(self, case: Case) -> Pace:
         return self.paces.get(case.name, Pace())
+
+    def is_watched(self, case: Case | None) -> bool:
+        """The cases that are not whole processes share one, which is watched if any of them is."""
+        if case and case.command:
+            return case.name in self.watched
+        return any(each.name in self.watched for each in self.cases if not each.command)
 
     def imports_for(self, case: Case | None) -> Imports | None:
         """What a fork server may do ahead of it.
@@ -114,6 +125,8 @@ class SampleSpec:
         settings = self.built.settings
         traces_imports = self.tracing and "import" in self.tracing.parts
         if self.task in ("trace", "lines") or self.cpu_reference or traces_imports:
+            return None
+        if self.is_watched(case):
             return None
         if not case or not case.command:
             return Imports(settings.workloads)

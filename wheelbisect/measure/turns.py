@@ -9,13 +9,11 @@ import random
 import signal
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from statistics import fmean, stdev
 
 from wheelbisect.measure.workers.runner import CaseLog, SampleRunner, Values
 from wheelbisect.model import Case
-from wheelbisect.worker.orphans import descendants
+from wheelbisect.worker.orphans import read_proc
 
 _TURN_SECONDS = 0.003
 _SLICE_SECONDS = 0.01
@@ -123,7 +121,6 @@ def take_slices(runners: Sequence[SampleRunner], case: Case, rng: random.Random)
     one_core = all(runner.spec.pace(case).one_core for runner in runners)
     core = rng.choice(sorted(os.sched_getaffinity(0))) if one_core else None
     had = dict.fromkeys(runners, 0.0)
-    working: dict[SampleRunner, list[int]] = {runner: [] for runner in runners}
     for runner in runners:
         assert runner.process
         runner.process.send(runner.whole_step(case, core))
@@ -137,7 +134,7 @@ def take_slices(runners: Sequence[SampleRunner], case: Case, rng: random.Random)
             # A sleep or a read would go on while it is stopped, so it keeps its slice until then.
             while not (answer := process.wait(_SLICE_SECONDS)) and not process.has_ended:
                 is_over = had[runner] + time.monotonic() - started > limit
-                if is_over or _is_working(process.pid, working[runner]):
+                if is_over or any(map(_is_runnable, process.others())):
                     break
             process.signal(signal.SIGSTOP)
             had[runner] += time.monotonic() - started
@@ -149,14 +146,5 @@ def take_slices(runners: Sequence[SampleRunner], case: Case, rng: random.Random)
                 runner.end_whole(case, values and {**values, "sliced": 1})
 
 
-def _is_working(root: int, known: list[int]) -> bool:
-    """`known` keeps its descendants, which are slow to list."""
-    if not any(map(_is_runnable, known)):
-        known[:] = descendants(root)
-    return any(map(_is_runnable, known))
-
-
 def _is_runnable(pid: int) -> bool:
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] == b"R"
-    return False
+    return read_proc(pid, "stat").rpartition(b") ")[2][:1] == b"R"

@@ -1,10 +1,11 @@
 """Keeps from the search what would mislead it, and starts it over once that is put right.
 
-There are three such things: a crash that is the fault of a release's dependencies, a job that
-ends before its work, and a file through which one release feeds the others. A search that starts
+Such things are a crash that is the fault of a release's dependencies, a job that ends before its
+work or lacks its input, and a file or a port through which samples see each other. A search that starts
 over is handed the rounds that still hold from the journal.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -14,25 +15,32 @@ from wheelbisect.measure.history import note_sources
 from wheelbisect.measure.job_files import JobFiles
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.sampler import ProcessSampler
+from wheelbisect.measure.standard_input import Input, Pipe
 from wheelbisect.model import CaseResult, Cell, Round, Sample, StartOverError, label
 from wheelbisect.packages.plan import Plan
 from wheelbisect.progress import Progress
 from wheelbisect.redact import anonymise
 
-Open = Callable[[Plan, Collection[Path]], ProcessSampler]  # is also given the hidden files
+Open = Callable[[Plan, Collection[Path], Input], ProcessSampler]  # is also given the hidden files
 
 
 class VettingSampler:
-    def __init__(self, plan: Plan, open_sampler: Open, run: Run, progress: Progress) -> None:
+    def __init__(
+        self, plan: Plan, open_sampler: Open, run: Run, progress: Progress, given: Input, pipe: Pipe
+    ) -> None:
+        self.input, self._pipe = given, pipe
+        self._needed: Counter[str] = Counter()  # by how many watched samples
+        self.why_serial = ""
         self.plan, self._open, self._run, self._progress = plan, open_sampler, run, progress
         config = plan.config
         job = [(each.name, each.command) for each in config.workloads]
         self._files = JobFiles(config.folders, config.cache_dir, job)
-        self.sampler = open_sampler(plan, self._files.hidden)
+        self.sampler = open_sampler(plan, self._files.hidden, given)
         self.width = self.sampler.width
         self._needs: dict[Cell, list[str]] = {}  # the cases that other dependencies have mended
         self._hopeless: set[object] = set()
         self._has_passed = False
+        self._rewatched: set[Cell] = set()
         self._coverage: dict[tuple[Cell, str], Coverage] = {}
         self._working: dict[str, Coverage] = {}  # of each case that is known to end early at times
         self._say_what_is_hidden()
@@ -56,13 +64,16 @@ class VettingSampler:
                 self._void_idle_cases(sample)
                 if round.alone:  # a crash in company will be tried alone
                     self._try_other_dependencies(sample)
+            self._watch_again(round, samples)
         if self.plan is not plan:
             raise StartOverError
         return taken
 
     def start_over(self) -> None:
         self._run.reload()
-        self.sampler = self._open(self.plan, self._files.hidden)
+        self._needed.clear()  # the journal hands those samples out again
+        self._rewatched.clear()
+        self.sampler = self._open(self.plan, self._files.hidden, self.input)
 
     def vet(self, fast: Cell, slow: Cell, case: str) -> None:
         """A job that printed its own figure has done its work."""
@@ -84,13 +95,60 @@ class VettingSampler:
     def _take(self, sampler: ProcessSampler, rounds: Sequence[Round]) -> list[list[Sample]]:
         taken = sampler.take(rounds, self._files.watched)
         samples = [sample for each in taken for sample in each]
+        self._require_input(samples)
         has_leaked = self._files.notice(samples)
-        loaded = {Path(file) for sample in samples for file in sample.sources}
+        loaded = {Path(file) for each in samples if each.uses for file in each.uses.sources}
         note_sources(self._run, self.plan.config, loaded - {*self._files.created})
         if has_leaked:
             self._say_what_is_hidden()
             raise StartOverError
+        self._keep_apart(samples)
         return taken
+
+    def _require_input(self, samples: Sequence[Sample]) -> None:
+        if any(sample.read_input for sample in samples) and self.input.is_in_pipe:
+            self._progress.say("The job reads its standard input. Waiting for all of it.")
+            self._pipe.drain()
+            self.input = Input(self._pipe.file)
+            raise StartOverError
+        if self.input.file == self._pipe.file and self._pipe.drain(patience=0):
+            self._progress.say("More came on standard input, so the samples are taken again.")
+            raise StartOverError
+
+    def _keep_apart(self, samples: Sequence[Sample]) -> None:
+        """A name that two samples need is a fixed one, which samples would share in a round."""
+        watched = [sample.uses for sample in samples if sample.uses]
+        for uses in watched:
+            self._needed.update(set(uses.needs))
+        fixed = [Path(name) for name, count in self._needed.items() if count > 1]
+        if self.why_serial:
+            for sample in samples:
+                sample.fits = 1
+        elif self.plan.config.options.serial or not any(c.is_timed for c in self.plan.config.cases):
+            return
+        elif fixed or any(uses.is_unknown for uses in watched):
+            self.why_serial = "the job could not be watched for shared files and ports"
+            if fixed:
+                self.why_serial = f"each needs {phrases.listing(_names(fixed))} to itself"
+            self._progress.say(f"The processes run one at a time, since {self.why_serial}.")
+            raise StartOverError
+
+    def _watch_again(self, round: Round, samples: Sequence[Sample]) -> None:
+        """A name that only one release needs may be a fixed one too, which a second run shows.
+
+        Every cell's first run of a command is watched, so that needs none.
+        """
+        config = self.plan.config
+        timed = [case.name for case in config.cases if case.is_timed and not case.command]
+        for sample in samples:
+            cases = [case for case in round.cases[sample.cell] if case in timed]
+            is_due = (
+                cases and sample.uses and sample.uses.needs and sample.cell not in self._rewatched
+            )
+            if is_due and not (self.why_serial or config.options.serial):
+                self._rewatched.add(sample.cell)
+                again = Round({sample.cell: cases}, "check", alone=True, independent=True)
+                self._take(self.sampler, [again])
 
     def _say_what_is_hidden(self) -> None:
         if names := phrases.listing(self.hidden_files):
@@ -144,7 +202,7 @@ class VettingSampler:
 
     def _passing(self, plan: Plan, cell: Cell, cases: list[str]) -> list[str]:
         round = Round({cell: cases}, "check", alone=True, independent=True)
-        ((sample,),) = self._take(self._open(plan, self._files.hidden), [round])
+        ((sample,),) = self._take(self._open(plan, self._files.hidden, self.input), [round])
         return [
             case for case in cases if case in sample.cases and sample.cases[case].status == "ok"
         ]

@@ -14,6 +14,7 @@ _LEADS = {
     "fails": "First failing version",
 }
 
+_MOST_LINES = 2
 _ADVICE = ("env", "python", "uninstall", "reinstall")
 
 
@@ -128,7 +129,19 @@ def _boundaries(result: Result) -> Iterator[tuple[str, str]]:
         yield "Older and worse", f"{finding.package} {finding.before} ({what})"
 
 
+def _differing_lines(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
+    """The first of a command's output, on each side."""
+    cells = (c for c in result.cells if c.versions.get(finding.package) == finding.after)
+    reports = (cell.cases[finding.case] for cell in cells if finding.case in cell.cases)
+    diff = next((each.last_lines for each in reports if each.status == "wrong-result"), [])
+    for sign, name in (("- ", "Before"), ("+ ", "After")):
+        for line in [line for line in diff if line.startswith(sign)][:_MOST_LINES]:
+            yield name, line.removeprefix(sign)
+
+
 def _cause(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.kind == "wrong-result":
+        yield from _differing_lines(result, finding)
     if why := causes.cause(finding):
         yield "Cause", why
     elif finding.detail and not finding.ratio:

@@ -44,6 +44,9 @@ def place_anchors(state: SearchState) -> None:
             state.check({baseline: question.cases})
         state.choose_references()
         others = [cell for cell in new if cell != baseline]
+        if alive(baseline) and question.may_share:
+            # A check is watched, and shows what the job would share with the processes beside it.
+            state.check(dict.fromkeys(others[-1:], question.cases))
         if alive(baseline):
             state.announce(f"covering the range with {len(others)} more")
             state.measure(dict.fromkeys([baseline, *others], state.columns.timed))

@@ -191,7 +191,8 @@ class Record:
         """Turns a pass into a failure. The time that a wrong result took is of no interest."""
         self.passed -= Counter([case])
         self.watched -= Counter([case])
-        self._note_result(case, CaseResult("wrong-result", detail=detail))
+        summary, *diff = detail.split("\n")
+        self._note_result(case, CaseResult("wrong-result", detail=summary, last_lines=diff))
         self.bar_what_fails()
         for rows in (self.rows, self.ratios):
             rows.get(number, self.asked * 0)[self._columns.of_case(case)] = math.nan

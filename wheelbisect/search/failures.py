@@ -72,6 +72,11 @@ def confirm_failures(state: SearchState, leads: Sequence[Lead]) -> None:
                 del sides[case]
             elif _is_sure(state, case, runs, fails.failures[case] - earlier[case]):
                 del sides[case]
+                if (
+                    fails.problems[case].status == "wrong-result"
+                ):  # one may only say that it gives up
+                    state.sampler.vet(bad, good, case)
+                    state.sampler.vet(good, bad, case)
                 state.steps.append(Step(line, low, high, case, None, worse=bad == high))
                 state.wanted.setdefault(good, state.columns.steady)  # an end of the case's range
                 is_wrong = fails.problems[case].status == "wrong-result"

@@ -398,7 +398,8 @@ class SearchState:
                 known = len(home.values.get(returned.case, ())) >= _VALUES_TO_KNOW_THE_SPREAD
                 if (known and company in home.companies) or not mismatch(returned):
                     break
-                purpose: Purpose = "check" if returned.case in self.question.untimed else "time"
+                is_timed = returned.case not in {*self.question.untimed, *self.columns.whole}
+                purpose: Purpose = "time" if is_timed else "check"
                 round = Round({baseline: company}, purpose, alone=True, independent=True)
                 evidence.add(round, *self._sample([round]))
             if detail := mismatch(returned):

@@ -23,10 +23,11 @@ def start_guarded(
     variables: Mapping[str, str],
     output: int | IO[bytes],
     descriptors: Sequence[int] = (),
+    watch_log: Path | None = None,
 ) -> subprocess.Popen[bytes]:
-    """Closing the result's `stdin` ends it."""
+    """Closing the result's `stdin` ends it. What it opens and binds goes to `watch_log`."""
     return subprocess.Popen(
-        [sys.executable, "-IS", _GUARDIAN, *command],
+        [sys.executable, "-IS", _GUARDIAN, watch_log or "", *command],
         env=variables,
         pass_fds=descriptors,
         stdin=subprocess.PIPE,

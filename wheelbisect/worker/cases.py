@@ -19,7 +19,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import driver, libraries, memory, sources, timing, values, waiting
+from . import driver, libraries, memory, timing, values, waiting
 
 Values = dict[str, float]
 _LONGEST_DETAIL = 2**16  # far more than is shown, so that no secret is cut before it is masked
@@ -41,8 +41,6 @@ class Worker:
         self._first: values.Parts = {}
         self._last: list[object] = []  # what the latest timed call returned
         self._cores = os.sched_getaffinity(0)
-        self._sources = sources.watch_sources() if request["lists_sources"] else dict
-        self._told: dict[str, list[str]] = {}
         self._recorder: Any = None
         self._outer = ExitStack()  # a test's set-up ends where it lends its call
         if request["recording"]:
@@ -52,7 +50,7 @@ class Worker:
 
     def obey(self, steps: Iterable[str]) -> None:
         self._steps = map(json.loads, steps)
-        self._emit("hello", values={"pid": os.getpid()})
+        self._emit("hello", values={"pid": os.getpid(), "parent": os.getppid()})
         self._serve()
 
     def _serve(self) -> None:
@@ -176,7 +174,7 @@ class Worker:
 
         self._pin(core)
         if not in_place:
-            return run_command(command)
+            return run_command(command, self._request["is_watched"])
         found = run_script(command[1:], self._recorder)
         self._prove()
         return found
@@ -195,9 +193,6 @@ class Worker:
         modules = libraries.module_files(self._request["modules"])
         # The files go first, since asking a mismatched library for its version can abort.
         self._emit("proof", files=files, modules=modules, on_gpu=driver.has_context())
-        known = self._sources()
-        self._emit("proof", **{k: list({*known[k]} - {*self._told.get(k, ())}) for k in known})
-        self._told = known
         if (versions := libraries.reported_versions(files)) != self._versions:
             self._versions = versions
             self._emit("proof", files=libraries.mapped_files(), versions=versions)

@@ -15,24 +15,30 @@ from types import ModuleType
 from typing import Any
 
 from . import memory
-from .orphans import die_with_parent
+from .orphans import die_with_parent, outlast_child
 from .timing import scheduled_seconds
 
 
-def run_command(command: Sequence[str]) -> dict[str, float]:
+def run_command(command: Sequence[str], is_watched: bool) -> dict[str, float]:
     """It starts from this small process, whose memory it would otherwise inherit."""
+    watching = sum(scheduled_seconds(os.getppid()))
     start = monotonic()
     process = subprocess.Popen(command, preexec_fn=die_with_parent)
+    outlast_child()
+    meter = memory.ChildMemory()
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
     end = monotonic()
     running, delay = scheduled_seconds(process.pid)
+    if is_watched:  # it stood still while the guardian worked
+        delay += sum(scheduled_seconds(os.getppid())) - watching
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     cpu = usage.ru_utime + usage.ru_stime
     return {
         **{"start": start, "end": end, "seconds": end - start, "delay": delay, "cpu": cpu},
         "helpers": cpu - (running or min(cpu, end - start)),
-        "memory": usage.ru_maxrss * 1024,
+        "memory": meter.peak(usage.ru_maxrss * 1024),
+        "footprint": usage.ru_maxrss * 1024,
         "returncode": process.returncode,
     }
 
@@ -43,6 +49,7 @@ def run_script(arguments: Sequence[str], recorder: Any) -> dict[str, float]:
         atexit.register(recorder.record_process(is_started=True))
     sys.argv[:] = arguments
     sys.path.insert(0, str(Path(arguments[0]).resolve().parent))
+    memory.reset_peaks()  # a fork starts with its server's
     start, code = monotonic(), 0
     try:
         main = sys.modules["__main__"] = ModuleType("__main__")
@@ -58,6 +65,7 @@ def run_script(arguments: Sequence[str], recorder: Any) -> dict[str, float]:
     end = monotonic()
     return {
         **{"start": start, "end": end, "seconds": end - start, "delay": 0, "cpu": 0, "helpers": 0},
-        "memory": memory.footprint(),
+        "memory": memory.allocated_peak(),
+        "footprint": memory.footprint(),
         "returncode": code,
     }

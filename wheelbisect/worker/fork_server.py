@@ -1,18 +1,21 @@
 """Serves the tool's requests: to import, and then to run samples, each in a fork or one in place.
 
-Each request is a file's name, and comes with three pipes: for output, events and steps.
+Each request is a file's name, and comes with five descriptors: the three standard streams, and
+pipes for events and steps.
 """
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
+import signal
 import socket
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import orphans, preload, sources, switch, timing
+from . import orphans, preload, switch, timing
 from .cases import Worker, flush_output
 
 
@@ -24,25 +27,24 @@ def serve(descriptor: int) -> None:
     control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
     while True:
-        name, pipes, _, _ = socket.recv_fds(control, 4096, 3)
+        name, pipes, _, _ = socket.recv_fds(control, 4096, 5)
         if not name:
             os._exit(0)
-        request, (output, events, steps) = json.loads(Path(os.fsdecode(name)).read_bytes()), pipes
+        request = json.loads(Path(os.fsdecode(name)).read_bytes())
+        *streams, events, steps = pipes
         os.set_inheritable(events, False)
         os.set_inheritable(steps, False)
-        _write_to(output)
+        _use_streams(streams)
         if request["cwd"]:
             os.chdir(request["cwd"])
             os.environ["PWD"] = request["cwd"]
         if "paths" in request:
-            if request["lists_sources"]:
-                sources.watch_sources()
             ending = preload.import_ahead(request["paths"], request["script"])
         elif request["fork"]:
             ending = {"values": {"returncode": _fork(control, request, events, steps)}}
         else:
             _run(control, request, events, steps)
-        _write_to(os.open(os.devnull, os.O_WRONLY))
+        _use_streams([os.open(os.devnull, os.O_RDWR) for _ in streams])
         os.write(events, f"\n{json.dumps({'event': 'exit', **ending})}\n".encode())
         os.close(events)
         os.close(steps)
@@ -56,10 +58,17 @@ def _fork(control: socket.socket, request: dict[str, Any], events: int, steps: i
         orphans.die_with_parent()
         if random:
             random.setstate(state)  # a fork would undo a seed that an import set
+        if not request["is_script"]:
+            atexit._clear()  # those of the imports would clean up what later forks still need
         _run(control, request, events, steps)
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    orphans.outlast_child()
     while (ended := os.wait())[0] != child:
         pass
     orphans.end_descendants()
+    for number, handler in handlers.items():
+        if handler is not None:  # which stands for one that a library set from C
+            signal.signal(number, handler)
     return os.waitstatus_to_exitcode(ended[1])
 
 
@@ -68,18 +77,19 @@ def _run(control: socket.socket, request: dict[str, Any], events: int, steps: in
     try:
         control.close()
         os.environ.update(request["child_variables"])
-        with os.fdopen(events, "w", buffering=1) as stream:
-            Worker(request, stream).obey(os.fdopen(steps))
+        stream = os.fdopen(events, "w", buffering=1)  # the tool takes its closing for the end
+        Worker(request, stream).obey(os.fdopen(steps))
+        atexit._run_exitfuncs()
         code = 0
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
         flush_output()
-        os._exit(code)  # a workload's threads or exit handlers must not hold up the next sample
+        os._exit(code)  # a workload's threads must not hold up the next sample
 
 
-def _write_to(descriptor: int) -> None:
+def _use_streams(descriptors: list[int]) -> None:
     flush_output()
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-    os.close(descriptor)
+    for number, descriptor in enumerate(descriptors):
+        os.dup2(descriptor, number)
+        os.close(descriptor)

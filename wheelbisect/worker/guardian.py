@@ -1,7 +1,8 @@
-"""`guardian.py COMMAND...` runs the command, and leaves nothing of it behind.
+"""`guardian.py LOG COMMAND...` runs the command, and leaves nothing of it behind.
 
 Its standard input is a lifeline. That closes when the tool is done or dies, even of SIGKILL, and
 then the command and all its descendants are ended. The guardian exits as the command did.
+Unless LOG is empty, the files and addresses that the command uses are written there.
 """
 
 import os
@@ -10,54 +11,67 @@ import select
 import signal
 import sys
 
-_GRACE_SECONDS = 2.0
+sys.path.append(os.path.dirname(__file__))  # noqa: PTH120
+orphans = __import__("orphans")
+
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
+class Guardian:
+    def __init__(self, log: str, command: list[str]) -> None:
+        self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake)
+        for number in (signal.SIGCHLD, *_STOPS):
+            signal.signal(number, lambda *_: None)
+        self._code: int | None = None
+        self._watcher = __import__("watcher").Watcher(log) if log else None
+        self._child = self._spawn(command)
+        # What was handed on is the command's alone, so that its end is seen at once.
+        for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
+            if descriptor > 2 and descriptor not in (self._signals, wake):
+                os.closerange(descriptor, descriptor + 1)
+
+    def run(self) -> int:
+        """The command's exit code, which is that of a kill if it had to be stopped."""
+        while self._code is None and 0 not in select.select([0, self._signals], [], [])[0]:
+            if set(os.read(self._signals, 4096)) & set(_STOPS):
+                break
+            orphans.reap(self._note)
+        code = -signal.SIGKILL if self._code is None else self._code
+        orphans.end_descendants(self._note)
+        return code
+
+    def _note(self, pid: int, status: int) -> None:
+        if self._watcher and os.WIFSTOPPED(status):
+            self._watcher.resume(pid, status)
+        elif pid == self._child:
+            self._code = os.waitstatus_to_exitcode(status)
+
+    def _spawn(self, command: list[str]) -> int:
+        child = os.fork()
+        if not child:
+            self._become(command)
+        return child
+
+    def _become(self, command: list[str]) -> None:
+        os.setpgid(0, 0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, *_STOPS):
+            signal.signal(number, signal.SIG_DFL)
+        if self._watcher:
+            self._watcher.attach_this_process()
+        os.execvp(command[0], command)
+
+
 def main() -> None:
-    sys.path.append(os.path.dirname(__file__))  # noqa: PTH120
-    orphans = __import__("orphans")
     orphans.adopt_orphans()
-    signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(wake)
-    for number in (signal.SIGCHLD, *_STOPS):
-        signal.signal(number, lambda *_: None)
-    code = _wait(_spawn(sys.argv[1:], keep=(signals, wake)), signals)
-    orphans.end_descendants(_GRACE_SECONDS if code is None else 0)
-    if code is None or code < 0:
-        cause = signal.SIGKILL if code is None else -code
+    code = Guardian(sys.argv[1], sys.argv[2:]).run()
+    if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        if cause != signal.SIGKILL:
-            signal.signal(cause, signal.SIG_DFL)
-        os.kill(os.getpid(), cause)
-    os._exit(code or 0)
-
-
-def _spawn(command: list[str], keep: tuple[int, int]) -> int:
-    child = os.posix_spawnp(
-        command[0],
-        command,
-        os.environ,
-        file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
-        setpgroup=0,
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-    )
-    # What was handed on is the command's alone, so that its end is seen at once.
-    for number in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
-        if number > 2 and number not in keep:
-            os.closerange(number, number + 1)
-    return child
-
-
-def _wait(child: int, signals: int) -> "int | None":
-    """The command's exit code, or None if it must be stopped."""
-    while 0 not in select.select([0, signals], [], [])[0]:
-        if set(os.read(signals, 4096)) & set(_STOPS):
-            break
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == child:
-                return os.waitstatus_to_exitcode(ended[1])
-    return None
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    os._exit(code)
 
 
 if __name__ == "__main__":

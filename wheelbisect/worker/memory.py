@@ -1,13 +1,22 @@
-"""The peak memory of one case: on the GPU if torch put anything there, or else on the host."""
+"""The peak memory of one case: on the GPU if torch put anything there, or else on the host.
+
+On the host, only what the job allocates counts. How many pages of a library are resident depends
+on how the page cache came by them, and differs widely between a new wheel and an old one.
+"""
 
 from __future__ import annotations
 
+import os
 import re
 import resource
+import threading
 from contextlib import suppress
 from pathlib import Path
 
+from .orphans import Descendants, read_proc
 from .waiting import torch_cuda
+
+_POLL_SECONDS = 0.01  # a Python takes longer than this to shut down, with its libraries mapped
 
 _earlier_peaks = [0]
 
@@ -20,28 +29,60 @@ class PeakMemory:
         if cuda := torch_cuda():
             cuda.empty_cache()
             self._gpu_start = cuda.memory_allocated()
-        self._restarted = False
-        self._host_start = self._host_restart = _reset_peaks()
+        self._host_start = reset_peaks()
+        self._host_restart: int | None = None
 
     def restart(self) -> None:
         """After the first call. What copying its value took is no part of a later peak."""
-        self._restarted, self._host_restart = True, _reset_peaks()
+        self._host_restart = reset_peaks()
 
     def peak(self) -> float:
         """On a GPU, the host counts only from the restart: starting CUDA takes far more."""
-        cuda = torch_cuda()
-        if on_gpu := cuda.max_memory_allocated() - self._gpu_start if cuda else 0:
-            return float(on_gpu + self._restarted * (_host_peak() - self._host_restart))
-        return float(_host_peak() - self._host_start)
+        on_host, on_gpu = peaks()
+        if on_gpu <= self._gpu_start:
+            return max(on_host - self._host_start, 0)
+        if self._host_restart is None:
+            return on_gpu - self._gpu_start
+        return on_gpu - self._gpu_start + max(on_host - self._host_restart, 0)
+
+
+class ChildMemory:
+    """Follows this process's descendants, since the kernel keeps a peak only of all pages."""
+
+    def __init__(self) -> None:
+        self._most_allocated = self._most_mapped = 0
+        self._is_over = threading.Event()
+        self._thread = threading.Thread(target=self._poll)
+        self._thread.start()
+
+    def peak(self, resident_peak: int) -> int:
+        """Of the largest process, once they have ended."""
+        self._is_over.set()
+        self._thread.join()
+        return max(self._most_allocated, resident_peak - self._most_mapped)
+
+    def _poll(self) -> None:
+        descendants = Descendants(os.getpid())
+        while not self._is_over.wait(_POLL_SECONDS):
+            for pid in descendants.find():
+                sizes = _sizes(pid)
+                self._most_allocated = max(self._most_allocated, _allocated(sizes))
+                self._most_mapped = max(self._most_mapped, sizes.get(b"RssFile", 0))
 
 
 def peaks() -> tuple[int, int]:
     """So far, on the host and in torch's part of the GPU."""
-    return _host_peak(), cuda.max_memory_allocated() if (cuda := torch_cuda()) else 0
+    cuda = torch_cuda()
+    return allocated_peak(), cuda.max_memory_allocated() if cuda else 0
+
+
+def allocated_peak() -> int:
+    sizes = _sizes(os.getpid())
+    return max(sizes.get(b"VmHWM", 0) - sizes.get(b"RssFile", 0), _allocated(sizes))
 
 
 def private_bytes() -> int:
-    return _status_bytes(b"RssAnon") or _host_peak()
+    return _sizes(os.getpid()).get(b"RssAnon") or allocated_peak()
 
 
 def resident_bytes() -> int:
@@ -50,22 +91,24 @@ def resident_bytes() -> int:
 
 
 def footprint() -> int:
-    return max(_host_peak(), *_earlier_peaks)
+    """The most that this process has had resident."""
+    return max(_sizes(os.getpid()).get(b"VmHWM", 0), *_earlier_peaks)
 
 
-def _reset_peaks() -> int:
+def reset_peaks() -> int:
+    """Returns what is allocated on the host now."""
     if cuda := torch_cuda():
         cuda.reset_peak_memory_stats()
-    _earlier_peaks.append(_host_peak())
+    _earlier_peaks.append(footprint())
     with suppress(OSError):  # sandboxes may not let the high-water mark be reset
         Path("/proc/self/clear_refs").write_text("5")
-    return _host_peak()
+    return allocated_peak()
 
 
-def _host_peak() -> int:
-    return _status_bytes(b"VmHWM")
+def _allocated(sizes: dict[bytes, int]) -> int:
+    return sizes.get(b"RssAnon", 0) + sizes.get(b"RssShmem", 0)
 
 
-def _status_bytes(name: bytes) -> int:
-    found = re.search(name + rb":\s*(\d+) kB", Path("/proc/self/status").read_bytes())
-    return int(found[1]) * 1024 if found else 0
+def _sizes(pid: int) -> dict[bytes, int]:
+    found = re.findall(rb"(VmHWM|Rss\w+):\s*(\d+) kB", read_proc(pid, "status"))
+    return {name: int(kilobytes) * 1024 for name, kilobytes in found}

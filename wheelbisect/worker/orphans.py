@@ -1,4 +1,4 @@
-"""Ends all that a process started, also what left its session or lost its parent.
+"""Finds and ends all that a process started, also what left its session or lost its parent.
 
 It imports next to nothing, since each guardian loads it.
 """
@@ -10,10 +10,16 @@ import os
 import signal
 import time
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+GRACE_SECONDS = 2.0  # for a process to clean up, between being asked to end and being killed
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_POLL_SECONDS = 0.005
+_POLL_SECONDS = 0.002
 _KILL_SECONDS = 30  # a process can be stuck in the driver for good
+_ALL_THREADS = 0x40000000  # __WALL, without which a traced thread is not reported
 
 
 def die_with_parent() -> None:
@@ -24,45 +30,86 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def end_descendants(grace: float = 0) -> None:
-    """Returns once they are gone, so that nothing runs beside the next sample."""
-    started = time.monotonic()
-    if grace and _has_children():
-        _signal_all(signal.SIGTERM)
-        _signal_all(signal.SIGCONT)  # one may be waiting for its turn
-    while _has_children() and (waited := time.monotonic() - started) < _KILL_SECONDS:
-        if waited >= grace:
-            _signal_all(signal.SIGKILL)
-        time.sleep(_POLL_SECONDS)
+def outlast_child() -> None:
+    """Ignores requests to end: its child dies with it, and must have time to clean up."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+
+
+class Descendants:
+    """Those of one process. Only new processes are looked at, so it can be asked at every turn."""
+
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._seen: set[int] = set()
+        self._members: set[int] = set()
+
+    def find(self) -> list[int]:
+        alive = {int(name) for name in os.listdir("/proc") if name.isdigit()}  # noqa: PTH208
+        children: dict[int, list[int]] = {}
+        for pid in alive - self._seen:
+            fields = read_proc(pid, "stat").rpartition(b")")[2].split()
+            if fields:
+                children.setdefault(int(fields[1]), []).append(pid)
+        found = [self._root, *self._members]
+        for pid in found:
+            found += children.pop(pid, [])
+        self._seen = alive
+        self._members = alive.intersection(found[1:])
+        return sorted(self._members)
 
 
 def descendants(root: int) -> list[int]:
-    children: dict[int, list[int]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-        try:
-            with open(f"/proc/{name}/stat", "rb") as stat:  # noqa: PTH123
-                parent = int(stat.read().rpartition(b")")[2].split()[1])
-        except (OSError, IndexError):
-            continue
-        children.setdefault(parent, []).append(int(name))
-    found = [root]
-    for pid in found:
-        found += children.pop(pid, [])
-    return found[1:]
+    return Descendants(root).find()
 
 
-def _has_children() -> bool:
+def read_proc(pid: int, name: str) -> bytes:
+    """Empty if the process is gone."""
     try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read()
+    except OSError:
+        return b""
 
 
-def _signal_all(number: int) -> None:
-    for pid in descendants(os.getpid()):
+def signal_each(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
         try:
             os.kill(pid, number)
         except (ProcessLookupError, PermissionError):
             continue
+
+
+def ask_to_end(pids: list[int]) -> None:
+    """With SIGTERM, or with SIGINT where only that is handled, as in a plain Python script."""
+    for pid in pids:
+        caught = read_proc(pid, "status").partition(b"SigCgt:")[2].split()
+        mask = int(caught[0], 16) if caught else 0
+        if mask & 1 << (signal.SIGINT - 1) and not mask & 1 << (signal.SIGTERM - 1):
+            signal_each([pid], signal.SIGINT)
+        else:
+            signal_each([pid], signal.SIGTERM)
+    signal_each(pids, signal.SIGCONT)  # one may be waiting for its turn
+
+
+def end_descendants(on_status: Callable[[int, int], object] = lambda pid, status: None) -> None:
+    """Returns once they are gone, so that nothing runs beside the next sample."""
+    started = time.monotonic()
+    if reap(on_status):
+        ask_to_end(descendants(os.getpid()))
+    while reap(on_status) and time.monotonic() - started < _KILL_SECONDS:
+        if time.monotonic() - started >= GRACE_SECONDS:
+            signal_each(descendants(os.getpid()), signal.SIGKILL)
+        time.sleep(_POLL_SECONDS)
+
+
+def reap(on_status: Callable[[int, int], object]) -> bool:
+    """Hands on the wait status of each child that has one. Returns whether any child is left."""
+    while True:
+        try:
+            pid, status = os.waitpid(-1, os.WNOHANG | _ALL_THREADS)
+        except ChildProcessError:
+            return False
+        if not pid:
+            return True
+        on_status(pid, status)

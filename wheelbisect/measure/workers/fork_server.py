@@ -8,12 +8,13 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wheelbisect.measure.job_files import make_view
 from wheelbisect.measure.specs import BuiltCell, Imports, SampleSpec
-from wheelbisect.measure.workers.process import Event, WorkerProcess
+from wheelbisect.measure.workers.process import Event, Printed, WorkerProcess
 from wheelbisect.measure.workers.variables import (
     VIEW,
     jit_variables,
@@ -39,7 +40,11 @@ class ForkServer:
     """Runs samples in forks of itself, or one in place."""
 
     def __init__(
-        self, built: BuiltCell, variables: Mapping[str, str], check: Callable[[], None]
+        self,
+        built: BuiltCell,
+        variables: Mapping[str, str],
+        check: Callable[[], None],
+        watch_log: Path | None,
     ) -> None:
         self.built, self._check = built, check
         self._scratch = TemporaryDirectory(dir=built.settings.folder)
@@ -49,34 +54,39 @@ class ForkServer:
         variables = {**variables, **jit_variables(self._own / "jit")}
         with theirs, (self._own / "output").open("wb") as output:
             command = [str(built.environment.python), str(_START), str(theirs.fileno())]
-            self._process = start_guarded(command, variables, output, [theirs.fileno()])
-        self._import_output = b""
+            self._process = start_guarded(command, variables, output, [theirs.fileno()], watch_log)
+        self._printed = Printed()  # by the imports
         self.imports: Imports | None = None
         self.imported: Event | None = None
         self.samples = 0
-        self.is_slowed = False  # for good, by watching what its imports load
+        self.view: Path | None = None  # the working folder of its latest process, if it has its own
+        self._is_stopped = False
 
     @property
     def is_alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._is_stopped and self._process.poll() is None
 
-    def import_ahead(self, imports: Imports, lists_sources: bool) -> None:
+    def import_ahead(self, imports: Imports) -> None:
         """`imported` stays None if that fails."""
         self._use_jit_folder(caches := self.built.warm_jit_folder.with_suffix(".imports"))
         paths = list(map(str, imports.paths))
         request = {"paths": paths, "script": imports.script, "cwd": self._view(caches)}
-        self.is_slowed = lists_sources
-        with closing(self._send({**request, "lists_sources": lists_sources})) as process:
+        with Path(os.devnull).open() as nothing:
+            process = self._send(request, nothing.fileno())
+        with closing(process):
             process.wait(self.built.settings.timeout)
             self.imports, self.imported = imports, process.exit
-            self._import_output = process.text.encode() + b"\n" * bool(process.output)
+            process.read_output()
+            self._printed = process.printed
 
-    def start(self, request: Mapping[str, object], jit_folder: Path, fork: bool) -> WorkerProcess:
+    def start(
+        self, request: Mapping[str, object], jit_folder: Path, fork: bool, stdin: int
+    ) -> WorkerProcess:
         self.samples += 1
         self._use_jit_folder(jit_folder)
         # A job's own figure has no `cold`, so each sample must do all the work that it would cache.
         caches = Path(str(request["scratch"])) if self.built.settings.figure_rule else jit_folder
-        return self._send({**request, "fork": fork, "cwd": self._view(caches)})
+        return self._send({**request, "fork": fork, "cwd": self._view(caches)}, stdin)
 
     def reap(self, process: WorkerProcess) -> int:
         """Its exit status, once all that it started is gone."""
@@ -87,11 +97,12 @@ class ForkServer:
                 return int(process.exit.values["returncode"])
             self._process.wait(_ENDING_SECONDS if process.has_ended else 0)
         stop_guarded(self._process)
-        process.output[:0] = (self._own / "output").read_bytes()
+        process.printed.both[:0] = (self._own / "output").read_bytes()
         return self._process.returncode
 
     def stop(self) -> None:
         """From any thread."""
+        self._is_stopped = True
         stop_guarded(self._process, wait=False)
 
     def close(self) -> None:
@@ -107,13 +118,16 @@ class ForkServer:
     def _view(self, caches: Path) -> str | None:
         """The folder to work in, if what the job caches there must be kept apart."""
         hidden = self.built.settings.hidden
-        return str(make_view(caches / VIEW, hidden)) if hidden else None
+        if not hidden:
+            return None
+        self.view = make_view(caches / VIEW, hidden)
+        return str(self.view)
 
-    def _send(self, request: Mapping[str, object]) -> WorkerProcess:
+    def _send(self, request: Mapping[str, object], stdin: int) -> WorkerProcess:
         (file := self._own / "request.json").write_text(json.dumps(request))
-        process = WorkerProcess(self._check, self._import_output)
+        process = WorkerProcess(self._process.pid, self._check, deepcopy(self._printed))
         with suppress(ConnectionError):  # it has died, and its status says how
-            socket.send_fds(self._control, [os.fsencode(file)], process.theirs)
+            socket.send_fds(self._control, [os.fsencode(file)], [stdin, *process.theirs])
         for descriptor in process.theirs:
             os.close(descriptor)
         return process
@@ -169,20 +183,20 @@ class ForkServerPool:
         built: BuiltCell,
         imports: Imports | None,
         variables: Mapping[str, str],
-        lists_sources: bool,
+        watch_log: Path | None,
     ) -> tuple[ForkServer, bool]:
         """A server for one process, and whether to fork it."""
         with self._lock:
             if server := imports and self._find(built, imports):
                 self._waiting.remove(server)
-        server = server or (imports and self._start(built, imports, lists_sources))
+        server = server or (imports and self._start(built, imports))
         if imports and server:
             return server, self._forks(built, imports)
-        return self._spawn(built, variables), False
+        return self._spawn(built, variables, watch_log), False
 
     def give_back(self, server: ForkServer) -> None:
         values = server.imported.values if server.imported else {}
-        is_worth = values.get("seconds", 0) >= _WORTH_KEEPING_SECONDS and not server.is_slowed
+        is_worth = values.get("seconds", 0) >= _WORTH_KEEPING_SECONDS
         with self._lock:
             if is_worth and server.is_alive and server.samples < MOST_FORKS and self._room():
                 return self._waiting.append(server)
@@ -215,19 +229,17 @@ class ForkServerPool:
         own = (s for s in self._waiting if (s.built, s.imports) == (built, imports))
         return next((server for server in own if server.is_alive), None)
 
-    def _start(
-        self, built: BuiltCell, imports: Imports, lists_sources: bool = False
-    ) -> ForkServer | None:
+    def _start(self, built: BuiltCell, imports: Imports) -> ForkServer | None:
         """None if the imports fail: the sample then meets that failure by itself."""
         if not self._serves(imports):
             return None
         server = self._spawn(built, {})
-        server.import_ahead(imports, lists_sources)
+        server.import_ahead(imports)
         if server.imported and server.imported.values["compiled"] and built not in self._compiled:
             # Compiling leaves another heap behind, in which numpy's calls ran 1.7 times as fast.
             self._compiled.add(built)
             self._discard(server)
-            return self._start(built, imports, lists_sources)
+            return self._start(built, imports)
         if imported := server.imported:
             self._largest = max(self._largest, imported.values["memory"], 1)
             self._slowest = imported.values["seconds"]
@@ -251,10 +263,13 @@ class ForkServerPool:
         is_worth = self._forked_scripts.get(imports, True)
         return not imports.script or (is_worth and imports not in self._hazards)
 
-    def _spawn(self, built: BuiltCell, variables: Mapping[str, str]) -> ForkServer:
+    def _spawn(
+        self, built: BuiltCell, variables: Mapping[str, str], watch_log: Path | None = None
+    ) -> ForkServer:
         self._check()
         common = worker_variables(built, self._gpu)
-        self._all.add(server := ForkServer(built, {**common, **variables}, self._check))
+        server = ForkServer(built, {**common, **variables}, self._check, watch_log)
+        self._all.add(server)
         return server
 
     def _discard(self, server: ForkServer) -> None:

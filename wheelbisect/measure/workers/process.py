@@ -7,14 +7,17 @@ import signal
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import msgspec
 
 from wheelbisect.model import CaseStatus
+from wheelbisect.worker import orphans
 
 # A framework says at the start that it falls back to the CPU; a job's figure comes at the end.
 _KEPT_START = 64 * 1024
 _KEPT_END = 4 * 1024 * 1024
+LONGEST_COMPARED = 16 * 1024 * 1024
 _CHECK_SECONDS = 0.1
 
 
@@ -28,25 +31,44 @@ class Event(msgspec.Struct):
     versions: dict[str, str] = {}
     prefix: str = ""  # a child's sys.prefix
     on_gpu: bool = False
-    sources: list[str] = []
-    written: list[str] = []
+
+
+@dataclass
+class Printed:
+    """What a process has printed. Each stream is kept until it is too long to be compared."""
+
+    stdout: bytearray = field(default_factory=bytearray)
+    stderr: bytearray = field(default_factory=bytearray)
+    both: bytearray = field(default_factory=bytearray)  # without the middle of a long one
+
+    def add(self, stream: bytearray, chunk: bytes) -> None:
+        if len(stream) <= LONGEST_COMPARED:
+            stream += chunk
+        self.both += chunk
+        if len(self.both) > 2 * _KEPT_END:
+            self.both[_KEPT_START:-_KEPT_END] = b"\n"
 
 
 class WorkerProcess:
-    def __init__(self, check: Callable[[], None], output: bytes = b"") -> None:
-        """`check` may end any wait. `theirs` are the worker's ends of the pipes."""
-        (self._output, output_end), (self._events, events_end) = os.pipe(), os.pipe()
-        steps_end, self._steps = os.pipe()
-        self.theirs = output_end, events_end, steps_end
-        self._poll, self._check = select.poll(), check
-        self._poll.register(self._output, select.POLLIN)
-        self._poll.register(self._events, select.POLLIN)
+    def __init__(self, guardian: int, check: Callable[[], None], printed: Printed) -> None:
+        """Only the descendants of `guardian` are ever signalled, and `check` may end any wait."""
+        self.check, self.printed = check, printed
+        stdout, stderr, events, steps = (os.pipe() for _ in range(4))
+        self.theirs = stdout[1], stderr[1], events[1], steps[0]  # the worker's ends
+        self._streams = {stdout[0]: printed.stdout, stderr[0]: printed.stderr}
+        self._events = events[0]
+        self._steps: int | None = steps[1]
+        self._poll = select.poll()
+        for descriptor in (*self._streams, self._events):
+            self._poll.register(descriptor, select.POLLIN)
         self._pending = b""
         self._answers: list[Event] = []
-        self.output = bytearray(output)  # without the middle of a long one
+        self._is_busy = False
         self._taken = 0
+        self._family = orphans.Descendants(guardian)
+        self._parent = 0  # its fork server, which must live to say how it ended
         self.proofs: list[Event] = []
-        self.pid = 0  # also that of its process group
+        self.pid = 0
         self.exit: Event | None = None  # from its fork server
         self.has_ended = False
 
@@ -56,8 +78,13 @@ class WorkerProcess:
 
     def take_new_text(self) -> str:
         """What it has printed since this was last asked."""
-        text, self._taken = self._text_from(self._taken), len(self.output)
+        text = self._text_from(self._taken)
+        self._taken = len(self.printed.both)
         return text
+
+    def others(self) -> list[int]:
+        """The processes that it has started, in whatever group or session, and orphans too."""
+        return [pid for pid in self._family.find() if pid not in (self.pid, self._parent)]
 
     def ask(self, step: Mapping[str, object], seconds: float) -> Event | None:
         """None if it ended, or is still at it."""
@@ -68,6 +95,8 @@ class WorkerProcess:
         return answer
 
     def send(self, step: Mapping[str, object]) -> None:
+        assert self._steps is not None
+        self._is_busy = True
         line = memoryview(json.dumps(step).encode() + b"\n")
         with suppress(BrokenPipeError):  # it has died, and its status says how
             if len(line) > select.PIPE_BUF:
@@ -78,37 +107,69 @@ class WorkerProcess:
     def wait(self, seconds: float, until_hello: bool = False) -> Event | None:
         deadline = time.monotonic() + seconds
         while not (self._answers or self.has_ended or (until_hello and self.pid)):
-            self._check()
+            self.check()
             if (left := deadline - time.monotonic()) <= 0:
                 break
             self._read(min(left, _CHECK_SECONDS))
         return self._answers.pop(0) if self._answers else None
 
     def signal(self, number: int) -> None:
-        if self.pid and not self.has_ended:
-            with suppress(ProcessLookupError):
-                os.killpg(self.pid, number)
+        """Its process group is signalled while nothing else is being done, as that is timed."""
+        if not self.pid or self.has_ended:
+            return
+        if number == signal.SIGCONT:
+            orphans.signal_each(self.others(), number)
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+        if number != signal.SIGCONT:
+            orphans.signal_each(self.others(), number)
+
+    def release(self) -> None:
+        """Tells it to end, in a way that lets the job clean up. An idle worker just exits."""
+        if self._steps is None:
+            return
+        self.close_steps()
+        if self._is_busy and self.pid and not self.has_ended:
+            orphans.ask_to_end([self.pid, *self.others()])
+        self.signal(signal.SIGCONT)
+
+    def end(self) -> None:
+        self.release()
+        deadline = time.monotonic() + orphans.GRACE_SECONDS
+        while not self.has_ended and time.monotonic() < deadline:
+            self._read(_CHECK_SECONDS)
+        self.signal(signal.SIGKILL)
+
+    def close_steps(self) -> None:
+        if self._steps is not None:
+            os.close(self._steps)
+            self._steps = None
 
     def close(self) -> None:
-        for descriptor in (self._output, self._events, self._steps):
+        self.close_steps()
+        for descriptor in (*self._streams, self._events):
             os.close(descriptor)
 
-    def _text_from(self, start: int) -> str:
+    def read_output(self) -> None:
+        """Takes in what is still in the pipes."""
         while self._read(0):
             pass
-        start = start if start <= len(self.output) else 0  # its middle has been dropped since
-        return "\n".join(self.output[start:].decode(errors="replace").splitlines())
+
+    def _text_from(self, start: int) -> str:
+        self.read_output()
+        if start > len(self.printed.both):  # its middle has been dropped since
+            start = 0
+        return "\n".join(self.printed.both[start:].decode(errors="replace").splitlines())
 
     def _read(self, seconds: float) -> bool:
         ready = self._poll.poll(1000 * seconds)
         for descriptor, _ in ready:
-            if not (chunk := os.read(descriptor, 65536)):
+            chunk = os.read(descriptor, 65536)
+            if not chunk:
                 self._poll.unregister(descriptor)
                 self.has_ended |= descriptor == self._events
-            elif descriptor == self._output:
-                self.output += chunk
-                if len(self.output) > 2 * _KEPT_END:
-                    self.output[_KEPT_START:-_KEPT_END] = b"\n"
+            elif descriptor in self._streams:
+                self.printed.add(self._streams[descriptor], chunk)
             else:
                 *lines, self._pending = (self._pending + chunk).split(b"\n")
                 for event in decode_events(lines):
@@ -118,10 +179,14 @@ class WorkerProcess:
     def _note(self, event: Event) -> None:
         if event.event == "hello":
             self.pid = int(event.values["pid"])
+            self._parent = int(event.values["parent"])
         elif event.event == "exit":
             self.exit, self.has_ended = event, True
+        elif event.event == "proof":
+            self.proofs.append(event)
         else:
-            (self.proofs if event.event == "proof" else self._answers).append(event)
+            self._answers.append(event)
+            self._is_busy = False
 
 
 def decode_events(lines: Iterable[bytes]) -> Iterator[Event]:

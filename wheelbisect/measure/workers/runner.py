@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from wheelbisect.config.metric import OtherUnitError
+from wheelbisect.measure.command_output import keep_output
 from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.returned_values import keep_value
 from wheelbisect.measure.specs import SampleSpec
@@ -29,12 +30,14 @@ from wheelbisect.measure.workers.proof import (
     traced_work,
 )
 from wheelbisect.measure.workers.recordings import Trace, read_trace
-from wheelbisect.measure.workers.variables import jit_files
-from wheelbisect.model import Case, CaseResult, Sample
+from wheelbisect.measure.workers.uses import WatchLog, read_watch_log
+from wheelbisect.measure.workers.variables import VIEW, jit_files
+from wheelbisect.model import Case, CaseResult, Sample, Uses
 from wheelbisect.redact import redact
 from wheelbisect.worker.libraries import mapped_files
 
 Values = dict[str, float]
+_WATCH_LOG = "watch-log"
 _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
 # Each launch blocks, and XLA makes its calls one by one, and not as a CUDA graph that logs nothing.
 _FOR_LIBRARY_LOGS = {
@@ -69,7 +72,7 @@ class SampleRunner:
         self._built, self._settings = spec.built, spec.built.settings
         self._on_gpu = has_gpu and not spec.cpu_reference
         self._compares = self._settings.compares and not spec.cpu_reference
-        self._compares &= spec.task not in ("hold", "profile", "list_cases")
+        self._compares &= spec.task not in ("hold", "profile", "list_cases", "lines")
         self.logs = {case.name: CaseLog() for case in spec.cases}
         pairs = (pair for pair in pairwise(spec.cases) if pair[0].workload is pair[1].workload)
         self._following = {case.name: later.function for case, later in pairs}
@@ -86,6 +89,10 @@ class SampleRunner:
         self._proofs: list[Event] = []
         self._worked: set[str] = set()
         self._unproven: list[str] = []
+        self._stdin = -1
+        self._read_input = False
+        self._uses: Uses | None = None
+        self.was_hindered = False  # by being watched
 
     def open(self, case: Case | None) -> None:
         """Sees to it that a process is alive for the case. With none, only imports are done."""
@@ -149,6 +156,7 @@ class SampleRunner:
         if answer:
             self._fail(case, outcomes.raised(answer), is_alive=True)
         elif self.process.has_ended:
+            self.process.check()  # if the tool has ended it, that says nothing of the release
             self._fail(case, outcomes.ended(self._server.reap(self.process), self.process.text))
         elif cuts and self.time_left(case) > 0:
             with suppress(OSError):  # it can no longer say so itself
@@ -182,7 +190,7 @@ class SampleRunner:
         log = self.logs[case.name]
         log.first, log.result.calls = values or {}, 1
         if values and self.process:
-            self.footprint, text = max(self.footprint, values["memory"]), self.process.text
+            self.footprint, text = max(self.footprint, values["footprint"]), self.process.text
             if values["returncode"]:
                 self._fail(case, outcomes.ended(int(values["returncode"]), text))
             elif rule := self._settings.figure_rule:
@@ -197,33 +205,42 @@ class SampleRunner:
                     log.result.matched = read.line
         self.close()
 
-    def kill(self) -> None:
+    def release(self) -> None:
+        """Lets its process begin to end, beside the others."""
         if self.process:
-            self.process.signal(signal.SIGKILL)
+            self.process.release()
 
     def close(self) -> None:
         """Ends its process, and takes in what that left."""
         if not (process := self.process):
             return
-        self.kill()
-        self.process, scratch = None, Path(self._scratch.name)
+        process.end()
+        self.process = None
         try:
             self._server.reap(process)
-            self._collect(process, scratch)
+            self._collect(process, Path(self._scratch.name))
         finally:
             self._in_process = []
-            process.close()
             self._servers.give_back(self._server)
-            self._scratch.cleanup()
+            self._clean_up(process)
+
+    def interrupt(self) -> None:
+        """The round was cut short. Its guardian asks all of its processes to end."""
+        if self.process:
+            self.process.close_steps()
+            self._server.stop()
 
     def abandon(self) -> None:
-        """The round was cut short, and its servers are being stopped."""
+        """Waits for what `interrupt` began."""
         if process := self.process:
-            self.kill()
             self.process = None
-            process.close()
             self._server.close()
-            self._scratch.cleanup()
+            self._clean_up(process)
+
+    def _clean_up(self, process: WorkerProcess) -> None:
+        process.close()
+        os.close(self._stdin)
+        self._scratch.cleanup()
 
     def proof(self) -> Proof:
         built = self._built
@@ -242,8 +259,8 @@ class SampleRunner:
             unimported=[] if self._unproven else proof.unimported,
             unproven=self._unproven,
             primes=bool(self.spec.jit_folder),
-            sources=sorted({file for event in self._proofs for file in event.sources}),
-            written=sorted({os.path.realpath(f) for event in self._proofs for f in event.written}),
+            uses=self._uses,
+            read_input=self._read_input,
         )
 
     def traced(self) -> Trace:
@@ -260,8 +277,8 @@ class SampleRunner:
         scratch, is_whole = Path(self._scratch.name), bool(case and case.command)
         variables = _ON_THE_CPU if spec.cpu_reference else {}
         variables = variables | (trace_variables(scratch) if spec.task == "trace" else {})
-        lists_sources = spec.task == "check"
-        self._server, fork = self._servers.take(self._built, imports, variables, lists_sources)
+        watch_log = scratch / _WATCH_LOG if spec.is_watched(case) else None
+        self._server, fork = self._servers.take(self._built, imports, variables, watch_log)
         imported = self._server.imported
         self._in_place, self._processes = is_whole and bool(imported), self._processes + 1
         if spec.times_import and imported and not is_whole and not self._server.samples:
@@ -276,14 +293,14 @@ class SampleRunner:
             children |= _FOR_LIBRARY_LOGS
         if spec.task == "lines":
             children["WHEELBISECT_LINES"] = str(scratch / "lines")
-        if lists_sources:
-            children["WHEELBISECT_SOURCES"] = "1"
         request = {"modules": modules, "child_variables": children, "on_gpu": self._on_gpu}
-        request |= {"lists_sources": lists_sources}
+        request |= {"is_watched": bool(watch_log), "is_script": self._in_place}
         request |= {"recording": recording if self._in_place or not is_whole else None}
         jit_folder = spec.jit_folder or scratch
         self._began_empty = not any(jit_files(jit_folder))
-        self.process = self._server.start({**request, "scratch": str(scratch)}, jit_folder, fork)
+        request |= {"scratch": str(scratch)}
+        self._stdin = self._settings.input.open()
+        self.process = self._server.start(request, jit_folder, fork, self._stdin)
         self.process.wait(self._settings.timeout, until_hello=True)
         self.process.signal(signal.SIGSTOP)
 
@@ -304,8 +321,8 @@ class SampleRunner:
     def _collect(self, process: WorkerProcess, scratch: Path) -> None:
         children = list(child_events(scratch))
         self._proofs += (events := [*process.proofs, *children])
-        for event in events:  # while the links of a view are still there
-            event.sources = list(map(os.path.realpath, event.sources))
+        self._read_input |= self._settings.input.was_asked_for(self._stdin)
+        watch_log = self._read_watch_log(scratch)
         self._worked |= traced_work(self._built.versions, scratch)
         if self.spec.tracing:
             self._trace = read_trace(scratch, self._settings.folder)
@@ -325,6 +342,37 @@ class SampleRunner:
                 log.result = CaseResult("unsupported", detail=redact(fallback))
             if case.command and not (self._in_place or self._shows_environment(case, children)):
                 self._unproven.append(case.name)
+            if case.command and log.first and log.is_going and self._compares:
+                log.result.value = self._keep_output(process, watch_log)
+
+    def _read_watch_log(self, scratch: Path) -> WatchLog | None:
+        if not self.spec.is_watched(next(iter(self._in_process), None)):
+            return None
+        log = read_watch_log(scratch / _WATCH_LOG)
+        found = log.summarise(self._settings.cache_dir, set(self._settings.job_folders))
+        self._uses = self._uses or Uses()
+        self._uses.sources += found.sources
+        self._uses.created += found.created
+        self._uses.needs += found.needs
+        self._uses.is_unknown |= log.is_empty
+        self.was_hindered |= log.is_hindered
+        return None if log.is_empty else log
+
+    def _keep_output(self, process: WorkerProcess, watch_log: WatchLog | None) -> str:
+        settings, here = self._settings, self._server.view or Path.cwd()
+        written = None
+        if watch_log:
+            written = {}
+            for path, start in watch_log.written.items():
+                is_in_view = bool(self._server.view) and VIEW in path.parts
+                if is_in_view or not path.is_relative_to(settings.cache_dir):
+                    name = os.path.relpath(path, here if is_in_view else Path.cwd())
+                    written[name] = path, start
+        versions = {package: str(version) for package, version in self._built.versions.items()}
+        figure = settings.figure_rule.widened if settings.figure_rule else None
+        process.read_output()
+        versions |= dict(self._built.cell)
+        return keep_output(process.printed, written, versions, figure, settings.values_folder)
 
     def _shows_environment(self, case: Case, children: list[Event]) -> bool:
         """Whether the job ran the environment's Python, or a library or a program of its axes."""

@@ -91,9 +91,6 @@ if _WITNESS := os.environ.get("WHEELBISECT_WITNESS", ""):
         _load("switch")["apply_switch"]()
     if "WHEELBISECT_RECORDING" in os.environ:
         _record(os.environ["WHEELBISECT_RECORDING"])
-    if "WHEELBISECT_SOURCES" in os.environ:
-        _sources = _load("sources")["watch_sources"]()
-        atexit.register(lambda: _report(**_sources()))
     if "WHEELBISECT_LINES" in os.environ:
         _load("lines")["trace_lines"](os.environ["WHEELBISECT_LINES"], _FOLDER)
 _run_the_jobs_own_sitecustomize()

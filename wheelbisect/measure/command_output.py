@@ -1,0 +1,262 @@
+"""What a command printed and the files that it wrote: its result, as a call has what it returns."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from zipfile import BadZipFile
+
+import msgspec
+import numpy as np
+
+from wheelbisect.measure.returned_values import Tolerance, keep_value
+from wheelbisect.measure.text_comparison import IGNORED, Difference, TextComparison
+from wheelbisect.measure.workers.process import LONGEST_COMPARED, Printed
+from wheelbisect.phrases import clip, counted, listing, printable
+from wheelbisect.redact import redact
+from wheelbisect.worker import values
+
+PREFIX = "output-"  # of its name among the values
+_MOST_FILES = 64
+_MOST_SHOWN, _LONGEST_SHOWN = 5, 120  # lines that differ, and characters of each
+_STEERING = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")
+_CLOCK = re.compile(r"(?<![\d:])\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M|Z|[+-]\d\d:?\d\d)?")
+_ANY_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d\d[./]\d\d[./]\d{4}")
+_DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%Y%m%d", "%a %b %e")
+# A library's own way to draw or to store something, which any release may write otherwise.
+_MARKUP = (".svg", ".html", ".htm", ".xml", ".eps", ".ps", ".pdf", ".pkl", ".pickle")
+_CHECKPOINTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".onnx", ".keras")
+
+
+class File(msgspec.Struct, omit_defaults=True):
+    """With neither, it cannot be read by value."""
+
+    text: str | None = None
+    arrays: str = ""  # their name among the values
+
+
+class Output(msgspec.Struct):
+    versions: dict[str, str]  # of its environment, which the command may print
+    stdout: str
+    stderr: str
+    is_cut: bool
+    files: dict[str, File] | None  # None unless its process was watched
+
+
+def keep_output(
+    printed: Printed,
+    written: Mapping[str, tuple[Path, int]] | None,
+    versions: dict[str, str],
+    figure: re.Pattern[str] | None,
+    folder: Path,
+) -> str:
+    """Returns its name among the values. Each written file comes with where its new bytes begin."""
+    folder.mkdir(exist_ok=True)
+    is_cut = max(len(printed.stdout), len(printed.stderr)) > LONGEST_COMPARED
+    texts = []
+    for stream in (printed.stdout, printed.stderr):
+        text = stream[:LONGEST_COMPARED].decode(errors="replace")
+        texts.append(_clean(text.rpartition("\n")[0] if is_cut else text, figure))
+    files = None if written is None else dict(_read_files(written, folder))
+    content = msgspec.json.encode(Output(versions, texts[0], texts[1], is_cut, files))
+    name = PREFIX + hashlib.sha256(content).hexdigest()[:24]
+    if not (folder / name).exists():
+        (folder / name).write_bytes(content)
+    return name
+
+
+def _read_files(
+    written: Mapping[str, tuple[Path, int]], folder: Path
+) -> Iterator[tuple[str, File]]:
+    """Hidden files and folders hold caches and settings."""
+    names = [name for name in written if not re.search(r"(^|/)\.[^./]", name)]
+    names = sorted(name for name in names if written[name][0].is_file())[:_MOST_FILES]
+    saved_models = {Path(name).parent for name in names if name.endswith(_CHECKPOINTS)} - {Path()}
+    for name in names:
+        path, start = written[name]
+        suffix, file = path.suffix.lower(), File()
+        is_part_of_a_model = suffix == ".json" and Path(name).parent in saved_models
+        with suppress(OSError, ValueError, EOFError, BadZipFile):
+            if suffix in (".npy", ".npz"):
+                file = File(arrays=_keep_arrays(path, folder))
+            elif suffix not in _MARKUP + _CHECKPOINTS and not is_part_of_a_model:
+                file = File(text=_read_text(path, start))
+        yield redact(os.fsencode(name).decode(errors="replace")), file
+
+
+def _read_text(path: Path, start: int) -> str | None:
+    with path.open("rb") as file:
+        file.seek(start)
+        data = file.read(LONGEST_COMPARED + 1)
+    if len(data) > LONGEST_COMPARED or b"\0" in data:
+        return None
+    text = data.decode()
+    if path.suffix.lower() == ".json":
+        with suppress(ValueError, RecursionError):
+            text = "\n".join(_json_lines("", json.loads(text)))
+    return _clean(text, None)
+
+
+def _json_lines(key: str, value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name in sorted(value):
+            yield from _json_lines(f"{key}.{name}".removeprefix("."), value[name])
+    elif isinstance(value, list) and value:
+        for item in value:
+            yield from _json_lines(key, item)
+    else:
+        yield f"{key}:\t{json.dumps(value, ensure_ascii=False)}".encode(errors="replace").decode()
+
+
+def _keep_arrays(path: Path, folder: Path) -> str:
+    if path.suffix.lower() == ".npy":
+        parts = values.describe(np.load(path, mmap_mode="r"))
+    else:
+        with np.load(path) as archive:
+            parts = values.describe(dict(archive))
+    values.write_parts(parts, parts, file := folder / os.urandom(8).hex())
+    name = keep_value(file, folder)
+    file.unlink(missing_ok=True)
+    return name
+
+
+def _clean(text: str, figure: re.Pattern[str] | None) -> str:
+    """As a terminal would leave it, with no secret, and without what only this moment can tell."""
+    text = _STEERING.sub("", text)
+    if "\r" in text:
+        text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+    if figure:
+        text = figure.sub(_without_figure, text)
+    now = datetime.now(UTC)
+    days = {f"{each:{form}}" for form in _DATE_FORMS for each in (now, now.astimezone())}
+    days |= {f"{now.astimezone() - timedelta(hours=1):{form}}" for form in _DATE_FORMS}
+    text = re.sub("|".join(map(re.escape, sorted(days))), IGNORED, text)
+    # A time beside another day's date is data.
+    lines = (x if _ANY_DATE.search(x) else _CLOCK.sub(IGNORED, x) for x in text.split("\n"))
+    return redact("\n".join(lines))
+
+
+def _without_figure(match: re.Match[str]) -> str:
+    start, end = match.span(match.re.groups)
+    return match.string[match.start() : start] + IGNORED + match.string[end : match.end()]
+
+
+def read_output(file: Path) -> Output:
+    return msgspec.json.decode(file.read_bytes(), type=Output)
+
+
+def describe_unread(known: Sequence[Output]) -> str:
+    """What of the baseline's output says nothing about another release."""
+    reasons = []
+    files = _usual_files(known)
+    if unread := [name for name, each in files.items() if each[0] == File()]:
+        reasons.append(f"it writes {listing(unread)}, which cannot be read by value")
+    if any(len(each.files or ()) == _MOST_FILES for each in known):
+        reasons.append(f"it writes more than {_MOST_FILES} files")
+    if all(each.files is None for each in known):
+        reasons.append("the files that it writes could not be watched")
+    if any(each.is_cut for each in known):
+        reasons.append("it prints more than 16 MiB")
+    return "; ".join(reasons)
+
+
+def output_mismatch(
+    known: Sequence[Output],
+    output: Output,
+    tolerance: Tolerance,
+    arrays_mismatch: Callable[[Sequence[str], str], str],
+) -> str:
+    """What differs, in one line and then as a diff. Empty if nothing does."""
+    comparison = TextComparison(tolerance, _version_pairs(known[0].versions, output.versions))
+    stdout, stderr = output.stdout, output.stderr
+    printed = [each.stdout for each in known]
+    if found := comparison.differences(printed, stdout, is_log=output.is_cut):
+        return _describe("its output", found)
+    if found := comparison.differences([each.stderr for each in known], stderr, is_log=True):
+        return _describe("its standard error", found)
+    if output.files is None:
+        return ""
+    own = _by_pattern(output.files)
+    for name, files in _usual_files(known).items():
+        file = own.get(_pattern(name))
+        if problem := _file_mismatch(name, files, file, comparison, arrays_mismatch):
+            return problem
+    return ""
+
+
+def _file_mismatch(
+    name: str,
+    known: Sequence[File],
+    file: File | None,
+    comparison: TextComparison,
+    arrays_mismatch: Callable[[Sequence[str], str], str],
+) -> str:
+    is_log = name.lower().endswith(".log")
+    if File() in (*known, file) or (is_log and not file):
+        return ""
+    if not file:
+        return f"it does not write {name}, as the baseline does"
+    if file.arrays:
+        arrays = [each.arrays for each in known]
+        if any(arrays_mismatch(arrays[:1], each) for each in arrays):
+            return ""  # it varies by itself, as timings do
+        problem = arrays_mismatch(arrays, file.arrays)
+        return problem and name + problem.removeprefix("result")
+    texts = [each.text or "" for each in (*known, file)]
+    if name.lower().endswith(".json"):
+        texts = _with_common_keys(texts)
+    found = comparison.differences(texts[:-1], texts[-1], is_log)
+    return _describe(name, found) if found else ""
+
+
+def _with_common_keys(texts: Sequence[str]) -> list[str]:
+    """A release may add a key, as it may add a field to what a call returns."""
+    rows = [[line.partition("\t") for line in text.split("\n")] for text in texts]
+    added = {key for key, _, _ in rows[-1]} - {key for each in rows[:-1] for key, _, _ in each}
+    return ["\n".join("".join(row) for row in each if row[0] not in added) for each in rows]
+
+
+def _usual_files(known: Sequence[Output]) -> dict[str, list[File]]:
+    """Those that each of the baseline's watched runs wrote, under the first run's names."""
+    runs = [each.files for each in known if each.files is not None]
+    patterns = list(map(_by_pattern, runs))
+    names = [name for run in runs[:1] for name in run]
+    return {
+        name: [each[_pattern(name)] for each in patterns]
+        for name in names
+        if all(_pattern(name) in each for each in patterns)
+    }
+
+
+def _by_pattern(files: Mapping[str, File]) -> dict[str, File]:
+    return {_pattern(name): file for name, file in files.items()}
+
+
+def _pattern(name: str) -> str:
+    """A name without the time or the process id in it."""
+    return re.sub(r"\d{4}[\d_:.T-]*\d|\d{4}", "#", name)
+
+
+def _version_pairs(old: Mapping[str, str], new: Mapping[str, str]) -> set[tuple[str, str]]:
+    pairs = set()
+    for name in old.keys() & new.keys():
+        pairs.add((old[name], new[name]))
+        pairs.add((".".join(old[name].split(".")[:2]), ".".join(new[name].split(".")[:2])))
+    return pairs
+
+
+def _describe(place: str, found: Sequence[Difference]) -> str:
+    diff = []
+    for old, new in found[:_MOST_SHOWN]:
+        shared = len(os.path.commonprefix([old.shown, new.shown])) if old and new else 0  # noqa: RUF071
+        start = shared - _LONGEST_SHOWN // 4 if shared > _LONGEST_SHOWN * 3 // 4 else 0
+        for sign, line in (("-", old), ("+", new)):
+            if line:
+                text = ("..." if start else "") + printable(line.shown[start:])
+                diff.append(f"{sign} {clip(text, _LONGEST_SHOWN)}")
+    summary = f"{place} differs from the baseline's in {counted(len(found), 'line')}"
+    return "\n".join([summary, *diff])
