@@ -24,7 +24,7 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TIME_UNIT = r"(?:[nuµμm]?s(?:ecs?)?|(?:nano|micro|milli)?seconds?|min(?:ute)?s?|hours?|hrs?)"
 _UNITS = (
     rf"{_TIME_UNIT}(?: ?(?:/|per ) ?\w+)?|(?:\w+ )?\w* ?(?:/|per ) ?{_TIME_UNIT}"
-    r"|[kKMGT]i?B|[MGT]FLOP[Ss]?|fps|FPS|[kMG]?Hz|[hm](?= ?\d+[ms])"
+    r"|[kKMGT]i?B|[MGT]FLOP[Ss]?|fps|FPS|[kMG]?Hz|[hm](?= ?[\d.]+[ms])"
 )
 _NEVER_A_RESULT = re.compile(
     "|".join(

@@ -1,8 +1,8 @@
 """Keeps from the search what would mislead it, and starts it over once that is put right.
 
 Such things are a crash that is the fault of a release's dependencies, a job that ends before its
-work or lacks its input, and a file or a port through which samples see each other. A search that starts
-over is handed the rounds that still hold from the journal.
+work or lacks its input, and a file or a port through which samples see each other. A search that
+starts over is handed the rounds that still hold from the journal.
 """
 
 from collections import Counter
