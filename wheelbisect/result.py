@@ -16,6 +16,7 @@ from wheelbisect.errors import BadInputError
 from wheelbisect.model import CaseStatus, Disturbance, Loaded, Metric, Moved, Status, order
 
 FORMAT = 1
+PIPED = "-"
 ONE_CALL_SHARE = 0.5  # of a change, from which one function is called its cause
 
 Answer = Literal["baseline", "same", "different", "unresolved"]
@@ -223,6 +224,13 @@ class Job(Struct):
 
     folder: str
     files: dict[str, str]  # a digest of each of its Python files
+    inputs: list[str] = []  # the files that the run's options name
+    stdin: str = ""  # the file that it got as standard input, or `-` for a pipe
+
+    def paths(self) -> list[Path]:
+        """All the files that it names."""
+        names = [*self.files, *self.inputs, self.stdin]
+        return [Path(self.folder).expanduser() / Path(name).expanduser() for name in names]
 
 
 class Setup(Struct):

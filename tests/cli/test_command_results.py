@@ -59,7 +59,9 @@ def test_fall_of_a_rate_is_slower_with_no_flag(tool, line, pattern):
     )
     assert outcome.boundaries == {("slug", "slower", "1.1", "1.2")}
     assert outcome.json["higher_is_better"]
-    assert outcome.json["cells"][0]["cases"]["job"]["metrics"]["wall"]["median"] == pytest.approx(900, rel=1e-5)
+    assert outcome.json["cells"][0]["cases"]["job"]["metrics"]["wall"]["median"] == pytest.approx(
+        900, rel=1e-5
+    )
 
 
 def test_rate_that_tqdm_turns_round_in_the_baseline(tool):

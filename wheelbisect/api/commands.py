@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wheelbisect.api.outputs import OutputFiles, Preview, Result
 from wheelbisect.config import bundled
+from wheelbisect.config.inputs import input_files
 from wheelbisect.config.matrix import load_matrix, override
 from wheelbisect.config.options import (
     CacheOptions,
@@ -55,6 +56,7 @@ def read_request(
     merged = override(load_matrix(words["matrix"][-1]), words) if "matrix" in words else words
     config = read_config(merged, needs_axes=name != "doctor")
     outputs = OutputFiles(config.options, of_result=name in ("grid", "bisect"))
+    outputs.spare(input_files(config))
     for warning in config.warnings:
         progress.say(f"warning: {warning}")
     return Request(config, outputs, arguments, progress, started)
@@ -74,7 +76,7 @@ def _run(request: Request, bisect: bool) -> Result:
     from wheelbisect.api import steps
 
     with steps.open_workspace(request.config, machine, request.arguments, request.progress) as work:
-        result = steps.measure(work, bisect, request.started)
+        result = steps.measure(work, bisect, request.started, request.outputs)
     request.outputs.write(result)
     steps.require_baseline(result)
     return result
@@ -147,8 +149,11 @@ def load(run: str | None, options: ResultOptions) -> Result:
 
     options.parse_all()
     outputs = OutputFiles(options, of_result=True)
-    outputs.spare(file := find_result(read_cache_dir(options), run))
-    outputs.write(result := Result.read(file))
+    file = find_result(read_cache_dir(options), run)
+    outputs.spare_result(file)
+    result = Result.read(file)
+    outputs.spare(result.job.paths() if result.job else [])
+    outputs.write(result)
     return result
 
 

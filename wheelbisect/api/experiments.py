@@ -23,7 +23,7 @@ from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.job_files import JobFiles
 from wheelbisect.measure.journal import Header, Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
-from wheelbisect.measure.standard_input import Input
+from wheelbisect.measure.standard_input import Input, Pipe, restore_input
 from wheelbisect.model import IMPORT, Cell, OutOfTimeError, has_releases, with_version
 from wheelbisect.packages.plan import Plan
 from wheelbisect.packages.state_plan import StatePlan
@@ -39,13 +39,14 @@ class _Experiments:
     run: Run
     executor: Executor
     budget: Budget
+    stdin: Input
 
     def open_sampler(self, plan: Plan) -> ProcessSampler:
         config, progress = plan.config, self.work.progress
         job = [(each.name, each.command) for each in config.workloads]
         hidden = JobFiles(config.folders, config.cache_dir, job).hidden
         builder = CellBuilder(
-            plan, self.work.cache, self.run, progress, self.budget.check, hidden, Input()
+            plan, self.work.cache, self.run, progress, self.budget.check, hidden, self.stdin
         )
         return ProcessSampler(plan, builder, self.run, self.executor, progress)
 
@@ -75,7 +76,9 @@ def experiment(
         closing(Run.start(plan.config.cache_dir, Header(format=1, command_key="explain"))) as run,
         closing(choose_executor(work, run, budget)) as executor,
     ):
-        lab = _Experiments(work, result, finding, change, run, executor, budget)
+        pipe = Pipe(run.scratch_folder / "input", plan.config.options.timeout, budget.check)
+        stdin = restore_input(result.job.stdin if result.job else "", pipe)
+        lab = _Experiments(work, result, finding, change, run, executor, budget, stdin)
         finding.reproducer, finding.workarounds = Reproducer(False, "the budget ran out first"), []
         try:
             sampler = _find_case(lab)

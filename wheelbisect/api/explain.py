@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from wheelbisect import phrases
-from wheelbisect.api.outputs import OutputFiles, Result
+from wheelbisect.api.outputs import OutputFiles, Result, is_among
 from wheelbisect.config.option_kinds import Words
 from wheelbisect.config.options import ExplainOptions
 from wheelbisect.config.rerun import own_words, rerun_words
@@ -48,8 +48,15 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
     if given:
         result = msgspec.json.decode(given.to_json(), type=Result)
     else:
-        outputs.spare(file := find_result(read_cache_dir(options), next(iter(options.run), None)))
+        file = find_result(read_cache_dir(options), next(iter(options.run), None))
+        outputs.spare_result(file)
         result = Result.read(file)
+    inputs = result.job.paths() if result.job else []
+    outputs.spare(inputs)
+    for name in (SCRIPT, REPORT, RESULT, INPUTS):
+        if is_among(dest / name, inputs):
+            cause = f"--dest would overwrite {name}, which is an input of the run"
+            raise BadInputError(cause, "Give another folder.")
     finding, own = choose_finding(result, options.case), own_words(options)
     with chdir(_job_folder(result)):
         edited, finding.caveats = list(_edited_files(result)), []
@@ -67,8 +74,8 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
             f"Explaining {phrases.culprit(finding)}: {phrases.figure_name(result, finding)}"
         )
         with steps.open_workspace(config, machine, result.command[1:], progress) as work:
-            inputs = experiments.experiment(work, result, finding, budget, is_stale=bool(edited))
-    written = _write(dest, result, finding, inputs if options.save_inputs else b"")
+            values = experiments.experiment(work, result, finding, budget, is_stale=bool(edited))
+    written = _write(dest, result, finding, values if options.save_inputs else b"")
     outputs.write(result)
     return Explained(
         result, finding, [str(options.dest / name) for name in written if options.dest]

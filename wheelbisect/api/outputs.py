@@ -1,6 +1,7 @@
 """An answer as a caller gets it, and the files that it is written to."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 import msgspec
@@ -84,10 +85,16 @@ class OutputFiles:
                 cause = f"--{other} and --{kind} name the same file"
                 raise BadInputError(cause, "Give each its own.")
 
-    def spare(self, source: Path) -> None:
+    def spare_result(self, source: Path) -> None:
         for kind, path in self._files.items():
-            if kind != "json" and path.resolve() == source.resolve():
+            if kind != "json" and is_among(path, [source]):
                 raise BadInputError(f"--{kind} would overwrite the result", "Give another file.")
+
+    def spare(self, inputs: Collection[Path]) -> None:
+        for kind, path in self._files.items():
+            if is_among(path, inputs):
+                cause = f"--{kind} would overwrite {path}, which is an input of the run"
+                raise BadInputError(cause, "Give another file.")
 
     def write(self, answer: Struct) -> None:
         try:
@@ -97,6 +104,11 @@ class OutputFiles:
             if not isinstance(answer, Result):
                 raise
             raise IncompleteRunError(str(error), as_error(error).tip, answer) from None
+
+
+def is_among(path: Path, files: Collection[Path]) -> bool:
+    """Under any name, as through a link."""
+    return path.is_file() and any(file.is_file() and path.samefile(file) for file in files)
 
 
 def _replace(path: Path, content: bytes) -> None:

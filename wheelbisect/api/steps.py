@@ -17,7 +17,7 @@ from wheelbisect.analysis.states import (
     describe_states,
     set_mixes_aside,
 )
-from wheelbisect.api.outputs import IncompleteRunError, Preview, Result
+from wheelbisect.api.outputs import IncompleteRunError, OutputFiles, Preview, Result
 from wheelbisect.config.cases import check_count
 from wheelbisect.config.settings import Config
 from wheelbisect.config.suites import listed_cases
@@ -33,7 +33,7 @@ from wheelbisect.measure.builder import CellBuilder
 from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.executors.local import LocalExecutor
 from wheelbisect.measure.executors.slurm import SlurmExecutor
-from wheelbisect.measure.history import describe_job, make_header, resume
+from wheelbisect.measure.history import describe_job, files_read, make_header, resume
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
 from wheelbisect.measure.standard_input import Input, Pipe, find_input
@@ -107,7 +107,7 @@ def describe_setup(plan: Plan, command: list[str]) -> Setup:
     )
 
 
-def measure(work: Workspace, bisect: bool, started: float) -> Result:
+def measure(work: Workspace, bisect: bool, started: float, outputs: OutputFiles) -> Result:
     plan, progress = work.plan, work.progress
     if not bisect:
         plan.require_few_cells()
@@ -116,6 +116,8 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
     ]
     for line in (*warnings, *plan.reasons):
         progress.say(redact(line))
+    given = find_input()
+    outputs.spare([given.file] if given.file else [])
     question, budget = _pose_question(plan, bisect), Budget(started, plan.config.options.budget)
     with (
         closing(_open_run(plan, question, progress)) as run,
@@ -131,7 +133,7 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
                 list_suites(plan, open_sampler(plan, (), Input()), plan.ends, progress)
             question = _pose_question(plan, bisect)
         pipe = Pipe(run.scratch_folder / "input", plan.config.options.timeout, budget.check)
-        vetting = VettingSampler(plan, open_sampler, run, progress, find_input(), pipe)
+        vetting = VettingSampler(plan, open_sampler, run, progress, given, pipe)
         states = None
         if isinstance(plan, StatePlan):
             states = search_states(question, plan.changes, plan.narrow, vetting, progress)
@@ -144,8 +146,13 @@ def measure(work: Workspace, bisect: bool, started: float) -> Result:
         setup = describe_setup(vetting.plan, work.setup.command)
         result = analyse(vetting.plan, state, follow_up, setup, work.machine, states)
         _describe_releases(result, vetting.plan, vetting.sampler)
-        result.job = describe_job(run, plan.config)
+        result.job = describe_job(run, plan.config, vetting.input.file)
         (run.pause if result.stopped else run.finish)(result.to_json())
+        try:
+            outputs.spare(files_read(run))
+        except BadInputError as error:
+            tip = "The result is kept. Write it to another file with wheelbisect report."
+            raise IncompleteRunError(str(error), tip, result) from None
     return result
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from wheelbisect import worker
+from wheelbisect.config.inputs import input_files
 from wheelbisect.config.settings import Config
 from wheelbisect.errors import BadInputError, CannotRunError
 from wheelbisect.measure.journal import (
@@ -24,7 +25,7 @@ from wheelbisect.measure.journal import (
 from wheelbisect.model import Question
 from wheelbisect.phrases import listing
 from wheelbisect.redact import anonymise
-from wheelbisect.result import Job
+from wheelbisect.result import PIPED, Job
 from wheelbisect.system.disk import write_whole
 from wheelbisect.system.gpu import Gpu
 
@@ -143,15 +144,23 @@ def note_sources(run: Run, config: Config, loaded: Collection[Path]) -> None:
         write_whole(run.folder / SOURCES, json.dumps(known | new).encode())
 
 
-def describe_job(run: Run, config: Config) -> Job:
+def describe_job(run: Run, config: Config, stdin: Path | None) -> Job:
     own = (each.path for each in config.workloads if not (each.is_built_in or each.suite))
-    files = (Path(file).resolve() for file in (*map(str, own), *_read_sources(run.folder)))
-    here, scripts = Path.cwd(), [file for file in files if file.suffix == ".py"][:_MOST_JOB_FILES]
-    names = {str(f.relative_to(here) if f.is_relative_to(here) else f): f for f in scripts}
-    return Job(anonymise(str(here)), {anonymise(n): file_digest(f) for n, f in names.items()})
+    files = [file.resolve() for file in (*own, *files_read(run))]
+    scripts = [file for file in files if file.suffix == ".py"][:_MOST_JOB_FILES]
+    digests = {portable_name(file): file_digest(file) for file in scripts}
+    job = Job(anonymise(str(Path.cwd())), digests, list(map(portable_name, input_files(config))))
+    if stdin:
+        job.stdin = PIPED if stdin.is_relative_to(run.scratch_folder) else portable_name(stdin)
+    return job
 
 
-def read_sources(run: Run) -> list[Path]:
+def portable_name(file: Path) -> str:
+    here = Path.cwd()
+    return anonymise(str(file.relative_to(here) if file.is_relative_to(here) else file))
+
+
+def files_read(run: Run) -> list[Path]:
     """The user's files that the job has read."""
     return list(map(Path, _read_sources(run.folder)))
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelbisect.errors import BadInputError
+from wheelbisect.result import PIPED
 
 _QUIET_SECONDS = 10.0  # after which a pipe that is still open is taken to have given all
 _POLL_SECONDS = 0.1
@@ -81,3 +82,18 @@ class Pipe:
                         "Save it to a file, and give it with < FILE.",
                     )
         return has_grown
+
+
+def restore_input(name: str, pipe: Pipe) -> Input:
+    """What an earlier run's job got. What was piped is not kept, and must be given again."""
+    if not name:
+        return Input()
+    file = Path(name).expanduser().absolute()
+    if name != PIPED and file.is_file():
+        return Input(file)
+    given = find_input()
+    if given.file:
+        return given
+    if given.is_in_pipe and pipe.drain():
+        return Input(pipe.file)
+    raise BadInputError("the job read a standard input", "Give it again, with a pipe or < FILE.")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from wheelbisect import phrases
 from wheelbisect.measure.coverage import Coverage
-from wheelbisect.measure.history import note_sources
+from wheelbisect.measure.history import note_sources, portable_name
 from wheelbisect.measure.job_files import JobFiles
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.sampler import ProcessSampler
@@ -19,7 +19,6 @@ from wheelbisect.measure.standard_input import Input, Pipe
 from wheelbisect.model import CaseResult, Cell, Round, Sample, StartOverError, label
 from wheelbisect.packages.plan import Plan
 from wheelbisect.progress import Progress
-from wheelbisect.redact import anonymise
 
 Open = Callable[[Plan, Collection[Path], Input], ProcessSampler]  # is also given the hidden files
 
@@ -209,7 +208,4 @@ class VettingSampler:
 
 
 def _names(files: Iterable[Path]) -> list[str]:
-    here = Path.cwd()
-    return sorted(
-        anonymise(str(f.relative_to(here) if f.is_relative_to(here) else f)) for f in files
-    )
+    return sorted(map(portable_name, files))

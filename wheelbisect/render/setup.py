@@ -8,7 +8,7 @@ from pathlib import PurePath
 from wheelbisect import phrases
 from wheelbisect.render import tables
 from wheelbisect.render.tables import Table
-from wheelbisect.result import Result
+from wheelbisect.result import PIPED, Result
 
 COMMAND_NOTE = "Add any index options that these releases need. Files of your own are not included."
 _COMMAND_WIDTH = 96
@@ -80,15 +80,21 @@ def proof_table(result: Result) -> Table:
     return Table("Loaded", ["library", "installed", "it said", "cells", "files mapped"], rows)
 
 
+def _quoted(word: str) -> str:
+    return f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
+
+
 def command_lines(result: Result) -> list[str]:
     """Each option stays on one line with its value."""
     groups: list[str] = []
     for word in result.reproduce or result.command:
-        quoted = f"~/{shlex.quote(word[2:])}" if word.startswith("~/") else shlex.quote(word)
+        quoted = _quoted(word)
         if groups and not word.startswith("--"):
             groups[-1] += f" {quoted}"
         else:
             groups.append(quoted)
+    if result.job and result.job.stdin:
+        groups.append("< INPUT" if result.job.stdin == PIPED else f"< {_quoted(result.job.stdin)}")
     lines = groups[:1]
     for group in groups[1:]:
         if len(lines[-1]) + len(group) < _COMMAND_WIDTH:

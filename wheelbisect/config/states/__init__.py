@@ -45,6 +45,7 @@ class State:
     index_options: list[tuple[str, str]] = field(default_factory=list)
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)
     file: Path | None = None
+    included: list[Path] = field(default_factory=list)  # by its -r and -c lines
     base: Base | None = None
     day: date | None = None
 

@@ -33,6 +33,7 @@ class Contents:
     sources: list[Locked] = field(default_factory=list)  # which must be built
     project: Project | None = None  # that advice is for
     options: dict[str, list[str]] = field(default_factory=dict)  # that the files ask for
+    files: list[Path] = field(default_factory=list)  # that all this was read from
 
     def beneath(self, words: Words) -> Words:
         """Flags win over a file's options, or go before them."""
@@ -59,6 +60,7 @@ def read_contents(options: RunOptions, axes: Collection[str], wanted: Collection
     contents.states = tuple(_whole(state, markers) for state in states[: len(sides)])
     for state in states[len(sides) :]:
         _add(contents, state, axes)
+    contents.files = [file for state in states for file in (state.file, *state.included) if file]
     if project:
         contents.sources.append(Locked(project.name, None, project.folder.as_uri(), True))
     elif contents.states and (file := contents.states[1].file) and file.name in LOCKS:

@@ -45,6 +45,7 @@ def _read(
         if flag in ("", "-e", "--editable"):
             _add(state, value, file, markers, bool(flag), is_constraints)
         elif flag in ("-r", "--requirement", "-c", "--constraint"):
+            state.included.append(file.beside(value).path)
             is_inner_constraints = flag in ("-c", "--constraint")
             _read(state, file.beside(value), markers, (*parents, file), is_inner_constraints)
         elif flag in _INDEX_OPTIONS:
