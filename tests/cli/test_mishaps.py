@@ -34,6 +34,8 @@ def test_spawned_pool_over_a_function_of_the_workload(tool):
 def test_release_that_falls_back_to_the_cpu_without_a_word(tool, gpu):
     source = "int cuDevicePrimaryCtxGetState(int d, int *f, int *on) { *on = 1; return 0; }"
     source += "int cuCtxSynchronize(void) { return 0; } int cuCtxGetCurrent(void *c) { return 0; }"
+    source += "int cuDeviceGetCount(int *count) { *count = 1; return 0; }"
+    source += "int cuCtxGetDevice(int *card) { *card = 0; return 0; }"
     driver = compile_library(tool.folder / "driver/libcuda.so.1", source, "libcuda.so.1")
     write_slugs(tool.wheelhouse, [f"import ctypes; ctypes.CDLL('{driver}')", "pass"])
     result = tool.measure("grid", "--pass-fail", "--pkg", "slug=1", "--device", "cuda", **gpu).json

@@ -27,7 +27,9 @@ class Machine:
 @pytest.fixture
 def machine(monkeypatch):
     machine = Machine()
-    cuda = SimpleNamespace(is_initialized=lambda: True, synchronize=machine.synchronize)
+    cuda = SimpleNamespace(
+        is_initialized=lambda: True, synchronize=lambda card: machine.synchronize()
+    )
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
     monkeypatch.setattr(timing, "perf_counter", machine.read_clock)
     return machine

@@ -1,4 +1,4 @@
-"""The CUDA driver, if the workload has loaded it. All frameworks share its primary context."""
+"""The CUDA driver, if the workload has loaded it. All frameworks share its primary contexts."""
 
 from __future__ import annotations
 
@@ -26,14 +26,48 @@ def is_started() -> bool:
 
 
 def has_context() -> bool:
-    """Whether this process has really begun to use the first visible GPU."""
-    flags, active = ctypes.c_uint(), ctypes.c_int()
-    if driver := loaded():
-        driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(active))
-    return bool(active.value)
+    """Whether this process has really begun to use a GPU."""
+    return bool(cards_in_use())
+
+
+def cards_in_use() -> list[int]:
+    """The visible cards on which this process has a context. Asking creates none."""
+    driver = loaded()
+    count, flags, active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+    if not driver or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    cards = []
+    for card in range(count.value):
+        status = driver.cuDevicePrimaryCtxGetState(card, ctypes.byref(flags), ctypes.byref(active))
+        if not status and active.value:
+            cards.append(card)
+    return cards
 
 
 def synchronise() -> None:
+    """Waits for this thread's context, which may be the job's own, and for every other card."""
     driver = loaded()
-    if driver and (status := driver.cuCtxSynchronize()) and status not in _NO_WORK:
+    if not driver:
+        return
+    _check(driver.cuCtxSynchronize())
+    current = ctypes.c_int(-1)
+    driver.cuCtxGetDevice(ctypes.byref(current))
+    for card in cards_in_use():
+        if card != current.value:
+            _synchronise_card(driver, card)
+
+
+def _synchronise_card(driver: ctypes.CDLL, card: int) -> None:
+    """The driver waits only for the current context, so the card's is made that for a moment."""
+    context = ctypes.c_void_p()
+    _check(driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), card))
+    _check(driver.cuCtxPushCurrent_v2(context))
+    status = driver.cuCtxSynchronize()
+    driver.cuCtxPopCurrent_v2(ctypes.byref(context))
+    driver.cuDevicePrimaryCtxRelease_v2(card)
+    _check(status)
+
+
+def _check(status: int) -> None:
+    if status and status not in _NO_WORK:
         raise RuntimeError(f"the GPU's work ended with CUDA error {status}")

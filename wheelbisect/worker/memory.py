@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .orphans import Descendants, read_proc
-from .waiting import torch_cuda
+from .waiting import torch_cards, torch_cuda
 
 _POLL_SECONDS = 0.01  # a Python takes longer than this to shut down, with its libraries mapped
 
@@ -28,7 +28,7 @@ class PeakMemory:
         self._gpu_start = 0
         if cuda := torch_cuda():
             cuda.empty_cache()
-            self._gpu_start = cuda.memory_allocated()
+            self._gpu_start = sum(cuda.memory_allocated(card) for card in torch_cards())
         self._host_start = reset_peaks()
         self._host_restart: int | None = None
 
@@ -71,9 +71,9 @@ class ChildMemory:
 
 
 def peaks() -> tuple[int, int]:
-    """So far, on the host and in torch's part of the GPU."""
+    """So far, on the host and in torch's part of the GPUs, whose peaks are added up."""
     cuda = torch_cuda()
-    return allocated_peak(), cuda.max_memory_allocated() if cuda else 0
+    return allocated_peak(), sum(cuda.max_memory_allocated(card) for card in torch_cards())
 
 
 def allocated_peak() -> int:
@@ -97,8 +97,8 @@ def footprint() -> int:
 
 def reset_peaks() -> int:
     """Returns what is allocated on the host now."""
-    if cuda := torch_cuda():
-        cuda.reset_peak_memory_stats()
+    for card in torch_cards():
+        torch_cuda().reset_peak_memory_stats(card)
     _earlier_peaks.append(footprint())
     with suppress(OSError):  # sandboxes may not let the high-water mark be reset
         Path("/proc/self/clear_refs").write_text("5")

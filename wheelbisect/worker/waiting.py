@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from types import FrameType
 from typing import Any
 
@@ -43,6 +43,15 @@ def torch_cuda() -> Any:
     return cuda if cuda and cuda.is_initialized() else None
 
 
+def torch_cards() -> Sequence[int | None]:
+    """Those in use. Asked about any other, or about none, torch may start a context."""
+    if not torch_cuda():
+        return []
+    if not driver.loaded():  # a build for another maker's cards, of which we know only the current
+        return [None]
+    return driver.cards_in_use()
+
+
 def device_waits(results_were_waited_for: bool) -> list[Callable[[], object]]:
     """What waits for each framework that is running. One that is only imported is left alone."""
     waits: list[Callable[[], object]] = []
@@ -54,7 +63,7 @@ def device_waits(results_were_waited_for: bool) -> list[Callable[[], object]]:
         sync = getattr(sys.modules["tensorflow"].test.experimental, "sync_devices", None)
         waits.append(sync or eager.async_wait)
     if cuda := torch_cuda():
-        waits.append(cuda.synchronize)
+        waits += [partial(cuda.synchronize, card) for card in torch_cards()]
     elif driver.loaded():
         waits.append(driver.synchronise)
     return waits
