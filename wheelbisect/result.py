@@ -217,6 +217,7 @@ class Machine(Struct):
     cores: int | None = None
     memory_bytes: int | None = None
     gpu_memory_bytes: int | None = None
+    lacks_card: bool = False  # so the CPU was used, though no device was named
 
 
 class Job(Struct):

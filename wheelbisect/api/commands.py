@@ -23,6 +23,7 @@ from wheelbisect.config.options import (
 )
 from wheelbisect.config.settings import Config, read_cache_dir, read_config
 from wheelbisect.config.workloads import read_workload
+from wheelbisect.doctor.device import NO_CARD, choose_device
 from wheelbisect.doctor.preflight import Preflight, preflight
 from wheelbisect.documents import (
     CacheSummary,
@@ -59,6 +60,10 @@ def read_request(
     outputs.spare(input_files(config))
     for warning in config.warnings:
         progress.say(f"warning: {warning}")
+    if name != "fetch":  # which fills a folder for another machine
+        config = choose_device(config, HostSystem())
+    if config.lacks_card:
+        progress.say(f"note: {NO_CARD}.")
     return Request(config, outputs, arguments, progress, started)
 
 

@@ -40,11 +40,11 @@ _COMMANDS: dict[str, tuple[str, type[Options]]] = {
     "workloads": ("List the built-in workloads, their cases and the presets.", options.ListOptions),
 }
 _EXAMPLES = {
-    "grid": ("--cudnn 9.1..9.7", "--env OMP_NUM_THREADS=1,2 --workload job.py --device cpu"),
+    "grid": ("--cudnn 9.1..9.7", "--env OMP_NUM_THREADS=1,2 --workload job.py"),
     "bisect": (
         "--good main:uv.lock --project . --pytest tests",
         "--good old-venv --bad new-venv -- python train.py",
-        "--pkg numpy=2.2..2.3 --workload job.py --device cpu",
+        "--pkg numpy=2.2..2.3 --workload job.py",
     ),
     "explain": ("--dest upstream", "result.json --case whisper:first --dest upstream"),
     "plan": ("--cudnn 9.1..9.7",),

@@ -244,8 +244,8 @@ class RunOptions(ResultOptions):
     )
     device: Text = Text(
         "cuda|cuda:N|cpu",
-        "N counts the visible cards in nvidia-smi's order. Never falls back.",
-        default="cuda",
+        "N counts the visible cards in nvidia-smi's order.",
+        default="cuda, or cpu if there is no NVIDIA card and nothing needs one",
         reproduced=True,
     )
 

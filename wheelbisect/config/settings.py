@@ -49,6 +49,7 @@ class Config:
     tolerance: float | None  # None for each dtype's own
     warnings: list[str]
     built: frozenset[str] = frozenset()  # the packages of which a plan has made a wheel
+    lacks_card: bool = False  # and that is why it is on the CPU
 
     @property
     def gpu(self) -> int | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wheelbisect import nvidia
 from wheelbisect.config.settings import Config
+from wheelbisect.doctor.device import NO_CARD
 from wheelbisect.documents import Card, Check, Cpu, Driver, MachineReport, System
 from wheelbisect.errors import CannotRunError
 from wheelbisect.result import FORMAT, Machine
@@ -37,6 +38,7 @@ class Preflight:
     usage: Usage
     checks: list[Check]
     node: MachineReport | None = None  # where the checks were made in a Slurm job
+    lacks_card: bool = False  # and that is why the job is on the CPU
 
     @property
     def gpu(self) -> Gpu | None:
@@ -57,6 +59,7 @@ class Preflight:
             cores=found.cpu.cores,
             memory_bytes=found.memory_bytes,
             gpu_memory_bytes=found.gpu.memory_bytes if gpu and found.gpu else None,
+            lacks_card=self.lacks_card,
         )
 
     def require_success(self) -> None:
@@ -75,6 +78,8 @@ def preflight(config: Config, here: HostSystem) -> Preflight:
         if config.gpus:
             message, tip = f"there is no usable GPU: {error}", f"{error.tip}\n{_WITHOUT_GPU}"
             checks.append(Check("gpu", "error", message, tip))
+    if config.lacks_card:
+        checks.append(Check("gpu", "ok", NO_CARD))
     for number, gpu, usage in zip(config.gpus, gpus, usages, strict=False):
         checks.append(_check_model(number, gpu, gpus[0]))
         checks += check_driver(gpu, config) if gpu is gpus[0] else ()
@@ -82,7 +87,7 @@ def preflight(config: Config, here: HostSystem) -> Preflight:
     if len(gpus) > 1:  # no sample may stray onto a card on which another is being timed
         gpus = [replace(gpu, visible=gpu.visible[:1]) for gpu in gpus]
     checks += [*check_disk(config, free_disk(config.cache_dir)), *check_preloads(here)]
-    return Preflight(here, gpus, usages[0] if usages else Usage(), checks)
+    return Preflight(here, gpus, usages[0] if usages else Usage(), checks, None, config.lacks_card)
 
 
 def _check_model(number: int, gpu: Gpu, first: Gpu) -> Check:

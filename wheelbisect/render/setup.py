@@ -17,7 +17,12 @@ _COMMAND_WIDTH = 96
 def hardware_lines(result: Result) -> Iterator[str]:
     found = result.machine
     memory = f" with {phrases.size(found.gpu_memory_bytes)}" if found.gpu_memory_bytes else ""
-    yield f"{found.gpu}{memory}, driver {found.driver}." if found.gpu else "No GPU was used."
+    if found.gpu:
+        yield f"{found.gpu}{memory}, driver {found.driver}."
+    elif found.lacks_card:
+        yield "The machine has no NVIDIA card, so the job ran on the CPU."
+    else:
+        yield "No GPU was used."
     if found.cores and found.memory_bytes:
         cores = phrases.counted(found.cores, "core") + (f" of {found.cpu}" if found.cpu else "")
         yield f"{cores}, {phrases.size(found.memory_bytes)} of memory."

@@ -148,6 +148,20 @@ def require_gpu(number: int, here: HostSystem) -> Gpu:
     return gpu
 
 
+def has_no_card(here: HostSystem) -> bool:
+    """False also for a card that is hidden, denied or without its driver."""
+    if here.shows_card:
+        return False
+    try:
+        with nvml():
+            if pynvml.nvmlDeviceGetCount():
+                return False
+    except pynvml.NVMLError as error:
+        if error.value != pynvml.NVML_ERROR_DRIVER_NOT_LOADED:
+            return bool(error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+    return here.lacks_card  # a driver was installed, so only the bus can say that it has no card
+
+
 def _why_no_gpu(error: pynvml.NVMLError, here: HostSystem) -> tuple[str, str]:
     if error.value not in _ABSENT:
         answer = f"the NVIDIA driver answered: {error}", "See what nvidia-smi and dmesg say."

@@ -16,6 +16,7 @@ WSL_FOLDER = "/usr/lib/wsl/lib"
 _DRIVER_FOLDERS = (WSL_FOLDER, "/usr/local/nvidia/lib64")
 _CONTAINER_FILES = (".dockerenv", "run/.containerenv", ".singularity.d")
 _NVIDIA_VENDOR = "0x10de"
+_CARD_FILES = ("proc/driver/nvidia/gpus", "etc/nv_tegra_release")  # a Jetson's is on no bus
 
 _MOST_AT_ONCE = 12
 _CGROUP = Path("/sys/fs/cgroup")
@@ -44,9 +45,15 @@ class HostSystem:
     @property
     def lacks_card(self) -> bool:
         """Only where the bus can be seen, which it cannot in some sandboxes."""
-        devices = self.root.glob("sys/bus/pci/devices/*/vendor")
-        vendors = {self._text(str(file.relative_to(self.root))).strip() for file in devices}
+        vendors = self._vendors()
         return bool(vendors) and _NVIDIA_VENDOR not in vendors
+
+    @property
+    def shows_card(self) -> bool:
+        """Whether there is any sign of one, usable or not."""
+        if _NVIDIA_VENDOR in self._vendors() or self.has_device_files or self.mounted_driver:
+            return True
+        return any((self.root / name).exists() for name in _CARD_FILES)
 
     @property
     def mounted_driver(self) -> str | None:
@@ -65,6 +72,10 @@ class HostSystem:
     def cpu(self) -> str | None:
         found = re.search(r"(?m)^model name\s*: (.*)", self._text("proc/cpuinfo"))
         return found[1] if found else None
+
+    def _vendors(self) -> set[str]:
+        devices = self.root.glob("sys/bus/pci/devices/*/vendor")
+        return {self._text(str(file.relative_to(self.root))).strip() for file in devices}
 
     def _text(self, name: str) -> str:
         with suppress(OSError):
