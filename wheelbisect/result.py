@@ -97,6 +97,7 @@ class Reproducer(Struct):
     figures: tuple[float, float] | None = None  # on the good side and the bad
     needs_inputs: bool = False  # the job's own values
     has_inputs: bool = False  # they were saved beside it
+    summary: str = ""  # the detail with nothing from the job, which may be shown to anyone
 
     @property
     def is_whole(self) -> bool:
@@ -113,6 +114,7 @@ class Workaround(Struct):
     ratio: float | None = None
     interval: tuple[float, float] | None = None
     detail: str = ""  # why it does not cure
+    summary: str = ""  # the detail with nothing from the job, which may be shown to anyone
 
 
 class Profile(Struct):

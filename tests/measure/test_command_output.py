@@ -1,12 +1,13 @@
 """What counts as another result in a command's output."""
 
 import random
+import re
 from datetime import date
 
 import numpy as np
 import pytest
 
-from wheelbisect.measure.command_output import keep_output
+from wheelbisect.measure.command_output import keep_output, read_output
 from wheelbisect.measure.returned_values import Tolerance
 from wheelbisect.measure.value_store import ValueStore
 from wheelbisect.measure.workers.process import Printed
@@ -142,3 +143,29 @@ def test_one_row_of_a_long_table(compare):
     rows = [f"{number},{number / 7:.5f}" for number in range(30_000)]
     changed = [*rows[:20_000], "20000,1.0", *rows[20_001:]]
     assert "in 1 line" in compare({"o.csv": "\n".join(rows)}, {"o.csv": "\n".join(changed)})
+
+
+def test_lines_that_differ_show_no_private_value(compare, monkeypatch):
+    private = {"CUSTOMER": "Quimby", "SITE": f"acme-{date.today()}", "SERVICE_AUTH": "swordfish"}
+    for name, value in private.items():
+        monkeypatch.setenv(name, value)
+    line = " ".join([*private.values(), "Bearer eyJhb.b2d9"])
+    assert compare(f"{line} cat", f"{line} dog").endswith("+ **** **** **** Bearer **** dog")
+    assert compare({"Quimby.csv": "cat"}, {"Quimby.csv": "dog"}).startswith("****.csv differs")
+
+
+def test_ordinary_words_and_numbers_stay_whatever_the_variables_hold(compare, monkeypatch):
+    ordinary = {"MODE": "elapsed", "LEVEL": "WARNING", "ROWS": "10000000", "SEED": "31415926"}
+    for name, value in ordinary.items():
+        monkeypatch.setenv(name, value)
+    assert not compare("elapsed 2\nloss 0.31415926", "WARNING: a\nelapsed 9\nloss 0.31415927")
+    line = "the bearer of 10000000 elapsed"
+    assert compare(f"{line} days", f"{line} years").endswith(f"+ {line} years")
+
+
+@pytest.mark.parametrize("pattern", [r"resnet50: (\d+)", r"\d+"])
+def test_figure_is_left_out_beside_a_private_value(tmp_path, monkeypatch, pattern):
+    monkeypatch.setenv("MODEL", "resnet50")
+    printed = Printed(bytearray(b"resnet50: 900"), bytearray())
+    name = keep_output(printed, None, {}, re.compile(pattern), tmp_path)
+    assert read_output(tmp_path / name).stdout == "****: \N{HORIZONTAL ELLIPSIS}"

@@ -9,9 +9,11 @@ from packaging.version import Version
 from wheelbisect.analysis.verdict import CellVerdict
 from wheelbisect.explanation import Cause
 from wheelbisect.model import ABSENT, METRICS, Cell, Moved, has_releases, order
-from wheelbisect.redact import anonymise
+from wheelbisect.redact import anonymise, redact_job_text
 from wheelbisect.result import Finding, Kind, ratio_interval, rounded
 from wheelbisect.search.state import SearchState, Step
+
+_WITHOUT_EXCEPTION = {"timeout": "it does not finish in time", "out-of-memory": "memory runs out"}
 
 
 def make_findings(
@@ -47,6 +49,7 @@ def make_findings(
                 profile=found.profile if found else None,
                 operations=found.operations if found else [],
                 at_least=step.at_least,
+                error=_error(state, step),
             )
         )
     return sorted(findings, key=partial(_importance, state.question.axes))
@@ -90,12 +93,19 @@ def _untested(
     return sorted(releases, key=Version)
 
 
+def _error(state: SearchState, step: Step) -> str:
+    if step.metric:
+        return ""
+    problem = state.evidence[step.after if step.worse else step.before].problems[step.case]
+    return problem.error or _WITHOUT_EXCEPTION.get(problem.status, "")
+
+
 def _detail(state: SearchState, step: Step) -> str:
     parts = []
     if step.metric is None:
         record = state.evidence[step.after if step.worse else step.before]
         problem, failures = record.problems[step.case], record.failures[step.case]
-        parts.append(f"{problem.status}: {problem.detail}")
+        parts.append(f"{problem.status}: {redact_job_text(problem.detail)}")
         if step.case in state.columns.strict and (passes := record.passed[step.case]):
             parts.append(f"it failed in {failures} of {failures + passes} runs")
     if step.at_least:

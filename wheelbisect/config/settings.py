@@ -23,7 +23,7 @@ from wheelbisect.config.variables import read_variables
 from wheelbisect.config.workloads import parse_requirement
 from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.model import Case, Workload
-from wheelbisect.redact import remember_if_secret
+from wheelbisect.redact import remember_arguments, remember_if_secret
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,8 @@ class Config:
 
 def read_config(words: Words, needs_axes: bool = True) -> Config:
     options = RunOptions.of(words)
+    for arguments in (options.command, options.pytest, [f"--{word}" for word in options.param]):
+        remember_arguments(arguments)
     ranges, cuda = _ranges(options)
     variables = read_variables(options.env)
     has_settings = any(len(values) > 1 for values in (_pythons(options), *variables.values()))

@@ -10,7 +10,7 @@ from typing import IO
 import msgspec
 
 from wheelbisect.measure.returned_values import Tolerance, Value, read_value
-from wheelbisect.redact import anonymise
+from wheelbisect.redact import anonymise, redact_job_text
 from wheelbisect.result import Operation
 
 _MOST_FOUND = 3
@@ -56,7 +56,7 @@ def first_differences(
             problems = [tolerance.mismatch(outputs, output) for _, output in pairs]
             if all(problems) and not any(tolerance.mismatch(inputs, each) for each, _ in pairs):
                 operation = Operation(anonymise(place[0]), anonymise(arguments), 1, None, None)
-                operation.detail = f"its {anonymise(problems[0])}"
+                operation.detail = f"its {anonymise(redact_job_text(problems[0]))}"
                 found[place[0], arguments] = operation
             if len(found) == _MOST_FOUND:
                 break

@@ -21,7 +21,8 @@ from wheelbisect.measure.specs import Part, Tracing
 from wheelbisect.measure.workers.recordings import Script, ScriptStep
 from wheelbisect.model import IMPORT, Metric
 from wheelbisect.progress import Progress
-from wheelbisect.redact import anonymise
+from wheelbisect.redact import anonymise, redact_job_text
+from wheelbisect.redact.public import public_axis, public_value
 from wheelbisect.result import ONE_CALL_SHARE, Operation, Reproducer, by_function, rounded
 from wheelbisect.search.crashes import is_alike
 
@@ -57,14 +58,17 @@ class ReproducerSearch:
         self._change, self._setting, self._profiler = change, setting, profiler
         self._open_trial, self._folder, self._progress = open_trial, folder, progress
         self.inputs_file = folder / INPUTS
-        self.best = Reproducer(False, "the budget ran out first")  # so far
+        self.best = _none("the budget ran out first")  # so far
 
     def run(self, operations: Sequence[Operation]) -> None:
         if operations and operations[0].share is not None:
             share, own = by_function(operations)[0]
             operations = own if share >= ONE_CALL_SHARE else []
         if not (operations := operations[:_MOST_OPERATIONS]):
-            self.best = Reproducer(False, "no single call explains the change")
+            self.best = _none("no single call explains the change")
+            return
+        if any(map(self._imports_own_code, operations)):
+            self.best = _none("the change is in an import of the job's own code")
             return
         script = self._record(operations)
         self._search(script, operations)
@@ -72,6 +76,12 @@ class ReproducerSearch:
             alone = self.best
             self._search(self._record(callers), callers)
             self.best = self.best if self.best.shows else alone
+
+    def _imports_own_code(self, operation: Operation) -> bool:
+        if not operation.name.startswith("import "):
+            return False
+        top = operation.name.removeprefix("import ").partition(".")[0]
+        return top not in self._setting.owners and top not in sys.stdlib_module_names
 
     def _search(self, script: Script, operations: Sequence[Operation]) -> None:
         self._try_all(script, operations, real_inputs=False)
@@ -100,8 +110,8 @@ class ReproducerSearch:
 
     def _try_all(self, script: Script, operations: Sequence[Operation], real_inputs: bool) -> None:
         if not any(step.wanted is not None for step in script.steps):
-            why = next(iter(script.problems.values()), "a script cannot make that call by itself")
-            self.best = Reproducer(False, anonymise(why))
+            why = next(iter(script.problems.values()), "")
+            self.best = _none("a script cannot make that call by itself", why)
         for text, operation in dict(self._candidates(script, operations, real_inputs)).items():
             found = self._try(text, operation)
             found.script, found.needs_inputs = text, real_inputs
@@ -147,7 +157,7 @@ class ReproducerSearch:
     def _try(self, text: str, operation: Operation) -> Reproducer:
         change = self._change
         if anonymise(text) != text:
-            return Reproducer(False, "its calls hold a secret or a private name")
+            return _none("its calls hold a secret or a private name")
         file = Path(tempfile.mkdtemp(dir=self._folder), f"{CASE}.py")
         file.write_text(text, encoding="utf-8")
         if self.inputs_file.exists():
@@ -180,12 +190,12 @@ class ReproducerSearch:
             if (outcome.is_worse and not is_vague) or is_hopeless or not outcome.is_open:
                 break
         if not outcome.ratio:
-            return Reproducer(False, "the script could not be timed")
+            return _none("the script could not be timed")
         level = trial.level(case, metric)
         figures = rounded(level), rounded(level * outcome.ratio)
         detail = "" if outcome.is_worse else "the calls alone do not show the change"
         shown = metric, outcome.ratio, outcome.interval, figures
-        return Reproducer(outcome.is_worse, detail, "", *shown)
+        return Reproducer(outcome.is_worse, detail, "", *shown, summary=detail)
 
     def _judge_failure(self, trial: Trial, operation: Operation) -> Reproducer:
         bad, failures = self._change.bad, []
@@ -200,8 +210,9 @@ class ReproducerSearch:
         else:
             is_same = bool(status) and is_alike(detail, [operation.detail])
         if all(failures) and is_same:
-            return Reproducer(True, anonymise(detail))
-        return Reproducer(False, "the calls alone do not show the change")
+            summary = "its result differs" if self._change.is_wrong else "it fails as the job does"
+            return Reproducer(True, anonymise(redact_job_text(detail)), summary=summary)
+        return _none("the calls alone do not show the change")
 
     def _header(self, modules: Sequence[str], operation: Operation) -> Header:
         setting = self._setting
@@ -219,9 +230,11 @@ class ReproducerSearch:
         dependencies = [pin for name, pin in pins.items() if not is_held[name]]
         what = "is wrong" if self._change.is_wrong else "fails"
         what = {None: what, "memory": "takes more memory"}.get(self._change.metric, "is slower")
+        good = public_value(setting.package, setting.good, "(A)")
+        bad = public_value(setting.package, setting.bad, "(B)")
         summary = (
-            f"{operation.name} {what} with {setting.package} {setting.bad} than with"
-            f" {setting.good}. Run `uv run repro.py` with each."
+            f"{operation.name} {what} with {public_axis(setting.package)} {bad} than with"
+            f" {good}. Run `uv run repro.py` with each."
         )
         if not self._change.metric:
             summary = summary.replace(" than with ", ", and not with ")
@@ -239,8 +252,14 @@ def _callers_that_add(script: Script, operations: Sequence[Operation]) -> list[O
     return list(callers.values())
 
 
+def _none(summary: str, detail: str = "") -> Reproducer:
+    """Only the detail may quote the job."""
+    return Reproducer(False, anonymise(redact_job_text(detail)) or summary, summary=summary)
+
+
 def _broken(failure: str) -> Reproducer:
-    return Reproducer(False, anonymise(f"without the rest of the job, it ends as {failure}"))
+    summary = "without the rest of the job, the calls do not work"
+    return _none(summary, f"without the rest of the job, it ends as {failure}")
 
 
 def _strength(found: Reproducer) -> tuple[bool, float]:

@@ -13,7 +13,7 @@ from wheelbisect.explanation import Change
 from wheelbisect.explanation.trials import FEWEST_ROUNDS, Outcome, Trial
 from wheelbisect.model import IMPORT, Case, Cell, Metric
 from wheelbisect.progress import Progress
-from wheelbisect.redact import anonymise
+from wheelbisect.redact import anonymise, redact_job_text
 from wheelbisect.result import Workaround
 from wheelbisect.worker import switch
 
@@ -50,6 +50,15 @@ def with_switch(cell: Cell, workaround: Workaround) -> Cell:
     return (*cell, (f"${name}", value))
 
 
+def _note(workaround: Workaround, summary: str, detail: str = "") -> None:
+    """Only the detail may name a case or quote the job."""
+    workaround.summary, workaround.detail = summary, detail or summary
+
+
+def _masked(failure: str) -> str:
+    return anonymise(redact_job_text(failure))
+
+
 class WorkaroundSearch:
     """Fills in each `Workaround` as it goes, so that a spent budget loses nothing."""
 
@@ -65,7 +74,7 @@ class WorkaroundSearch:
         self._candidates, self._progress = candidates, progress
         self._case = cases[0].name if change.case == IMPORT else change.case
         for each in candidates.values():
-            each.detail = "the budget ran out before it was settled"
+            _note(each, "the budget ran out before it was settled")
 
     def run(self) -> bool:
         """False if the change itself no longer shows, so that nothing can be said to cure it."""
@@ -74,10 +83,11 @@ class WorkaroundSearch:
         hopeful = self._time(metric) if metric else self._check()
         if hopeful is None:
             for each in self._candidates.values():
-                each.detail = "the change itself did not show again"
+                _note(each, "the change itself did not show again")
             return False
         for cell, harm in self._harms(hopeful).items():
-            self._candidates[cell].cures, self._candidates[cell].detail = not harm, harm
+            self._candidates[cell].cures = not harm
+            _note(self._candidates[cell], "it cures this, but harms a case" if harm else "", harm)
         return True
 
     def _check(self) -> list[Cell] | None:
@@ -111,7 +121,7 @@ class WorkaroundSearch:
                 elif self._is_cured(outcome):
                     hopeful.append(cell)
                 elif why := self._why_not(outcome):
-                    workaround.detail = why
+                    _note(workaround, why)
                 else:
                     continue
                 cells.remove(cell)
@@ -138,7 +148,7 @@ class WorkaroundSearch:
 
     def _has_failed(self, cell: Cell) -> bool:
         if failure := self._trial.failure(cell, self._case):
-            self._candidates[cell].detail = anonymise(failure)
+            _note(self._candidates[cell], "the job fails or gives another result", _masked(failure))
         return bool(failure)
 
     def _harms(self, cells: Sequence[Cell]) -> dict[Cell, str]:
@@ -173,7 +183,7 @@ class WorkaroundSearch:
         for cell in cells:
             for case in (*timed, *untimed):
                 if (failure := trial.failure(cell, case)) and not trial.failure(bad, case):
-                    harms[cell] = anonymise(f"it cures this, but {case} ends as {failure}")
+                    harms[cell] = f"it cures this, but {case} ends as {_masked(failure)}"
         return harms
 
     def _excess(self, cell: Cell, case: str) -> Outcome:

@@ -17,7 +17,7 @@ from wheelbisect.measure.returned_values import Tolerance, keep_value
 from wheelbisect.measure.text_comparison import IGNORED, Difference, TextComparison
 from wheelbisect.measure.workers.process import LONGEST_COMPARED, Printed
 from wheelbisect.phrases import clip, counted, listing, printable
-from wheelbisect.redact import redact
+from wheelbisect.redact import redact_job_text
 from wheelbisect.worker import values
 
 PREFIX = "output-"  # of its name among the values
@@ -85,7 +85,7 @@ def _read_files(
                 file = File(arrays=_keep_arrays(path, folder))
             elif suffix not in _MARKUP + _CHECKPOINTS and not is_part_of_a_model:
                 file = File(text=_read_text(path, start))
-        yield redact(os.fsencode(name).decode(errors="replace")), file
+        yield _masked(os.fsencode(name).decode(errors="replace")), file
 
 
 def _read_text(path: Path, start: int) -> str | None:
@@ -129,15 +129,26 @@ def _clean(text: str, figure: re.Pattern[str] | None) -> str:
     text = _STEERING.sub("", text)
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-    if figure:
-        text = figure.sub(_without_figure, text)
+    # Masking comes first, since a secret that has lost a number or a date is no longer known.
+    masked = _masked(text)
+    if not figure:
+        text = masked
+    elif figure.search(masked):
+        text = figure.sub(_without_figure, masked)
+    else:  # the figure's label may be what was masked
+        text = _masked(figure.sub(_without_figure, text))
     now = datetime.now(UTC)
     days = {f"{each:{form}}" for form in _DATE_FORMS for each in (now, now.astimezone())}
     days |= {f"{now.astimezone() - timedelta(hours=1):{form}}" for form in _DATE_FORMS}
     text = re.sub("|".join(map(re.escape, sorted(days))), IGNORED, text)
     # A time beside another day's date is data.
     lines = (x if _ANY_DATE.search(x) else _CLOCK.sub(IGNORED, x) for x in text.split("\n"))
-    return redact("\n".join(lines))
+    return "\n".join(lines)
+
+
+def _masked(text: str) -> str:
+    """Words stay: they tell a warning or a clock from a result."""
+    return redact_job_text(text, keep_words=True)
 
 
 def _without_figure(match: re.Match[str]) -> str:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from wheelbisect import phrases
-from wheelbisect.model import shown
-from wheelbisect.redact import mask_files
+from wheelbisect.model import IMPORT, shown
+from wheelbisect.redact.public import public_value
 from wheelbisect.render import causes, markup, setup, terminal
 from wheelbisect.render.findings import size
+from wheelbisect.render.public import public_finding
 from wheelbisect.render.tables import Table
 from wheelbisect.result import Finding, Result
 
@@ -20,27 +19,7 @@ _SYMPTOMS = {"wrong-result": "gives another result", "fails": "fails", "fixed": 
 
 
 def render_upstream(result: Result, finding: Finding) -> str:
-    return "\n\n".join(filter(None, _sections(result, _public(finding)))) + "\n"
-
-
-def _public(finding: Finding) -> Finding:
-    """Without the values that the job computed, and the files that its errors name."""
-
-    def plain(detail: str) -> str:
-        is_value = detail.startswith(("its result", "result", "wrong-result"))
-        return "its result differs" if is_value else mask_files(detail)
-
-    found = finding.reproducer
-    if found and (found.needs_inputs or not found.shows):
-        found = replace(found, detail=plain(found.detail))
-    return replace(
-        finding,
-        detail=plain(finding.detail),
-        operations=[replace(each, detail=plain(each.detail)) for each in finding.operations],
-        workarounds=[replace(each, detail=plain(each.detail)) for each in finding.workarounds],
-        reproducer=found and replace(found, detail=mask_files(found.detail)),
-        caveats=[caveat.partition(": ")[0].removesuffix(".") + "." for caveat in finding.caveats],
-    )
+    return "\n\n".join(filter(None, _sections(result, public_finding(result, finding)))) + "\n"
 
 
 def _sections(result: Result, finding: Finding) -> Iterator[str]:
@@ -53,12 +32,12 @@ def _sections(result: Result, finding: Finding) -> Iterator[str]:
         f"{subject if is_cause else 'A job'} {symptom} with {package} {after} than with {before}"
     )
     yield f"# {markup.escape(title if finding.ratio else title.replace(' than with', ', unlike'))}"
-    said = [
-        f"In the job: {size(result, finding)}.",
-        *[finding.detail] * bool(finding.detail and not finding.operations),
-    ]
-    said += [f"Cause: {why}."] if (why := causes.cause(finding)) else []
-    yield markup.bullets([*said, *finding.caveats])
+    said = [f"In the job: {_size(result, finding)}."]
+    if why := causes.cause(finding):
+        said.append(f"Cause: {why}.")
+    if finding.detail and not finding.operations:
+        said.append(f"What happens: {finding.detail}.")
+    yield markup.bullets(said)
     yield "## Versions"
     yield markup.render_table(_versions(result, finding))
     sides = {cell.versions.get(package): cell.caveat for cell in result.cells if cell.caveat}
@@ -83,11 +62,22 @@ def _sections(result: Result, finding: Finding) -> Iterator[str]:
     yield places or markup.paragraph(f"The metadata of {package} names no tracker.")
 
 
+def _size(result: Result, finding: Finding) -> str:
+    if not finding.ratio:
+        return finding.kind
+    figure = "import" if finding.case == IMPORT else phrases.metric(result, finding.metric)
+    ratio = phrases.ratio_text(finding.ratio, finding.interval)
+    return f"{figure}: {phrases.change(finding)}, a ratio of {ratio}"
+
+
 def _versions(result: Result, finding: Finding) -> Table:
     rows = [[finding.package, shown(finding.before), shown(finding.after)]]
     rows += [[name, old or "none", new or "none"] for name, (old, new) in finding.moved.items()]
     called = {each.name.partition(".")[0] for each in finding.operations}
-    held = {**{p: v for p, v in result.fixed.items() if p in called}, **finding.given}
+    held = {
+        **{p: public_value(p, v, "(C)") for p, v in result.fixed.items() if p in called},
+        **finding.given,
+    }
     rows += [[name, version, version] for name, version in held.items()]
     headers = ["bad", "good"] if finding.is_gain else ["good", "bad"]
     return Table("", ["", *headers], [*rows, ["Python", result.python, result.python]])

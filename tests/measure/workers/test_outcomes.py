@@ -40,3 +40,23 @@ def test_crash_is_given_by_its_exception_and_not_by_its_last_paragraph():
     )
     assert ended(1, text).detail.endswith("1: _pickle.UnpicklingError: Weights only load failed.")
     assert ended(1, "ValueError: caught\n\nno such model").detail.endswith("1: no such model")
+
+
+OWN = '  File "/work/payroll.py", line 2, in pay\n    send()\n'
+PACKAGE = '  File "/env/lib/site-packages/slug/net.py", line 7, in send\n    raise error\n'
+WORKER = '  File "/env/lib/site-packages/wheelbisect/worker/cases.py", line 1, in _serve\n'
+
+
+@pytest.mark.parametrize(
+    ("trace", "error"),
+    [
+        (f"{OWN}{PACKAGE}KeyError: 'Jane'", "KeyError in send (slug/net.py, line 7)"),
+        (f"{PACKAGE}{OWN}slug.Refused: Jane", "slug.Refused in send (slug/net.py, line 7)"),
+        (f"{PACKAGE}{OWN}payroll.JaneError", "an exception in send (slug/net.py, line 7)"),
+        (f"{WORKER}{OWN}JaneError: no", "an exception"),
+        (f"{OWN}ValueError: for\nJane: no\n{PACKAGE}", "ValueError"),
+    ],
+)
+def test_error_names_only_a_public_type_and_a_packages_frame(trace, error):
+    text = f"Traceback (most recent call last):\n{trace}\n"
+    assert excused(ended(1, text), text, "").error == error

@@ -5,8 +5,9 @@ import signal
 from pathlib import Path
 
 from wheelbisect.measure.workers.process import Event
-from wheelbisect.model import FAILURES, CaseResult, Cell
-from wheelbisect.redact import redact
+from wheelbisect.measure.workers.tracebacks import public_error
+from wheelbisect.model import FAILURES, CaseResult, CaseStatus, Cell
+from wheelbisect.redact import redact_job_text
 from wheelbisect.system.disk import require_room_after_failure
 
 _LAST_WORDS = 4096
@@ -58,24 +59,29 @@ _LAST_LINES, _LONGEST_LINE = 12, 200
 
 def raised(event: Event) -> CaseResult:
     hungry = event.status == "crashed" and is_out_of_memory(event.detail)
-    return CaseResult("out-of-memory" if hungry else event.status, {}, redact(event.detail)[:2000])
+    status = "out-of-memory" if hungry else event.status
+    return CaseResult(status, detail=redact_job_text(event.detail)[:2000])
 
 
 def ended(code: int, text: str) -> CaseResult:
     if code == -signal.SIGKILL:
         return CaseResult("out-of-memory", detail="killed by SIGKILL, as when memory runs out")
     how = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
-    last_words = redact(text[-2 * _LAST_WORDS :])[-_LAST_WORDS:].strip()
+    last_words = redact_job_text(text[-2 * _LAST_WORDS :])[-_LAST_WORDS:].strip()
     exceptions = [found[1] or found[0] for found in _EXCEPTION.finditer(last_words)]
     last_line = " ".join((exceptions or [last_words.rpartition("\n")[2]])[-1].split())[:500]
     detail = f"the process {how}{last_line and ': '}{last_line}"
-    return CaseResult("out-of-memory" if is_out_of_memory(last_words) else "crashed", detail=detail)
+    status: CaseStatus = "out-of-memory" if is_out_of_memory(last_words) else "crashed"
+    return CaseResult(status, detail=detail, error=f"the process {how}" if code < 0 else "")
 
 
 def excused(result: CaseResult, text: str, caveat: str) -> CaseResult:
-    """A mismatch with the framework is no fault of the release."""
+    """A mismatch with the framework is no fault of the release. Any other gets its `error`."""
+    result.detail = redact_job_text(result.detail)
+    if result.status in ("crashed", "out-of-memory") and not result.error:
+        result.error = public_error(text, result.detail)
     if result.status == "crashed" and (refusal := version_refusal(text)):
-        return CaseResult("unsupported", detail=redact(refusal))
+        return CaseResult("unsupported", detail=redact_job_text(refusal))
     if result.status in FAILURES and caveat:
         return CaseResult("unsupported", detail=f"{result.detail} ({caveat})")
     return result
@@ -105,7 +111,9 @@ def version_refusal(text: str) -> str:
 def cpu_fallback(text: str) -> str:
     """JAX and TensorFlow go on with a warning, on the CPU, which would look like a slow release."""
     found = _FALLBACK.search(text)
-    return f"it fell back to the CPU: {version_refusal(text) or found[0][:500]}" if found else ""
+    if not found:
+        return ""
+    return f"it fell back to the CPU: {redact_job_text(version_refusal(text) or found[0])[:500]}"
 
 
 def lacks_module(text: str) -> bool:
@@ -114,7 +122,7 @@ def lacks_module(text: str) -> bool:
 
 def keep_log(folder: Path, cell: Cell, case: str, output: str) -> list[str]:
     """Much of what a failed process printed goes to a log. Returns its end, for the report."""
-    text = redact(output[-2 * _LOGGED_CHARACTERS :])[-_LOGGED_CHARACTERS:]
+    text = redact_job_text(output[-2 * _LOGGED_CHARACTERS :])[-_LOGGED_CHARACTERS:]
     require_room_after_failure(folder, text)
     name = re.sub(r"[^\w.+-]", "_", "-".join(dict(cell).values()), flags=re.ASCII)
     log = folder / f"logs/{name[:200] or 'unset'}.log"

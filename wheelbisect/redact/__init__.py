@@ -4,20 +4,18 @@ import json
 import os
 import re
 import socket
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
+from urllib.parse import quote, quote_plus
+
+from wheelbisect.redact import credentials, headers, variables
+from wheelbisect.redact.variables import is_secret as is_secret
 
 MASK = "****"
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 # The query is optional so that no text is scanned twice: a job's output may be one huge word.
 _URL_QUERY = re.compile(r"(://[^\s?]+\??)([^\s#'\")]+)?")
-_SECRET_NAME = re.compile(
-    r"TOKEN(?![A-Z])|SECRET|PASSW|PASSPHRASE|CREDENTIAL|API_?KEY|ACCESS_?KEY|_KEY$"
-    # As words, and not the shell's own PWD.
-    r"|(?!^PWD$)(?:(?<![A-Z])|(?-i:(?<=[a-z])(?=P[a-z])))(?:PASS|PWD|PAT)(?![A-Z])",
-    re.I,
-)
 _NAMES_IN_TEXT = r"(?:token|secret|password|passphrase|api_?key|_(?:pass|pwd|pat))"
 _SECRET_ASSIGNMENT = re.compile(rf"({_NAMES_IN_TEXT}=)(?!\d+\.\d+\b)[^\s'\"]+", re.I)
 # As in the repr of a dictionary or an object. Past its first characters the value is read in lazy
@@ -34,19 +32,21 @@ _HOME = re.compile(r"(?<![\w.~-])((/mnt/[a-z])?/(home|Users)/[^/\s'\"`:,;)]+|/ro
 _URL_HOST = re.compile(r"(?<=://)[^/\s'\"`)]+")
 
 _remembered: set[str] = set()
+_remembered_words: set[str] = set()  # too short to be masked inside another word
 
 
 def remember_url(url: str) -> None:
     """Mask this URL's credentials from now on, also where they appear outside it."""
-    parts = urlsplit(url)
-    credential = parts.password or parts.username or ""
-    _remembered.update({credential, unquote(credential)})
-    _remembered.update(value for _, value in parse_qsl(parts.query))
+    _remembered.update(credentials.in_url(url))
 
 
-@cache
-def is_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+def remember_arguments(words: Sequence[str]) -> None:
+    """Mask the credentials among a job's arguments from now on, also where it prints them."""
+    for secret in credentials.in_arguments(words):
+        if len(secret) >= _SHORTEST_SECRET:
+            _remembered.add(secret)
+        elif secret and not variables.is_plain(secret):
+            _remembered_words.add(secret)
 
 
 def remember_if_secret(name: str, value: str) -> None:
@@ -55,11 +55,34 @@ def remember_if_secret(name: str, value: str) -> None:
 
 
 def redact(text: str) -> str:
-    from_environment = {value for name, value in os.environ.items() if is_secret(name)}
-    spellings = {each for secret in _remembered | from_environment for each in _spellings(secret)}
+    """Masks credentials alone, so that a command, a path or a package's name still works."""
+    return _mask(text, ())
+
+
+def redact_job_text(text: str, keep_words: bool = False) -> str:
+    """For what a job printed, raised or returned. Also masks the user's own variables' values.
+
+    `keep_words` leaves a value that is one ordinary word, as in MODE=training or LEVEL=WARNING.
+    """
+    own = [value for name, value in os.environ.items() if variables.is_private(name, value)]
+    if keep_words:
+        own = [value for value in own if not variables.is_word(value)]
+    return _mask(text, own)
+
+
+def _mask(text: str, private: Iterable[str]) -> str:
+    secrets = {*_remembered, *private, *credentials.in_variables(os.environ)}
+    spellings = {each for secret in secrets for each in _spellings(secret)}
     for secret in sorted(spellings, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
+        if len(secret) < _SHORTEST_SECRET:
+            continue
+        if secret.isdigit():  # the same digits inside another number are a coincidence
+            text = re.sub(rf"(?<!\d)(?<!\d\.){secret}(?!\.?\d)", MASK, text)
+        else:
             text = text.replace(secret, MASK)
+    for word in _remembered_words:
+        text = re.sub(rf"(?<![\w./-]){re.escape(word)}(?![\w/-]|\.\w)", MASK, text)
+    text = headers.replace_values(text, MASK)
     text = _URL_CREDENTIALS.sub(MASK, text)
     text = _URL_QUERY.sub(lambda url: url[1] + (MASK if url[2] else ""), text)
     return _SECRET_ASSIGNMENT.sub(rf"\1{MASK}", _QUOTED_SECRET.sub(rf"\1{MASK}", text))
@@ -96,8 +119,3 @@ def anonymise(text: str) -> str:
 def mask_places(text: str) -> str:
     """Takes out what is a home folder or a server's name on any machine."""
     return _URL_HOST.sub("HOST", _HOME.sub("~", text))
-
-
-def mask_files(text: str) -> str:
-    """Takes out every path, for a text that goes to strangers."""
-    return re.sub(r"""[^\s'"`(=]*/[^\s'"`),]*[\w/]""", "PATH", text)
