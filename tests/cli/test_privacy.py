@@ -97,3 +97,21 @@ def test_token_in_an_indexs_path(tool, path):
         found = search(tool)
     assert found.json["findings"]
     assert not leaks(written(tool, found), path.split("/")[-2])
+
+
+def test_variable_in_a_returned_value(tool):
+    write_slugs(tool.wheelhouse, ["pass", "pass"])
+    call = "lambda: os.environ['CUSTOMER'] + ' ' + 'ab'[slug.MINOR]"
+    tool.workload.write_text(f"import os, slug\ndef bench_a():\n    return {call}")
+    found = search(tool, **VARIABLES)
+    assert found.json["findings"]
+    assert not leaks(written(tool, found), "Quimby")
+
+
+def test_variable_in_the_line_of_a_figure(tool):
+    write_slugs(tool.wheelhouse, ["pass", "pass"])
+    tool.workload.write_text("import os, slug\nprint(os.environ['CUSTOMER'], 'took 3 ms')")
+    job = "--metric", r"(\d+) ms", "--", "python", "job.py"
+    found = tool.measure("grid", "--pkg", "slug=1", *job, **VARIABLES)
+    assert "took 3 ms" in json.dumps(found.json)
+    assert not leaks(written(tool, found), "Quimby")

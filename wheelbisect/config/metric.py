@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from wheelbisect.errors import BadInputError
-from wheelbisect.redact import redact
+from wheelbisect.redact import redact, redact_job_text
 
 _EXAMPLE = r"Put one group around the number: --metric 'step time: ([\d.]+)'"
 _LONGEST_LINE = 120
@@ -75,7 +75,7 @@ class FigureRule:
         try:
             figure = float(re.sub(r"[^\d.]", "", text) if re.fullmatch(_THOUSANDS, text) else text)
         except ValueError:
-            shown = redact(text)[:_LONGEST_LINE]
+            shown = redact_job_text(text)[:_LONGEST_LINE]
             raise ValueError(f"--metric matched {shown!r}, which is not a number") from None
         if not 0 < figure < math.inf:
             raise ValueError(f"--metric matched {text[:80]}, and a ratio needs a figure above zero")
@@ -168,7 +168,7 @@ def _whole_number(output: str, match: re.Match[str]) -> tuple[str, int]:
 def _line(output: str, match: re.Match[str]) -> str:
     start = match.start(match.re.groups)
     before, after = output[:start].rpartition("\n")[2], output[start:].partition("\n")[0]
-    line = " ".join(redact(before + after).split())
+    line = " ".join(redact_job_text(before + after).split())
     first = max(min(len(before) - _LONGEST_LINE // 2, len(line) - _LONGEST_LINE), 0)
     return line[first : first + _LONGEST_LINE]
 

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from wheelbisect.redact import redact
+from wheelbisect.redact import redact_job_text
 from wheelbisect.worker.structures import SORTED
 from wheelbisect.worker.values import LATER
 
@@ -98,7 +98,7 @@ class Tolerance:
             if where.endswith(SORTED) and (self.on_gpu or self.relative):
                 continue  # it allows for nothing
             if len(known) == len(reference) and (problem := self._compare(known, part)):
-                return redact(f"{where} {problem}")
+                return redact_job_text(f"{where} {problem}")
         return ""
 
     def _compare(self, known: Sequence[Part], part: Part) -> str:
@@ -116,7 +116,7 @@ class Tolerance:
             return problem
         is_other_text = part.kind == "text" and part.digest != first.digest
         if is_other_text and not (self.on_gpu and _is_close_wording(first, part)):
-            return _text_difference(redact(first.text), redact(part.text))
+            return _text_difference(redact_job_text(first.text), redact_job_text(part.text))
         counts = [each.broken for each in known]
         if part.broken > max(counts) + SPREADS * (max(counts) - min(counts)):
             return f"has NaN or infinity in {part.broken} places, and the baseline in {max(counts)}"
@@ -129,7 +129,9 @@ class Tolerance:
         pairs = [pair for pair in zip(old, new, strict=False) if pair[0] != pair[1]]
         if len(pairs) <= len(old) * _TIES_ON_GPU * self.on_gpu:
             return ""
-        example = _text_difference(redact(pairs[0][0]), redact(pairs[0][1]), quote=str)
+        example = _text_difference(
+            redact_job_text(pairs[0][0]), redact_job_text(pairs[0][1]), quote=str
+        )
         return f"differs in {len(pairs)} of {len(old)} compared rows: one {example}"
 
     def _far_off(self, known: Sequence[Part], part: Part) -> str:
@@ -206,7 +208,7 @@ def _form(part: Part) -> str:
         return f"an object{part.text and ' of type '}{part.text}"
     if part.kind == "container":
         return f"a sequence of length {part.shape[0]}"
-    return "None" if part.kind == "none" else repr(redact(part.text)[:_EXCERPT])
+    return "None" if part.kind == "none" else repr(redact_job_text(part.text)[:_EXCERPT])
 
 
 def _is_close_wording(first: Part, part: Part) -> bool:
