@@ -24,21 +24,26 @@ _FORMS = "Write 9.1..9.7, 9.5.., ..9.7, 9.1, latest, a comma list of those, or '
 
 @dataclass(frozen=True)
 class _Span:
+    """The versions from `low` to `high`, both included. None leaves that end open."""
+
     low: Version | None
     high: Version | None
 
     @property
     def has_prereleases(self) -> bool:
-        return self.low != self.high and any(e and e.is_prerelease for e in (self.low, self.high))
+        ends = [end for end in (self.low, self.high) if end]
+        return self.low != self.high and any(end.is_prerelease for end in ends)
 
     def holds(self, version: Version) -> bool:
-        return (self.low is None or _order(version, self.low) >= 0) and (
-            self.high is None or _order(version, self.high) <= 0
-        )
+        if self.low is not None and _is_before(version, self.low):
+            return False
+        return self.high is None or not _is_after(version, self.high)
 
 
 @dataclass(frozen=True)
 class Range:
+    """A parsed version range, and the places that its list names."""
+
     text: str
     spans: tuple[_Span, ...]
     specifiers: tuple[Specifier, ...]
@@ -47,11 +52,14 @@ class Range:
     wants_latest: bool = False  # it holds that release only after `among`
 
     def among(self, releases: Iterable[Version]) -> "Range":
-        """With `latest` as the newest of these releases that the specifiers allow."""
-        allowed = (v for v in releases if all(s.contains(v, True) for s in self.specifiers))
-        if not self.wants_latest or not (newest := max(allowed, default=None)):
+        """This range with `latest` as the newest of these releases that the specifiers allow."""
+        if not self.wants_latest:
             return self
-        return replace(self, spans=(*self.spans, _Span(*[Version(newest.public)] * 2)))
+        newest = max((each for each in releases if not self.excludes(each)), default=None)
+        if not newest:
+            return self
+        public = Version(newest.public)
+        return replace(self, spans=(*self.spans, _Span(public, public)))
 
     def holds(self, version: Version) -> bool:
         only_specifiers = bool(self.specifiers and not self.spans and not self.wants_latest)
@@ -59,15 +67,22 @@ class Range:
         return in_span and not self.excludes(version)
 
     def excludes(self, version: Version) -> bool:
-        """In so many words. A release that a list merely lacks is not excluded."""
+        """Whether a specifier rules it out. A release that a list merely lacks is not excluded."""
         return not all(s.contains(version, prereleases=True) for s in self.specifiers)
 
     def takes(self, version: Version, pre: bool = False) -> bool:
-        """A pre-release must be asked for: by name, by an end that is one too, or with `pre`."""
+        """Whether the range selects a version.
+
+        A pre-release must be asked for: by name, by an end that is one too, or with `pre`.
+        """
+        if not self.holds(version):
+            return False
+        if pre or not version.is_prerelease or self.names(version):
+            return True
         bounds = (s for s in self.specifiers if s.operator in ("<", "<=", ">", ">=", "~="))
-        is_asked = pre or self.names(version) or any(bound.prereleases for bound in bounds)
-        is_asked |= any(span.has_prereleases and span.holds(version) for span in self.spans)
-        return self.holds(version) and (is_asked or not version.is_prerelease)
+        if any(bound.prereleases for bound in bounds):
+            return True
+        return any(span.has_prereleases and span.holds(version) for span in self.spans)
 
     def names(self, version: Version) -> bool:
         """Whether the user wrote this very version, which admits a yanked or pre-release one."""
@@ -82,7 +97,7 @@ class Range:
 
 
 def parse_range(text: str) -> Range:
-    items = [item for part in text.split(",") if (item := part.strip())]
+    items = [part.strip() for part in text.split(",") if part.strip()]
     if not items:
         raise BadInputError("a version range is empty", _FORMS)
     places = [_place(item) for item in items if is_place(item)]
@@ -93,14 +108,21 @@ def parse_range(text: str) -> Range:
         spans = [_parse_span(item) for item in versions if item[0] not in "<>=!~"]
     except (InvalidSpecifier, InvalidVersion):
         raise BadInputError(f"{text.strip()!r} is not a version range", _FORMS) from None
-    named = {str(end) for span in spans for end in (span.low, span.high) if end}
-    named |= {s.version for s in specifiers if s.operator in ("==", "===")}
-    parts = tuple(spans), tuple(specifiers), frozenset(named), tuple(places)
-    return Range(",".join(items), *parts, wants_latest=bool(latest))
+    named = {s.version for s in specifiers if s.operator in ("==", "===")}
+    for span in spans:
+        named.update(str(end) for end in (span.low, span.high) if end)
+    return Range(
+        text=",".join(items),
+        spans=tuple(spans),
+        specifiers=tuple(specifiers),
+        named=frozenset(named),
+        places=tuple(places),
+        wants_latest=bool(latest),
+    )
 
 
 def is_place(item: str) -> bool:
-    """A folder's name alone would do too, but `9.3` is always a version."""
+    """Whether an item is `system` or a folder. A bare name may be one, but `9.3` is a version."""
     is_folder = item[:1].isalpha() and Path(item[:255]).is_dir()
     if is_folder and item.lower() == _LATEST:
         return any(copy_under(library, Path(item)) for library in nvidia.TITLES)
@@ -117,21 +139,29 @@ def newest_of_each_minor(versions: Iterable[Version]) -> list[Version]:
 
 def _parse_span(item: str) -> _Span:
     left, dots, right = item.partition("..")
-    right = "" if right.strip().lower() == _LATEST else right
-    low, high = (Version(end) if end.strip() else None for end in (left, right if dots else left))
-    if low and high and _order(low, high) > 0:
+    if not dots:
+        right = left
+    elif right.strip().lower() == _LATEST:
+        right = ""
+    low = Version(left) if left.strip() else None
+    high = Version(right) if right.strip() else None
+    if low and high and _is_after(low, high):
         raise BadInputError(
             f"the range {item} is reversed", f"Put the older version first: {high}..{low}."
         )
     return _Span(low, high)
 
 
-def _order(version: Version, end: Version) -> int:
-    """Negative before `end`, positive after it, and 0 within it when it is read as a prefix."""
-    if str(end) != end.base_version:
-        whole = version if end.local else Version(version.public)
-        return (whole > end) - (whole < end)
-    length = len(end.release)
-    prefix = (version.epoch, *(version.release + (0,) * length)[:length])
-    bound = (end.epoch, *end.release)
-    return (prefix > bound) - (prefix < bound)
+def _is_before(version: Version, end: Version) -> bool:
+    return version < end and not _matches(version, end)
+
+
+def _is_after(version: Version, end: Version) -> bool:
+    return version > end and not _matches(version, end)
+
+
+def _matches(version: Version, end: Version) -> bool:
+    """Whether a span's end stands for this version. `9.7` is a prefix, and `9.7rc1` is exact."""
+    is_prefix = str(end) == end.base_version
+    specifier = Specifier(f"=={end}.*" if is_prefix else f"=={end}")
+    return specifier.contains(version, prereleases=True)
