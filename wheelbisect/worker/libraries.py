@@ -1,4 +1,4 @@
-"""Evidence of what this process really loaded."""
+"""Reports which NVIDIA libraries and Python modules a process has really loaded."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _ANSWERS_VERSION = re.compile(r"lib(cudnn|cublasLt|nccl)\.so[.\d]*")
 
 
 def mapped_files(process: int | str = "self") -> list[str]:
+    """The cuDNN, cuBLAS and NCCL files that a process has mapped."""
     lines = Path(f"/proc/{process}/maps").read_bytes().split(b"\n")
     paths = {line[line.find(b"/") :] for line in lines}
     return sorted(map(os.fsdecode, filter(_MAPPED.fullmatch, paths)))
@@ -27,8 +28,12 @@ def module_files(names: Iterable[str]) -> dict[str, str]:
 
 
 def reported_versions(files: Iterable[str]) -> dict[str, str]:
-    """What each main library among the mapped files says that it is."""
-    return {file: version for file in files if (version := _ask_version(file))}
+    """The version that each main library among the mapped files reports."""
+    versions = {}
+    for file in files:
+        if version := _ask_version(file):
+            versions[file] = version
+    return versions
 
 
 @cache

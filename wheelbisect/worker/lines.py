@@ -15,10 +15,11 @@ _FLOW = (StopIteration, StopAsyncIteration, GeneratorExit)
 
 
 def trace_lines(file: str, own_folder: str) -> None:
-    """Each line is written when it is first reached, since the process may end abruptly."""
+    """Logs the job's lines to `file`, each when first reached: the process may end abruptly."""
     seconds: dict[tuple[str, int], float] = defaultdict(float)
     installed = (sys.prefix, sys.base_prefix, "<", own_folder)
-    last, since = ("", 0), perf_counter()
+    last = ("", 0)
+    since = perf_counter()
 
     def write(kind: str, place: tuple[str, int], took: float = 0) -> None:
         with Path(file).open("a") as stream:

@@ -25,8 +25,12 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def import_ahead(paths: Sequence[str], script: Sequence[str]) -> dict[str, Any]:
-    """`script` holds a script's arguments, if the one path is that of a script."""
-    shared_before, openings = _shared_files(), []
+    """Runs the files' opening imports, and reports their cost and what makes a fork unsafe.
+
+    `script` holds a script's arguments, if the one path is that of a script.
+    """
+    shared_before = _shared_files()
+    openings = []
     for path in map(Path, paths):
         statements = ast.parse(path.read_bytes(), str(path)).body
         opening = list(takewhile(_is_import_or_docstring, statements))
@@ -48,14 +52,15 @@ def import_ahead(paths: Sequence[str], script: Sequence[str]) -> dict[str, Any]:
 
 
 def _before_own_modules(opening: list[ast.stmt], folder: Path) -> list[ast.stmt]:
-    """A script's own modules may start its clock, or do its work."""
+    """The imports before the first of a script's own modules, which may start its clock or work."""
 
     def is_installed(statement: ast.stmt) -> bool:
-        names = [
-            getattr(statement, "module", None) or n.name for n in getattr(statement, "names", ())
-        ]
-        tops = (name.partition(".")[0] for name in names)
-        return not any((folder / top).exists() or (folder / f"{top}.py").exists() for top in tops)
+        for alias in getattr(statement, "names", ()):
+            module = getattr(statement, "module", None) or alias.name
+            top = module.partition(".")[0]
+            if (folder / top).exists() or (folder / f"{top}.py").exists():
+                return False
+        return True
 
     return list(takewhile(is_installed, opening))
 
@@ -73,6 +78,7 @@ def _prepares_imports(statement: ast.stmt) -> bool:
 
 
 def _hazard(shared_before: set[Path]) -> str:
+    """What the imports do that makes a fork unsafe, or empty."""
     if driver.is_started():
         return "start CUDA"
     if orphans.descendants(os.getpid()):
@@ -81,7 +87,8 @@ def _hazard(shared_before: set[Path]) -> str:
         return "leave files open"
     if _has_threads():
         # OpenBLAS ends its threads at a fork, and starts them again when they are needed.
-        if not (child := os.fork()):
+        child = os.fork()
+        if child == 0:
             os._exit(0)
         os.waitpid(child, 0)
     return "start threads" if _has_threads(patience=0.1) else ""
@@ -89,13 +96,15 @@ def _hazard(shared_before: set[Path]) -> str:
 
 def _has_threads(patience: float = 0) -> bool:
     deadline = perf_counter() + patience
-    while (found := len(list(Path("/proc/self/task").iterdir())) > 1) and perf_counter() < deadline:
+    while len(list(Path("/proc/self/task").iterdir())) > 1:
+        if perf_counter() >= deadline:
+            return True
         os.sched_yield()
-    return found
+    return False
 
 
 def _shared_files() -> set[Path]:
-    """Forks would share a position in these, or a peer. A device or a library has neither."""
+    """The open files whose position or peer forks would share. Devices and libraries have none."""
     found = set()
     for link in Path("/proc/self/fd").iterdir():
         with suppress(OSError):

@@ -54,26 +54,36 @@ def version(file: str) -> dict[str, Any]:
 
 
 def loads() -> dict[str, Any]:
-    """torch loads them itself. Other frameworks open the wheels' files by path."""
+    """Loads the NVIDIA libraries as a job would, and lists their files and versions.
+
+    torch loads them itself. Other frameworks open the wheels' files by path.
+    """
     try:
         import_module("torch")
     except ImportError:
-        wheels = [Path(entry, "nvidia") for entry in sys.path]
-        for file in (f for name in _MAIN_FILES for w in wheels for f in w.glob(f"*/lib/{name}")):
-            ctypes.CDLL(str(file))
+        _load_wheel_files()
     for name in ("libcudnn.so.9", "libcudnn.so.8"):
         with suppress(OSError):
             cudnn = ctypes.CDLL(name)
-            for check in filter(None, (getattr(cudnn, call, None) for call in _CUDNN_CHECKS)):
-                check()
+            for check in _CUDNN_CHECKS:
+                if hasattr(cudnn, check):
+                    getattr(cudnn, check)()
             break
     versions = _LIBRARIES["reported_versions"](_LIBRARIES["mapped_files"]())
     return {"files": _LIBRARIES["mapped_files"](), "versions": versions}
 
 
+def _load_wheel_files() -> None:
+    for name in _MAIN_FILES:
+        for entry in sys.path:
+            for file in Path(entry, "nvidia").glob(f"*/lib/{name}"):
+                ctypes.CDLL(str(file))
+
+
 def _torch_cuda() -> str | None:
-    """A conda or source build has no NVIDIA wheels among its requirements."""
-    for file in (Path(entry, "torch/version.py") for entry in sys.path):
+    """torch's CUDA version, from its files: a conda or source build requires no NVIDIA wheel."""
+    for entry in sys.path:
+        file = Path(entry, "torch/version.py")
         if file.is_file():
             found = re.search(r"(?m)^cuda\b.*= ['\"](\d+\.\d+)", file.read_text())
             return found[1] if found else None

@@ -18,6 +18,14 @@ MOST_PARTS = 10_000
 SORTED = ", with its rows sorted,"
 _MOST_OBJECTS = 2**18  # that the columns of one table are turned into
 _BLOCKS = 16  # in which a long column is read: no library takes a stride in all its releases
+_COLUMN_CLASSES = (
+    ("pandas", "Series"),
+    ("pandas", "Index"),
+    ("pandas.api.extensions", "ExtensionArray"),
+    ("polars", "Series"),
+    ("pyarrow", "Array"),
+    ("pyarrow", "ChunkedArray"),
+)
 
 Children = list[tuple[str, Any]]
 
@@ -27,17 +35,21 @@ class Column:
     """Values of which some may be missing: a numpy array with NaN there, or a list with None."""
 
     def __init__(self, items: Any, shape: list[int], dtype: str) -> None:
-        self.items, self.shape, self.dtype = items, shape, dtype
+        self.items = items
+        self.shape = shape
+        self.dtype = dtype
 
 
 class Exact:
-    """What has no tolerance: a date, say, or the names in a mapping or a table."""
+    """A value that is compared without tolerance: a date, say, or the names in a table."""
 
     def __init__(self, text: str) -> None:
         self.text = text
 
 
 class Unreadable:
+    """Stands for a value that raised an exception when it was read."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -47,24 +59,27 @@ class Fields:
 
 
 def flatten(value: object) -> Children:
-    """Each container before its items, with the subscripts that lead to it."""
+    """Lists a value's parts with the subscripts that lead to each, a container before its items."""
     found: Children = []
     waiting: deque[tuple[str, Any, tuple[object, ...]]] = deque([("", value, ())])
     while waiting:
         where, item, parents = waiting.popleft()
-        room, is_loop = max(MOST_PARTS - len(found) - len(waiting), 0), id(item) in map(id, parents)
+        room = max(MOST_PARTS - len(found) - len(waiting), 0)
+        is_loop = id(item) in map(id, parents)
         try:
             whole, children = (Dropped(), []) if is_loop else _open(item, room + 1)
         except Exception:  # that is no fault of the release
-            whole, children = Unreadable(type(item).__name__), []
+            whole = Unreadable(type(item).__name__)
+            children = []
         found.append((where, whole))
         waiting += [(where + step, child, (*parents, item)) for step, child in children[:room]]
-        found += [(f"{where}[...]", Dropped())] * (len(children) > room)
+        if len(children) > room:
+            found.append((f"{where}[...]", Dropped()))
     return found
 
 
 def spell(item: Any) -> str:
-    """A key or a cell of a table. What is equal is spelled alike, whatever its type or repr."""
+    """The text of a key or a table's cell. Equal values get one text, whatever their type."""
     item = _plain(item)
     if isinstance(item, Exact):
         return item.text
@@ -84,12 +99,15 @@ def is_number(item: Any) -> bool:
 
 
 def holds_numbers(item: object) -> bool:
+    """Whether it is a list or a tuple of only numbers, and is not empty."""
     if not isinstance(item, (list, tuple)) or not item:
         return False
-    return all(map(is_number, dict(zip(map(type, item), item)).values()))
+    one_of_each_type = dict(zip(map(type, item), item))
+    return all(map(is_number, one_of_each_type.values()))
 
 
 def _open(item: Any, most: int) -> tuple[Any, Children]:
+    """Splits a value into what stands for the whole, and its children."""
     if isinstance(item, (str, bytes, bytearray, Column, Exact)) or is_number(item):
         return item, []
     if columns := _columns(item):
@@ -98,9 +116,7 @@ def _open(item: Any, most: int) -> tuple[Any, Children]:
         return _column(item, _MOST_OBJECTS), _index(item, _MOST_OBJECTS)
     if _is(item, "numpy", "ndarray"):
         return _open_array(item, most)
-    if _is(item, "scipy.sparse", "spmatrix") or _is(item, "scipy.sparse", "sparray"):
-        return _open_sparse(item)
-    if _is(item, "torch", "Tensor") and "sparse" in str(item.layout):
+    if _is_sparse(item):
         return _open_sparse(item)
     if isinstance(item, Mapping):
         keys = list(map(spell, item))
@@ -129,17 +145,27 @@ def _open_array(item: Any, most: int) -> tuple[Any, Children]:
     return _open(item.tolist(), most) if kind in "OSUT" else (item, [])
 
 
+def _is_sparse(item: Any) -> bool:
+    if _is(item, "scipy.sparse", "spmatrix") or _is(item, "scipy.sparse", "sparray"):
+        return True
+    return _is(item, "torch", "Tensor") and "sparse" in str(item.layout)
+
+
 def _open_sparse(item: Any) -> tuple[Any, Children]:
-    """Neither the format nor the zeros that are stored count."""
+    """Opens a sparse array, so that neither its format nor the zeros that it stores count."""
     is_torch = _is(item, "torch", "Tensor")
     if math.prod(item.shape) <= MOST_NUMBERS:
-        return item.to_dense() if is_torch else item.toarray(), []
+        dense = item.to_dense() if is_torch else item.toarray()
+        return dense, []
     if is_torch:
         entries = item.to_sparse_coo().coalesce()
-        values, places = entries.values(), list(entries.indices())
+        values = entries.values()
+        places = list(entries.indices())
     else:
-        (entries := item.tocoo(copy=True)).sum_duplicates()
-        values, places = entries.data, [entries.row, entries.col]
+        entries = item.tocoo(copy=True)
+        entries.sum_duplicates()
+        values = entries.data
+        places = [entries.row, entries.col]
     children = [(f".indices[{axis}]", each[values != 0]) for axis, each in enumerate(places)]
     whole = Exact(f"a sparse array of shape {tuple(item.shape)}")
     return whole, [*children, (".values", values[values != 0])]
@@ -157,11 +183,12 @@ def _columns(item: Any) -> tuple[list[Any], Any] | None:
 
 
 def _table(item: Any, names: list[Any], column: Any) -> tuple[Any, Children]:
-    spelled, most = list(map(spell, names)), _MOST_OBJECTS // max(len(names), 1)
+    spelled = list(map(spell, names))
+    most = _MOST_OBJECTS // max(len(names), 1)
     children: Children = []
     seen: set[str] = set()
     for number, name in enumerate(spelled[:MOST_PARTS]):
-        step = f"[{name}]" + f" (column {number})" * (name in seen)
+        step = f"[{name}] (column {number})" if name in seen else f"[{name}]"
         children.append((step, _column(column(number), most)))
         seen.add(name)
     exact = {step: each.items for step, each in children if _holds_no_floats(each)}
@@ -181,27 +208,21 @@ def _holds_no_floats(column: Column) -> bool:
 def _index(item: Any, most: int) -> Children:
     if not (_is(item, "pandas", "DataFrame") or _is(item, "pandas", "Series")):
         return []
-    names = {".index.names": list(item.index.names)} | (
-        {".name": item.name} if item.ndim == 1 else {}
-    )
-    return [
+    children: Children = [
         (".index", _column(item.index, most)),
-        *((k, Exact(spell(v))) for k, v in names.items()),
+        (".index.names", Exact(spell(list(item.index.names)))),
     ]
+    if item.ndim == 1:
+        children.append((".name", Exact(spell(item.name))))
+    return children
 
 
 def _is_column(item: object) -> bool:
-    kinds = {
-        "pandas": ("Series", "Index"),
-        "pandas.api.extensions": ("ExtensionArray",),
-        "polars": ("Series",),
-        "pyarrow": ("Array", "ChunkedArray"),
-    }
-    return any(_is(item, module, name) for module, names in kinds.items() for name in names)
+    return any(_is(item, module, name) for module, name in _COLUMN_CLASSES)
 
 
 def _column(column: Any, most: int) -> Column:
-    """Through lists unless it is numpy's already, since polars and Arrow run without numpy."""
+    """Reads a column: as a list unless it is numpy's, since polars and Arrow run without numpy."""
     dtype: Any = getattr(column, "dtype", getattr(column, "type", ""))
     count = len(column)
     if _is(dtype, "numpy", "dtype") and dtype.kind in "biufc":
@@ -224,13 +245,15 @@ def as_cell(item: Any) -> Any:
 
 
 def _fields(item: object) -> list[str]:
+    """The public fields that a dataclass, an attrs class or a namespace is compared by."""
     if isinstance(item, type):
         return []
-    declared = [
-        *(f.name for f in getattr(type(item), "__dataclass_fields__", {}).values() if f.compare),
-        *(each.name for each in getattr(type(item), "__attrs_attrs__", ()) if each.eq),
-        *(vars(item) if isinstance(item, SimpleNamespace) else ()),
-    ]
+    dataclass_fields = getattr(type(item), "__dataclass_fields__", {}).values()
+    attrs_fields = getattr(type(item), "__attrs_attrs__", ())
+    declared = [field.name for field in dataclass_fields if field.compare]
+    declared += [field.name for field in attrs_fields if field.eq]
+    if isinstance(item, SimpleNamespace):
+        declared += vars(item)
     return [name for name in declared if name[0] != "_" and hasattr(item, name)]
 
 
@@ -241,8 +264,9 @@ def _plain(item: Any) -> Any:
     if type(item).__name__ in ("NAType", "NaTType"):
         return None
     if _is(item, "numpy", "generic"):
-        is_time = item.dtype.kind in "mM"  # which would be an integer in nanoseconds
-        return _plain((item.astype(f"{item.dtype.kind}8[us]") if is_time else item).item())
+        if item.dtype.kind in "mM":  # a time in nanoseconds would become an integer
+            item = item.astype(f"{item.dtype.kind}8[us]")
+        return _plain(item.item())
     if _is(item, "pyarrow", "Scalar"):
         return _plain(item.as_py())
     if _is(item, "enum", "Enum") and not isinstance(item, (int, str)):
@@ -254,12 +278,19 @@ def _plain(item: Any) -> Any:
     if _is(item, "datetime", "timedelta"):
         return Exact(f"{item.total_seconds()} s")
     if _is(item, "decimal", "Decimal"):
-        digits = f"{item:f}".rstrip("0").rstrip(".") if "." in f"{item:f}" else f"{item:f}"
-        return int(digits) if digits.lstrip("-").isdigit() else Exact(digits)
-    by_text = ("fractions", "Fraction"), ("uuid", "UUID")
-    return Exact(str(item)) if any(_is(item, *kind) for kind in by_text) else item
+        return _plain_decimal(item)
+    if _is(item, "fractions", "Fraction") or _is(item, "uuid", "UUID"):
+        return Exact(str(item))
+    return item
+
+
+def _plain_decimal(item: Any) -> int | Exact:
+    digits = f"{item:f}"
+    if "." in digits:
+        digits = digits.rstrip("0").rstrip(".")
+    return int(digits) if digits.lstrip("-").isdigit() else Exact(digits)
 
 
 def _is(item: object, module: str, name: str) -> bool:
-    """Without importing anything that the job has not."""
+    """`isinstance` for a class given by name, which imports nothing that the job has not."""
     return isinstance(item, getattr(sys.modules.get(module), name, ()))

@@ -12,13 +12,14 @@ VARIABLE = "WHEELBISECT_SWITCH"
 
 
 def apply_switch() -> None:
-    """The line starts with the package's name."""
+    """Schedules the line that the environment holds. It starts with the package's name."""
     if line := os.environ.get(VARIABLE):
         name = line.partition(".")[0]
         after_import(name, lambda module: exec(line, {name: module}))
 
 
 def after_import(name: str, action: Callable[[ModuleType], object]) -> None:
+    """Calls `action` with the module once it is imported, or now if it already is."""
     if name in sys.modules:
         action(sys.modules[name])
         return

@@ -16,13 +16,15 @@ WARM_UP_SECONDS = 0.01
 _BATCH_SECONDS = 0.005  # long enough that one synchronisation is lost in it
 _GROWTH = 4
 # NVML reports the GPU's use over a period of up to a second.
-_SETTLE_SECONDS = 1.0
+_NVML_LAG_SECONDS = 1.0
 _HOLD_SECONDS = 2.0
 
 _compiled = [0]
 
 
 class Timed(NamedTuple):
+    """The timing of one batch of calls."""
+
     seconds: float  # for each call
     launching: float  # the part of that before the wait for the device
     calls: int
@@ -38,20 +40,27 @@ class Prepared:
     """A call that needs an untimed step before it each time, and so is made one at a time."""
 
     def __init__(self, call: Callable[[], object], prepare: Callable[[], object]) -> None:
-        self._call, self.prepare = call, prepare
+        self._call = call
+        self.prepare = prepare
 
     def __call__(self) -> object:
         return self._call()
 
 
 class Stopwatch:
+    """Measures the wall time since it was made, and what else happened meanwhile."""
+
     def __init__(self) -> None:
-        self._helpers, self._compiled = _helper_seconds(), _compiled[0]
+        self._helpers = _helper_seconds()
+        self._compiled = _compiled[0]
         self.start = perf_counter()
         self._delay = scheduled_seconds("thread-self")[1]  # inside, so it never takes off too much
 
     def read(self) -> dict[str, float]:
-        """`delay` was spent waiting for a core, and `helpers` by other threads and by children."""
+        """The measurements so far.
+
+        `delay` was spent waiting for a core, and `helpers` by other threads and by children.
+        """
         delay = scheduled_seconds("thread-self")[1] - self._delay
         seconds = perf_counter() - self.start
         return {
@@ -79,7 +88,10 @@ def _helper_seconds() -> float:
 
 
 def count_compilations() -> None:
-    """An environment's first process compiles its Python, which is no cost of the release."""
+    """Counts the Python files that are compiled from now on.
+
+    An environment's first process compiles them, which is no cost of the release.
+    """
     compile_source = SourceFileLoader.source_to_code
 
     def counted(*arguments: Any, **options: Any) -> Any:
@@ -90,6 +102,7 @@ def count_compilations() -> None:
 
 
 def time_calls(call: Callable[[], object], count: int, keep: bool = False) -> Timed:
+    """Times `count` calls and the wait for their work. `keep` asks for the last call's value."""
     if isinstance(call, Prepared):
         call.prepare()
         count = 1
@@ -111,14 +124,16 @@ def time_calls(call: Callable[[], object], count: int, keep: bool = False) -> Ti
 
 
 def repeat(call: Callable[[], object]) -> Iterator[Timed]:
-    """Batches without end. They grow to a length that can be timed well."""
+    """Times batches of calls without end. They grow to a length that can be timed well."""
     count = 1
     while True:
-        yield (batch := time_calls(call, count))
+        batch = time_calls(call, count)
+        yield batch
         count = min(count * _GROWTH, math.ceil(_BATCH_SECONDS / batch.seconds))
 
 
 def run_for(batches: Iterator[Timed], seconds: float) -> list[Timed]:
+    """Takes batches until they add up to `seconds`, and at least one."""
     taken: list[Timed] = []
     deadline = perf_counter() + _GROWTH * seconds  # what prepares a call may take far longer
     while not taken or (
@@ -140,4 +155,4 @@ def hold(call: Callable[[], object]) -> dict[str, float]:
     start = monotonic()
     while monotonic() < start + _HOLD_SECONDS:
         time_calls(call, count)
-    return {"start": start + _SETTLE_SECONDS, "end": monotonic()}
+    return {"start": start + _NVML_LAG_SECONDS, "end": monotonic()}

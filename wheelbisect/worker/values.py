@@ -43,12 +43,16 @@ Parts = dict[str, tuple[Part, bytes]]  # by the subscripts that lead to each
 
 
 def describe(value: object, most_numbers: int = MOST_NUMBERS) -> Parts:
+    """Takes a value apart, and gives each part's description and data."""
     found = flatten(value)
-    arrays = sum(
-        _is_array(each) or holds_numbers(each) or type(each) is Column for _, each in found
-    )
+    arrays = 0
+    texts = 0
+    for _, item in found:
+        if _is_array(item) or holds_numbers(item) or type(item) is Column:
+            arrays += 1
+        if isinstance(item, str):
+            texts += 1
     most = max(most_numbers // max(arrays, 1), _FEWEST_NUMBERS_A_PART)
-    texts = sum(isinstance(item, str) for _, item in found)
     longest = max(_MOST_CHARACTERS // max(texts, 1), _FEWEST_CHARACTERS_A_TEXT)
     parts = {}
     for where, item in found:
@@ -61,9 +65,11 @@ def describe(value: object, most_numbers: int = MOST_NUMBERS) -> Parts:
 
 
 def write_parts(first: Parts, later: Parts, path: Path) -> None:
-    """What the last call returned is left out if it is the same."""
-    later = {} if later == first else later
-    parts = first | {LATER + where: part for where, part in later.items()}
+    """Writes what the first call returned, and what the last did if that differs."""
+    parts = dict(first)
+    if later != first:
+        for where, part in later.items():
+            parts[LATER + where] = part
     with path.open("wb") as file:
         write_block(parts, file)
 
@@ -90,18 +96,22 @@ def _describe(item: Any, most: int, longest: int) -> tuple[Part, bytes]:
         return {"kind": "container", "shape": [len(item)], "text": _as_rows(item)}, b""
     if isinstance(item, (Exact, bytes, bytearray)):
         return _text(item.text if isinstance(item, Exact) else item.hex())
-    if isinstance(item, Fields) or item is None:
-        return {"kind": "fields" if item else "none"}, b""
+    if isinstance(item, Fields):
+        return {"kind": "fields"}, b""
+    if item is None:
+        return {"kind": "none"}, b""
     return _other(item)
 
 
 def _column(column: Column, most: int) -> tuple[Part, bytes]:
-    items, kind = column.items, column.dtype
+    items = column.items
+    kind = column.dtype
     if not isinstance(items, list):
         part, data = _array(items, most)
     elif items and all(item is None or isinstance(item, (int, float)) for item in items):
         part, data = _numbers([math.nan if item is None else item for item in items], [], most)
-        kind = kind if any(isinstance(item, float) for item in items) else "int"
+        if not any(isinstance(item, float) for item in items):
+            kind = "int"
     else:
         floats: list[float] = []
         rows = json.dumps([spell(_without_floats(item, floats)) for item in items])
@@ -137,9 +147,16 @@ def _without_floats(item: Any, floats: list[float]) -> Any:
 def _tensor(tensor: Any, most: int) -> tuple[Part, bytes]:
     torch = sys.modules["torch"]
     flat = tensor.detach().as_subclass(torch.Tensor).reshape(-1)
-    flat = torch.view_as_real(flat.resolve_conj()).reshape(-1) if flat.is_complex() else flat
-    inexact, dtype = flat.is_floating_point(), str(flat.dtype).rpartition(".")[2]
-    stored = "int64" if not inexact else dtype if dtype in _STORED_AS_THEY_ARE else "float32"
+    if flat.is_complex():
+        flat = torch.view_as_real(flat.resolve_conj()).reshape(-1)
+    inexact = flat.is_floating_point()
+    dtype = str(flat.dtype).rpartition(".")[2]
+    if not inexact:
+        stored = "int64"
+    elif dtype in _STORED_AS_THEY_ARE:
+        stored = dtype
+    else:
+        stored = "float32"
     kept = flat[:: _stride(flat.numel(), most)].cpu().to(getattr(torch, stored)).contiguous()
     broken = flat.numel() - int(flat.isfinite().count_nonzero()) if inexact else 0
     data = ctypes.string_at(kept.data_ptr(), kept.numel() * kept.element_size())
@@ -147,35 +164,48 @@ def _tensor(tensor: Any, most: int) -> tuple[Part, bytes]:
 
 
 def _array(item: Any, most: int) -> tuple[Part, bytes]:
-    """numpy's, and those of JAX, TensorFlow and CuPy, which all bring numpy."""
+    """Describes an array of numpy, or of JAX, TensorFlow or CuPy, which all bring numpy."""
     numpy = sys.modules["numpy"]
     whole = numpy.asarray(item.get() if hasattr(item, "get") and _is_on_gpu(item) else item)
     flat = numpy.ascontiguousarray(whole).reshape(-1)
-    flat = flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat
+    if flat.dtype.kind == "c":
+        flat = flat.view(flat.real.dtype)
     inexact = "float" in flat.dtype.name
     if not inexact and flat.dtype.kind not in "biu":
         return _other(item)
-    stored = "int64" if not inexact else "float64" if flat.dtype.itemsize > 4 else "float32"
+    if not inexact:
+        stored = "int64"
+    elif flat.dtype.itemsize > 4:
+        stored = "float64"
+    else:
+        stored = "float32"
     broken = flat.size - int(numpy.count_nonzero(numpy.isfinite(flat))) if inexact else 0
     data = flat[:: _stride(flat.size, most)].astype(stored).tobytes()
     return _numeric(list(whole.shape), flat.dtype.name, stored, broken), data
 
 
 def _numbers(items: Any, shape: list[int], most: int) -> tuple[Part, bytes]:
-    is_tuple, kinds = isinstance(items, tuple), dict(zip(map(type, items), items))
+    is_tuple = isinstance(items, tuple)
+    kinds = dict(zip(map(type, items), items))  # one item of each type
     dtypes = sorted(str(each.dtype) for each in kinds.values() if hasattr(each, "dtype"))
     if dtypes:  # numpy's scalars
         items = [item.item() if hasattr(item, "dtype") else item for item in items]
     if any(isinstance(item, complex) for item in items):
-        items = [half for item in items for half in (item.real, item.imag)]
+        halves: list[float] = []
+        for item in items:
+            halves += (item.real, item.imag)
+        items = halves
     kept = items[:: _stride(len(items), most)]
     if not all(isinstance(item, int) for item in items):
-        broken = len(items) - sum(map(math.isfinite, items))
+        broken = len([item for item in items if not math.isfinite(item)])
         floats = [dtype for dtype in dtypes if "float" in dtype and float not in kinds]
         part = _numeric(shape, next(iter(floats), "float"), "float64", broken)
         integers = [number for number, item in enumerate(kept) if isinstance(item, int)]
-        is_record = len(items) <= _MOST_MIXED and bool(is_tuple or integers)
-        part |= {"scale": "own", "integers": integers} if is_record else {"scale": "typical"}
+        is_record = len(items) <= _MOST_MIXED and (is_tuple or integers)
+        if is_record:
+            part |= {"scale": "own", "integers": integers}
+        else:
+            part["scale"] = "typical"
         return part, array.array("d", kept).tobytes()
     if all(-(2**63) <= item < 2**63 for item in kept):
         return _numeric(shape, "int", "int64", 0), array.array("q", kept).tobytes()
@@ -204,7 +234,10 @@ def _other(item: object) -> tuple[Part, bytes]:
 
 
 def _stride(count: int, most: int) -> int:
-    """One that shares no factor with the count, so that it favours no row, column or channel."""
+    """A step that keeps at most `most` of `count` items.
+
+    It shares no factor with the count, so that it favours no row, column or channel.
+    """
     stride = max(math.ceil(count / most), 1)
     while math.gcd(stride, count) > 1:
         stride += 1

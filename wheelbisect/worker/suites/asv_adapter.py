@@ -20,20 +20,28 @@ _NAME = re.compile(r"(time|peakmem)_.+|(Time|PeakMem)[A-Z_].+")
 
 
 class Benchmark(NamedTuple):
+    """One benchmark function or method, with one combination of its parameters."""
+
     module: ModuleType
     owner: Optional[type]
     name: str
     params: tuple[object, ...]
 
     def sources(self) -> list[Any]:
-        """Where its attributes are looked for, in order. Each run has a new instance."""
-        owners = [self.owner()] if self.owner else []
-        return [getattr([*owners, self.module][0], self.name), *owners, self.module]
+        """The objects on which its attributes are looked for, in order: the function first."""
+        if not self.owner:
+            return [getattr(self.module, self.name), self.module]
+        instance = self.owner()  # each run has a new one
+        return [getattr(instance, self.name), instance, self.module]
 
 
 class Suite:
+    """Lists and runs the benchmarks. `words` are their folder or file, and a pattern of names."""
+
     def __init__(self, words: Sequence[str], scratch: str) -> None:
-        self._given, self._pattern, self._scratch = Path(words[0]), words[1], scratch
+        self._given = Path(words[0])
+        self._pattern = words[1]
+        self._scratch = scratch
         self._root = self._given if self._given.is_dir() else self._given.parent
         while self._root.with_name("__init__.py").exists():
             self._root = self._root.parent
@@ -43,20 +51,31 @@ class Suite:
         sys.path.insert(0, str(self._root.parent))
 
     def cases(self) -> dict[str, bool]:
-        """A module that cannot be imported is a case, or its benchmarks would go unmissed."""
+        """Each case's name, and whether it is timed.
+
+        A module that cannot be imported is a case, or nobody would miss its benchmarks.
+        """
         found: dict[str, bool] = {}
-        for file in sorted(self._given.rglob("*.py")) if self._given.is_dir() else [self._given]:
+        files = sorted(self._given.rglob("*.py")) if self._given.is_dir() else [self._given]
+        for file in files:
             module = ".".join(file.relative_to(self._root).with_suffix("").parts)
             try:
                 names = [name for name, _ in self._benchmarks(module)]
             except Exception:
                 traceback.print_exc()
-                words = re.findall(rb"\w+", self._pattern.encode())
-                is_meant = all(word in module.encode() + file.read_bytes() for word in words)
-                found |= {module: False} if is_meant or "|" in self._pattern else {}
-            else:
-                found |= {n: True for n in names if re.search(self._pattern, n.replace("::", "."))}
+                if self._may_match(module, file):
+                    found[module] = False
+                continue
+            for name in names:
+                if re.search(self._pattern, name.replace("::", ".")):
+                    found[name] = True
         return found
+
+    def _may_match(self, module: str, file: Path) -> bool:
+        """Whether the pattern could select a benchmark of a module, to judge by its text."""
+        words = re.findall(rb"\w+", self._pattern.encode())
+        has_words = all(word in module.encode() + file.read_bytes() for word in words)
+        return has_words or "|" in self._pattern
 
     def run(self, name: str, lend: Lend, is_timed: bool, following: str) -> None:
         module, colons, _ = name.partition("::")
@@ -70,7 +89,8 @@ class Suite:
             raise SkipTest("the suite does not define it in this environment")
 
     def _run(self, benchmark: Benchmark, lend: Optional[Lend]) -> None:
-        function, *_ = sources = benchmark.sources()
+        sources = benchmark.sources()
+        function = sources[0]
         skipped = _first(sources, "skip_params", ())
         if _first(sources, "skip_benchmark", False) or benchmark.params in skipped:
             raise SkipTest("the suite marks it as skipped")
@@ -84,7 +104,8 @@ class Suite:
 
         def prepare() -> None:
             nonlocal is_set_up
-            call_each("tearDown", sources if is_set_up else [])
+            if is_set_up:
+                call_each("tearDown", sources)
             try:
                 call_each("setUp", sources[::-1])
             except NotImplementedError as error:
@@ -92,23 +113,29 @@ class Suite:
             is_set_up = True
 
         prepare()
-        if lend:  # `number = 1` is how a suite asks for a set-up before each call
-            lend(
-                lambda: function(*arguments), prepare if _first(sources, "number", 0) == 1 else None
-            )
+        if lend:
+            # `number = 1` is how a suite asks for a set-up before each call.
+            before_each = prepare if _first(sources, "number", 0) == 1 else None
+            lend(lambda: function(*arguments), before_each)
         else:
             function(*arguments)
         call_each("tearDown", sources)
 
     def _cached(self, benchmark: Benchmark, sources: Sequence[Any]) -> list[object]:
-        """As in asv, it works in a temporary folder, where `setup_cache` may leave files."""
+        """The arguments that `setup_cache` gives, which is called only once.
+
+        As in asv, this changes to a temporary folder, where `setup_cache` may leave files.
+        """
         make = _first(sources, "setup_cache", None)
-        if (key := (getattr(make, "__func__", make), benchmark.owner)) not in self._caches:
-            os.chdir(folder := mkdtemp(dir=self._scratch))
+        key = getattr(make, "__func__", make), benchmark.owner
+        if key not in self._caches:
+            folder = mkdtemp(dir=self._scratch)
+            os.chdir(folder)
             cached = make() if make else None
-            self._caches[key] = folder, [] if cached is None else [cached]
-        os.chdir(self._caches[key][0])
-        return self._caches[key][1]
+            self._caches[key] = (folder, [] if cached is None else [cached])
+        folder, arguments = self._caches[key]
+        os.chdir(folder)
+        return arguments
 
     def _benchmarks(self, name: str) -> Iterator[tuple[str, Benchmark]]:
         module = import_module(f"{self._root.name}.{name}".removesuffix(".__init__"))
@@ -116,7 +143,8 @@ class Suite:
             if title.startswith("_") or getattr(member, "__module__", None) != module.__name__:
                 continue
             owner = member if inspect.isclass(member) and not inspect.isabstract(member) else None
-            for method in filter(_NAME.fullmatch, dir(owner) if owner else [title]):
+            candidates = dir(owner) if owner else [title]
+            for method in filter(_NAME.fullmatch, candidates):
                 if inspect.isroutine(getattr(owner or module, method)):
                     plain = Benchmark(module, owner, method, ())
                     stem = f"{name}::{title}.{method}" if owner else f"{name}::{method}"
@@ -125,14 +153,22 @@ class Suite:
 
 
 def _combinations(params: Any) -> Iterator[tuple[str, tuple[object, ...]]]:
-    """One list of values stands for one parameter."""
-    lists, seen = list(params), set()
-    lists = [lists] if lists and not isinstance(lists[0], (list, tuple)) else lists
+    """Each combination of the parameters' values, with a unique label."""
+    lists = list(params)
+    if lists and not isinstance(lists[0], (list, tuple)):  # the values of a single parameter
+        lists = [lists]
+    seen = set()
     for number, values in enumerate(product(*lists)):
-        texts = (re.sub(r" at 0x\w+", "", " ".join(repr(value).split()))[:40] for value in values)
-        text = f"({', '.join(texts)})" if values else ""
-        yield f"{text} #{number}" if text in seen else text, values
+        text = f"({', '.join(map(_label, values))})" if values else ""
+        label = f"{text} #{number}" if text in seen else text
+        yield label, values
         seen.add(text)
+
+
+def _label(value: object) -> str:
+    """A short repr on one line, without the addresses that differ between processes."""
+    one_line = " ".join(repr(value).split())
+    return re.sub(r" at 0x\w+", "", one_line)[:40]
 
 
 def _first(sources: Sequence[Any], name: str, default: object) -> Any:

@@ -1,4 +1,4 @@
-"""Runs a pytest suite one test at a time, with a `benchmark` fixture that takes turns."""
+"""Runs a pytest suite one test at a time, with a `benchmark` fixture that the worker times."""
 
 import gc
 import re
@@ -25,12 +25,16 @@ _THEIR_MARKERS = ("benchmark", "timeout", "xdist_group", "flaky", "no_cover")
 
 
 class Benchmark:
-    """What tests use of pytest-benchmark's fixture. Its rounds and timers give way to ours."""
+    """A replacement for pytest-benchmark's fixture. It ignores the rounds and timers asked for."""
 
     def __init__(self, name: str, lend: Optional[Lend]) -> None:
-        self.name, self.fullname, self.group, self.stats = name, name, None, None
+        self.name = name
+        self.fullname = name
+        self.group = None
+        self.stats = None
         self.extra_info: dict[str, object] = {}
-        self.enabled, self.disabled = False, True  # so that a test asks for no statistics
+        self.enabled = False  # so that a test asks for no statistics
+        self.disabled = True
         self.lend = lend
 
     def __call__(self, target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -45,13 +49,16 @@ class Benchmark:
         teardown: Optional[Callable[..., Any]] = None,
         **ignored: object,
     ) -> Any:
-        given, is_due = (args, kwargs or {}), False
+        given = (args, kwargs or {})
+        is_set_up = False
 
         def prepare() -> None:
-            nonlocal given, is_due
-            if is_due and teardown:
+            nonlocal given, is_set_up
+            if is_set_up and teardown:
                 teardown(*given[0], **given[1])
-            given, is_due = (setup and setup()) or given, True
+            if setup:
+                given = setup() or given
+            is_set_up = True
 
         def call() -> Any:
             return target(*given[0], **given[1])
@@ -67,11 +74,13 @@ class Benchmark:
 
 
 class Suite:
-    """It is its own plugin."""
+    """Lists and runs the tests. It is also the pytest plugin that takes over the test loop."""
 
     def __init__(self, words: Sequence[str], scratch: str) -> None:
-        blocked = (word for name in (*_REPLACED, *_ALSO_LEFT_OUT) for word in ("-p", f"no:{name}"))
-        self._words = [*blocked, "-o", "required_plugins=", "-o", f"cache_dir={scratch}/cache"]
+        self._words: list[str] = []
+        for name in (*_REPLACED, *_ALSO_LEFT_OUT):
+            self._words += ["-p", f"no:{name}"]
+        self._words += ["-o", "required_plugins=", "-o", f"cache_dir={scratch}/cache"]
         self._words += ["-qq", "--capture=no", f"--basetemp={scratch}/tests", "--color=no"]
         self._words += ["--tb=native", *words]  # its own style takes longer than most tests
         self._items: dict[str, pytest.Item] = {}
@@ -85,29 +94,38 @@ class Suite:
         sys.path.append(str(Path.cwd()))  # as `python -m pytest` would
         status = pytest.main([*self._words], plugins=[self])
         error = self._raised[0] if self._raised else RuntimeError(f"pytest ended with {status!r}")
-        is_missing = isinstance(error, pytest.UsageError) and self._uncollected  # a node id's file
-        raise next(iter(self._uncollected.values())) if is_missing else error
+        if isinstance(error, pytest.UsageError) and self._uncollected:
+            # A node id was not found because its file could not be collected.
+            raise next(iter(self._uncollected.values()))
+        raise error
 
     def cases(self) -> dict[str, bool]:
-        """A file that cannot be collected is a case, or its tests would go unmissed."""
-        broken = [
-            name for name, error in self._uncollected.items() if not isinstance(error, SkipTest)
-        ]
-        fixtures = {name: getattr(item, "fixturenames", ()) for name, item in self._items.items()}
-        return dict.fromkeys(broken, False) | {n: "benchmark" in f for n, f in fixtures.items()}
+        """Each case's name, and whether it is timed.
+
+        A file that cannot be collected is a case, or nobody would miss its tests.
+        """
+        found = {}
+        for name, error in self._uncollected.items():
+            if not isinstance(error, SkipTest):
+                found[name] = False
+        for name, item in self._items.items():
+            found[name] = "benchmark" in getattr(item, "fixturenames", ())
+        return found
 
     def run(self, name: str, lend: Lend, is_timed: bool, following: str) -> None:
-        if not (item := self._items.get(name)):
+        item = self._items.get(name)
+        if not item:
             for place, error in self._uncollected.items():
                 if name.startswith(place):
                     raise error
             if "::" in name:
                 raise SkipTest("pytest does not collect it in this environment")
             return
-        self._raised, self._fixture, self._lend = [], None, lend if is_timed else None
-        with suppress(
-            AttributeError
-        ):  # the case that was to follow the last may have been left out
+        self._raised = []
+        self._fixture = None
+        self._lend = lend if is_timed else None
+        # The case that was to follow the last may have been left out.
+        with suppress(AttributeError):
             item.session._setupstate.teardown_exact(item)
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._items.get(following))
         if self._raised:
@@ -125,14 +143,16 @@ class Suite:
             pluginmanager.add_hookspecs(import_module("pytest_benchmark.hookspec"))
 
     def pytest_load_initial_conftests(self, args: list[str]) -> None:
-        """The project's own options come before ours."""
+        """Drops the blocked plugins' options from the project's own, which come before ours."""
         for at in reversed(range(len(args) - len(self._words))):
             if _THEIR_OPTIONS.fullmatch(args[at]):
-                del args[at : at + 1 + (not args[at + 1].startswith("-"))]
+                has_value = not args[at + 1].startswith("-")
+                count = 2 if has_value else 1
+                del args[at : at + count]
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_parse(self) -> Iterator[None]:
-        """pytest would only print what keeps it from starting."""
+        """Keeps the error that stops pytest from starting, which pytest would only print."""
         outcome: Any = yield
         if outcome.excinfo:
             error = outcome.excinfo[1].__cause__ or outcome.excinfo[1]
@@ -151,7 +171,8 @@ class Suite:
         if report.skipped:
             self._uncollected[report.nodeid] = SkipTest(str(report.longrepr[-1]))  # type: ignore[index]
         elif report.failed:
-            print(text := report.longreprtext)
+            text = report.longreprtext
+            print(text)
             errors = re.findall(r"(?m)^E +(.+)", text) or text.splitlines()
             self._uncollected[report.nodeid] = RuntimeError(f"cannot collect it: {errors[-1]}")
 
@@ -163,12 +184,11 @@ class Suite:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: "pytest.CallInfo[None]") -> Iterator[None]:
         outcome: Any = yield
-        if (report := outcome.get_result()).skipped:
+        report = outcome.get_result()
+        if report.skipped:
             is_expected = hasattr(report, "wasxfail")
-            self._raised.append(
-                SkipTest("it is expected to fail" if is_expected else report.longrepr[-1])
-            )
+            reason = "it is expected to fail" if is_expected else report.longrepr[-1]
+            self._raised.append(SkipTest(reason))
         elif report.failed:
-            self._raised.append(
-                call.excinfo.value if call.excinfo else AssertionError(report.longreprtext)
-            )
+            error = call.excinfo.value if call.excinfo else AssertionError(report.longreprtext)
+            self._raised.append(error)

@@ -21,8 +21,9 @@ _CALL = compile("_traced[0](*_traced[1], **_traced[2])", __file__, "eval")
 
 
 class Call:
-    """`form` is `function`, `method`, `attribute`, `import` or `backward`, or an operator's name.
+    """One call from the job into a package.
 
+    `form` is `function`, `method`, `attribute`, `import` or `backward`, or an operator's name.
     In all but a function and an import, the first argument is the object that is acted on.
     """
 
@@ -35,9 +36,14 @@ class Call:
         keywords: Mapping[str, Any],
         is_torch: bool = False,
     ) -> None:
-        self.name, self.form, self.function, self.is_torch = name, form, function, is_torch
-        self.arguments, self.keywords = arguments, keywords
-        self.text = self.outline = ""  # of the arguments
+        self.name = name
+        self.form = form
+        self.function = function
+        self.is_torch = is_torch
+        self.arguments = arguments
+        self.keywords = keywords
+        self.text = ""  # the arguments, with the values of scalars
+        self.outline = ""  # the same, with only their types
         self.caller: tuple[str, str] | None = None  # the name and text of the call around it
         self.forward: Call | None = None  # of a backward
         self.is_counted = True  # a backward has several nodes, and counts once
@@ -45,17 +51,23 @@ class Call:
         self.note: Any = None  # the observer's
 
     def describe(self, remark: str) -> None:
+        """Sets `text` and `outline`, each with `remark` at its end."""
         if self.forward:
-            self.text, self.outline = self.forward.text, self.forward.outline
+            self.text = self.forward.text
+            self.outline = self.forward.outline
         elif self.form != "import":
-            is_plain = self.form == "method" and not hasattr(type(self.arguments[0]), "shape")
-            texts = names.describe_arguments(
-                self.arguments[is_plain:], self.keywords, None if self.is_torch else self.function
-            )
-            self.text, self.outline = (text + remark for text in texts)
+            arguments = self.arguments
+            if self.form == "method" and not hasattr(type(arguments[0]), "shape"):
+                arguments = arguments[1:]  # the call's name already gives the object's class
+            function = None if self.is_torch else self.function
+            text, outline = names.describe_arguments(arguments, self.keywords, function)
+            self.text = text + remark
+            self.outline = outline + remark
 
 
 class Thread:
+    """The tracer's state for one of the job's threads."""
+
     def __init__(self) -> None:
         self.open: list[Call] = []
         self.is_busy = False  # in the tracer's own work, which must not be traced
@@ -63,8 +75,10 @@ class Thread:
 
 
 class Observer:
+    """The base class of what the tracer reports each call to."""
+
     def pause(self, thread: Thread, result: object = None) -> None:
-        """The job stops for the tracer. `thread.open` is still as it was."""
+        """Is called when the job stops for the tracer, before `thread.open` changes."""
 
     def enter(self, call: Call) -> None:
         pass
@@ -74,10 +88,11 @@ class Observer:
 
 
 class Tracer:
-    """Instrumented code calls its public methods."""
+    """Reports the job's calls to an observer. Instrumented code calls its public methods."""
 
     def __init__(self, observer: Observer) -> None:
-        self.observer, self.threads = observer, {threading.get_ident(): Thread()}
+        self.observer = observer
+        self.threads = {threading.get_ident(): Thread()}
         self.left = 0  # calls that will still be traced
         self.is_compiling: Callable[[], bool] = bool
         self.remark: Callable[[], str] = str
@@ -89,18 +104,21 @@ class Tracer:
         return self.threads.get(ident) or self.threads.setdefault(ident, Thread())
 
     def is_idle(self) -> bool:
-        """torch.compile must see none of this, or it would make other graphs."""
+        """Whether calls pass untraced. torch.compile would make other graphs if it saw tracing."""
         return self.is_compiling() or self.left <= 0 or self.thread().is_busy
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """For the tracer's own work between calls, which is no time of the job's."""
-        thread, started = self.thread(), perf_counter()
+        """Marks the tracer's own work between calls, so that it does not count as the job's."""
+        thread = self.thread()
+        started = perf_counter()
         thread.is_busy = True
         yield
-        thread.is_busy, thread.since = False, thread.since + perf_counter() - started
+        thread.since += perf_counter() - started
+        thread.is_busy = False
 
     def callee(self, function: Any) -> Any:
+        """What the job calls in place of `function`: a tracing wrapper, or the function itself."""
         if self.is_idle():
             return function
         with self.aside():
@@ -111,28 +129,30 @@ class Tracer:
         def traced(*arguments: Any, **keywords: Any) -> Any:
             if not name and not (arguments and self._is_packaged(arguments[0])):
                 return function(*arguments, **keywords)
-            form, frame = "method" if receiver else "function", sys._getframe(1)
-            call = Call(
-                name or function.__name__, form, function, (*receiver, *arguments), keywords
-            )
+            form = "method" if receiver else "function"
+            frame = sys._getframe(1)
+            with_receiver = (*receiver, *arguments)
+            call = Call(name or function.__name__, form, function, with_receiver, keywords)
             return self.run(call, _as_if_from(frame, function, arguments, keywords))
 
         return traced
 
     def operate(self, form: str, *operands: Any) -> Any:
+        """Applies an operator, and traces it if an operand is a package's object."""
         function = getattr(operator, form)
-        if not self.is_compiling() and self.left > 0:
-            for each in operands[: 1 if form.endswith("item") else 2]:
-                if self._is_packaged(each) and not self.is_idle():
-                    name = f"{names.class_name(type(each))}.__{form.rstrip('_')}__"
-                    own = getattr(type(each), f"__{form}__", function)
-                    return self.run(
-                        Call(name, form, own, operands, {}), lambda: function(*operands)
-                    )
+        if self.is_compiling() or self.left <= 0:
+            return function(*operands)
+        receivers = operands[:1] if form.endswith("item") else operands[:2]
+        for each in receivers:
+            if self._is_packaged(each) and not self.is_idle():
+                name = f"{names.class_name(type(each))}.__{form.rstrip('_')}__"
+                method = getattr(type(each), f"__{form}__", function)
+                call = Call(name, form, method, operands, {})
+                return self.run(call, lambda: function(*operands))
         return function(*operands)
 
     def assign(self, value: Any, item: Any, key: Any) -> None:
-        """In the order in which Python evaluates them."""
+        """Does `item[key] = value`. The arguments come in the order that Python evaluates them."""
         self.operate("setitem", item, key, value)
 
     def attribute(self, item: Any, name: str) -> Any:
@@ -142,14 +162,17 @@ class Tracer:
         return self.run(call, lambda: getattr(item, name))
 
     def iterate(self, items: Any) -> Any:
-        """A package's iterator does its work while the job's loop asks for the next item."""
+        """Wraps a package's iterator, which does its work when a loop asks for the next item."""
         if self.is_idle():
             return items
         frame = getattr(items, "gi_frame", None) if isinstance(items, Iterator) else None
-        if frame and names.in_package(home := frame.f_globals.get("__name__", "")):
-            return self._each(f"{home}.{frame.f_code.co_name}", items)
-        is_packaged = self._is_packaged(items) and not names.is_array(items)
-        return self._each(names.class_name(type(items)), items) if is_packaged else items
+        if frame:
+            module = frame.f_globals.get("__name__", "")
+            if names.in_package(module):
+                return self._each(f"{module}.{frame.f_code.co_name}", items)
+        if self._is_packaged(items) and not names.is_array(items):
+            return self._each(names.class_name(type(items)), items)
+        return items
 
     def importing(self, module: str) -> _Importing:
         return _Importing(self, module)
@@ -171,7 +194,7 @@ class Tracer:
         if thread.open and call.is_torch and _last(thread.open[-1].name) == _last(call.name):
             thread.open[-1].is_void = thread.open[-1].form != "backward"
         call.describe(self.remark())
-        call.caller = next(((c.name, c.text) for c in reversed(thread.open) if not c.is_void), None)
+        call.caller = _caller(thread)
         thread.open.append(call)
         self.observer.enter(call)
         self._resume(thread)
@@ -186,52 +209,51 @@ class Tracer:
         self.observer.pause(thread, result)
 
     def _resume(self, thread: Thread) -> None:
-        thread.is_busy, thread.since = False, perf_counter()
+        thread.is_busy = False
+        thread.since = perf_counter()
 
     def _each(self, name: str, items: Any) -> Iterator[Any]:
-        step = partial(next, iter(items), end := object())
+        end = object()
+        step = partial(next, iter(items), end)
         while True:
             call = Call(f"{name}.__next__", "next", next, (items,), {})
-            if (item := step() if self.is_idle() else self.run(call, step)) is end:
+            item = step() if self.is_idle() else self.run(call, step)
+            if item is end:
                 return
             yield item
 
     def _is_packaged(self, item: object) -> bool:
         kind: type = type(item)
-        return bool(names.package_class(kind)) and not issubclass(
-            kind, (ModuleType, type, *self.self_traced)
-        )
+        if not names.package_class(kind):
+            return False
+        return not issubclass(kind, (ModuleType, type, *self.self_traced))
 
     def _identify(self, function: Any) -> tuple[str, tuple[object, ...]]:
-        """Its name, and the object whose method it is. No name unless it is a package's."""
+        """A callable's name, and the object whose method it is. Only a package's has a name."""
         kind: type = type(function)
         if issubclass(kind, self.self_traced):
             return "", ()
         is_bound = kind.__name__ == "method" or kind is BuiltinFunctionType
         owner = function.__self__ if is_bound else None
         if owner is not None and not isinstance(owner, ModuleType):
-            home = getattr(getattr(function, "__func__", None), "__module__", None)
-            owning = owner if isinstance(owner, type) else type(owner)
-            if names.is_tensor(owner) or not names.package_class(owning):
-                return "", ()
-            is_own = home and not names.in_package(home)
-            name = f"{names.class_name(owning)}.{getattr(function, '__name__', '__call__')}"
-            return ("", ()) if is_own else (name, (owner,))
+            return _identify_method(function, owner)
         if path := names.public_path(function):
             return path, ()
-        if kind.__name__ == "function" and names.in_package(
-            function.__globals__.get("__name__", "")
-        ):
-            home = function.__globals__["__name__"].partition(".")[0]
-            return f"{home}.{function.__code__.co_name}", (function,)
+        if kind.__name__ == "function":
+            module = function.__globals__.get("__name__", "")
+            if names.in_package(module):
+                return f"{module.partition('.')[0]}.{function.__code__.co_name}", (function,)
         if self._is_packaged(function):
             return f"{names.class_name(kind)}.__call__", (function,)
         return "", ()
 
 
 class _Importing:
+    """A context manager that traces an import statement as a call."""
+
     def __init__(self, tracer: Tracer, module: str) -> None:
-        self._tracer, self._module = tracer, module
+        self._tracer = tracer
+        self._module = module
         self._thread: Thread | None = None
 
     def __enter__(self) -> None:
@@ -247,13 +269,32 @@ class _Importing:
             self._tracer.leave(self._thread, None, error)
 
 
+def _identify_method(method: Any, owner: object) -> tuple[str, tuple[object, ...]]:
+    module = getattr(getattr(method, "__func__", None), "__module__", None)
+    owner_class = owner if isinstance(owner, type) else type(owner)
+    if names.is_tensor(owner) or not names.package_class(owner_class):
+        return "", ()
+    if module and not names.in_package(module):  # the job defines it, in a subclass
+        return "", ()
+    return f"{names.class_name(owner_class)}.{getattr(method, '__name__', '__call__')}", (owner,)
+
+
+def _caller(thread: Thread) -> tuple[str, str] | None:
+    """The name and text of the innermost open call that is not a mere wrapper."""
+    for call in reversed(thread.open):
+        if not call.is_void:
+            return call.name, call.text
+    return None
+
+
 def _as_if_from(
     frame: FrameType, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Callable[[], Any]:
-    """Some functions read their caller's variables, as `DataFrame.query` does."""
-    own = {} if frame.f_locals is frame.f_globals else frame.f_locals
-    variables, shared = {**own, "_traced": (function, arguments, keywords)}, frame.f_globals
-    return lambda: eval(_CALL, shared, variables)
+    """Binds a call to the variables of `frame`, which the likes of `DataFrame.query` read."""
+    local_names = {} if frame.f_locals is frame.f_globals else frame.f_locals
+    variables = {**local_names, "_traced": (function, arguments, keywords)}
+    global_names = frame.f_globals
+    return lambda: eval(_CALL, global_names, variables)
 
 
 def _last(name: str) -> str:

@@ -20,8 +20,11 @@ Key = tuple[str, str, str]  # the name, the outline of the arguments, and their 
 
 
 class Cost:
+    """The calls, time, kernels and memory that are charged to one operation."""
+
     def __init__(self) -> None:
-        self.calls, self.memory = 0, 0
+        self.calls = 0
+        self.memory = 0
         self.seconds = self.waited = self.gpu_seconds = 0.0
         self.kernels: dict[str, float] = defaultdict(float)
 
@@ -39,11 +42,15 @@ class Cost:
             reached = max(reached, end)
 
     def each(self, count: int) -> dict[str, Any]:
-        """For one of so many calls of the case. A peak of memory does not add up."""
-        figures = {name: getattr(self, name) / count for name in ("calls", "seconds", "waited")}
-        kernels = {name: seconds / count for name, seconds in self.kernels.items()}
-        gpu = {"gpu_seconds": self.gpu_seconds / count, "kernels": kernels}
-        return {**figures, **gpu, "memory": self.memory}
+        """The mean cost over `count` calls of the case. Memory is a peak, and is not divided."""
+        return {
+            "calls": self.calls / count,
+            "seconds": self.seconds / count,
+            "waited": self.waited / count,
+            "gpu_seconds": self.gpu_seconds / count,
+            "kernels": {name: seconds / count for name, seconds in self.kernels.items()},
+            "memory": self.memory,
+        }
 
 
 class Ledger:
@@ -57,15 +64,20 @@ class Ledger:
         variants = Counter(key[:2] for key in self.costs)
         merged: dict[tuple[str, str], Cost] = defaultdict(Cost)
         for (name, outline, text), cost in self.costs.items():
-            merged[name, outline if variants[name, outline] > _MOST_VARIANTS else text].add(cost)
-        return [{"name": n, "arguments": a, **cost.each(count)} for (n, a), cost in merged.items()]
+            arguments = outline if variants[name, outline] > _MOST_VARIANTS else text
+            merged[name, arguments].add(cost)
+        return [
+            {"name": name, "arguments": arguments, **cost.each(count)}
+            for (name, arguments), cost in merged.items()
+        ]
 
 
 class GpuWork:
-    """The host's side is still worth having where the GPU's cannot be had."""
+    """A kernel trace that notes a failure and goes on, since the host's costs are still useful."""
 
     def __init__(self, on_gpu: bool) -> None:
-        self.problem, self._trace = "", None
+        self.problem = ""
+        self._trace = None
         try:
             self._trace = KernelTrace() if on_gpu else None
         except TraceError as error:
@@ -78,24 +90,29 @@ class GpuWork:
         try:
             return self._trace.take() if self._trace else []
         except TraceError as error:
-            self._trace, self.problem = None, str(error)
+            self._trace = None
+            self.problem = str(error)
             return []
 
 
 class CostObserver(Observer):
-    """The device is waited for around each call, so that its kernels are known."""
+    """Measures each call. It waits for the device around a call, to know the call's kernels."""
 
     def __init__(self, on_gpu: bool, folder: Path, watches_memory: bool) -> None:
-        self.gpu, self.ledger = GpuWork(on_gpu), Ledger()
+        self.gpu = GpuWork(on_gpu)
+        self.ledger = Ledger()
         self.main: Thread | None = None  # while a part is being recorded
-        self.uses_torch, self._watches_memory = False, watches_memory
-        self._on_gpu, self._peaks = on_gpu, (0, 0)
+        self.uses_torch = False
+        self._watches_memory = watches_memory
+        self._on_gpu = on_gpu
+        self._peaks = (0, 0)  # of the host and of the GPU
         self._open_file = os.open(folder / f"open-call-{os.getpid()}", os.O_WRONLY | os.O_CREAT)
         self._stack: list[bytes] = []
-        self._raised = 0
+        self._raised = 0  # the id of the exception that the last call left with
 
     def start(self, ledger: Ledger, main: Thread) -> None:
-        self.ledger, self.main = ledger, main
+        self.ledger = ledger
+        self.main = main
         self.gpu.take()
         self._peaks = memory.peaks()
 
@@ -105,16 +122,16 @@ class CostObserver(Observer):
         self.main = None
 
     def pause(self, thread: Thread, result: object = None) -> None:
-        stopped, spent = perf_counter(), Cost()
+        stopped = perf_counter()
+        spent = Cost()
         if not self.main:
             return
         waiting.wait_for(result, self._on_gpu)
-        spent.seconds, spent.waited = stopped - thread.since, perf_counter() - stopped
+        spent.waited = perf_counter() - stopped
+        spent.seconds = stopped - thread.since
         spent.add_kernels(self.gpu.take())
         if self._watches_memory:
-            before, self._peaks = self._peaks, memory.peaks()
-            rises = [max(new - old, 0) for old, new in zip(before, self._peaks)]
-            spent.memory = rises[1] if self._peaks[1] else rises[0]
+            spent.memory = self._peak_rise()
         if thread.open and thread.open[-1].note:
             thread.open[-1].note[0].add(spent)
         if thread is not self.main:  # which is waiting meanwhile
@@ -130,14 +147,26 @@ class CostObserver(Observer):
     def leave(self, call: Call, result: object, error: BaseException | None) -> None:
         cost, line = call.note
         self._stack.remove(line)
-        if error is None or id(error) != self._raised:
-            self._tell(line if error is not None else b"".join(self._stack[-1:]))
+        if error is None:
+            innermost = self._stack[-1:]  # a slice, since another thread may empty the stack
+            self._tell(b"".join(innermost))
+        elif id(error) != self._raised:  # the innermost call that it passes through
+            self._tell(line)
         self._raised = id(error)
         if self.main and not call.is_void:
-            cost.calls = int(call.is_counted)
-            self.uses_torch |= call.is_torch and bool(cost.kernels)
+            cost.calls = 1 if call.is_counted else 0
+            if call.is_torch and cost.kernels:
+                self.uses_torch = True
             self.ledger.costs[call.name, call.outline, call.text].add(cost)
 
+    def _peak_rise(self) -> int:
+        """How far the peak has risen since the last look: the GPU's, or else the host's."""
+        host_before, gpu_before = self._peaks
+        self._peaks = memory.peaks()
+        host, gpu = self._peaks
+        rise = gpu - gpu_before if gpu else host - host_before
+        return max(rise, 0)
+
     def _tell(self, line: bytes) -> None:
-        """The call that has raised or is under way: a crash or a hang leaves nothing else."""
+        """Saves the call that has raised or is under way: a crash or a hang leaves nothing else."""
         os.pwrite(self._open_file, line + b"\n", 0)

@@ -27,11 +27,11 @@ Kernels = list[tuple[str, int, int]]  # each one's name, start and end in nanose
 
 
 class TraceError(Exception):
-    pass
+    """CUPTI is missing, or a call to it failed."""
 
 
 class KernelTrace:
-    """CUPTI keeps its callbacks for good, so a process has one trace."""
+    """Collects the kernels that run. CUPTI keeps its callbacks for good, so a process has one."""
 
     def __init__(self) -> None:
         self._cupti = _load()
@@ -44,7 +44,7 @@ class KernelTrace:
             self._call("cuptiActivityEnable", kind)
 
     def take(self) -> Kernels:
-        """Those that have ended since the last time, in the order of their starts."""
+        """The kernels that have ended since the last call, in the order of their starts."""
         self._call("cuptiActivityFlushAll", _FORCED)
         kernels, self._kernels = self._kernels, []
         return sorted(kernels, key=lambda kernel: kernel[1])
@@ -58,32 +58,44 @@ class KernelTrace:
     def _lend(self, address: Any, size: Any, most_records: Any) -> None:
         buffer = self._free.pop() if self._free else (ctypes.c_uint64 * (_BUFFER_BYTES // 8))()
         self._lent[ctypes.addressof(buffer)] = buffer
-        address[0], size[0], most_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
+        address[0] = ctypes.addressof(buffer)
+        size[0] = _BUFFER_BYTES
+        most_records[0] = 0  # no limit
 
     def _read(self, context: int, stream: int, address: int, size: int, filled: int) -> None:
-        buffer, record = self._lent.pop(address), c_void_p()
+        buffer = self._lent.pop(address)
+        record = c_void_p()
         while not self._cupti.cuptiActivityGetNextRecord(buffer, c_size_t(filled), byref(record)):
             at = record.value or 0
             kind, start, end = _RECORD.unpack_from(buffer, at - address)
             if 0 < start <= end and (kind == _KERNEL or kind in _TRANSFERS):
-                own = c_char_p.from_address(at + _NAME_OFFSET).value if kind == _KERNEL else None
-                name = _readable(own) if own else _TRANSFERS.get(kind, "unnamed")
-                self._kernels.append((name, start, end))
+                self._kernels.append((_record_name(kind, at), start, end))
         self._free.append(buffer)
 
 
+def _record_name(kind: int, address: int) -> str:
+    if kind in _TRANSFERS:
+        return _TRANSFERS[kind]
+    name = c_char_p.from_address(address + _NAME_OFFSET).value
+    return _readable(name) if name else "unnamed"
+
+
 def _load() -> ctypes.CDLL:
-    """The copy that the framework has loaded, or else a wheel's, or else the toolkit's."""
+    """Loads CUPTI: the copy that the framework has loaded, or a wheel's, or the toolkit's."""
     mapped = re.findall(rb"/.*/libcupti[^/\n]*$", Path("/proc/self/maps").read_bytes(), re.M)
-    folders = [folder for entry in sys.path for folder in Path(entry).glob("nvidia/*/lib")]
+    folders: list[Path] = []
+    for entry in sys.path:
+        folders += Path(entry).glob("nvidia/*/lib")
     folders += [Path(sys.prefix, "lib"), *map(Path, _TOOLKIT_FOLDERS)]
-    files = [*map(os.fsdecode, mapped), *(f for d in folders for f in d.glob("libcupti.so.*"))]
+    files = [os.fsdecode(file) for file in mapped]
+    for folder in folders:
+        files += map(str, folder.glob("libcupti.so.*"))
     if not files:
         raise TraceError(
             "the environment has no CUPTI; add its wheel, such as nvidia-cuda-cupti-cu12"
         )
     try:
-        return ctypes.CDLL(str(files[0]))
+        return ctypes.CDLL(files[0])
     except OSError as error:
         raise TraceError(f"CUPTI cannot be loaded: {error}") from None
 

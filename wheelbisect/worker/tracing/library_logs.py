@@ -18,7 +18,8 @@ from .calls import Observer, Thread
 from .costs import Cost, GpuWork, Ledger
 
 _MAJORS = {"cudnn": (9, 8), "cublas": (13, 12), "cublasLt": (13, 12)}
-_ALL_SEVERITIES, _LAUNCHING_CALLS = 15, 2
+_ALL_SEVERITIES = 15
+_LAUNCHING_CALLS = 2
 _MOST_TENSORS = 5
 # The framework's own kernels follow a library's with no entry between them.
 _LIBRARY_KERNEL = re.compile(r"cudnn|cublas|xmma|cutlass|nvjet|gemm|gemv|splitK|conv|grad|n[ch]+w")
@@ -32,8 +33,11 @@ _BLAS_SIZES = ("transa", "transb", "trans", "m", "n", "k", "batchCount", "Atype"
 
 
 class LibraryObserver(Observer):
+    """Charges each kernel to the cuDNN or cuBLAS call that was logged before it."""
+
     def __init__(self) -> None:
-        self.gpu, self.ledger = GpuWork(on_gpu=True), Ledger()
+        self.gpu = GpuWork(on_gpu=True)
+        self.ledger = Ledger()
         self.main: Thread | None = None
         self.uses_torch = False
         self._open: tuple[str, str] | None = None
@@ -56,68 +60,89 @@ class LibraryObserver(Observer):
 
     def start(self, ledger: Ledger, main: Thread) -> None:
         self.gpu.take()
-        self.ledger, self.main, self._open = ledger, main, None
+        self.ledger = ledger
+        self.main = main
+        self._open = None
 
     def stop(self) -> None:
-        self._settle()
+        self._charge_kernels()
         self.main = None
 
     def _on_cudnn(self, severity: int, own: int, about: int, address: int) -> None:
         lines = []
-        while self.main and (line := ctypes.string_at(address)):  # each ends in a null
+        while self.main:
+            line = ctypes.string_at(address)
+            if not line:
+                break
             lines.append(line.decode(errors="replace"))
-            address += len(line) + 1
-        self._begin(
-            read_cudnn("\n".join(lines) + "\n"), is_outermost="Execute()" not in "".join(lines[:1])
-        )
+            address += len(line) + 1  # each line ends in a null
+        is_outermost = not lines or "Execute()" not in lines[0]
+        self._begin(read_cudnn("\n".join(lines) + "\n"), is_outermost)
 
     def _on_cublas(self, line: bytes) -> None:
         self._blas_lines.append(line.decode(errors="replace"))
         if line.startswith(b"i! Time"):
-            text, self._blas_lines = "".join(self._blas_lines), []
+            text = "".join(self._blas_lines)
+            self._blas_lines = []
             self._begin(read_cublas(text), is_outermost=True)
 
     def _on_cublas_lt(self, level: int, name: bytes, message: bytes) -> None:
-        self._begin(read_cublas_lt(name.decode(), message.decode(errors="replace")), False)
+        call = read_cublas_lt(name.decode(), message.decode(errors="replace"))
+        self._begin(call, is_outermost=False)
 
     def _begin(self, call: tuple[str, str] | None, is_outermost: bool) -> None:
-        """One library may hand its call on to another, which logs it again."""
-        if call and self.main:
-            self._settle()
-            if is_outermost or not (self._open and self._is_fresh):
-                self._open, self._is_fresh = call, True
-                self.ledger.costs[call[0], call[1], call[1]].calls += 1
+        """Opens a logged call, unless it only repeats one that another library handed on."""
+        if not call or not self.main:
+            return
+        self._charge_kernels()
+        if is_outermost or not (self._open and self._is_fresh):
+            self._open = call
+            self._is_fresh = True
+            self._cost_of(call).calls += 1
 
-    def _settle(self) -> None:
-        kernels, own = self.gpu.take(), []
+    def _charge_kernels(self) -> None:
+        """Adds the library's kernels that ran since the last entry to the open call's cost."""
+        kernels = self.gpu.take()
         self.ledger.whole.add_kernels(kernels)
-        for kernel in (each for each in kernels if not each[0].startswith("memory ")):
-            if self._is_fresh or _LIBRARY_KERNEL.search(kernel[0]):
-                own.append(kernel)
-                self._is_fresh = False
-            else:
+        launched = []
+        for kernel in kernels:
+            name = kernel[0]
+            if name.startswith("memory "):
+                continue
+            if not self._is_fresh and not _LIBRARY_KERNEL.search(name):
                 break
-        self._is_fresh &= bool(self.gpu)
+            launched.append(kernel)
+            self._is_fresh = False
+        if not self.gpu:
+            self._is_fresh = False
         if self._open:
-            (cost := Cost()).add_kernels(own)
-            self.ledger.costs[self._open[0], self._open[1], self._open[1]].add(cost)
+            cost = Cost()
+            cost.add_kernels(launched)
+            self._cost_of(self._open).add(cost)
+
+    def _cost_of(self, call: tuple[str, str]) -> Cost:
+        name, arguments = call
+        return self.ledger.costs[name, arguments, arguments]
 
 
 def read_cudnn(text: str) -> tuple[str, str] | None:
-    """The graph's operations, and the tensors that are really in memory."""
+    """A cuDNN call's name with its graph's operations, and the tensors that are in memory."""
     function = _FUNCTION.search(text)
     if not function or not _CUDNN_WORK.fullmatch(function[1]):
         return None
-    if not (tensors := list(dict(_tensors(text)).values())[:_MOST_TENSORS]):
+    tensors = list(dict(_tensors(text)).values())[:_MOST_TENSORS]
+    if not tensors:
         return None  # it only logs that it has returned
     kinds = dict.fromkeys(re.findall(r"CUDNN_BACKEND_OPERATION_(\w+)_DESCRIPTOR", text))
     graph = "+".join(kind.lower() for kind in kinds)
-    return function[1] + (graph and f":{graph}"), ", ".join(tensors)
+    name = f"{function[1]}:{graph}" if graph else function[1]
+    return name, ", ".join(tensors)
 
 
 def _tensors(text: str) -> Iterator[tuple[str, str]]:
     for role, body in _TENSOR.findall(text):
-        fields = dict(re.findall(r"(\w+): type=\w+; val=([^ ;]+)", body)[::-1])
+        pairs = re.findall(r"(\w+): type=\w+; val=([^ ;]+)", body)
+        fields = dict(reversed(pairs))  # so that a name keeps its first value
         dtype = (fields.get("type") or fields.get("dataType", "")).removeprefix("CUDNN_DATA_")
         if "dimA" in fields and "true" not in (fields.get("isVirtual"), fields.get("isByVal")):
             strides = f" strides {fields['strideA']}" if "strideA" in fields else ""
@@ -125,7 +150,9 @@ def _tensors(text: str) -> Iterator[tuple[str, str]]:
 
 
 def read_cublas(text: str) -> tuple[str, str] | None:
-    function, fields = _FUNCTION.search(text), dict(re.findall(r"(\w+): type=.*; val=(\w+)", text))
+    """A cuBLAS call's name and sizes."""
+    function = _FUNCTION.search(text)
+    fields = dict(re.findall(r"(\w+): type=.*; val=(\w+)", text))
     if not function or "n" not in fields:
         return None
     sizes = (f"{name}={fields[name]}" for name in _BLAS_SIZES if name in fields)
@@ -133,7 +160,10 @@ def read_cublas(text: str) -> tuple[str, str] | None:
 
 
 def read_cublas_lt(function: str, message: str) -> tuple[str, str] | None:
-    """cuBLAS counts by columns, so a row-major matrix is logged as its transpose."""
+    """A cuBLASLt call's name, matrices and options.
+
+    cuBLAS counts by columns, so a row-major matrix is logged as its transpose.
+    """
     matrices = []
     for role, body in re.findall(r"\b([ABD])desc=\[(.*?)\]", message):
         fields = dict(re.findall(r"(\w+)=(\w+)", body))
@@ -144,11 +174,12 @@ def read_cublas_lt(function: str, message: str) -> tuple[str, str] | None:
 
 
 def _load(name: str) -> ctypes.CDLL | None:
-    """Ahead of the framework, which then gets the same copy."""
-    wheels = [
-        file for entry in sys.path for file in Path(entry).glob(f"nvidia/*/lib/lib{name}.so.*")
-    ]
-    for file in [*map(str, wheels), *(f"lib{name}.so.{major}" for major in _MAJORS[name])]:
+    """Loads a library ahead of the framework, which then gets the same copy."""
+    files: list[str] = []
+    for entry in sys.path:
+        files += map(str, Path(entry).glob(f"nvidia/*/lib/lib{name}.so.*"))
+    files += [f"lib{name}.so.{major}" for major in _MAJORS[name]]
+    for file in files:
         with suppress(OSError):
             return ctypes.CDLL(file)
     return None

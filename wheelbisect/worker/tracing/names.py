@@ -21,7 +21,7 @@ _Answer = TypeVar("_Answer")
 
 
 def _by_class(function: Callable[[Any], _Answer]) -> Callable[[Any], _Answer]:
-    """mypy does not take a class for hashable."""
+    """`functools.cache` for a function of a class, which mypy does not take for hashable."""
     return cache(function)
 
 
@@ -31,9 +31,10 @@ def is_installed(file: str) -> bool:
 
 @cache
 def in_package(module: str) -> bool:
-    """Neither the job's own, nor of the standard library."""
+    """Whether a module is an installed package's: neither the job's nor the standard library's."""
     while module and not module.startswith("_workload_"):
-        if isinstance(file := getattr(sys.modules.get(module), "__file__", None), str):
+        file = getattr(sys.modules.get(module), "__file__", None)
+        if isinstance(file, str):
             return is_installed(file)
         module = module.rpartition(".")[0]
     return False
@@ -49,9 +50,10 @@ _paths: dict[int, tuple[object, str]] = {}
 
 
 def public_path(item: Any) -> str:
-    """The shortest by which a script can reach a function or a class. Empty if there is none."""
+    """The shortest dotted name by which a script can reach a function or a class, or empty."""
     if id(item) not in _paths:
-        if not (path := _find_path(item)):
+        path = _find_path(item)
+        if not path:
             return ""
         _paths[id(item)] = item, path
     return _paths[id(item)][1]
@@ -59,28 +61,31 @@ def public_path(item: Any) -> str:
 
 def _find_path(item: Any) -> str:
     if isinstance(item, ModuleType):
-        return item.__name__ * in_package(item.__name__)
+        return item.__name__ if in_package(item.__name__) else ""
     name = _attribute(item, "__qualname__") or _attribute(item, "__name__")
     home = _attribute(item, "__module__") or type(item).__module__
     if not name or "<" in name or not in_package(home):
         return ""
-    top, (first, *rest) = home.partition(".")[0], name.split(".")
+    top = home.partition(".")[0]
+    parts = name.split(".")
     found = []
     for path, module in list(sys.modules.items()):
         if path.partition(".")[0] == top and isinstance(module, ModuleType):
             # Not by attribute, which would load a lazy module.
             names = object.__getattribute__(module, "__dict__")
-            if names.get(name.rpartition(".")[2]) is item:
-                found.append(f"{path}.{name.rpartition('.')[2]}")
-            elif len(rest) == 1 and getattr(names.get(first), rest[0], None) is item:
+            if names.get(parts[-1]) is item:
+                found.append(f"{path}.{parts[-1]}")
+            elif len(parts) == 2 and getattr(names.get(parts[0]), parts[1], None) is item:
                 found.append(f"{path}.{name}")
     return min(found, key=lambda path: ("._" in path, path.count("."), path), default="")
 
 
 def _attribute(item: object, name: str) -> str:
-    """Some objects make up an attribute of any name."""
+    """An attribute if it is a string, or else empty. Some objects make up one of any name."""
     with suppress(Exception):
-        return found if isinstance(found := getattr(item, name), str) else ""
+        found = getattr(item, name)
+        if isinstance(found, str):
+            return found
     return ""
 
 
@@ -100,14 +105,15 @@ def is_array(item: Any) -> bool:
 
 
 def is_word(text: str, function: Any) -> bool:
-    """Whether the function's own manual or source has it, so that it is none of the user's data."""
+    """Whether the function's documentation or source quotes the text, so it is not user data."""
     if len(text) > _LONGEST_WORD:
         return False
     owner = getattr(function, "__func__", function)
-    owner = owner if _attribute(owner, "__name__") else type(owner)
-    home = _attribute(owner, "__module__") or _attribute(
-        getattr(owner, "__self__", 0), "__module__"
-    )
+    if not _attribute(owner, "__name__"):
+        owner = type(owner)
+    home = _attribute(owner, "__module__")
+    if not home:
+        home = _attribute(getattr(owner, "__self__", 0), "__module__")
     return not text or text in _quoted(_attribute(owner, "__doc__")) or text in _module_words(home)
 
 
@@ -126,16 +132,21 @@ def _module_words(module: str) -> set[str]:
 def describe_arguments(
     arguments: Sequence[object], keywords: Mapping[str, object], function: Any
 ) -> tuple[str, str]:
-    """With the scalars' values, and with only their types. `function` is None for torch's."""
-    named = [*(("", each) for each in arguments), *((f"{k}=", v) for k, v in keywords.items())]
-    texts = [(name, item, _describe(item, function, 2)) for name, item in named[: 3 * _MOST_ITEMS]]
-    return (
-        ", ".join(name + text for name, _, text in texts),
-        ", ".join(
-            name + (type(item).__name__ if isinstance(item, (int, float, str)) else text)
-            for name, item, text in texts
-        ),
-    )
+    """A call's arguments as two texts: with the scalars' values, and with only their types.
+
+    `function` is None for a function of torch's.
+    """
+    labelled = [("", item) for item in arguments]
+    labelled += [(f"{name}=", item) for name, item in keywords.items()]
+    with_values = []
+    with_types = []
+    for label, item in labelled[: 3 * _MOST_ITEMS]:
+        text = _describe(item, function, depth=2)
+        with_values.append(label + text)
+        if isinstance(item, (int, float, str)):
+            text = type(item).__name__
+        with_types.append(label + text)
+    return ", ".join(with_values), ", ".join(with_types)
 
 
 def _describe(item: Any, function: Any, depth: int) -> str:
@@ -153,7 +164,13 @@ def _describe(item: Any, function: Any, depth: int) -> str:
         return f"{kind.__name__}[{len(item)}]"
     if kind is slice:
         return ":".join("" if end is None else _describe(end, function, 0) for end in _ends(item))
-    with suppress(Exception):  # its own code may refuse, and it then goes by its type
+    return _describe_object(item)
+
+
+def _describe_object(item: Any) -> str:
+    """Describes what is not one of Python's scalars or containers."""
+    kind = type(item)
+    with suppress(Exception):  # its own code may raise, and it then goes by its type
         if is_tensor(item):
             strides = "" if item.is_contiguous() else f" strides {_sizes(item.stride())}"
             return f"{str(item.dtype).partition('.')[2]}{_sizes(item.shape)}{strides}"
@@ -167,11 +184,14 @@ def _describe(item: Any, function: Any, depth: int) -> str:
     if isinstance(item, type):
         return public_path(item) or "class"
     is_public = kind.__module__.partition(".")[0] in ("builtins", "datetime", "pathlib")
-    return (package_class(kind) or (kind if is_public else object)).__name__
+    fallback = kind if is_public else object
+    return (package_class(kind) or fallback).__name__
 
 
 def _ends(item: slice) -> list[object]:
-    return [item.start, item.stop, *[item.step] * (item.step is not None)]
+    if item.step is None:
+        return [item.start, item.stop]
+    return [item.start, item.stop, item.step]
 
 
 def _sizes(sizes: Sequence[int]) -> str:

@@ -13,14 +13,19 @@ from . import names
 from .calls import Call, Observer
 
 # So many numbers are kept of each value: more for the first calls, where a fault mostly begins.
-_EARLY_CALLS, _EARLY_NUMBERS, _LATER_NUMBERS = 500, 2**14, 2**9
+_EARLY_CALLS = 500
+_EARLY_NUMBERS = 2**14
+_LATER_NUMBERS = 2**9
 _PATIENCE_SECONDS = 20
 
 
 class OutputObserver(Observer):
+    """Writes a sample of each call's arguments and result to a file."""
+
     def __init__(self, folder: Path) -> None:
         self._file = (folder / f"outputs-{os.getpid()}").open("wb")
-        self._count, self._spent = 0, 0.0
+        self._count = 0
+        self._spent = 0.0
 
     def enter(self, call: Call) -> None:
         self._count += 1
@@ -40,19 +45,25 @@ class OutputObserver(Observer):
             self._file.flush()
 
     def _parts(self, items: dict[str, Any], most: int) -> values.Parts:
-        started, parts = monotonic(), {}
+        started = monotonic()
+        parts: values.Parts = {}
         for place, item in items.items():
-            own = values.describe(item, most)
-            parts.update({place + where: part for where, part in own.items()})
-            if own[""][0]["kind"] == "other":  # a fitted estimator, say, holds its answer
+            described = values.describe(item, most)
+            parts.update(_prefixed(place, described))
+            whole, _ = described[""]
+            if whole["kind"] == "other":  # a fitted estimator, say, holds its answer
                 for name, array in _arrays_in(item).items():
-                    inner = values.describe(array, most).items()
-                    parts.update({f"{place}.{name}{where}": part for where, part in inner})
+                    parts.update(_prefixed(f"{place}.{name}", values.describe(array, most)))
         self._spent += monotonic() - started
         return parts
 
 
+def _prefixed(prefix: str, parts: values.Parts) -> values.Parts:
+    return {prefix + where: part for where, part in parts.items()}
+
+
 def _arrays_in(item: object) -> dict[str, Any]:
+    """The public attributes of a package's object that are arrays."""
     is_packaged = names.package_class(type(item)) and not isinstance(item, type)
     fields = getattr(item, "__dict__", {}) if is_packaged else {}
     return {k: v for k, v in fields.items() if not k.startswith("_") and names.is_array(v)}

@@ -24,28 +24,39 @@ from .torch_calls import trace_torch
 
 
 class _Part:
+    """What is recorded of one part of the job, such as its import or its first call."""
+
     def __init__(self) -> None:
-        self.ledger, self.left = Ledger(), MOST_CALLS
+        self.ledger = Ledger()
+        self.left = MOST_CALLS
         self.calls = 0  # of the case
         self.functions: dict[tuple[str, str], float] = defaultdict(float)
 
 
+def _make_observer(request: dict[str, Any], folder: Path) -> Observer:
+    goal = request["goal"]
+    if goal == "libraries":
+        return LibraryObserver()
+    if goal == "outputs":
+        return OutputObserver(folder)
+    if goal == "steps":
+        return StepObserver(request["wanted"])
+    return CostObserver(request["on_gpu"], folder, watches_memory=goal == "memory")
+
+
 class Recorder:
-    """`goal` is time, memory, libraries, outputs or steps, as `measure/specs.py` describes them."""
+    """Traces this process for a request's goal, and writes the results to a folder.
+
+    The goal is time, memory, libraries, outputs or steps, as `measure/specs.py` describes them.
+    """
 
     def __init__(self, request: dict[str, Any], folder: Path) -> None:
-        self._request, self._folder, self._pid = request, folder, os.getpid()
+        self._request = request
+        self._folder = folder
+        self._pid = os.getpid()
         self._parts: dict[str, _Part] = defaultdict(_Part)
         goal = request["goal"]
-        self._observer: Observer = (
-            LibraryObserver()
-            if goal == "libraries"
-            else OutputObserver(folder)
-            if goal == "outputs"
-            else StepObserver(request["wanted"])
-            if goal == "steps"
-            else CostObserver(request["on_gpu"], folder, goal == "memory")
-        )
+        self._observer = _make_observer(request, folder)
         self._tracer = Tracer(self._observer)
         self._main = self._tracer.thread()
         self._stacks = StackSampler(self._main) if goal == "time" else None
@@ -62,8 +73,9 @@ class Recorder:
 
     @contextmanager
     def part(self, name: str, calls: int = 1) -> Iterator[None]:
-        """`import`, `set-up`, `first`, or some `calls` more of `steady`."""
-        part, observer = self._parts[name], self._observer
+        """Records one part: `import`, `set-up`, `first`, or some `calls` more of `steady`."""
+        part = self._parts[name]
+        observer = self._observer
         is_full = part.left < MOST_CALLS / 2  # one more turn might be cut short
         if not is_full:
             self._start(part, is_timed=name in self._request["parts"])
@@ -79,23 +91,32 @@ class Recorder:
                 self.write(name)
 
     def record_process(self, is_started: bool) -> Any:
-        """Returns what ends the recording."""
+        """Records the whole process as one part, and returns a function that ends the recording."""
         if self._rewrites and not is_started:
             instrument_main()
-        (whole := self.part("first")).__enter__()
-        return lambda: os.getpid() == self._pid and whole.__exit__(None, None, None)
+        whole = self.part("first")
+        whole.__enter__()
+
+        def end() -> None:
+            if os.getpid() == self._pid:  # not in a forked child
+                whole.__exit__(None, None, None)
+
+        return end
 
     def write(self, name: str) -> None:
-        part, observer = self._parts[name], self._observer
+        part = self._parts[name]
+        observer = self._observer
         if not part.calls or not isinstance(observer, (CostObserver, LibraryObserver)):
             return
         whole = part.ledger.whole.each(part.calls)
-        whole |= {} if observer.gpu else {"gpu_seconds": None}
+        if not observer.gpu:
+            whole["gpu_seconds"] = None
         recording = {
             **whole,
             "operations": part.ledger.operations(part.calls),
             "functions": [(*key, seconds / part.calls) for key, seconds in part.functions.items()],
-            **{"problem": observer.gpu.problem, "uses_torch": observer.uses_torch},
+            "problem": observer.gpu.problem,
+            "uses_torch": observer.uses_torch,
             "is_cut": part.left <= 0,
         }
         partial = self._folder / f"recording-{name}-{os.getpid()}"
@@ -112,10 +133,12 @@ class Recorder:
             if self._stacks:
                 self._stacks.seconds = part.functions
                 self._stacks.start()
-        self._tracer.left, self._main.since = part.left, perf_counter()
+        self._tracer.left = part.left
+        self._main.since = perf_counter()
 
     def _stop(self, part: _Part) -> None:
-        part.left, self._tracer.left = self._tracer.left, 0
+        part.left = self._tracer.left
+        self._tracer.left = 0
         if self._stacks:
             self._stacks.stop()
         if isinstance(self._observer, (CostObserver, LibraryObserver)):

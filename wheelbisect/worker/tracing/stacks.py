@@ -1,4 +1,4 @@
-"""Looks at where a thread stands each millisecond, and so needs neither a hook nor a signal."""
+"""Samples a thread's stack each millisecond, and so needs neither a hook nor a signal."""
 
 from __future__ import annotations
 
@@ -18,8 +18,11 @@ _OWN_FOLDER = str(Path(__file__).parents[1])
 
 
 class StackSampler:
+    """Adds up the time that the thread which creates it spends in each function."""
+
     def __init__(self, thread: Thread) -> None:
-        self._thread, self._ident = thread, threading.get_ident()
+        self._thread = thread
+        self._ident = threading.get_ident()
         self.seconds: dict[tuple[str, str], float] = defaultdict(float)  # by call and function
         self._since: float | None = None
         sys.setswitchinterval(_INTERVAL_SECONDS)
@@ -32,32 +35,39 @@ class StackSampler:
         self._since = None
 
     def _watch(self) -> None:
-        """C code that keeps the GIL makes this late, so each look counts for the time it covers."""
+        """Samples for ever. C code that keeps the GIL delays it, so a sample is weighed by time."""
         while True:
             time.sleep(_INTERVAL_SECONDS)
             frame = sys._current_frames().get(self._ident)
-            now, calls, since = time.perf_counter(), self._thread.open[-1:], self._since
+            now = time.perf_counter()
+            innermost = self._thread.open[-1:]  # a slice, since the job may empty the list
+            since = self._since
             if since and self._since is since:
                 self._since = now
-                is_import = any(call.form == "import" for call in calls)
-                if not self._thread.is_busy and (name := _function(frame, is_import)):
-                    self.seconds[calls[0].name if calls else "", name] += now - since
-            del frame, calls
+                is_import = any(call.form == "import" for call in innermost)
+                name = "" if self._thread.is_busy else _function(frame, is_import)
+                if name:
+                    call_name = innermost[0].name if innermost else ""
+                    self.seconds[call_name, name] += now - since
+            del frame, innermost  # they would keep the job's objects alive
 
 
 def _function(frame: FrameType | None, is_import: bool) -> str:
-    """The innermost that is not of the standard library; in an import, the innermost module.
+    """Names the innermost function outside the standard library; in an import, the module.
 
-    Its name has no path or line, so that it means the same in two environments.
+    The name has no path or line, so that it means the same in two environments.
     """
     innermost = frame
     while frame and not frame.f_code.co_filename.startswith(_OWN_FOLDER):
         file = frame.f_code.co_filename
         is_standard = file.startswith(("<", STANDARD_LIBRARY)) and not is_installed(file)
-        if frame.f_code.co_name == "<module>" if is_import else not is_standard:
+        is_wanted = frame.f_code.co_name == "<module>" if is_import else not is_standard
+        if is_wanted:
             return _name(frame)
         frame = frame.f_back
-    return _name(innermost) if innermost and innermost is not frame and not is_import else ""
+    if innermost and innermost is not frame and not is_import:
+        return _name(innermost)
+    return ""
 
 
 def _name(frame: FrameType) -> str:

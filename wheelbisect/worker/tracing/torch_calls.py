@@ -34,6 +34,7 @@ _SETTINGS = {
 
 
 def trace_torch(torch: Any, tracer: Tracer) -> None:
+    """Passes the calls of torch's functions and modules through the tracer from now on."""
     if not hasattr(getattr(torch, "overrides", None), "TorchFunctionMode"):
         return
     tracer.is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
@@ -80,26 +81,29 @@ def context() -> tuple[list[str], list[str]]:
             value = eval(reading, vars(torch))
         except (AttributeError, RuntimeError):  # this release lacks it, or has a newer form
             continue
-        statements += [f"torch.{setting.format(repr(value))}"] * (value != default)
+        if value != default:
+            statements.append(f"torch.{setting.format(repr(value))}")
     managers = [f'torch.autocast("{kind}", torch.{dtype})' for kind, dtype in _autocasts(torch)]
     if not torch.is_grad_enabled():
-        managers.append(
-            f"torch.{'inference_mode' if torch.is_inference_mode_enabled() else 'no_grad'}()"
-        )
+        mode = "inference_mode" if torch.is_inference_mode_enabled() else "no_grad"
+        managers.append(f"torch.{mode}()")
     return statements, managers
 
 
 def _autocasts(torch: Any) -> Iterator[tuple[str, str]]:
+    """Each kind of device on which autocast is enabled, with its dtype."""
     if hasattr(torch, "get_autocast_dtype"):
-        kinds = (kind for kind in ("cuda", "cpu") if torch.is_autocast_enabled(kind))
-        yield from ((k, str(torch.get_autocast_dtype(k)).partition(".")[2]) for k in kinds)
+        for kind in ("cuda", "cpu"):
+            if torch.is_autocast_enabled(kind):
+                yield kind, str(torch.get_autocast_dtype(kind)).partition(".")[2]
     elif torch.is_autocast_enabled():
         yield "cuda", str(torch.get_autocast_gpu_dtype()).partition(".")[2]
 
 
 @cache
 def _name(function: Any) -> str:
-    torch, own = sys.modules["torch"], getattr(function, "__name__", "")
+    torch = sys.modules["torch"]
+    own = getattr(function, "__name__", "")
     if type(function).__name__ in ("OpOverload", "OpOverloadPacket"):
         return f"torch.ops.{function}"
     for path in ("nn.functional", "", "Tensor", "linalg", "fft", "special", "nn.init"):
@@ -112,31 +116,39 @@ def _name(function: Any) -> str:
 
 
 def _tensors(item: object) -> list[Any]:
-    if isinstance(item, (list, tuple)):
-        return [each for part in item[:256] for each in _tensors(part)]
-    return [item] * names.is_tensor(item)
+    if not isinstance(item, (list, tuple)):
+        return [item] if names.is_tensor(item) else []
+    found = []
+    for part in item[:256]:
+        found += _tensors(part)
+    return found
 
 
 def _follow_backward(tracer: Tracer, forward: Call, result: object, earlier: set[Any]) -> None:
-    """The nodes that a call added to the graph are its backward. They may run on another thread."""
+    """Traces the graph nodes that a call added as its backward. They may run on another thread."""
     waiting = [each.grad_fn for each in _tensors(result)]
-    thread, last = tracer.thread(), next(filter(None, waiting), None)
+    thread = tracer.thread()
+    last = next(filter(None, waiting), None)
     # A hook lives as long as the graph, and must not keep the tensors with it.
     known = Call(forward.name, "function", None, (), {})
-    known.text, known.outline = forward.text, forward.outline
+    known.text = forward.text
+    known.outline = forward.outline
 
     def hook(node: Any) -> None:
-        entered, is_counted = [], node is last
+        entered = []
+        is_counted = node is last
 
         def before(gradients: Any) -> None:
             if tracer.left > 0:
                 call = Call(f"{known.name} backward", "backward", None, gradients, {}, True)
-                call.forward, call.is_counted = known, is_counted
+                call.forward = known
+                call.is_counted = is_counted
                 tracer.enter(thread, call)
                 entered.append(call)
 
         def after(results: Any, gradients: Any) -> None:
-            if entered and entered.pop():
+            if entered:
+                entered.pop()
                 tracer.leave(thread, results)
 
         node.register_prehook(before)
