@@ -25,7 +25,9 @@ def main() -> int:
     fail_on = _choice("fail-on", ["inconclusive", "regression", "never"])
     words = _words()
     folder = Path(tempfile.mkdtemp(prefix="wheelbisect-", dir=os.environ["RUNNER_TEMP"]))
-    files = [word for flag, name in _FILES.items() for word in (flag, str(folder / name))]
+    files = []
+    for flag, name in _FILES.items():
+        files += [flag, str(folder / name)]
     # -P, since the checked-out project must not stand in for the tool or its dependencies.
     tool = [sys.executable, "-P", "-m", "wheelbisect", command, "--fail-on", fail_on]
     with subprocess.Popen([*tool, *files, *words]) as process:
@@ -38,7 +40,9 @@ def main() -> int:
 
 def _choice(name: str, allowed: list[str]) -> str:
     word = os.environ[f"INPUT_{name.upper().replace('-', '_')}"].strip().lower()
-    return word if word in allowed else _refuse(f"{name} must be one of: {', '.join(allowed)}")
+    if word not in allowed:
+        _refuse(f"{name} must be one of: {', '.join(allowed)}")
+    return word
 
 
 def _words() -> list[str]:
@@ -46,19 +50,26 @@ def _words() -> list[str]:
         words = shlex.split("\n".join(os.environ["INPUT_ARGS"].splitlines()).replace("\\\n", " "))
     except ValueError as error:
         _refuse(f"args cannot be split into words: {error}")
-    for word in words[: [*words, "--"].index("--")]:
-        if (flag := word.partition("=")[0]) in _FILES:
+    for word in words:
+        if word == "--":  # the rest is the job's own command
+            break
+        flag = word.partition("=")[0]
+        if flag in _FILES:
             _refuse(f"leave {flag} out of args: the action writes that file to its `folder` output")
     return words
 
 
 def _publish(folder: Path, status: int) -> None:
-    report, stored = folder / _FILES["--markdown"], folder / _FILES["--json"]
+    """Writes the step's summary and outputs."""
+    report = folder / _FILES["--markdown"]
+    stored = folder / _FILES["--json"]
     summary = f"wheelbisect gave no result, and exited with status {status}. See the log.\n"
     outputs = {"folder": str(folder), "pins": "[]"}
     if report.exists() and stored.exists():
-        result, summary = json.loads(stored.read_bytes()), report.read_text(encoding="utf-8")
-        outputs |= {"verdict": result["verdict"], "pins": json.dumps(result["pins"])}
+        result = json.loads(stored.read_bytes())
+        summary = report.read_text(encoding="utf-8")
+        outputs["verdict"] = result["verdict"]
+        outputs["pins"] = json.dumps(result["pins"])
         outputs["markdown"] = str(report)
     _append("GITHUB_STEP_SUMMARY", summary)
     _append("GITHUB_OUTPUT", "".join(f"{name}={value}\n" for name, value in outputs.items()))

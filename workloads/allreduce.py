@@ -18,35 +18,37 @@ import torch
 from torch import distributed
 
 Call = Callable[[], object]
-_KIB, _MIB = 2**10, 2**20
+_KIB = 2**10
+_MIB = 2**20
 _CPU_RANKS = 2
 _CPU_BYTES = 4 * _MIB
 _REPEATS = 10  # for each call, so that telling the other ranks is a small part of it
 
 
 def bench_allreduce_4kib(device: str, ranks: int = 0) -> Call:
-    return _lead(device, ranks, "allreduce", 4 * _KIB)
+    return _run_as_rank_0(device, ranks, "allreduce", 4 * _KIB)
 
 
 def bench_allreduce_1mib(device: str, ranks: int = 0) -> Call:
-    return _lead(device, ranks, "allreduce", 1 * _MIB)
+    return _run_as_rank_0(device, ranks, "allreduce", 1 * _MIB)
 
 
 def bench_allreduce_128mib(device: str, ranks: int = 0) -> Call:
-    return _lead(device, ranks, "allreduce", 128 * _MIB)
+    return _run_as_rank_0(device, ranks, "allreduce", 128 * _MIB)
 
 
 def bench_allgather_16mib(device: str, ranks: int = 0) -> Call:
-    return _lead(device, ranks, "allgather", 16 * _MIB)
+    return _run_as_rank_0(device, ranks, "allgather", 16 * _MIB)
 
 
 def bench_broadcast_16mib(device: str, ranks: int = 0) -> Call:
-    return _lead(device, ranks, "broadcast", 16 * _MIB)
+    return _run_as_rank_0(device, ranks, "broadcast", 16 * _MIB)
 
 
-def _lead(device: str, ranks: int, collective: str, size: int) -> Call:
-    is_small = device == "cpu" and "WHEELBISECT_CPU_REFERENCE" not in os.environ
-    size = min(size, _CPU_BYTES) if is_small else size
+def _run_as_rank_0(device: str, ranks: int, collective: str, size: int) -> Call:
+    """Prepares a collective on every rank, and returns the call that runs it from rank 0."""
+    if device == "cpu" and "WHEELBISECT_CPU_REFERENCE" not in os.environ:
+        size = min(size, _CPU_BYTES)
     usual = _CPU_RANKS if device == "cpu" else torch.cuda.device_count()
     if device != "cpu" and ranks > usual:
         raise ValueError(f"ranks={ranks} needs that many GPUs, and {usual} are visible")
@@ -94,7 +96,9 @@ def _prepare(device: str, collective: str, size: int) -> Call:
     rank, ranks = distributed.get_rank(), distributed.get_world_size()
     source = (torch.arange(size // 4, device=device) % 7 + rank).float()
     buffer = torch.empty_like(source)
-    gathered = [torch.empty_like(source) for _ in range(ranks if collective == "allgather" else 0)]
+    gathered = []
+    if collective == "allgather":
+        gathered = [torch.empty_like(source) for _ in range(ranks)]
     step: Any = {
         "allreduce": lambda: distributed.all_reduce(buffer),
         "allgather": lambda: distributed.all_gather(gathered, buffer),
@@ -111,7 +115,7 @@ def _prepare(device: str, collective: str, size: int) -> Call:
 
 
 def _follow(device: str, rank: int, ranks: int, folder: str) -> None:
-    """Ends when rank 0 does, which closes the pipe."""
+    """Runs another rank: does what rank 0 tells it, until rank 0 ends and so closes the pipe."""
     _join(device, rank, ranks, folder)
     for verb, collective, size in map(str.split, sys.stdin):
         if verb == "prepare":

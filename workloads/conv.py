@@ -86,13 +86,15 @@ def _layer(
 ) -> tuple[Any, Any]:
     if device == "cpu" and "WHEELBISECT_CPU_REFERENCE" not in os.environ:
         shape = (2, min(shape[1], _CPU_CHANNELS), *(_CPU_LENGTH for _ in shape[2:]))
-        outputs = outputs and _CPU_CHANNELS
+        if outputs:
+            outputs = _CPU_CHANNELS
     elif (
         device != "cpu" and dtype == bfloat16 and torch.cuda.get_device_capability(device) < (8, 0)
     ):
         raise SkipTest("this GPU has no bf16")
     torch.manual_seed(0)
-    inputs, groups = shape[1], 1 if outputs else shape[1]
+    inputs = shape[1]
+    groups = 1 if outputs else inputs
     padding = (kernel - 1) // 2
     layer = kind(inputs, outputs or inputs, kernel, stride, padding, groups=groups, bias=False)
     layer = layer.to(device, dtype).requires_grad_(False)

@@ -19,7 +19,9 @@ from faster_whisper import WhisperModel, decode_audio
 
 def bench_transcribe(device: str, model: str = "small", audio: str = "") -> Callable[[], object]:
     samples = decode_audio(str(Path(audio or Path(__file__).with_name("speech.wav")).expanduser()))
-    whisper = WhisperModel(str(Path(model).expanduser()) if model[:1] == "~" else model, device)
+    if model.startswith("~"):
+        model = str(Path(model).expanduser())
+    whisper = WhisperModel(model, device)
 
     def transcribe() -> str:
         # At other temperatures it samples, and the text would differ from run to run.

@@ -68,7 +68,8 @@ def _is_small(device: str) -> bool:
 
 class _Whisper:
     def __init__(self, shape: _Shape, device: str) -> None:
-        self._shape, self._device = shape, device
+        self._shape = shape
+        self._device = device
         self._dtype = torch.float32 if device == "cpu" else torch.float16
         width = shape.width
         self._window = torch.hann_window(400, device=device)
@@ -96,7 +97,7 @@ class _Whisper:
         return _norm(states)
 
     def decode(self, encoded: Any) -> tuple[Any, Any]:
-        """A fixed number of tokens, so that every release does the same work.
+        """Decodes a fixed number of tokens, so that every release does the same work.
 
         Returns the encoder's states and the first logits. With random weights the tokens are close
         calls, which rounding would decide.
