@@ -48,7 +48,7 @@ def library_of(package: str) -> str | None:
 
 
 def comes_with_torch(package: str) -> bool:
-    """Each torch release pins these to one version."""
+    """Whether each torch release pins this package to one version."""
     return package.startswith("nvidia-") or package in ("triton", "cuda-toolkit", "cuda-bindings")
 
 
@@ -64,7 +64,7 @@ def cuda_of(package: str) -> int | None:
 
 
 def is_overwritten(package: str, cuda: int | None, installed: Collection[str]) -> bool:
-    """The wheels of one name for two CUDA majors hold the same files."""
+    """Whether the same wheel is also installed for this CUDA major: both hold the same files."""
     twin = re.sub(r"(?<=-cu)\d+$", str(cuda), package)
     return package.startswith("nvidia-") and twin != package and twin in installed
 
@@ -75,12 +75,15 @@ def cuda_implied_by(packages: Iterable[str]) -> int | None:
     for package in packages:
         if match := _CUDA_IN_NAME.fullmatch(package):
             majors.add(int(match[1] or match[2]))
-        elif major := cuda_of(package) or {"ctranslate2": 12}.get(package):
+        elif major := cuda_of(package):
             majors.add(major)
+        elif package == "ctranslate2":
+            majors.add(12)
     return majors.pop() if len(majors) == 1 else None
 
 
 def card_refuses(package: str, version: Version, sm: int) -> str | None:
+    """Why a release cannot run on a GPU of this compute capability, or None if it can."""
     if library_of(package) == "cudnn" and version.release[:2] >= (9, 11) and sm < 75:
         return f"cuDNN 9.11 and later need sm_75 or newer, and this GPU is sm_{sm}"
     return None

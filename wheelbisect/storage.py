@@ -49,17 +49,21 @@ _SMALL_STORES = ("bytecode", "seals", "stubs", "builds", "answers", "job-files")
 
 
 class CacheContents:
-    """The folder may hold other things too."""
+    """Lists what the tool made in a cache folder, which may hold other things too."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def entries(self, store: str) -> list[Path]:
         found = (p for p in self.folder.glob(f"{store}/*") if re.fullmatch(_NAMES[store], p.name))
-        return [path for path in found if path.is_symlink() == (store == "seals")]
+        holds_links = store == "seals"
+        return [path for path in found if path.is_symlink() == holds_links]
 
     def small_entries(self) -> list[Path]:
-        return [entry for store in _SMALL_STORES for entry in self.entries(store)]
+        found = []
+        for store in _SMALL_STORES:
+            found += self.entries(store)
+        return found
 
     def holds_anything(self) -> bool:
         return bool(self.installer_caches() or any(map(self.entries, _NAMES)))
@@ -68,8 +72,8 @@ class CacheContents:
         return [folder for folder in self.entries("runs") if read_header(folder)]
 
     def installer_caches(self) -> list[Path]:
-        own = (name for name in INSTALLER_CACHES if is_made_here(self.folder, name))
-        return [path for name in own if (path := self.folder / name).is_dir()]
+        own = (self.folder / name for name in INSTALLER_CACHES if is_made_here(self.folder, name))
+        return [path for path in own if path.is_dir()]
 
     def unpacked_wheels(self) -> set[str]:
         """The names of uv's copies, as their seals have them: its own cache is private."""
@@ -93,6 +97,7 @@ class CacheContents:
 
 
 def is_going(run: Path) -> bool:
+    """Whether a process still holds the run's lock."""
     try:
         with run_lock(run).acquire(0):
             return False
@@ -101,7 +106,7 @@ def is_going(run: Path) -> bool:
 
 
 def last_used(folder: Path) -> float:
-    """0 for a half-built environment."""
+    """When an environment or a run was last used. It is 0 for a half-built environment."""
     for name in (MANIFEST, JOURNAL):
         with suppress(OSError):
             return (folder / name).stat().st_mtime
@@ -109,19 +114,22 @@ def last_used(folder: Path) -> float:
 
 
 def disk_bytes(paths: Iterable[Path], seen: set[tuple[int, int]]) -> int:
-    """A file with several names counts once, for the first that is not yet `seen`."""
+    """The disk space under these paths. A hard-linked file counts once, and is added to `seen`."""
     total = 0
-    for path in (each for root in paths for each in walk(root)):
-        with suppress(OSError):
-            status = os.lstat(path)
-            if (identity := (status.st_dev, status.st_ino)) not in seen:
-                total += status.st_blocks * 512
-                seen.update([identity] * (status.st_nlink > 1))
+    for root in paths:
+        for path in walk(root):
+            with suppress(OSError):
+                status = os.lstat(path)
+                identity = status.st_dev, status.st_ino
+                if identity not in seen:
+                    total += status.st_blocks * 512
+                    if status.st_nlink > 1:
+                        seen.add(identity)
     return total
 
 
 def unshared_bytes(root: Path) -> int:
-    """What removing all of it would give back: a file with a name elsewhere would stay."""
+    """The space that removing a folder would free: a file with a name elsewhere would stay."""
     names: Counter[int] = Counter()
     total = 0
     for path in walk(root):
@@ -134,24 +142,29 @@ def unshared_bytes(root: Path) -> int:
 
 
 def walk(root: Path) -> Iterator[str]:
-    """Each folder after its contents. No link is followed: a base's files lie behind them."""
-    for folder, folders, files in () if root.is_symlink() else os.walk(root, topdown=False):
-        yield from (f"{folder}/{name}" for name in (*files, *folders))
+    """Every path under `root`, each folder after its contents.
+
+    No link is followed: a base's files lie behind them.
+    """
+    if not root.is_symlink():
+        for folder, folders, files in os.walk(root, topdown=False):
+            yield from (f"{folder}/{name}" for name in (*files, *folders))
     yield str(root)
 
 
 class Pruner:
-    """Works while other runs go on. What is removed is first moved away, as a whole."""
+    """Frees space while other runs go on. What is removed is first moved away, as a whole."""
 
     def __init__(self, contents: CacheContents, results: bool) -> None:
-        self._contents, self._results = contents, results
+        self._contents = contents
+        self._results = results
         self._is_alone = False
         self.freed = 0
         self.removed: Counter[str] = Counter()
         self.in_use: Counter[str] = Counter()
 
     def prune(self, age: float | None, excess: float) -> None:
-        """What was not used for `age` seconds, and then the least used until `excess` is freed."""
+        """Removes what was unused for `age` seconds, then the oldest until `excess` is freed."""
         contents = self._contents
         with ExitStack() as stack:
             with suppress(BlockingIOError):
@@ -169,20 +182,21 @@ class Pruner:
                     self._remove_unlinked_wheels()
             if self.freed < excess:
                 self._remove_stores()
-            for run in sorted(contents.runs(), key=last_used) if self._results else ():
-                if last_used(run) < oldest or self.freed < excess:
-                    self._trim_run(run, wholly=True)
+            if self._results:
+                for run in sorted(contents.runs(), key=last_used):
+                    if last_used(run) < oldest or self.freed < excess:
+                        self._trim_run(run, wholly=True)
 
     def _remove_environment(self, folder: Path) -> None:
         # A run names an environment before it takes the lock, so none can slip in between.
         with suppress(Timeout), environment_lock(folder).acquire(0):
             if folder.name not in self._contents.environments_in_use():
-                return self._remove(folder, "environments")
+                self._remove(folder, "environments")
+                return
         self.in_use["environments"] += 1
-        return None
 
     def _remove_unlinked_wheels(self) -> None:
-        """Most of an environment's space comes back only with these."""
+        """Removes the wheels that no environment holds, which frees most of a removed one."""
         contents = self._contents
         try:
             with building(contents.folder, alone=True):
@@ -193,8 +207,12 @@ class Pruner:
             self.in_use["stores of downloads"] = 1
 
     def _remove_wheels(self, names: set[str]) -> None:
-        """uv removes no single release, so the others go too, and stay in their environments."""
-        contents, downloads = self._contents, self._contents.folder / "uv"
+        """Removes these wheels from uv's cache.
+
+        uv removes no single release, so the others go too, and stay in their environments.
+        """
+        contents = self._contents
+        downloads = contents.folder / "uv"
         packages = {name.rsplit("-", 2)[0] for name in names}
         self.removed["wheels"] += len(names)
         self.freed += unshared_bytes(downloads)
@@ -213,17 +231,22 @@ class Pruner:
             self.in_use["stores of downloads"] = 1
             return
         locks = contents.folder.glob(f"envs/{'[0-9a-f]' * 20}.lock")
-        downloads = [entry for cache in contents.installer_caches() for entry in cache.iterdir()]
+        downloads: list[Path] = []
+        for cache in contents.installer_caches():
+            downloads += cache.iterdir()
         for path in (*downloads, *contents.small_entries(), *locks):
             self._remove(path)
 
     def _trim_run(self, folder: Path, wholly: bool) -> None:
+        """Removes a finished run's scratch files, or the whole run."""
         try:
             with run_lock(folder).acquire(0):
-                for name in OWN_FILES if wholly else [SCRATCH]:
+                names = OWN_FILES if wholly else [SCRATCH]
+                for name in names:
                     self._remove(folder / name)
         except (Timeout, PermissionError):
-            self.in_use["runs"] += wholly
+            if wholly:
+                self.in_use["runs"] += 1
             return
         if wholly:
             self.removed["runs"] += 1
@@ -232,40 +255,49 @@ class Pruner:
                 folder.rmdir()
 
     def _remove(self, path: Path, kind: str = "") -> None:
-        if os.path.lexists(path):
-            (trash := self._contents.folder / TRASH).mkdir(exist_ok=True)
-            holder = Path(tempfile.mkdtemp(dir=trash))
-            self.freed -= holder.stat().st_blocks * 512
-            try:
-                path.rename(holder / "item")
-                self.removed.update([kind] if kind else [])
-            except OSError:  # it is another user's, or on another disk
-                self.in_use["entries that this user cannot move"] += os.path.lexists(path)
-            self._erase(holder)
+        if not os.path.lexists(path):
+            return
+        trash = self._contents.folder / TRASH
+        trash.mkdir(exist_ok=True)
+        holder = Path(tempfile.mkdtemp(dir=trash))
+        self.freed -= holder.stat().st_blocks * 512  # erasing it will count it as freed
+        try:
+            path.rename(holder / "item")
+            if kind:
+                self.removed[kind] += 1
+        except OSError:  # it is another user's, or on another disk
+            if os.path.lexists(path):
+                self.in_use["entries that this user cannot move"] += 1
+        self._erase(holder)
 
     def _erase(self, root: Path) -> None:
         for path in walk(root):
             with suppress(OSError):
                 status = os.lstat(path)
                 is_folder = stat.S_ISDIR(status.st_mode)
-                (os.rmdir if is_folder else os.unlink)(path)
-                self.freed += status.st_blocks * 512 * (is_folder or status.st_nlink == 1)
+                remove = os.rmdir if is_folder else os.unlink
+                remove(path)
+                if is_folder or status.st_nlink == 1:
+                    self.freed += status.st_blocks * 512
 
 
 def summarise(contents: CacheContents) -> CacheSummary:
+    """Counts the cache's downloads, environments and runs, and the space that they take."""
     stores = [
         *contents.installer_caches(),
         *contents.small_entries(),
         *contents.folder.glob(f"{TRASH}/*"),
     ]
     wheels = contents.unpacked_wheels()
-    environments, runs = contents.entries("envs"), contents.runs()
+    environments = contents.entries("envs")
+    runs = contents.runs()
     busy = contents.environments_in_use() & {folder.name for folder in environments}
+    going = [run for run in runs if is_going(run)]
     seen: set[tuple[int, int]] = set()
     parts = {
         "downloads": CachePart(len(wheels), 0, disk_bytes(stores, seen)),
         "environments": CachePart(len(environments), len(busy), disk_bytes(environments, seen)),
-        "runs": CachePart(len(runs), sum(map(is_going, runs)), disk_bytes(runs, seen)),
+        "runs": CachePart(len(runs), len(going), disk_bytes(runs, seen)),
     }
     total = sum(part.bytes for part in parts.values())
     return CacheSummary(1, str(contents.folder), parts, total, list(_warnings(contents)))
@@ -273,7 +305,8 @@ def summarise(contents: CacheContents) -> CacheSummary:
 
 def _warnings(contents: CacheContents) -> Iterator[str]:
     for name in INSTALLER_CACHES:
-        if (path := contents.folder / name).exists() and path not in contents.installer_caches():
+        path = contents.folder / name
+        if path.exists() and path not in contents.installer_caches():
             yield f"{path} is neither counted nor removed, since wheelbisect may not have made it."
     if os.access(contents.folder, os.W_OK) and not _can_hardlink(contents.folder):
         yield NO_HARDLINKS

@@ -20,7 +20,7 @@ _RUN = Parameter("run", Parameter.POSITIONAL_ONLY, default=None)
 
 
 class _RunKeywords(RunOptions):
-    """Only for its signature: a type checker reads the keywords from the declarations."""
+    """The keywords of a run, declared only so that a type checker can read them."""
 
     progress: bool | Callable[[str], object] | None = None
 
@@ -54,6 +54,7 @@ def _command(
     steps: Callable[[commands.Request], _Answer],
     text: str,
 ) -> Callable[_Keywords, _Answer]:
+    """Makes a public function from a command. `keywords` only gives it its static signature."""
     name = steps.__name__
 
     def call(*, progress: object = None, **given: Any) -> _Answer:
@@ -98,7 +99,7 @@ def _run_name(run: object) -> str | None:
 
 
 def _describe(call: Any, name: str, text: str, kind: type[ListOptions], *first: Parameter) -> Any:
-    """For `help`, a notebook's completion, and pickle."""
+    """Gives a function its name, docstring and signature, for `help`, completion and pickle."""
     options = [option for option in kind.declared.values() if option.key != "run"]
     call.__signature__ = Signature([*first, *(_keyword(option.keyword) for option in options)])
     call.__doc__ = "\n".join([text, "", *(f"{each.keyword}: {each.help}" for each in options)])
@@ -113,7 +114,9 @@ def _keyword(name: str) -> Parameter:
 def _progress(wanted: object) -> Progress:
     if callable(wanted):
         return Lines(wanted)
-    return Lines(lambda line: print(line, file=sys.stderr, flush=True)) if wanted else Silent()
+    if wanted:
+        return Lines(lambda line: print(line, file=sys.stderr, flush=True))
+    return Silent()
 
 
 grid = _command(_RunKeywords, commands.grid, "Measures every combination.")

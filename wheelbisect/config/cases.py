@@ -13,7 +13,8 @@ from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.model import Case, Workload
 
 DEFAULT_WORKLOADS = ("conv", "gemm", "transcribe")
-_MOST_TIMED, _MOST_CASES = 500, 20_000
+_MOST_TIMED = 500
+_MOST_CASES = 20_000
 
 
 def select_cases(
@@ -23,18 +24,26 @@ def select_cases(
     command: Sequence[str] = (),
     suites: Sequence[Workload] = (),
 ) -> tuple[Case, ...]:
-    picks = picks if picks or command or suites else DEFAULT_WORKLOADS
-    skips = [s for s in skips if all(not s.strip().startswith(f"{w.name}:") for w in suites)]
-    chosen = list(dict.fromkeys(pair for pick in picks for pair in _pick(pick)))
+    """The cases to run. A suite counts as one, until an environment lists its own."""
+    if not (picks or command or suites):
+        picks = DEFAULT_WORKLOADS
+    chosen: list[tuple[Workload, str]] = []
+    for pick in picks:
+        chosen += _pick(pick)
+    chosen = list(dict.fromkeys(chosen))
     if command:
         job = read_command(command)
         chosen.append((job, job.name))
-    skipped = {pair for skip in skips for pair in _skip(skip, chosen)}
+    suite_prefixes = tuple(f"{suite.name}:" for suite in suites)
+    skipped: set[tuple[Workload, str]] = set()
+    for skip in skips:
+        if not skip.strip().startswith(suite_prefixes):  # a suite's cases are not known yet
+            skipped.update(_skip(skip, chosen))
     chosen = [pair for pair in chosen if pair not in skipped]
     _check_params_are_taken(params, chosen)
     _check_workload_names([*(workload for workload, _ in chosen), *suites])
     uses = Counter(case for _, case in chosen)
-    cases = tuple(
+    cases = [
         Case(
             name=case if uses[case] == 1 else f"{workload.name}:{case}",
             workload=workload,
@@ -43,15 +52,16 @@ def select_cases(
             takes_device="device" in workload.cases[case],
         )
         for workload, case in chosen
-    ) + tuple(Case(f"({suite.name})", suite, "", {}, takes_device=False) for suite in suites)
+    ]
+    cases += [Case(f"({suite.name})", suite, "", {}, takes_device=False) for suite in suites]
     check_count(cases)
-    return cases
+    return tuple(cases)
 
 
 def check_count(cases: Collection[Case]) -> None:
     if not cases:
         raise BadInputError("--skip leaves no case to run", "Skip fewer cases.")
-    timed = sum(case.is_timed for case in cases)
+    timed = len([case for case in cases if case.is_timed])
     for count, kind, limit in ((timed, "timed ", _MOST_TIMED), (len(cases), "", _MOST_CASES)):
         if count > limit:
             raise BadInputError(
@@ -61,6 +71,7 @@ def check_count(cases: Collection[Case]) -> None:
 
 
 def _split(text: str) -> tuple[str, str]:
+    """Splits `NAME:case` in two. The case may be empty."""
     match = re.fullmatch(r"(.*?)\s*(?::\s*([\w-]+))?", text.strip(), re.DOTALL)
     assert match
     return match[1], match[2] or ""
@@ -122,7 +133,10 @@ def _check_workload_names(workloads: Sequence[Workload]) -> None:
 def _check_params_are_taken(
     params: Mapping[str, str], chosen: Sequence[tuple[Workload, str]]
 ) -> None:
-    taken = sorted({name for w, case in chosen for name in w.cases[case]} - {"device"})
+    parameters: set[str] = set()
+    for workload, case in chosen:
+        parameters.update(workload.cases[case])
+    taken = sorted(parameters - {"device"})
     for name in params:
         if name not in taken:
             tip = suggest(name, taken) if taken else "These cases take no parameters."

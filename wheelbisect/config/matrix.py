@@ -33,24 +33,29 @@ def load_matrix(name: str) -> Words:
 
 
 def override(matrix: Words, flags: Words) -> Words:
-    """Flags win. Where an option is NAME=VALUE, they win name by name."""
-    axes = {*(key for key in _RANGES if key in flags), *map(_name, flags.get("pkg", []))}
-    merged = {key: words for key, words in matrix.items() if key not in axes or key not in _RANGES}
+    """Lays the flags over a matrix's options. Where one is NAME=VALUE, they win name by name."""
+    axes = {key for key in _RANGES if key in flags}
+    axes.update(map(_name, flags.get("pkg", [])))
+    dropped = axes.intersection(_RANGES)
     if flags.keys() & _JOBS:
-        merged = {key: words for key, words in merged.items() if key not in _JOBS}
+        dropped |= _JOBS
+    merged = {key: words for key, words in matrix.items() if key not in dropped}
     merged |= flags
     for key in _MERGED:
         given = flags.get(key, [])
-        if key in matrix and (key != "baseline" or not any(map(_is_bare, given))):
-            replaced = axes if key == "pkg" else set(map(_name, given))
-            kept = [
-                w for w in matrix[key] if _name(w) not in replaced and not (given and _is_bare(w))
-            ]
-            merged[key] = [*kept, *given]
+        replaces_all = key == "baseline" and any(map(_is_bare, given))
+        if key not in matrix or replaces_all:
+            continue
+        replaced = axes if key == "pkg" else set(map(_name, given))
+        kept = [word for word in matrix[key] if _name(word) not in replaced]
+        if given:
+            kept = [word for word in kept if not _is_bare(word)]
+        merged[key] = [*kept, *given]
     return merged
 
 
 def _is_bare(word: str) -> bool:
+    """Whether the word is a value alone, without `NAME=`."""
     return not re.search("[=<>]", word)
 
 

@@ -31,7 +31,8 @@ class Options:
         own = {each.key: each for each in vars(cls).values() if isinstance(each, Option)}
         group = ""
         for option in own.values():
-            option.group = group = option.group or group
+            group = option.group or group
+            option.group = group
         cls.declared = own | {key: each for key, each in cls.declared.items() if key not in own}
 
     def __init__(self, **keywords: object) -> None:
@@ -49,20 +50,25 @@ class Options:
         return options
 
     def parse_all(self) -> None:
-        """A wrong value must not surface only when its turn comes."""
+        """Parses every value now, so that a wrong one is refused before any work starts."""
         for option in self.declared.values():
             if isinstance(option, Parsed):
                 option.__get__(self)
 
     def as_flags(self, keys: Sequence[str] | None = None) -> list[str]:
-        """What a shell would be given for them."""
-        given = (self.declared[key] for key in keys or self.words if key in self.words)
-        ordered = sorted(given, key=lambda option: isinstance(option, Command))
-        return [word for each in ordered for word in each.flags(self.words[each.key])]
+        """The options as command-line arguments, with the job's command last."""
+        given = [self.declared[key] for key in keys or self.words if key in self.words]
+        given.sort(key=lambda option: isinstance(option, Command))
+        flags = []
+        for option in given:
+            flags += option.flags(self.words[option.key])
+        return flags
 
 
 @dataclass
 class Option(Generic[Given, Value]):
+    """One option: a descriptor that stores a value as words, and reads it back from them."""
+
     metavar: str
     help: str
     _: KW_ONLY
@@ -77,21 +83,28 @@ class Option(Generic[Given, Value]):
     repeatable: ClassVar[bool] = False
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self.keyword, self.key = name, name.rstrip("_").replace("_", "-")
+        self.keyword = name
+        self.key = name.rstrip("_").replace("_", "-")
 
     def __get__(self, options: Options, owner: type | None = None) -> Value:
         return self if options is None else self._read(options.words.get(self.key, []))
 
     def __set__(self, options: Options, value: Given | None) -> None:
-        if value is not None and ((words := self.words(value, self.keyword)) or value is False):
+        if value is None:
+            return
+        words = self.words(value, self.keyword)
+        if words or value is False:
             options.words[self.key] = words
 
     def words(self, value: object, name: str) -> list[str]:
-        """From a keyword's or a matrix file's value. `name` says where that stood."""
+        """Turns a keyword's or a matrix file's value into words. An error calls it `name`."""
         return [self._word(value, name)]
 
     def flags(self, words: Sequence[str]) -> list[str]:
-        return [each for word in words for each in (f"--{self.key}", word)]
+        flags = []
+        for word in words:
+            flags += [f"--{self.key}", word]
+        return flags
 
     def _read(self, words: list[str]) -> Value:
         return cast(Value, words)
@@ -112,22 +125,26 @@ class Option(Generic[Given, Value]):
 
 
 class Switch(Option[bool, bool]):
+    """A flag that takes no value."""
+
     def __init__(self, help: str, page: str = "", reproduced: bool = False) -> None:
         super().__init__("", help, page=page, reproduced=reproduced)
 
     def words(self, value: object, name: str) -> list[str]:
         if not isinstance(value, bool):
             raise BadInputError(f"{name} must be true or false, without quotes")
-        return ["true"] * value
+        return ["true"] if value else []
 
     def flags(self, words: Sequence[str]) -> list[str]:
-        return [f"--{self.key}"] * bool(words)
+        return [f"--{self.key}"] if words else []
 
     def _read(self, words: list[str]) -> bool:
         return bool(words)
 
 
 class Text(Option[Scalar, str | None]):
+    """One word. If it is given several times, the last counts."""
+
     def _read(self, words: list[str]) -> str | None:
         return self._last(words)
 
@@ -136,25 +153,27 @@ class Listed(Text):
     """One word, in which commas join several values."""
 
     def _word(self, value: object, name: str) -> str:
-        items = value if isinstance(value, list | tuple) else [value]
-        return ",".join(Option._word(self, item, name) for item in items)
+        return ",".join(Option._word(self, item, name) for item in _as_list(value))
 
 
 class Pattern(Text):
-    """The spaces around it count."""
+    """A regular expression, which keeps the spaces around it."""
 
     def _read(self, words: list[str]) -> str | None:
-        return self._last(words) and words[-1]
+        return words[-1] if self._last(words) else None
 
 
 class File(Option[Scalar, Path | None]):
+    """A path, in which `~` is expanded."""
+
     def _read(self, words: list[str]) -> Path | None:
-        return Path(word).expanduser() if (word := self._last(words)) else None
+        word = self._last(words)
+        return Path(word).expanduser() if word else None
 
 
 @dataclass
 class Parsed(Option[Scalar, Value]):
-    """None if it is neither given nor has a default."""
+    """One word that a function parses. It reads as None if it has neither value nor default."""
 
     parse: Callable[[str, str], Value]  # is given the word and the option's name
 
@@ -164,34 +183,38 @@ class Parsed(Option[Scalar, Value]):
 
 
 def choice(allowed: str, help: str, **details: Any) -> Parsed[Any]:
-    """One of `a|b|c`. The first is the default, unless another is given."""
+    """An option that is one of `a|b|c`. The first is the default, unless another is given."""
 
     def parse(word: str, key: str) -> str:
-        if word.lower() not in (known := allowed.split("|")):
+        known = allowed.split("|")
+        if word.lower() not in known:
             raise BadInputError(f"--{key} cannot be {word.lower()!r}", suggest(word, known))
         return word.lower()
 
-    return Parsed(allowed, help, parse, **{"default": allowed.partition("|")[0], **details})
+    details.setdefault("default", allowed.partition("|")[0])
+    return Parsed(allowed, help, parse, **details)
 
 
 class CommaList(Option[Several, list[str]]):
+    """Values that commas join into one word, read back as a list of the words given."""
+
     def _word(self, value: object, name: str) -> str:
         items = value if isinstance(value, list | tuple | range) else [value]
         return ",".join(Option._word(self, item, name) for item in items)
 
 
 class Repeatable(Option[Several, list[str]]):
+    """An option that may be given several times."""
+
     repeatable = True
 
     def words(self, value: object, name: str) -> list[str]:
-        return [
-            self._word(x, name) for x in (value if isinstance(value, list | tuple) else [value])
-        ]
+        return [self._word(item, name) for item in _as_list(value)]
 
 
 @dataclass
 class Pairs(Option[Several | Mapping[str, Several], list[str]]):
-    """NAME=VALUE."""
+    """A repeatable option whose words are NAME=VALUE."""
 
     merges: bool = True  # with a matrix file's, name by name
 
@@ -200,9 +223,7 @@ class Pairs(Option[Several | Mapping[str, Several], list[str]]):
     def words(self, value: object, name: str) -> list[str]:
         if isinstance(value, Mapping):
             return [f"{key}={self._word(item, name)}" for key, item in value.items()]
-        return [
-            self._word(x, name) for x in (value if isinstance(value, list | tuple) else [value])
-        ]
+        return [self._word(item, name) for item in _as_list(value)]
 
     def _word(self, value: object, name: str) -> str:
         if self.holds_versions and isinstance(value, list | tuple):
@@ -212,10 +233,12 @@ class Pairs(Option[Several | Mapping[str, Several], list[str]]):
 
 
 class Argument(Repeatable):
-    """It has no flag."""
+    """A positional argument."""
 
 
 class Command(Argument):
+    """The job's command line, which follows `--`."""
+
     def words(self, value: object, name: str) -> list[str]:
         try:
             return shlex.split(value) if isinstance(value, str) else super().words(value, name)
@@ -224,3 +247,7 @@ class Command(Argument):
 
     def flags(self, words: Sequence[str]) -> list[str]:
         return ["--", *words] if words else []
+
+
+def _as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]

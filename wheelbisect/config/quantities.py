@@ -25,7 +25,8 @@ def parse_percent(text: str, option: str) -> float:
 
 def parse_duration(text: str, option: str) -> float:
     """Seconds, from `90`, `90s`, `10m` or `1h30m`."""
-    seconds = _seconds(text + "s" * bool(re.fullmatch(_NUMBER, text.strip())))
+    is_bare_number = re.fullmatch(_NUMBER, text.strip())
+    seconds = _seconds(f"{text}s" if is_bare_number else text)
     if not 0 < seconds <= _LONGEST_SECONDS:
         raise BadInputError(
             f"the {option} {text!r} is not a duration above zero and up to 14 days",
@@ -35,8 +36,12 @@ def parse_duration(text: str, option: str) -> float:
 
 
 def parse_age(text: str) -> float:
-    """The unit is required, since a bare 30 read as seconds would delete what was meant to stay."""
-    if not (seconds := _seconds(text)):
+    """Seconds, from `12h` or `30d`.
+
+    The unit is required, since a bare 30 read as seconds would delete what was meant to stay.
+    """
+    seconds = _seconds(text)
+    if not seconds:
         raise BadInputError(
             f"{text!r} is not an age above zero, with its unit", "Write 12h or 30d."
         )
@@ -53,11 +58,16 @@ def parse_day(text: str, option: str) -> date:
 
 
 def parse_size(text: str, option: str) -> int:
-    """Bytes. `G` and `GiB` are binary, as in du, and `GB` is decimal."""
-    if not (match := re.fullmatch(rf"{_NUMBER}\s*([kmgt])(i?b)?|0", text.strip().lower()[:40])):
+    """Bytes, from `20GiB`. `G` and `GiB` are binary, as in du, and `GB` is decimal."""
+    match = re.fullmatch(rf"{_NUMBER}\s*([kmgt])(i?b)?|0", text.strip().lower()[:40])
+    if not match:
         raise BadInputError(f"{option} {text!r} is not a size with its unit", "For example: 20GiB")
-    base = 1000 if match[3] == "b" else 1024
-    return int(float(match[1]) * base ** " kmgt".index(match[2])) if match[1] else 0
+    number, prefix, ending = match.groups()
+    if not number:  # a bare 0
+        return 0
+    base = 1000 if ending == "b" else 1024
+    power = "kmgt".index(prefix) + 1
+    return int(float(number) * base**power)
 
 
 def parse_count(text: str, option: str, most: int) -> int:

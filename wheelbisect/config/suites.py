@@ -1,4 +1,4 @@
-"""`--pytest` and `--asv`. One case stands in for a suite, until an environment lists its own."""
+"""Reads `--pytest` and `--asv`. One case stands in for a suite, until its own are listed."""
 
 import hashlib
 import re
@@ -20,9 +20,10 @@ _ADAPTERS = Path(worker.__file__).with_name("suites")
 
 def read_suites(pytest: Sequence[str], asv: str | None) -> Iterator[Workload]:
     if pytest:
-        yield _suite(
-            "pytest", [word for each in pytest for word in _pytest_words(each)], ["pytest"]
-        )
+        words = []
+        for argument in pytest:
+            words += _pytest_words(argument)
+        yield _suite("pytest", words, ["pytest"])
     if asv:
         place, _, pattern = (part.strip() for part in asv.partition("::"))
         folder = _asv_folder(Path(place).expanduser())
@@ -31,38 +32,41 @@ def read_suites(pytest: Sequence[str], asv: str | None) -> Iterator[Workload]:
         except re.error as error:
             raise BadInputError(f"--asv: {pattern!r} is no regular expression: {error}") from None
         files = folder.rglob("*.py") if folder.is_dir() else [folder]
-        needs = ["asv-runner"] * any(b"asv_runner" in file.read_bytes() for file in files)
-        yield _suite("asv", [str(folder), pattern], needs)
+        uses_runner = any(b"asv_runner" in file.read_bytes() for file in files)
+        yield _suite("asv", [str(folder), pattern], ["asv-runner"] if uses_runner else [])
 
 
 def _suite(name: str, words: Sequence[str], needs: Sequence[str]) -> Workload:
-    digest, requirements = hashlib.sha256(repr(words).encode()), tuple(map(Requirement, needs))
+    digest = hashlib.sha256(repr(words).encode())
+    requirements = tuple(map(Requirement, needs))
     path = _ADAPTERS / f"{name}_adapter.py"
     return Workload(name, path, digest.hexdigest(), requirements, suite=tuple(words))
 
 
 def _pytest_words(argument: str) -> list[str]:
-    if (argument := argument.strip()).startswith("-"):
+    argument = argument.strip()
+    if argument.startswith("-"):
         try:
             return shlex.split(argument)
         except ValueError as error:
             raise BadInputError(f"--pytest {argument}: {error}") from None
     place, colons, node = argument.partition("::")
-    if not place or not (path := Path(place).expanduser()).exists():
+    path = Path(place).expanduser()
+    if not place or not path.exists():
         raise BadInputError(f"--pytest {place!r} does not exist", "Give a path, or a node id.")
     return [f"{path}{colons}{node}"]
 
 
 def _asv_folder(given: Path) -> Path:
-    """It may be the benchmarks, a part of them, or the folder of asv.conf.json."""
+    """Finds the benchmarks, given their folder, a part of it, or asv.conf.json or its folder."""
     if not given.exists():
         raise BadInputError(f"--asv {given} does not exist", "Give the folder of the benchmarks.")
     is_settings = given.name.startswith("asv.conf.")
-    for file in [given] if is_settings else sorted(given.glob("asv.conf.json*"))[:1]:
-        # It is JSON with comments.
-        named = re.search(
-            r'(?m)^[^/\n]*"benchmark_dir"\s*:\s*"(.*?)"', read_small_text(file, "file")
-        )
+    settings_files = [given] if is_settings else sorted(given.glob("asv.conf.json*"))
+    if settings_files:
+        file = settings_files[0]
+        text = read_small_text(file, "file")  # JSON with comments, which `json` cannot read
+        named = re.search(r'(?m)^[^/\n]*"benchmark_dir"\s*:\s*"(.*?)"', text)
         given = file.parent / (named[1] if named else "benchmarks")
     if not (given.suffix == ".py" or any(given.rglob("*.py"))):
         raise BadInputError(f"{given} holds no Python file", "Give the folder of the benchmarks.")
@@ -70,19 +74,25 @@ def _asv_folder(given: Path) -> Path:
 
 
 def listed_cases(stand_in: Case, found: Mapping[str, bool], skips: Sequence[str]) -> list[Case]:
-    """`found` says of each `FILE::NAME` whether it is timed. A name that is unique is enough."""
+    """The cases that replace a suite's stand-in, less the skipped ones.
+
+    `found` says of each `FILE::NAME` whether it is timed. A unique NAME goes without its file.
+    """
     prefix = f"{stand_in.workload.name}:"
     left_out = [skip.strip()[len(prefix) :] for skip in skips if skip.strip().startswith(prefix)]
-    if unmatched := [text for text in left_out if not any(text in each for each in found)]:
-        raise BadInputError(f"--skip {prefix}{unmatched[0]} is part of no case's name", "Check it.")
+    for text in left_out:
+        if not any(text in each for each in found):
+            raise BadInputError(f"--skip {prefix}{text} is part of no case's name", "Check it.")
     uses = Counter(each.partition("::")[2] for each in found)
-    return [
-        replace(
-            stand_in,
-            name=short if (short := each.partition("::")[2]) and uses[short] == 1 else each,
-            function=each,
-            is_timed=is_timed and stand_in.is_timed,
+    cases = []
+    for full_name, is_timed in found.items():
+        if any(text in full_name for text in left_out):
+            continue
+        short = full_name.partition("::")[2]
+        name = short if short and uses[short] == 1 else full_name
+        cases.append(
+            replace(
+                stand_in, name=name, function=full_name, is_timed=is_timed and stand_in.is_timed
+            )
         )
-        for each, is_timed in found.items()
-        if not any(text in each for text in left_out)
-    ]
+    return cases

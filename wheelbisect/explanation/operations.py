@@ -1,9 +1,9 @@
-"""From two sides' recordings to the calls, kernels and functions that account for a change."""
+"""Finds the calls, kernels and functions that account for a change, in two sides' recordings."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import TypeVar
@@ -19,7 +19,9 @@ from wheelbisect.result import Operation, Place, Profile, Shift, rounded
 NOTABLE_SHARE = 0.1  # of the whole change
 MAIN_SHARE = 0.7
 _SCATTER = 3  # the rounds' differences lie within this factor of each other, or count as noise
-_MOST_OPERATIONS, _MOST_SHIFTS, _MOST_UNDER_A_CALL = 20, 12, 4
+_MOST_OPERATIONS = 20
+_MOST_SHIFTS = 12
+_MOST_UNDER_A_CALL = 4
 _LONGEST_NAME = 1000
 _SCALED = ("calls", "seconds", "waited", "gpu_seconds")
 _BUSY_SHARE = 0.9
@@ -31,7 +33,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 
 @dataclass
 class Sides:
-    """One recording a round for each side."""
+    """The recordings from before and after a change: one a round for each side."""
 
     before: list[Recording]
     after: list[Recording]
@@ -40,7 +42,7 @@ class Sides:
         return median(map(figure, self.before)), median(map(figure, self.after))
 
     def difference(self, figure: Callable[[Recording], float]) -> float:
-        """Zero unless every round tells the same."""
+        """The median change of a figure, or zero unless the rounds agree on it."""
         pairs = zip(self.before, self.after, strict=True)
         return _agreed([figure(new) - figure(old) for old, new in pairs])
 
@@ -60,9 +62,10 @@ class Sides:
 
 
 def _agreed(differences: Sequence[float]) -> float:
+    """The median of the differences if they have one sign and a similar size, or else zero."""
     low, high = min(differences), max(differences)
     is_steady = low * high > 0 and 1 / _SCATTER <= low / high <= _SCATTER
-    return median(differences) * is_steady
+    return median(differences) if is_steady else 0.0
 
 
 def _moved(pair: tuple[list[float], list[float]]) -> float:
@@ -99,9 +102,9 @@ def is_plain(sides: Sides, change: Change) -> bool:
 
 
 def attribute(sides: Sides, change: Change, libraries: Sides | None = None) -> Cause:
+    """Finds the calls that account for a change of time."""
     profile = _profile(sides, change)
-    on_gpu = profile.gpu_seconds is not None
-    figure = {"gpu": _gpu, "host": _host}.get(profile.where or "", _wall) if on_gpu else _wall
+    figure = _deciding_figure(profile)
     if not change.ends and _is_time_boxed(sides, change):
         sides = Sides(list(map(_as_often, sides.before, sides.after)), sides.after)
     whole = _whole(sides.difference(figure), change)
@@ -116,37 +119,53 @@ def attribute(sides: Sides, change: Change, libraries: Sides | None = None) -> C
     return Cause(profile, operations)
 
 
+def _deciding_figure(profile: Profile) -> Figure:
+    """The time by which to compare calls: that of the place where the change lies."""
+    if profile.gpu_seconds is None:
+        return _wall
+    if profile.where == "gpu":
+        return _gpu
+    if profile.where == "host":
+        return _host
+    return _wall
+
+
 def _is_time_boxed(sides: Sides, change: Change) -> bool:
-    """A benchmark that runs for a set time makes fewer calls on its slow side."""
+    """Whether the slow side made fewer calls, as a benchmark that runs for a set time does."""
     return sides.difference(lambda r: sum(each.calls for each in r.operations)) * change.size < 0
 
 
 def _as_often(before: Recording, after: Recording) -> Recording:
-    """Had it made each call as often as the other side, and spent as long outside them."""
+    """Scales `before` to make each call as often as `after`, and to spend as long outside them."""
     counts = {(each.name, each.arguments): each.calls for each in after.operations}
-    factors = [
-        counts.get((c.name, c.arguments), 0) / (c.calls or 1) or 1 for c in before.operations
+    operations = []
+    factors = {}
+    for called in before.operations:
+        calls_after = counts.get((called.name, called.arguments), 0)
+        factor = calls_after / (called.calls or 1) if calls_after else 1
+        operations.append(_scaled(called, factor))
+        factors[called.name] = factor
+    functions = [
+        (call, function, seconds * factors.get(call, 1))
+        for call, function, seconds in before.functions
     ]
-    operations = [
-        replace(
-            each,
-            **{name: (getattr(each, name) or 0) * factor for name in _SCALED},
-            kernels={name: seconds * factor for name, seconds in each.kernels.items()},
-        )
-        for each, factor in zip(before.operations, factors, strict=True)
-    ]
-    by_name = {each.name: factor for each, factor in zip(operations, factors, strict=True)}
-    functions = [(call, f, seconds * by_name.get(call, 1)) for call, f, seconds in before.functions]
-    totals = {
-        name: (getattr(after, name) or 0)
-        + sum(getattr(each, name) or 0 for each in operations)
-        - sum(getattr(each, name) or 0 for each in after.operations)
-        for name in _SCALED
-    }
+    totals = {}
+    for name in _SCALED:
+        inside_before = sum(getattr(each, name) or 0 for each in operations)
+        inside_after = sum(getattr(each, name) or 0 for each in after.operations)
+        totals[name] = (getattr(after, name) or 0) + inside_before - inside_after
     return replace(before, operations=operations, functions=functions, **totals)
 
 
+def _scaled(called: Called, factor: float) -> Called:
+    figures = {name: (getattr(called, name) or 0) * factor for name in _SCALED}
+    kernels = {name: seconds * factor for name, seconds in called.kernels.items()}
+    return replace(called, **figures, kernels=kernels)
+
+
 def attribute_memory(parts: Sequence[Sides], change: Change) -> Cause:
+    """Finds the calls that account for a change of peak memory."""
+
     def figure(cost: Cost) -> float:
         return cost.memory
 
@@ -156,13 +175,14 @@ def attribute_memory(parts: Sequence[Sides], change: Change) -> Cause:
     peaks = sides.tables(lambda r: (((c.name, c.arguments), c.memory) for c in r.operations))
     for each in operations:
         before, after = (round(median(side)) for side in peaks[each.name, each.arguments])
-        each.bytes, each.kernels = (before, after), []
+        each.bytes = before, after
+        each.kernels = []
     why = "" if operations else _why_unexplained(sides, figure, whole)
     return Cause(Profile(unexplained=why), operations)
 
 
 def _whole(traced: float, change: Change) -> float:
-    """What the shares are of: the traced change, if it is much like the confirmed one."""
+    """The change that shares are of: the traced one, if it is much like the confirmed one."""
     expected = change.ends[1] - change.ends[0] if change.ends else 0
     is_shown = traced * change.size > 0 and abs(traced) >= abs(expected) / _SCATTER
     return traced if is_shown else expected
@@ -182,7 +202,10 @@ def _why_unexplained(sides: Sides, figure: Figure, whole: float) -> str:
 def _operations(
     sides: Sides, figure: Figure, whole: float, shown: Figure | None = None
 ) -> list[Operation]:
-    """A function counts with all its shapes, each of which may cost little."""
+    """The calls with a notable share of the change, the largest first.
+
+    A function counts with all its shapes, each of which may cost little.
+    """
     names = sides.tables(lambda r: ((each.name, figure(each)) for each in r.operations))
     shares = {name: _moved(pair) / whole for name, pair in names.items()}
     notable = [name for name, share in shares.items() if share >= NOTABLE_SHARE]
@@ -198,14 +221,17 @@ def _operations(
         among = sum(own[key] for key in kept if key[0] == name)
         share = own[name, arguments] * min(shares[name] / among, 1) / scale
         operations.append(_operation(sides, name, arguments, shown or figure, share))
-    for name in notable if figure is not _gpu and not shown else ():  # there the host only waits
-        if first := next((each for each in operations if each.name == name), None):
+    if figure is _gpu or shown:  # the host's functions explain neither GPU time nor memory
+        return operations
+    for name in notable:
+        first = next((each for each in operations if each.name == name), None)
+        if first:
             first.functions = _grown(sides, name, shares[name] * whole)
     return operations
 
 
 def _grown(sides: Sides, name: str, moved: float) -> list[Shift]:
-    """The functions under all the calls of that name."""
+    """The functions, under all the calls of that name, whose time moved the same way."""
     below = sides.tables(
         lambda r: ((f, seconds) for call, f, seconds in r.functions if call == name)
     )
@@ -219,12 +245,16 @@ def _operation(
     def own(recording: Recording) -> list[Called]:
         return [c for c in recording.operations if (c.name, c.arguments) == (name, arguments)]
 
+    def kernel_times(recording: Recording) -> Iterator[tuple[str, float]]:
+        for called in own(recording):
+            for kernel, seconds in called.kernels.items():
+                yield phrases.kernel(kernel), seconds
+
     counts = sides.medians(lambda r: sum(each.calls for each in own(r)))
     times = sides.medians(lambda r: sum(map(figure, own(r))))
-    before, after = (rounded(t) if n or t else None for t, n in zip(times, counts, strict=True))
-    kernels = sides.tables(
-        lambda r: ((phrases.kernel(k), s) for each in own(r) for k, s in each.kernels.items())
-    )
+    before = rounded(times[0]) if counts[0] or times[0] else None
+    after = rounded(times[1]) if counts[1] or times[1] else None
+    kernels = sides.tables(kernel_times)
     shifts = sorted((_shift(*each) for each in kernels.items()), key=lambda s: -abs(_size(s)))
     return Operation(
         anonymise(name),
@@ -232,7 +262,7 @@ def _operation(
         math.ceil(counts[1] or counts[0]),
         before,
         after,
-        share=share and round(share, 3),
+        share=None if share is None else round(share, 3),
         calls_before=math.ceil(counts[0]),
         kernels=shifts[:_MOST_UNDER_A_CALL],
     )
@@ -247,10 +277,13 @@ def _library_calls(sides: Sides, whole: float) -> list[Operation]:
 
 
 def _profile(sides: Sides, change: Change) -> Profile:
-    """The seconds come from the samples, which no tracer has slowed, unless they have none."""
+    """Says whether a change lies on the host or the GPU, and in which kernels and functions.
+
+    The seconds come from the samples, which no tracer has slowed, unless they have none.
+    """
     before, after = change.ends or sides.medians(_wall)
     profile = Profile(seconds=(rounded(before), rounded(after)))
-    # A job's own figure may not show in its wall time.
+    # A metric that the job prints may not show in its wall time.
     is_time = bool(change.ends) or sides.difference(_wall) * change.size > 0
     recordings = [*sides.before, *sides.after]
     least = NOTABLE_SHARE * abs(after - before) if is_time else math.inf
@@ -264,11 +297,13 @@ def _profile(sides: Sides, change: Change) -> Profile:
         old, new = sides.medians(_gpu)
         profile.gpu_seconds = rounded(old), rounded(new)
         if not change.ends and sides.difference(_gpu) and matches(old, new, change.size):
-            profile.where, least = "gpu", NOTABLE_SHARE * abs(new - old)
+            profile.where = "gpu"
+            least = NOTABLE_SHARE * abs(new - old)
         elif is_time:
             profile.where = _place((old, new), (before, after))
         shifts = _shifts(sides.tables(lambda each: each.kernels.items()), least, 0)
-        profile.kernels, profile.more_kernels = shifts[:_MOST_SHIFTS], len(shifts[_MOST_SHIFTS:])
+        profile.kernels = shifts[:_MOST_SHIFTS]
+        profile.more_kernels = len(shifts[_MOST_SHIFTS:])
     elif is_time:
         profile.where = "host"
     if profile.where != "gpu":  # there the host only waits
@@ -293,13 +328,17 @@ def _place(on_gpu: tuple[float, float], whole: tuple[float, float]) -> Place:
 def _shifts(
     table: Mapping[str, tuple[list[float], list[float]]], least_change: float, least_new: float
 ) -> list[Shift]:
-    """Only what every round agrees on, the largest first."""
-    shifts = [
-        _shift(name, pair)
-        for name, pair in table.items()
-        if (moved := _moved(pair))
-        and abs(moved) >= (least_change if all(map(any, pair)) else least_new)
-    ]
+    """The changes that every round agrees on, the largest first.
+
+    `least_new` is the threshold for a name that only one side has.
+    """
+    shifts = []
+    for name, pair in table.items():
+        moved = _moved(pair)
+        is_on_both_sides = any(pair[0]) and any(pair[1])
+        least = least_change if is_on_both_sides else least_new
+        if moved and abs(moved) >= least:
+            shifts.append(_shift(name, pair))
     return sorted(shifts, key=lambda shift: -abs(_size(shift)))
 
 

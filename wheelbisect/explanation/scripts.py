@@ -15,13 +15,18 @@ INPUTS = "inputs.pickle"
 MARK = "Written by wheelbisect explain."
 _MOST_CALLS = 8
 _WIDTH = 100
-_RESULT, _NUMBER, _MODULE = re.compile(r"⟦(\d+)⟧"), re.compile(r"⟪(-?\d+)⟫"), re.compile(r"⟨(.*?)⟩")
+# The marks that the tracer leaves in a step's source.
+_RESULT = re.compile(r"⟦(\d+)⟧")  # what another step gives
+_NUMBER = re.compile(r"⟪(-?\d+)⟫")  # an integer that may vary in a loop
+_MODULE = re.compile(r"⟨(.*?)⟩")  # a module to import
 _SHORT_NAMES = {"numpy": "np", "pandas": "pd", "polars": "pl", "cupy": "cp", "jax.numpy": "jnp"}
 _SEEDS = {"rng.": "rng = ⟨numpy⟩.random.default_rng(0)", "⟨random⟩": "⟨random⟩.seed(0)"}
 
 
 @dataclass
 class Body:
+    """The lines of the script's case: its set-up, the timed call, and that call's `with` items."""
+
     set_up: list[str] = field(default_factory=list)
     call: list[str] = field(default_factory=list)
     managers: list[str] = field(default_factory=list)
@@ -32,19 +37,29 @@ class Body:
 
     @property
     def modules(self) -> list[str]:
-        return sorted({*_MODULE.findall(self.text), *["torch"] * bool(self.managers)})
+        modules = set(_MODULE.findall(self.text))
+        if self.managers:
+            modules.add("torch")
+        return sorted(modules)
 
 
 def make_body(
     steps: Sequence[ScriptStep], chosen: Sequence[ScriptStep], suffix: str, real_inputs: bool
 ) -> Body:
-    """`chosen` are the calls to make, and `suffix` the attribute of a result to return."""
+    """Writes the `chosen` calls and the steps that they need.
+
+    `suffix` is the attribute of a result to return.
+    """
     by_number = {step.number: step for step in steps}
     groups = _loops(chosen, by_number)
     needed = _closure([group[0] for group in groups], by_number)
-    uses = Counter(number for step in needed for number in step.needs)
-    made: dict[int, str] = {}
-    body, names, results = Body(managers=chosen[0].managers), _names(), []
+    uses: Counter[int] = Counter()
+    for step in needed:
+        uses.update(step.needs)
+    made: dict[int, str] = {}  # the expression or the variable for each step's result
+    body = Body(managers=chosen[0].managers)
+    names = _names()
+    results = []
 
     def fill(step: ScriptStep) -> str:
         return _RESULT.sub(lambda found: made[int(found[1])], step.source)
@@ -62,24 +77,31 @@ def make_body(
         elif group and not uses[step.number]:
             results.append(source + suffix)
         elif is_used or group:
-            made[step.number] = name = next(names)
+            name = next(names)
+            made[step.number] = name
             lines.append(f"{name} = {source}")
-            results += [name + suffix] * bool(group)
+            if group:
+                results.append(name + suffix)
         else:
             lines.append(source)  # it changes an object that a later call uses
     body.call.append(f"return {', '.join(results)}")
-    opening = [line for sign, line in _SEEDS.items() if sign in body.text]
-    if "⟨torch⟩" in body.text or chosen[0].settings:
-        opening += ["⟨torch⟩.manual_seed(0)", *chosen[0].settings]
-    if real_inputs:
-        file = f'⟨pathlib⟩.Path(__file__).with_name("{INPUTS}")'
-        opening.append(f"inputs = ⟨pickle⟩.loads({file}.read_bytes())")
-    body.set_up[:0] = opening
+    body.set_up = _opening(body, chosen[0].settings, real_inputs) + body.set_up
     return body
 
 
+def _opening(body: Body, settings: Sequence[str], real_inputs: bool) -> list[str]:
+    """The first lines of the set-up: seeds, torch's settings, and loading the saved inputs."""
+    opening = [line for sign, line in _SEEDS.items() if sign in body.text]
+    if "⟨torch⟩" in body.text or settings:
+        opening += ["⟨torch⟩.manual_seed(0)", *settings]
+    if real_inputs:
+        file = f'⟨pathlib⟩.Path(__file__).with_name("{INPUTS}")'
+        opening.append(f"inputs = ⟨pickle⟩.loads({file}.read_bytes())")
+    return opening
+
+
 def _inlines(step: ScriptStep, needed: Sequence[ScriptStep]) -> bool:
-    """Not into the timed call from outside it, and not into a loop."""
+    """Whether a step can be inlined: not into the timed call from outside, nor into a loop."""
     user = next(other for other in needed if step.number in other.needs)
     is_once = user.source.count(f"⟦{step.number}⟧") == 1 and "⟪" not in user.source
     return is_once and not step.is_input and step.is_timed == user.is_timed
@@ -91,7 +113,7 @@ def _names() -> Iterator[str]:
 
 
 def _loops(chosen: Sequence[ScriptStep], steps: Mapping[int, ScriptStep]) -> list[list[ScriptStep]]:
-    """Calls that differ only in their integers go together, and repeats are left out."""
+    """Groups the calls that differ only in their integers, and leaves out repeats."""
     groups: dict[str, dict[str, ScriptStep]] = defaultdict(dict)
     for step in chosen:
         whole = _RESULT.sub(lambda found: _identity(steps[int(found[1])]), step.source)
@@ -104,22 +126,35 @@ def _identity(step: ScriptStep) -> str:
 
 
 def _loop(source: str, group: Sequence[ScriptStep]) -> str:
-    rows = [[int(number) for number in _NUMBER.findall(step.source)] for step in group]
-    varying = [at for at, column in enumerate(zip(*rows, strict=True)) if len({*column}) > 1]
-    places = iter(range(len(rows[0])))
-    source = _NUMBER.sub(lambda found: "i" if [next(places)] == varying[:1] else found[1], source)
+    """Writes a group's calls as a comprehension over the first integer that varies, if one does."""
+    rows = [list(map(int, _NUMBER.findall(step.source))) for step in group]
+    varying = [at for at, column in enumerate(zip(*rows, strict=True)) if len(set(column)) > 1]
+    positions = iter(range(len(rows[0])))
+
+    def fill(found: re.Match[str]) -> str:
+        position = next(positions)
+        return "i" if varying and position == varying[0] else found[1]
+
+    source = _NUMBER.sub(fill, source)
     if not varying:
         return source
     values = sorted({row[varying[0]] for row in rows})
-    step = max((values[-1] - values[0]) // (len(values) - 1), 1)
-    spread = f"range({values[0]}, {values[-1] + 1}{f', {step}' * (step > 1)})"
-    return f"[{source} for i in {values if len(values) <= _MOST_CALLS else spread}]"
+    if len(values) <= _MOST_CALLS:
+        return f"[{source} for i in {values}]"
+    bounds = f"{values[0]}, {values[-1] + 1}"
+    step = (values[-1] - values[0]) // (len(values) - 1)
+    if step > 1:
+        bounds += f", {step}"
+    return f"[{source} for i in range({bounds})]"
 
 
 def _closure(chosen: Sequence[ScriptStep], steps: Mapping[int, ScriptStep]) -> list[ScriptStep]:
-    found, waiting = {}, list(chosen)
+    """The chosen steps, and all that they need."""
+    found = {}
+    waiting = list(chosen)
     while waiting:
-        if (step := waiting.pop()).number not in found:
+        step = waiting.pop()
+        if step.number not in found:
             found[step.number] = step
             waiting += [steps[number] for number in step.needs]
     return list(found.values())
@@ -127,6 +162,8 @@ def _closure(chosen: Sequence[ScriptStep], steps: Mapping[int, ScriptStep]) -> l
 
 @dataclass(frozen=True)
 class Header:
+    """What the script says of itself, and the environment and the device that it runs on."""
+
     python: str
     dependencies: Sequence[str]
     overrides: Sequence[str]
@@ -135,42 +172,89 @@ class Header:
 
 
 def write_script(body: Body, header: Header, more_modules: Sequence[str], shows: str) -> str:
-    """`shows` is what it prints: `time`, `cold` time, `memory`, `value` or `import`."""
-    lines = ["# /// script", f'# requires-python = "=={header.python}.*"']
-    lines.append(f"# dependencies = {json.dumps(list(header.dependencies))}")
-    if header.overrides:
-        lines += ["# [tool.uv]", f"# override-dependencies = {json.dumps(list(header.overrides))}"]
-    summary = textwrap.wrap(f"{header.summary} {MARK}", _WIDTH - 6, break_on_hyphens=False)
-    lines += ["# ///", '"""' + "\n".join(summary).replace("\\", "/").replace('"', "'") + '"""', ""]
+    """The script's text.
+
+    `shows` is what it prints: `time`, `cold` time, `memory`, `value` or `import`.
+    """
     main = _main(body, header.device, shows)
     modules = sorted({*_MODULE.findall("\n".join(main)), *body.modules, *more_modules})
-    for is_standard in (True, False):
-        own = [m for m in modules if (m in sys.stdlib_module_names) == is_standard]
-        lines += [f"import {m}" + f" as {_SHORT_NAMES.get(m)}" * (m in _SHORT_NAMES) for m in own]
-        lines += [""] * (is_standard and bool(own))
-    lines += ["", "", f"def bench_{CASE}({'device' * ('=device' in body.text)}):"]
-    lines += [*(f"    {line}" for line in body.set_up), *[""] * bool(body.set_up)]
-    if len(body.call) == 1 and not body.managers and ":=" not in body.call[0]:
-        returned = body.call[0].removeprefix("return ")
-        is_tuple = not _is_one_expression(returned)
-        lines.append(f"    return lambda: {f'({returned})' if is_tuple else returned}")
-    else:
-        lines.append("    def call():")
-        lines += [f"        with {', '.join(body.managers)}:"] * bool(body.managers)
-        lines += [" " * (12 if body.managers else 8) + line for line in body.call]
-        lines += ["", "    return call"]
-    lines += ["", "", 'if __name__ == "__main__":', *(f"    {line}" for line in main)]
+    lines = [*_metadata(header), _docstring(header), "", *_imports(modules)]
+    lines += ["", "", *_case_function(body)]
+    lines += ["", "", 'if __name__ == "__main__":', *_indented(main)]
     return _MODULE.sub(lambda found: _SHORT_NAMES.get(found[1], found[1]), "\n".join(lines)) + "\n"
 
 
+def _metadata(header: Header) -> list[str]:
+    lines = [
+        "# /// script",
+        f'# requires-python = "=={header.python}.*"',
+        f"# dependencies = {json.dumps(list(header.dependencies))}",
+    ]
+    if header.overrides:
+        lines += ["# [tool.uv]", f"# override-dependencies = {json.dumps(list(header.overrides))}"]
+    return [*lines, "# ///"]
+
+
+def _docstring(header: Header) -> str:
+    lines = textwrap.wrap(f"{header.summary} {MARK}", _WIDTH - 6, break_on_hyphens=False)
+    text = "\n".join(lines).replace("\\", "/").replace('"', "'")
+    return f'"""{text}"""'
+
+
+def _imports(modules: Sequence[str]) -> list[str]:
+    """The import statements, those of the standard library first."""
+    standard = []
+    others = []
+    for module in modules:
+        line = f"import {module}"
+        if module in _SHORT_NAMES:
+            line += f" as {_SHORT_NAMES[module]}"
+        if module in sys.stdlib_module_names:
+            standard.append(line)
+        else:
+            others.append(line)
+    return [*standard, "", *others] if standard else others
+
+
+def _case_function(body: Body) -> list[str]:
+    """The `bench_` function, which sets up and returns the call to time."""
+    lines = [*_indented(body.set_up), ""] if body.set_up else []
+    if len(body.call) == 1 and not body.managers and ":=" not in body.call[0]:
+        returned = body.call[0].removeprefix("return ")
+        if not _is_one_expression(returned):
+            returned = f"({returned})"
+        lines.append(f"    return lambda: {returned}")
+    else:
+        call = body.call
+        if body.managers:
+            call = [f"with {', '.join(body.managers)}:", *_indented(call)]
+        lines += _indented(["def call():", *_indented(call)])
+        lines += ["", "    return call"]
+    parameter = "device" if _takes_device(body) else ""
+    return [f"def bench_{CASE}({parameter}):", *lines]
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _takes_device(body: Body) -> bool:
+    return "=device" in body.text
+
+
 def _is_one_expression(source: str) -> bool:
-    while (shorter := re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", source)) != source:
+    """Whether it has no comma outside brackets."""
+    while True:
+        shorter = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "", source)
+        if shorter == source:
+            return "," not in source
         source = shorter
-    return "," not in source
 
 
 def _main(body: Body, device: str, shows: str) -> list[str]:
-    start = f"call = bench_{CASE}({json.dumps(device) * ('=device' in body.text)})"
+    """The lines that run when the file is run as a script."""
+    argument = json.dumps(device) if _takes_device(body) else ""
+    start = f"call = bench_{CASE}({argument})"
     if shows == "value":
         return [start, "print(call())"]
     if shows == "import":
@@ -180,20 +264,30 @@ def _main(body: Body, device: str, shows: str) -> list[str]:
         host = "⟨resource⟩.getrusage(⟨resource⟩.RUSAGE_SELF).ru_maxrss / 2**10"
         peak = "⟨torch⟩.cuda.max_memory_allocated() / 2**20" if on_gpu else host
         return [start, "call()", f'print(f"peak: {{{peak}:.0f}} MiB")']
-    wait = "⟨torch⟩.cuda.synchronize()" if on_gpu else ""
-    wait = "⟨cupy⟩.cuda.Device().synchronize()" if "cupy" in body.modules else wait
-    is_jax = any(module.startswith("jax") for module in body.modules)
+    lines = []
+    if shows == "cold" and device == "cuda":
+        cache = "CUPY_CACHE_DIR" if "cupy" in body.modules else "CUDA_CACHE_PATH"
+        lines.append(
+            f'⟨os⟩.environ["{cache}"] = ⟨tempfile⟩.mkdtemp()  # it shows with an empty JIT cache'
+        )
+    return [*lines, start, *_timing_loop(body.modules, on_gpu)]
+
+
+def _timing_loop(modules: Sequence[str], is_torch_on_gpu: bool) -> list[str]:
+    if "cupy" in modules:
+        wait = ["⟨cupy⟩.cuda.Device().synchronize()"]
+    elif is_torch_on_gpu:
+        wait = ["⟨torch⟩.cuda.synchronize()"]
+    else:
+        wait = []
+    is_jax = any(module.startswith("jax") for module in modules)
     once = "⟨jax⟩.block_until_ready(call())" if is_jax else "call()"
-    cache = "CUPY_CACHE_DIR" if "cupy" in body.modules else "CUDA_CACHE_PATH"
-    empty = f'⟨os⟩.environ["{cache}"] = ⟨tempfile⟩.mkdtemp()  # it shows with an empty JIT cache'
     return [
-        *[empty] * (shows == "cold" and device == "cuda"),
-        start,
-        *[wait] * bool(wait),
+        *wait,
         'for name in ("first call", "later calls"):',
         "    start, count = ⟨time⟩.perf_counter(), 0",
         '    while not count or (name != "first call" and ⟨time⟩.perf_counter() < start + 1):',
         f"        _, count = {once}, count + 1",
-        *[f"    {wait}"] * bool(wait),
+        *_indented(wait),
         '    print(f"{name}: {(⟨time⟩.perf_counter() - start) / count * 1e3:.4g} ms")',
     ]

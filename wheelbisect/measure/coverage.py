@@ -12,7 +12,7 @@ _SHARE_OF_A_DETOUR = 0.01
 
 @dataclass
 class Coverage:
-    """Of the job's own Python code, by `file:line`."""
+    """The lines of the job's own Python code that ran, by `file:line`."""
 
     seconds: dict[str, float] = field(default_factory=dict)
     raised: set[str] = field(default_factory=set)
@@ -21,8 +21,10 @@ class Coverage:
 
     @classmethod
     def read(cls, file: Path, wall: float, was_cut_off: bool) -> "Coverage":
-        found, spent = cls(was_cut_off=was_cut_off), {}
-        for text in file.read_bytes().splitlines() if file.exists() else ():
+        found = cls(was_cut_off=was_cut_off)
+        spent = {}
+        lines = file.read_bytes().splitlines() if file.exists() else []
+        for text in lines:
             with suppress(msgspec.DecodeError):
                 kind, place, seconds = msgspec.json.decode(text, type=tuple[str, str, float])
                 place = Path(place).name  # each cell may see the job in a folder of its own
@@ -34,9 +36,10 @@ class Coverage:
                     found.exit = found.exit or place
                 else:
                     found.seconds[place] = 0
-        if found.seconds and not spent:
-            last = [*found.seconds][-1]
-            spent, found.exit = {last: wall}, "" if was_cut_off else last
+        if found.seconds and not spent:  # it ended abruptly, before it could write the times
+            last = list(found.seconds)[-1]
+            spent = {last: wall}
+            found.exit = "" if was_cut_off else last
         found.seconds = {place: spent.get(place, 0) for place in found.seconds}
         return found
 
@@ -50,9 +53,8 @@ class Coverage:
         instead = sum(took for place, took in self.seconds.items() if place not in usual.seconds)
         saved = sum(usual.seconds.values()) - sum(self.seconds.values())
         is_fallback = bool(usual.raised - self.raised)  # which is the slow release's own fault
-        if is_fallback or not sum(missed.values()) > max(
-            saved / 2, instead / _SHARE_OF_A_DETOUR, 0
-        ):
+        least_missed = max(saved / 2, instead / _SHARE_OF_A_DETOUR, 0)
+        if is_fallback or sum(missed.values()) <= least_missed:
             return ""
         place = max(missed, key=missed.__getitem__)
         return f"it never reached {place}, where another release does the job's work"

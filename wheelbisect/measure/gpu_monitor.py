@@ -45,7 +45,10 @@ class GpuLostError(CannotRunError):
 
 @dataclass(frozen=True)
 class _Reading:
-    """MIG slices and WSL2 leave some of these unanswered, and a container may see no process."""
+    """The GPU's state at one moment.
+
+    MIG slices and WSL2 leave some of it unanswered, and a container may see no process.
+    """
 
     processes: int
     used_bytes: int
@@ -65,9 +68,12 @@ class Seen:
 
 
 class GpuMonitor:
+    """Watches one GPU for disturbances, before and during each round."""
+
     def __init__(self, gpu: Gpu, progress: Progress) -> None:
         pynvml.nvmlInit()
-        self._uuid, self._progress = gpu.visible[0], progress
+        self._uuid = gpu.visible[0]
+        self._progress = progress
         self._least_used = self._read().used_bytes
         self._endured: Disturbance | None = None
 
@@ -75,10 +81,15 @@ class GpuMonitor:
         pynvml.nvmlShutdown()
 
     def trouble(self) -> Disturbance | None:
-        """While none of our processes is on the GPU. One that only holds memory is none."""
+        """What disturbs the GPU now, to be asked while none of our processes is on it.
+
+        A process that only holds memory is no disturbance.
+        """
         reading = self._read()
-        if reading.lost or reading.throttled:
-            return "lost" if reading.lost else "throttling"
+        if reading.lost:
+            return "lost"
+        if reading.throttled:
+            return "throttling"
         self._least_used = min(self._least_used, reading.used_bytes)
         deadline = time.monotonic() + _LAG_SECONDS
         while reading.busy_percent >= _BUSY_PERCENT and (
@@ -91,9 +102,14 @@ class GpuMonitor:
         return None
 
     def wait_for_quiet(self, check: Callable[[], None]) -> tuple[Disturbance | None, bool]:
-        """What it waited for, and whether that is still there. `check` may end the wait."""
-        deadline, first = time.monotonic() + PATIENCE_SECONDS, self.trouble()
-        if (found := first) and found != self._endured:
+        """Waits for a disturbance to end, and returns it and whether it is still there.
+
+        `check` may end the wait.
+        """
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        first = self.trouble()
+        found = first
+        if found and found != self._endured:
             self._progress.say(f"{_WAITING[found]}. Waiting for up to {PATIENCE_SECONDS:g} s.")
         while found and found != self._endured and time.monotonic() < deadline:
             check()
@@ -105,9 +121,14 @@ class GpuMonitor:
         return first, bool(found)
 
     @contextmanager
-    def during(self, company: int, own_processes: Callable[[], int]) -> Iterator[Seen]:
-        """In a container NVML's process ids are not ours, so processes are counted."""
-        before, most_own, seen = self._read(), company, Seen()
+    def during(self, concurrency: int, own_processes: Callable[[], int]) -> Iterator[Seen]:
+        """Watches the GPU while our processes run on it, `concurrency` at a time.
+
+        In a container NVML's process ids are not ours, so processes are counted.
+        """
+        before = self._read()
+        most_own = concurrency
+        seen = Seen()
 
         def look() -> None:
             nonlocal most_own
@@ -118,13 +139,15 @@ class GpuMonitor:
                 seen.troubles.add("process")
             if reading.throttled:
                 seen.troubles.add("throttling")
-            if (taken := reading.used_bytes - before.used_bytes) > 0:
-                seen.room = min(seen.room, _MEMORY_SHARE * before.free_bytes * company / taken)
+            taken = reading.used_bytes - before.used_bytes
+            if taken > 0:
+                seen.room = min(seen.room, _MEMORY_SHARE * before.free_bytes * concurrency / taken)
 
         seen.look = look
         with polling(look, _POLL_SECONDS):
             yield seen
-        seen.troubles.update(filter(None, [self.trouble()]))
+        if trouble := self.trouble():
+            seen.troubles.add(trouble)
 
     def _read(self) -> _Reading:
         errors: list[int] = []
@@ -137,21 +160,23 @@ class GpuMonitor:
                 return 0
 
         return _Reading(
-            ask(lambda card: len(pynvml.nvmlDeviceGetComputeRunningProcesses(card))),
-            ask(lambda card: pynvml.nvmlDeviceGetMemoryInfo(card).used),
-            ask(lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu),
-            bool(ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) & _THROTTLED),
-            any(error in _LOST for error in errors),
-            ask(lambda card: pynvml.nvmlDeviceGetMemoryInfo(card).free),
+            processes=ask(lambda card: len(pynvml.nvmlDeviceGetComputeRunningProcesses(card))),
+            used_bytes=ask(lambda card: pynvml.nvmlDeviceGetMemoryInfo(card).used),
+            busy_percent=ask(lambda card: pynvml.nvmlDeviceGetUtilizationRates(card).gpu),
+            throttled=bool(ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) & _THROTTLED),
+            lost=any(error in _LOST for error in errors),
+            free_bytes=ask(lambda card: pynvml.nvmlDeviceGetMemoryInfo(card).free),
         )
 
 
 class Activity:
+    """Readings of the GPU's utilisation, each with its time."""
+
     def __init__(self) -> None:
         self.readings: list[tuple[float, float]] = []
 
     def busy_share(self, start: float, end: float) -> float | None:
-        """Between two times of the monotonic clock, which all processes share."""
+        """The mean utilisation between two times of the monotonic clock, which processes share."""
         shares = [share for when, share in self.readings if start <= when <= end]
         return fmean(shares) if shares else None
 
@@ -172,6 +197,7 @@ def watch_activity(gpu: Gpu) -> Iterator[Activity]:
 
 @contextmanager
 def polling(read: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Calls `read` at this interval on another thread, while the block runs."""
     over = threading.Event()
 
     def repeat() -> None:

@@ -24,16 +24,17 @@ def render_document(document: Struct, as_markdown: bool) -> str:
         PastRuns: (_past_runs_terminal, _past_runs_markdown),
         CacheSummary: (_storage_terminal, _storage_markdown),
     }
-    return next(forms[kind] for kind in forms if isinstance(document, kind))[as_markdown](document)
+    kind = next(kind for kind in forms if isinstance(document, kind))
+    for_terminal, for_markdown = forms[kind]
+    return for_markdown(document) if as_markdown else for_terminal(document)
 
 
 def _preview_terminal(preview: Preview) -> str:
+    held = [", ".join(_held(preview))] if preview.fixed else []
     sections = [
         terminal.bullets("Plan", _preview_summary(preview)),
         terminal.render_table(_cells_table(preview)),
-        terminal.bullets(
-            "Held in every cell", [", ".join(_held(preview))] if preview.fixed else []
-        ),
+        terminal.bullets("Held in every cell", held),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
@@ -59,16 +60,11 @@ def _preview_summary(preview: Preview) -> list[str]:
             f" Not counted, as their size is unknown: {phrases.listing(preview.unsized_wheels)}."
         )
     cases = phrases.counted(len(preview.cases), "case")
-    cells = (
-        "Mixes of the two states"
-        if preview.changed
-        else phrases.counted(len(preview.cells), "cell")
-    )
-    return [
-        f"{cells}, each running {cases} of {workloads}.",
-        *preview.reasons,
-        cost,
-    ]
+    if preview.changed:
+        cells = "Mixes of the two states"
+    else:
+        cells = phrases.counted(len(preview.cells), "cell")
+    return [f"{cells}, each running {cases} of {workloads}.", *preview.reasons, cost]
 
 
 def _cells_table(preview: Preview) -> Table:
@@ -76,9 +72,14 @@ def _cells_table(preview: Preview) -> Table:
         return tables.changed_table(preview.changed)
     rows = []
     for cell in preview.cells:
-        state = cell.status if cell.status != "ok" else "built" if cell.built else "to build"
-        moved = cell.moved and f"moves {phrases.moved_text(cell.moved)}"
-        remark = "; ".join(filter(None, [cell.detail, cell.caveat, moved or ""]))
+        if cell.status != "ok":
+            state: str = cell.status
+        elif cell.built:
+            state = "built"
+        else:
+            state = "to build"
+        moved = f"moves {phrases.moved_text(cell.moved)}" if cell.moved else ""
+        remark = "; ".join(filter(None, [cell.detail, cell.caveat, moved]))
         rows.append([*map(shown, cell.versions.values()), state, remark])
     return Table("Cells", [*preview.axes, "state", "remark"], rows)
 
@@ -130,8 +131,13 @@ def _verdict(diagnosis: Diagnosis) -> str:
 
 
 def _machine(diagnosis: Diagnosis) -> str:
-    cpu, system = diagnosis.cpu, diagnosis.os
-    inside = (" in WSL" if system.wsl else "") + (" in a container" if system.container else "")
+    cpu = diagnosis.cpu
+    system = diagnosis.os
+    inside = ""
+    if system.wsl:
+        inside += " in WSL"
+    if system.container:
+        inside += " in a container"
     return (
         f"{system.name}{inside}, Python {diagnosis.python}, {phrases.counted(cpu.cores, 'core')} of"
         f" {cpu.model or cpu.machine}, {phrases.size(diagnosis.memory_bytes)} of memory."
@@ -142,35 +148,38 @@ def _catalogue_terminal(catalogue: Catalogue) -> str:
     sections = []
     for title, entries in _entries(catalogue).items():
         indent = max(map(len, entries)) + 2
-        lines = [
-            terminal.paragraph(line, ("" if number else name).ljust(indent))
-            for name, lines in entries.items()
-            for number, line in enumerate(lines)
-        ]
+        lines = []
+        for name, paragraphs in entries.items():
+            for number, text in enumerate(paragraphs):
+                label = name if number == 0 else ""
+                lines.append(terminal.paragraph(text, label.ljust(indent)))
         sections.append("\n".join([title, *lines]))
     return "\n\n".join(sections) + "\n"
 
 
 def _catalogue_markdown(catalogue: Catalogue) -> str:
-    sections = [
-        f"{title}\n\n{markup.bullets(f'{n}: ' + ' '.join(lines) for n, lines in each.items())}"
-        for title, each in _entries(catalogue).items()
-    ]
+    sections = []
+    for title, entries in _entries(catalogue).items():
+        items = [f"{name}: {' '.join(paragraphs)}" for name, paragraphs in entries.items()]
+        sections.append(f"{title}\n\n{markup.bullets(items)}")
     return "\n\n".join(sections) + "\n"
 
 
 def _entries(catalogue: Catalogue) -> dict[str, dict[str, list[str]]]:
-    workloads = {
-        name: [each.summary, f"Cases: {', '.join(each.cases)}."]
-        + ([f"Parameters: {', '.join(each.parameters)}."] if each.parameters else [])
-        for name, each in catalogue.workloads.items()
-    }
+    """The paragraphs about each workload and preset, by section and name."""
+    workloads = {}
+    for name, workload in catalogue.workloads.items():
+        workloads[name] = [workload.summary, f"Cases: {', '.join(workload.cases)}."]
+        if workload.parameters:
+            workloads[name].append(f"Parameters: {', '.join(workload.parameters)}.")
     presets = {name: [each.summary] for name, each in catalogue.presets.items()}
     return {"Workloads, for --workload": workloads, "Presets, for --matrix": presets}
 
 
 def _past_runs_terminal(past: PastRuns) -> str:
-    return (terminal.render_table(_runs_table(past)) if past.runs else "There are no runs.") + "\n"
+    if not past.runs:
+        return "There are no runs.\n"
+    return terminal.render_table(_runs_table(past)) + "\n"
 
 
 def _past_runs_markdown(past: PastRuns) -> str:
@@ -180,9 +189,10 @@ def _past_runs_markdown(past: PastRuns) -> str:
 def _runs_table(past: PastRuns) -> Table:
     rows = []
     for each in past.runs:
-        spans = {
-            tables.short(p): "..".join(dict.fromkeys(v[:1] + v[-1:])) for p, v in each.axes.items()
-        }
+        spans = {}
+        for package, versions in each.axes.items():
+            ends = dict.fromkeys(versions[:1] + versions[-1:])  # one, if they are the same
+            spans[tables.short(package)] = "..".join(ends)
         rows.append([each.run, each.state, each.verdict or "", phrases.versions(spans)])
     return Table("Runs, the latest last", ["run", "state", "verdict", "axes"], rows)
 

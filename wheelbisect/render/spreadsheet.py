@@ -9,14 +9,28 @@ from wheelbisect.phrases import printable
 from wheelbisect.result import CellReport, Result
 
 _COLUMNS = (
-    *("status", "standing", "case", "case_status", "metric", "unit", "median", "samples"),
-    *("ratio", "low", "high", "answer", "detail"),
+    "status",
+    "standing",
+    "case",
+    "case_status",
+    "metric",
+    "unit",
+    "median",
+    "samples",
+    "ratio",
+    "low",
+    "high",
+    "answer",
+    "detail",
 )
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def render_csv(result: Result) -> str:
-    packages = list(dict.fromkeys([*result.axes, *(p for c in result.cells for p in c.versions)]))
+    names = list(result.axes)
+    for cell in result.cells:
+        names += cell.versions
+    packages = list(dict.fromkeys(names))
     text = io.StringIO()
     writer = csv.writer(text)
     # A package's name has no space, so these cannot clash with the other columns.
@@ -30,12 +44,15 @@ def render_csv(result: Result) -> str:
 
 
 def _rows(result: Result, cell: CellReport) -> Iterator[dict[str, object]]:
-    """A cell or a case with no figure still gets a row, which says why."""
+    """The rows of one cell. A cell or a case with no figure still gets one, which says why."""
     if not cell.cases:
         yield {"detail": cell.detail}
     for case, report in cell.cases.items():
-        about: dict[str, object] = {"case": case, "case_status": report.status}
-        about["detail"] = report.detail
+        about: dict[str, object] = {
+            "case": case,
+            "case_status": report.status,
+            "detail": report.detail,
+        }
         if not report.metrics:
             yield about
         for metric, figure in report.metrics.items():
@@ -59,7 +76,7 @@ def _unit(result: Result, metric: Metric) -> str:
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would run a field that starts like a formula."""
+    """Makes a field safe for a spreadsheet, which would run one that starts like a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value)

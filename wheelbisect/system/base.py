@@ -33,6 +33,8 @@ class _Description(Struct):
 
 @dataclass(frozen=True)
 class Installed:
+    """One package of the base environment."""
+
     version: Version
     requirements: tuple[Requirement, ...]
     info: Path  # its .dist-info or .egg-info
@@ -40,6 +42,8 @@ class Installed:
 
 @dataclass(frozen=True, eq=False)
 class Base:
+    """An existing environment: its interpreter, its folders and its packages."""
+
     python: Path
     python_version: Version
     prefix: Path
@@ -53,7 +57,7 @@ class Base:
         return (self.prefix / "conda-meta").is_dir()
 
     def objections(self, package: str, version: Version) -> Iterator[str]:
-        """What the base's other packages have against a release that it does not hold."""
+        """The requirements of the base's packages that another release of `package` would break."""
         own = self.packages.get(package)
         if nvidia.comes_with_torch(package) or (own and own.version == version):
             return
@@ -69,7 +73,7 @@ class Base:
 
 
 def read_base(given: Path, flag: str = "--base") -> Base:
-    """`given` is the environment's folder, or its interpreter."""
+    """Inspects an environment, given its folder or its interpreter."""
     python = given / "bin/python" if given.is_dir() else given
     if not python.is_file():
         raise BadInputError(

@@ -29,12 +29,14 @@ class _Said(Struct):
 
 @dataclass(frozen=True)
 class LibraryCopy:
+    """The files of one library in one folder."""
+
     library: str
     folder: Path
     files: dict[str, Path]  # by the name that a wheel would give each
 
     def ask_version(self) -> tuple[str, int | None]:
-        """Its own three-part version, and the CUDA major that it was built for if it says."""
+        """The three-part version that it reports, and the CUDA major it was built for, if known."""
         main = next(name for name in self.files if name.startswith(f"{_MAIN[self.library]}.so"))
         path = ":".join(filter(None, [str(self.folder), os.environ.get("LD_LIBRARY_PATH")]))
         variables = {"LD_LIBRARY_PATH": path, "LD_PRELOAD": ""}
@@ -46,7 +48,7 @@ class LibraryCopy:
 
 
 def copy_in(library: str, folder: Path) -> LibraryCopy | None:
-    """Of several majors in one folder, the newest."""
+    """The copy of a library that lies directly in a folder. Of several majors, the newest."""
     found: dict[tuple[str, int], Path] = {}
     for file in sorted(folder.glob(f"lib{library}*.so.*")):
         match = _SONAME.match(file.name)
@@ -58,16 +60,26 @@ def copy_in(library: str, folder: Path) -> LibraryCopy | None:
 
 
 def copy_under(library: str, folder: Path) -> LibraryCopy | None:
-    folders = [folder, *(each for layout in _LAYOUTS for each in sorted(folder.glob(layout)))]
-    return next(filter(None, (copy_in(library, each) for each in folders)), None)
+    """The first copy of a library in a folder, or in its usual subfolders."""
+    folders = [folder]
+    for layout in _LAYOUTS:
+        folders += sorted(folder.glob(layout))
+    for each in folders:
+        if copy := copy_in(library, each):
+            return copy
+    return None
 
 
 def system_copies(library: str) -> Iterator[tuple[LibraryCopy, str]]:
-    """In the order in which the loader would find them, each with how it would."""
+    """The system's copies of a library in the loader's order, each with how it would be found."""
     seen: set[frozenset[Path]] = set()
     for folder, how in _system_folders(library):
-        if (copy := copy_in(library, folder)) and frozenset(copy.files.values()) not in seen:
-            seen.add(frozenset(copy.files.values()))
+        copy = copy_in(library, folder)
+        if not copy:
+            continue
+        files = frozenset(copy.files.values())
+        if files not in seen:
+            seen.add(files)
             yield copy, how
 
 

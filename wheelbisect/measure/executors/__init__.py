@@ -1,4 +1,4 @@
-"""Where rounds are taken. Each runs whole on one device, so devices may differ in speed."""
+"""Executors, which run rounds. Each round stays on one device, so devices may differ in speed."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
@@ -12,6 +12,8 @@ Keep = Callable[[RoundSpec, str, list[Sample]], None]  # is given the device too
 
 
 class Executor(Protocol):
+    """Runs rounds and other tasks on devices, here or on a cluster."""
+
     @property
     def width(self) -> int:
         """How many rounds it can take at once."""

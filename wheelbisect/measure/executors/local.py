@@ -26,10 +26,12 @@ class LocalExecutor:
                 keep(round, device.key, device.take(round))
 
         if self.width == 1:
-            return work(self._devices[0])
+            work(self._devices[0])
+            return
         with ThreadPoolExecutor(self.width) as pool:
             try:
-                done, _ = wait([pool.submit(work, r) for r in shares], return_when=FIRST_EXCEPTION)
+                futures = [pool.submit(work, device) for device in shares]
+                done, _ = wait(futures, return_when=FIRST_EXCEPTION)
                 for future in done:
                     future.result()
             except OutOfTimeError:
@@ -38,7 +40,6 @@ class LocalExecutor:
                 for device in self._devices:
                     device.stop()
                 raise
-        return None
 
     def call(self, task: Callable[[Device], Answer]) -> Answer:
         return task(self._devices[0])

@@ -30,7 +30,9 @@ class SlurmExecutor:
     def __init__(
         self, slurm: Slurm, gpu: Gpu | None, run: Run, progress: Progress, check: Callable[[], None]
     ) -> None:
-        self._gpu, self._folder, self._check = gpu, run.folder, check
+        self._gpu = gpu
+        self._folder = run.folder
+        self._check = check
         self._queue = Queue(slurm, run.folder / JOBS, f"wheelbisect-{run.folder.name}", progress)
         self.width = slurm.jobs
         if (run.folder / JOBS).exists():  # a kill leaves its jobs running
@@ -51,11 +53,11 @@ class SlurmExecutor:
         return answer
 
     def close(self) -> None:
-        """No job outlasts the call that submitted it."""
+        """Does nothing, since no job outlasts the call that submitted it."""
 
 
 def probe_node(config: Config, progress: Progress) -> Preflight:
-    """A login node has no GPU, so a first small job makes the checks of the machine."""
+    """Checks a compute node through a small job, since a login node has no GPU."""
     assert config.slurm
     config.cache_dir.mkdir(parents=True, exist_ok=True)
     # The job's file must hold no URL, which may have credentials.
@@ -68,7 +70,8 @@ def probe_node(config: Config, progress: Progress) -> Preflight:
         queue = Queue(config.slurm, Path(folder), Path(folder).name, progress)
         progress.say("Asking Slurm for a small job, to see the machine.")
         ((_, found),) = queue.run([work])
-    if (theirs := found.describe().cpu.machine) != this_platform().machine:
+    theirs = found.describe().cpu.machine
+    if theirs != this_platform().machine:
         raise CannotRunError(
             f"the nodes are {theirs}, and environments built here would not run there",
             "Start wheelbisect on a login node of the same kind.",

@@ -27,12 +27,15 @@ _SIGNAL_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Refusal:
+    """A job's answer when its node cannot do the work."""
+
     node: str
     cause: str
     tip: str
 
 
 def run_on_node(work: Callable[[bool], Answer], again: bool) -> Answer | Refusal:
+    """A job's entry point. `again` says that an earlier job may have begun the work."""
     # submitit would carry on through SIGTERM, and the killed samples would pass for crashes.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for value in os.environ.values():
@@ -47,20 +50,25 @@ def run_on_node(work: Callable[[bool], Answer], again: bool) -> Answer | Refusal
 def take_round(
     round: RoundSpec, model: Gpu | None, folder: Path, again: bool
 ) -> tuple[str, list[Sample]]:
-    """The device and its samples, which are also left in the run's folder for `--resume`."""
+    """Runs a round and returns the device and its samples, which it also saves for `--resume`."""
     for spec in round.specs:
-        for name, value in (pair for case in spec.cases for pair in case.arguments.items()):
-            remember_if_secret(name, str(value))
+        for case in spec.cases:
+            for name, value in case.arguments.items():
+                remember_if_secret(name, str(value))
         if again and spec.jit_folder and not spec.primed:
             rmtree(spec.jit_folder, ignore_errors=True)
     with _device(model) as device:
         _read_ahead(round.specs)
         samples = device.take(round)
-    if any(case.status in FAILURES for sample in samples for case in sample.cases.values()):
+    if any(map(_has_failure, samples)):
         time.sleep(_SIGNAL_SECONDS)  # a cancellation may reach the worker before this process
     entries = [Entry(round.slots[sample.cell], sample, device.key) for sample in samples]
     leave_round(folder, round.number, entries)
     return device.key, samples
+
+
+def _has_failure(sample: Sample) -> bool:
+    return any(case.status in FAILURES for case in sample.cases.values())
 
 
 def run_task(task: Callable[[Device], Answer], model: Gpu | None, again: bool) -> Answer:
@@ -81,7 +89,10 @@ def _device(model: Gpu | None) -> Iterator[Device]:
 
 
 def _read_ahead(specs: Sequence[SampleSpec]) -> None:
-    """A node has read the baseline's files more often than the others', which would flatter it."""
+    """Reads the packages that differ between the cells into the page cache.
+
+    A node has read the baseline's files more often than the others', which would favour it.
+    """
     cells = {spec.built.cell: spec.built for spec in specs}.values()
     shared = set.intersection(*({*built.versions.items()} for built in cells))
     with Path(os.devnull).open("wb") as sink:

@@ -24,8 +24,15 @@ from wheelbisect.redact import redact
 Answer = TypeVar("Answer")
 
 _ENDED = (
-    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"),
-    *("OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
 )
 _USERS_DEFAULTS = ("account", "partition", "qos", "reservation", "constraint")
 _CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")  # how to reach it
@@ -48,12 +55,17 @@ class _Task(Generic[Answer]):
 
 
 class Queue:
+    """Submits jobs under one name, follows them, and collects their answers."""
+
     def __init__(self, slurm: Slurm, folder: Path, name: str, progress: Progress) -> None:
-        self._slurm, self._folder, self._progress = slurm, folder, progress
+        self._slurm = slurm
+        self._folder = folder
+        self._progress = progress
+        self._name = name
         self._selection: tuple[str, ...] = f"--name={name}", f"--user={getpass.getuser()}"
-        clusters = [f"--clusters={slurm.sbatch[k]}" for k in ("clusters",) if k in slurm.sbatch]
-        self._selection += tuple(clusters)
-        self._name, self._submitit = name, _import_submitit()
+        if "clusters" in slurm.sbatch:
+            self._selection += (f"--clusters={slurm.sbatch['clusters']}",)
+        self._submitit = _import_submitit()
         self._unfit: list[str] = []
         if set(str(folder)) & set("%'\"\\\n"):
             raise CannotRunError(
@@ -64,7 +76,7 @@ class Queue:
     def run(
         self, works: Sequence[Callable[[bool], Answer]], check: Callable[[], None] = lambda: None
     ) -> Generator[tuple[int, Answer]]:
-        """Each answer as it comes, with its work's position. `check` may end the wait."""
+        """Yields each answer as it comes, with its work's position. `check` may end the wait."""
         tasks = dict(enumerate(map(_Task, works)))
         started = next_question = time.monotonic()
         try:
@@ -74,28 +86,33 @@ class Queue:
                 files = _listed(self._folder)
                 for number, task in list(tasks.items()):
                     is_done = task.job and task.job.paths.result_pickle.name in files
-                    if is_done and (answer := self._collect(task)):
+                    answer = self._collect(task) if is_done else None
+                    if answer:
                         del tasks[number]
                         yield number, answer[0]
-                if tasks and (now := time.monotonic()) >= next_question:
+                if not tasks:
+                    break
+                now = time.monotonic()
+                if now >= next_question:
                     self._notice_lost_jobs([task for task in tasks.values() if task.job])
                     next_question = now + min(1 + (now - started) / 10, _LONGEST_PAUSE)
-                if tasks:
-                    check()
-                    time.sleep(_POLL_SECONDS)
+                check()
+                time.sleep(_POLL_SECONDS)
         finally:
             if tasks:
                 self.cancel()
 
     def cancel(self) -> None:
-        """By name, which also reaches a job whose number was never learnt."""
+        """Cancels the jobs by name, which also reaches one whose number was never learnt."""
         _ask("scancel", *self._selection)
         deadline = time.monotonic() + _CANCEL_SECONDS
-        while time.monotonic() < deadline and any(
-            state not in _ENDED for state, _ in (self._states() or {}).values()
-        ):
+        while time.monotonic() < deadline and self._has_live_jobs():
             self._progress.status("waiting for Slurm to end the jobs")
             time.sleep(5 * _POLL_SECONDS)
+
+    def _has_live_jobs(self) -> bool:
+        states = self._states() or {}
+        return any(state not in _ENDED for state, _ in states.values())
 
     def _submit(self, task: _Task[Answer]) -> Any:
         sbatch = {**self._slurm.sbatch, "no-requeue": True}
@@ -105,7 +122,9 @@ class Queue:
         executor.update_parameters(
             job_name=self._name,
             additional_parameters=sbatch,
-            **{"wckey": None, "use_srun": False, "stderr_to_stdout": True},
+            wckey=None,
+            use_srun=False,
+            stderr_to_stdout=True,
         )
         defaults = [f"SBATCH_{name.upper()}" for name in _USERS_DEFAULTS if name not in sbatch]
         kept = {name: os.environ[name] for name in (*_CLUSTER, *defaults) if name in os.environ}
@@ -121,21 +140,25 @@ class Queue:
             ) from None
 
     def _collect(self, task: _Task[Answer]) -> tuple[Answer] | None:
+        """A finished job's answer, in a tuple since it may be None itself. None if it failed."""
         try:
             answer = task.job.result()
         except self._submitit.core.utils.FailedJobError:
             self._give_up_on_job(task, "failed", self._log_tip(task))
             return None
         if isinstance(answer, Refusal):
-            self._unfit += [answer.node] * bool(answer.node)
+            if answer.node:
+                self._unfit.append(answer.node)
             self._give_up_on_job(task, f"could not work: {answer.cause}", answer.tip)
             return None
         self._remove_files(task.job, "*")
         return (answer,)
 
     def _notice_lost_jobs(self, tasks: Sequence[_Task[Answer]]) -> None:
-        if (states := self._states()) is None:
-            return self._progress.status("waiting for Slurm to answer")
+        states = self._states()
+        if states is None:
+            self._progress.status("waiting for Slurm to answer")
+            return
         waiting = [why for state, why in states.values() if state == "PENDING"]
         reason = f", {len(waiting)} of them in the queue ({waiting[0]})" if waiting else ""
         self._progress.status(f"waiting for Slurm jobs: {len(tasks)}{reason}")
@@ -153,7 +176,6 @@ class Queue:
             how = f"ended as {state}" if state else "is not listed by squeue, and left no answer"
             tip = "Raise --slurm-time." if state == "TIMEOUT" else self._log_tip(task)
             self._give_up_on_job(task, how, tip, _PREEMPTION if state == "PREEMPTED" else 1)
-        return None
 
     def _give_up_on_job(self, task: _Task[Answer], how: str, tip: str, weight: float = 1) -> None:
         said = redact(f"Slurm job {task.job.job_id} {how}")
@@ -180,34 +202,34 @@ class Queue:
                 link.unlink(missing_ok=True)
 
     def _states(self) -> dict[str, tuple[str, str]] | None:
-        shown = (
-            "--noheader",
-            "--all",
-            "--states=all",
-            "--format=%i|%T|%r",
-        )  # in hidden partitions too
-        done = _ask("squeue", *shown, *self._selection)
+        """Each job's state and the reason for it, or None if squeue fails."""
+        # --all shows hidden partitions too.
+        options = ("--noheader", "--all", "--states=all", "--format=%i|%T|%r")
+        done = _ask("squeue", *options, *self._selection)
+        if done.returncode:
+            return None
         rows = (line.strip().split("|", 2) for line in done.stdout.splitlines() if "|" in line)
-        return None if done.returncode else {job: (state, why) for job, state, why in rows}
+        return {job: (state, why) for job, state, why in rows}
 
 
 def _ask(*command: str) -> subprocess.CompletedProcess[str]:
-    """Without the user's own filters, which could hide our jobs."""
+    """Runs a Slurm command without the user's own filters, which could hide our jobs."""
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
     return subprocess.run(command, capture_output=True, text=True, env=variables)
 
 
 def _listed(folder: Path) -> set[str]:
-    """Listing the folder makes NFS forget that a file was absent."""
+    """The names of a folder's files. Listing it makes NFS forget that a file was absent."""
     return {file.name for file in folder.iterdir()}
 
 
 def _import_submitit() -> Any:
-    if missing := [p for p in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(p)]:
-        raise CannotRunError(
-            f"--executor slurm needs {missing[0]}, which is not on the path",
-            "Run it on the cluster's login node.",
-        )
+    for program in ("sbatch", "srun", "squeue", "scancel"):
+        if not shutil.which(program):
+            raise CannotRunError(
+                f"--executor slurm needs {program}, which is not on the path",
+                "Run it on the cluster's login node.",
+            )
     try:
         import submitit
     except ImportError:

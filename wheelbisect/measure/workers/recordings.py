@@ -14,7 +14,7 @@ from wheelbisect.measure.specs import Part
 
 
 class Cost(Struct, kw_only=True):
-    """For one call of the case."""
+    """The time and memory that are spent in one call of the case."""
 
     calls: float = 0
     seconds: float = 0  # on the host
@@ -25,11 +25,15 @@ class Cost(Struct, kw_only=True):
 
 
 class Called(Cost, kw_only=True):
+    """The cost of the calls into a package that have one name and the same arguments."""
+
     name: str
     arguments: str
 
 
 class Recording(Cost, kw_only=True):
+    """The cost of one part of the job, as a whole and call by call."""
+
     operations: list[Called] = []
     functions: list[tuple[str, str, float]] = []  # under each call's name
     problem: str = ""  # why the kernels are missing
@@ -47,6 +51,8 @@ class OpenCall(Struct, array_like=True):
 
 
 class ScriptStep(Struct):
+    """One call or one input of a reproducer, as source."""
+
     number: int
     source: str
     needs: list[int] = []
@@ -58,6 +64,8 @@ class ScriptStep(Struct):
 
 
 class Script(Struct):
+    """The steps from which a reproducer is written."""
+
     steps: list[ScriptStep] = []
     problems: dict[int, str] = {}  # why a call that was asked for cannot be written
     callers: dict[int, tuple[str, str]] = {}  # the name and arguments of the call that made it
@@ -66,6 +74,8 @@ class Script(Struct):
 
 @dataclass
 class Trace:
+    """All that one traced run of a case gave."""
+
     parts: dict[Part, Recording] = field(default_factory=dict)
     open_call: OpenCall | None = None
     outputs: Path | None = None
@@ -76,17 +86,22 @@ class Trace:
 
 
 def read_trace(folder: Path, kept: Path) -> Trace:
-    """A job's processes run side by side, so the busiest stands for them. Outputs go to `kept`."""
+    """Reads the files that a traced job left, and moves its outputs to `kept`.
+
+    A job's processes run side by side, so the busiest stands for them.
+    """
     trace = Trace()
     parts: tuple[Part, ...] = ("import", "first", "steady")
     for part in parts:
         files = folder.glob(f"recording-{part}-*.json")
-        if found := [msgspec.json.decode(file.read_bytes(), type=Recording) for file in files]:
+        found = [msgspec.json.decode(file.read_bytes(), type=Recording) for file in files]
+        if found:
             trace.parts[part] = max(found, key=_work)
     for file in sorted(folder.glob("open-call-*"), key=lambda file: file.stat().st_mtime_ns):
         with suppress(msgspec.DecodeError):  # none was open
             call = msgspec.json.decode(file.read_bytes().partition(b"\n")[0], type=OpenCall)
-            call.seconds, trace.open_call = time.monotonic() - call.seconds, call
+            call.seconds = time.monotonic() - call.seconds  # the file holds when it began
+            trace.open_call = call
     if largest := _largest(folder.glob("outputs-*")):
         trace.outputs = largest.replace(Path(tempfile.mkdtemp(dir=kept), "outputs"))
     if largest := _largest(folder.glob("steps-*.json")):
@@ -95,7 +110,7 @@ def read_trace(folder: Path, kept: Path) -> Trace:
 
 
 def _work(recording: Recording) -> tuple[float, float, float]:
-    """A launcher only imports and waits."""
+    """A sort key for how much a process did. Imports are no calls: a launcher imports and waits."""
     calls = (each for each in recording.operations if not each.name.startswith("import "))
     return recording.gpu_seconds or 0, sum(each.calls for each in calls), recording.seconds
 
