@@ -16,7 +16,8 @@ import pytest
 from scipy import sparse
 
 from wheelbisect import worker
-from wheelbisect.measure.returned_values import Part, Tolerance, ValueStore, keep_value
+from wheelbisect.measure.returned_values import Part, Tolerance, keep_value
+from wheelbisect.measure.value_store import ValueStore
 from wheelbisect.worker.structures import MOST_NUMBERS
 from wheelbisect.worker.values import describe, write_parts
 
