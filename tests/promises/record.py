@@ -138,6 +138,9 @@ def record(checkout, dest, tool):
         finish(process)
         (tool.folder / "stalled").unlink()
         keep_run(name)
+    for file in dest.rglob("*.json*"):  # without this machine's paths
+        text = file.read_text().replace(str(checkout), "/checkout")
+        file.write_text(text.replace(str(tool.folder), "/job"))
 
 
 if __name__ == "__main__":

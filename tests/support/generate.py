@@ -5,9 +5,11 @@ from pathlib import Path
 
 from wheelbisect.config.option_kinds import Argument
 from wheelbisect.config.options import RunOptions
-from wheelbisect.result import SCHEMA_FILE, make_schema
+from wheelbisect.render import render
+from wheelbisect.result import SCHEMA_FILE, make_schema, read_result
 
 USAGE = Path(__file__).parents[2] / "docs/usage.md"
+GOLDEN = Path(__file__).parents[1] / "render/golden"
 
 
 def option_row(option):
@@ -27,6 +29,17 @@ def usage_page():
     return page
 
 
+def golden_reports():
+    reports = {}
+    for file in sorted(GOLDEN.glob("*.json")):
+        result, _ = read_result(file)
+        for suffix, form in {".txt": "table", ".md": "markdown", ".csv": "csv"}.items():
+            reports[file.with_suffix(suffix)] = render(result, form).replace("\r\n", "\n")
+    return reports
+
+
 if __name__ == "__main__":
     USAGE.write_text(usage_page())
     SCHEMA_FILE.write_text(make_schema())
+    for file, text in golden_reports().items():
+        file.write_text(text)
