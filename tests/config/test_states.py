@@ -137,7 +137,10 @@ def test_every_kind_of_file_gives_what_this_machine_would_install(read, content)
     found = {p.name: p.source or str(p.version) for p in config.contents.states[0].packages}
     source = "git+https://git.test/x@abc#subdirectory=lib"
     assert found == {"a": "2.0", "b": "1.0+cu126", "c": "1", "from-git": source}
-    assert config.options.extra_index_url == ["https://own.test/simple"]
+    state = config.contents.states[0]
+    own = [url for _, url in state.index_options]
+    own += [each.index.url for each in state.packages if each.name == "b" and each.index]
+    assert (own, config.options.extra_index_url) == (["https://own.test/simple"], [])
 
 
 def test_lock_gives_what_the_job_asks_for_from_any_group(read):

@@ -41,7 +41,9 @@ from wheelbisect.measure.vetting import VettingSampler
 from wheelbisect.measure.workers.outcomes import lacks_module
 from wheelbisect.model import Cell, Metric, OutOfTimeError, Question, has_releases
 from wheelbisect.packages.advice import advise_project
-from wheelbisect.packages.index.sources import read_sources
+from wheelbisect.packages.index.owners import sources_of
+from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.index.stored import stored_words
 from wheelbisect.packages.installs import make_holds, make_installs
 from wheelbisect.packages.plan import Plan, open_plan
 from wheelbisect.packages.reproduce import reproducing_command
@@ -73,10 +75,11 @@ def open_workspace(
     arguments: Sequence[str],
     progress: Progress,
     target_file: Path | None = None,
+    sources: Sources | None = None,
 ) -> Iterator[Workspace]:
     options, on_gpu = config.options, bool(config.gpus)
     # This comes first, since it learns what must be redacted.
-    sources = read_sources(options.words, options.installer, config.workloads)
+    sources = sources or sources_of(config)
     command = ["wheelbisect", *map(redact, arguments)]
     here = Target(machine.gpu if on_gpu else None)
     target = read_target(target_file, on_gpu) if target_file else here
@@ -273,6 +276,7 @@ def analyse(
     if follow_up.why_serial:
         result.reproduce.insert(2, "--serial")
         result.caveats.append(f"The processes ran one at a time, since {follow_up.why_serial}.")
+    result.indexes = stored_words(plan.index.shared, plan.index.sources.locations)
     return Result(*astuple(result))
 
 

@@ -70,4 +70,4 @@ def read_project(folder: Path) -> Project:
         text = read_small_text(file, "project file") if file.exists() else ""
         return Project(folder, text, tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise BadInputError(f"{file} is not valid TOML: {error}", "Mend it.") from None
+        raise BadInputError(f"{file} is not valid TOML: {error}", "Fix it.") from None

@@ -13,12 +13,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
-from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelbisect.config import bundled
+from wheelbisect.config.states.declared import sources_here
 from wheelbisect.errors import BadInputError
 from wheelbisect.model import Parameter, Workload
 from wheelbisect.redact import remember_if_secret, remember_url
@@ -102,7 +102,7 @@ def read_script(name: str, path: Path) -> Workload:
     try:
         metadata = msgspec.convert(tomllib.loads(_metadata_text(source)), _Metadata)
         requires_python = SpecifierSet(metadata.requires_python)
-        sources = _sources_here(metadata.tool.uv)
+        sources = sources_here(metadata.tool.uv)
     except (ValueError, msgspec.ValidationError, InvalidSpecifier) as error:
         raise BadInputError(
             f"the script metadata of {path.name} is broken: {error}",
@@ -117,17 +117,6 @@ def read_script(name: str, path: Path) -> Workload:
     workload = Workload(name, path, digest, always, on_gpu, requires_python)
     settings = metadata.tool.uv and {**metadata.tool.uv, "sources": sources}
     return replace(workload, is_built_in=is_built_in, uv_settings=settings)
-
-
-def _sources_here(settings: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    kind = dict[str, dict[str, Any] | list[dict[str, Any]]]
-    msgspec.convert(settings.get("index", []), list[dict[str, Any]])
-    found: dict[str, dict[str, Any]] = {}
-    for name, given in msgspec.convert(settings.get("sources", {}), kind).items():
-        for source in given if isinstance(given, list) else [given]:
-            if "marker" not in source or Marker(source["marker"]).evaluate():
-                found.setdefault(canonicalize_name(name), source)
-    return found
 
 
 def _with_source(

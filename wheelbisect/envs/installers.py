@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -84,10 +85,11 @@ class UvInstaller:
         self._uv, self._runner = uv, CommandRunner(progress)
 
     def build(self, folder: Path, python: Path, wheels: Collection[Wheel]) -> None:
-        variables = self._uv.variables()
-        create = self._uv.command("venv", "--no-project", "--python", str(python), str(folder))
+        uv = replace(self._uv, sources=self._uv.sources.for_logins())
+        variables = uv.variables()
+        create = uv.command("venv", "--no-project", "--python", str(python), str(folder))
         self._runner.run(create, variables)
-        install = self._uv.command(
+        install = uv.command(
             *("pip", "install", "--python", str(folder / "bin/python")),
             *("--no-deps", "--link-mode", "hardlink"),
         )

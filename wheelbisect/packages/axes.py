@@ -11,6 +11,7 @@ from wheelbisect.errors import BadInputError
 from wheelbisect.model import Axis
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.wheels import IN_BASE, Wheel
+from wheelbisect.redact import redact
 
 
 def package_of(key: str, cuda: int | None) -> str:
@@ -55,6 +56,12 @@ def published(index: Index, package: str, pre: bool = False) -> list[Version]:
 
 def no_release_error(index: Index, package: str, wanted: Range) -> BadInputError:
     releases = any_python_releases(index, package)
+    if not releases and (home := index.home(package)):
+        return BadInputError(
+            f"{package} is to come from {redact(home.url)}, which has no wheel of it for this"
+            " platform",
+            "Check that index and its login, or use --no-index --find-links DIR.",
+        )
     if not releases:
         return BadInputError(
             f"no index has a wheel of {package} for this platform",

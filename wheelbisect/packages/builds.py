@@ -13,8 +13,11 @@ import subprocess
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import httpx2
 from filelock import FileLock
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -25,10 +28,14 @@ from wheelbisect import nvidia
 from wheelbisect.config.project import Project, read_project
 from wheelbisect.config.states import Locked, local_path
 from wheelbisect.errors import BadInputError
+from wheelbisect.packages.index import network
+from wheelbisect.packages.index.listing import Index
+from wheelbisect.packages.index.sources import Location
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.installer_errors import source_error
 from wheelbisect.packages.uv import Python, Uv
 from wheelbisect.progress import Progress
+from wheelbisect.redact import redact
 from wheelbisect.system.disk import write_whole
 
 _Files = dict[str, bytes]
@@ -42,9 +49,16 @@ _PURE = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 class WheelBuilder:
-    def __init__(self, uv: Uv, python: Python, axes: Collection[str], progress: Progress) -> None:
-        self._uv, self._python, self._axes, self._progress = uv, python, axes, progress
-        self._store = uv.cache_dir / "builds"
+    def __init__(
+        self,
+        index: Index,
+        cache_dir: Path,
+        python: Python,
+        axes: Collection[str],
+        progress: Progress,
+    ) -> None:
+        self._index, self._python, self._axes, self._progress = index, python, axes, progress
+        self._uv, self._store = Uv(index.sources.for_building(), cache_dir), cache_dir / "builds"
 
     def build(self, locked: Locked) -> Wheel:
         folder = path if (path := local_path(locked.source)) and path.is_dir() else None
@@ -56,12 +70,15 @@ class WheelBuilder:
         stamps = [(file, (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
         # A branch may have moved on.
         is_fixed = "git+" not in locked.source or re.search(r"@[0-9a-f]{40}\b", locked.source)
+        # Another index's package of that name and version is another package.
+        home = None if locked.source else self._index.home(locked.name)
+        origin = locked.source or home or self._index.sources.general
         work = self._store / _digest(
             repr(
                 (
                     locked.name,
                     locked.version,
-                    locked.source,
+                    origin,
                     locked.is_editable,
                     self._python,
                     sorted(self._axes),
@@ -74,10 +91,33 @@ class WheelBuilder:
             if not (is_fixed and (work / "wheel").exists()):
                 name = locked.name or (path.name if path else "a package")
                 self._progress.say(f"Building {name} from its source")
+                if home:
+                    locked = replace(locked, source=self._fetch_archive(locked, home, work))
                 wheel = self._keep(self._install(locked, folder, files, work))
                 (work / "wheel").unlink(missing_ok=True)
                 (work / "wheel").symlink_to(Link(wheel.url).file_path)
         return _wheel((work / "wheel").resolve())
+
+    def _fetch_archive(self, locked: Locked, home: Location, work: Path) -> str:
+        """Asked for it by name, uv would look on the other indexes too."""
+        link = self._index.source_archive(locked.name, locked.version, home)
+        if not link:
+            raise BadInputError(
+                f"{locked.name} {locked.version} is to come from {redact(home.url)}, which has"
+                " neither a wheel of it for this machine nor its source",
+                "Check that index and its login, or use --no-index --find-links DIR.",
+            )
+        if link.is_file:
+            return link.url_without_fragment
+        archive = work / Path(link.filename).name
+        write_whole(archive, network.persist(partial(self._download, link)))
+        return archive.as_uri()
+
+    def _download(self, link: Link) -> bytes:
+        try:
+            return self._index.client.get(link.url_without_fragment).raise_for_status().content
+        except httpx2.HTTPError as error:
+            raise network.fault_of(f"cannot download {link.filename}", error) from None
 
     def _install(
         self, locked: Locked, folder: Path | None, files: list[Path], work: Path

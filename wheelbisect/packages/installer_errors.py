@@ -28,6 +28,7 @@ _BROKEN_WHEEL = re.compile(
 _NO_SOLUTION = re.compile("No solution found|Failed to read|conflicting URLs")
 _NOT_FOUND = re.compile(r"([\w.-]+) was not found in the package registry")
 _NO_WHEEL = re.compile(r"([\w.-]+)===?\S+ has no (?:usable )?wheels")
+_NAMED = re.compile(r"(?:depends on|versions of|require|Because) ([A-Za-z0-9][\w.-]*\w)")
 _LONGEST_SUMMARY = 600
 
 
@@ -36,6 +37,7 @@ class NoSolutionError(UninstallableError):
         super().__init__(summary)
         self.not_found: list[str] = _NOT_FOUND.findall(summary)
         self.without_wheels: set[str] = set(_NO_WHEEL.findall(summary))
+        self.named: list[str] = [*self.not_found, *_NAMED.findall(summary)]  # and a few plain words
 
 
 def resolving_error(output: str) -> CannotRunError:

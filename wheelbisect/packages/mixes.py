@@ -71,11 +71,12 @@ class Requirements:
         preferred: Iterable[Wheel],
         demands: Collection[Requirement],
         settled: Mapping[str, Wheel | None],
+        index: Index,
     ) -> Wheel | None:
         """The first release that meets the demands, and suits what is settled. Else the newest."""
 
         def newest_first() -> Iterator[Wheel]:
-            yield from reversed(self.index.ordinary_releases(package, self.python).values())
+            yield from reversed(index.ordinary_releases(package, self.python).values())
 
         fitting = (w for w in chain(preferred, newest_first()) if all(meets(w, d) for d in demands))
         for wheel in islice(fitting, _MOST_TRIED):
@@ -84,14 +85,16 @@ class Requirements:
                 return wheel
         return None
 
-    def filled(self, lock: Lock, wanted: Iterable[Requirement], preferred: Lock) -> Lock:
+    def filled(
+        self, lock: Lock, wanted: Iterable[Requirement], preferred: Lock, index: Index
+    ) -> Lock:
         """With what it lacks of these, and all that those need."""
         lock, waiting = dict(lock), list(wanted)
         for item in waiting:
             if (name := name_of(item)) not in lock:
                 demands = [each for each in waiting if name_of(each) == name]
                 first = filter(None, [preferred.get(name)])
-                if not (wheel := self.choose(name, first, demands, lock)):
+                if not (wheel := self.choose(name, first, demands, lock, index)):
                     raise UninstallableError(f"no wheel of {item} suits the other packages")
                 self.read([wheel], demands)
                 lock[name] = wheel
@@ -211,7 +214,8 @@ class Mixer:
         demands += [cause] * (name_of(cause) == package)
         ends = filter(None, (self.bad.get(package), self.good.get(package)))
         firm = {n: w for n, w in settled.items() if not nvidia.library_of(n)}
-        wheel = self._requirements.choose(package, [*ends, *self.between(package)], demands, firm)
+        preferred, index = [*ends, *self.between(package)], self._requirements.index
+        wheel = self._requirements.choose(package, preferred, demands, firm, index)
         if not wheel:
             raise UninstallableError(
                 f"no release of {package} suits it, as {_bare(cause)} is required"

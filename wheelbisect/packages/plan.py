@@ -11,11 +11,10 @@ from typing import Self
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from unearth import Link
 
 from wheelbisect import nvidia
 from wheelbisect.config.settings import Config
-from wheelbisect.config.states import Locked, markers_for
+from wheelbisect.config.states import markers_for
 from wheelbisect.config.states.requirements import pins_among
 from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
 from wheelbisect.model import (
@@ -34,9 +33,11 @@ from wheelbisect.packages.builds import WheelBuilder
 from wheelbisect.packages.dependencies import Dependencies, Mend, alternatives
 from wheelbisect.packages.index.cache import DAY, IndexCache
 from wheelbisect.packages.index.listing import Index
+from wheelbisect.packages.index.owners import within_reach
 from wheelbisect.packages.index.sources import Sources
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.local import local_wheels
+from wheelbisect.packages.pinned import best_of, wheels_of
 from wheelbisect.packages.resolver import Lock, Resolver
 from wheelbisect.packages.target import Target
 from wheelbisect.packages.toolchain import choose_toolchain, given_python, python_axis
@@ -369,7 +370,7 @@ def open_plan(
         except CannotRunError as error:
             progress.say(f"Going on without an index, as each release named is here: {error}")
             files = tuple(url for url in sources.find_links if url.startswith("file:"))
-            sources = replace(sources, indexes=(), find_links=files)
+            sources = within_reach(replace(sources, indexes=(), find_links=files))
     cache = IndexCache(config.cache_dir / "answers")
     with closing(Index(sources, target.platform, local, cache)) as index:
         if (
@@ -389,11 +390,19 @@ def _with_built(
     if not (contents.sources or contents.requirements):
         return config
     python, _ = given_python(config, uv, target, base) or (running_python(), "")
-    pinned = pins_among(contents.requirements, markers_for(python.version))
-    pinned = [each for each in pinned if each.name not in index.in_base and not each.wheels]
-    index.prefetch(each.name for each in pinned)
-    lacking = [each for each in pinned if not wheels_of(index, each)]
-    builder = WheelBuilder(uv, python, config.ranges, progress)
+    pins = pins_among(contents.requirements, markers_for(python.version))
+    pinned = {each.name: each for each in pins if not each.is_direct}
+    pinned |= {each.name: each for each in contents.locked}
+    index.prefetch(n for n, each in pinned.items() if not (each.is_direct or n in index.in_base))
+    lacking, by_url = [], []
+    for each in (each for name, each in pinned.items() if name not in index.in_base):
+        wheels = wheels_of(index, each)
+        wheel = best_of(wheels, each, index, python.version)
+        if not wheels:
+            lacking.append(each)
+        elif wheel and (each.is_direct or not wheel.origin):
+            by_url.append(Requirement(f"{each.name} @ {wheel.url}"))
+    builder = WheelBuilder(index, config.cache_dir, python, config.ranges, progress)
     built: dict[str, Requirement] = {}
     for source in (
         each for each in (*lacking, *contents.sources) if each.name not in index.in_base
@@ -402,15 +411,9 @@ def _with_built(
         extras = source.extras | (built[wheel.package].extras if wheel.package in built else set())
         built[wheel.package] = Requirement(f"{wheel.package}[{','.join(extras)}] @ {wheel.url}")
     rest = (r for r in config.extra_requirements if canonicalize_name(r.name) not in built)
-    return replace(config, extra_requirements=(*rest, *built.values()), built=frozenset(built))
-
-
-def wheels_of(index: Index, locked: Locked) -> list[Wheel]:
-    """For any Python. A pin with no build's label also takes one that has such a label."""
-    listed = [*index.wheels(locked.name), *(Wheel.from_link(Link(url)) for url in locked.wheels)]
-    wheels = [wheel for wheel in listed if wheel and not wheel.is_local]
-    exact = [wheel for wheel in wheels if wheel.version == locked.version]
-    return exact or [wheel for wheel in wheels if Version(wheel.version.public) == locked.version]
+    return replace(
+        config, extra_requirements=(*rest, *by_url, *built.values()), built=frozenset(built)
+    )
 
 
 def _is_exact(config: Config, index: Index) -> bool:

@@ -2,8 +2,9 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -15,12 +16,15 @@ from unearth import Link
 
 from wheelbisect import nvidia
 from wheelbisect.config.settings import Config
+from wheelbisect.config.states import markers_for
 from wheelbisect.errors import BadInputError, UninstallableError
+from wheelbisect.packages.binding import needed, pyproject_binding, requirement_in
 from wheelbisect.packages.dependencies import Dependencies
 from wheelbisect.packages.index import network
 from wheelbisect.packages.index.archives import UnreadableWheelError
 from wheelbisect.packages.index.cache import DAY
 from wheelbisect.packages.index.listing import Index
+from wheelbisect.packages.index.sources import Location
 from wheelbisect.packages.index.wheels import Wheel, allows_python
 from wheelbisect.packages.installer_errors import NoSolutionError, resolving_error
 from wheelbisect.packages.uv import Python, Uv
@@ -29,10 +33,11 @@ from wheelbisect.system.host import this_platform
 Lock = dict[str, Wheel]
 # Their requirement of torch takes any build of it, and they run only with their own.
 _BUILT_WITH_TORCH = {"torchvision", "torchaudio"}
+_PROJECT = "pyproject.toml"
 
 
 class _Resolution(Struct):
-    lines: list[str]
+    lines: list[str]  # each names a package, and those that require it
     problem: str = ""
     offered: str = ""  # a digest of all that the indexes had of its packages
 
@@ -103,6 +108,10 @@ class Resolver:
         """uv looks for a release only in the first index that has it, even if just for another
         Python. The wheel that pip would take is then named by URL, which is slower to resolve."""
         direct = {p: wheel for p, v in exact.items() if (wheel := self._index.local(p, v))}
+        for package in filter(nvidia.comes_with_torch, exact.keys() - direct.keys()):
+            # It is overridden, and so would lose its own index.
+            if self._index.home(package):
+                direct[package] = self._wheel(Requirement(f"{package}=={exact[package]}"), python)
         pre = False
         while True:
             pins = {
@@ -133,27 +142,19 @@ class Resolver:
         added: Sequence[str],
         pre: bool,
     ) -> Lock:
+        index = self._index
         overrides = [pin for package, pin in pins.items() if nvidia.comes_with_torch(package)]
-        overrides += sorted(self._varied - {*pins})  # a wheelhouse need not hold torch's choice
+        # A wheelhouse need not hold torch's choice.
+        overrides += [name for name in sorted(self._varied - {*pins}) if not index.home(name)]
         files = {
             # An override alone installs nothing, so an exact version is required as well.
             "in": [*pins.values(), *map(str, self._requirements), *added],
             "out": [f"{p}=={w.version}" for p, w in held.items()],  # uv prefers what this holds
             "overrides": overrides,
-            "constraints": [*constraints, *map(str, self._constraints), *self._own_indexes],
+            "constraints": [*constraints, *map(str, self._constraints)],
         }
-        index = self._index
         flags = [*self._target(python), *["--prerelease=allow"] * pre]
-        key = files, flags, index.sources, self._offered
-        is_local = not index.sources.indexes and all(Link(w.url).is_file for w in index.flat)
-        is_local &= not any(requirement.url for requirement in self._requirements)
-        ask = partial(network.persist, partial(self._ask_uv, files, flags))
-        answer = index.cache.recall(key, _Resolution, DAY)
-        if not (answer and answer.lines and answer.offered == self._offered_of(answer.lines)):
-            answer = index.cache.get(key, _Resolution, ask, is_final=is_local)
-        if answer.problem:
-            raise NoSolutionError(answer.problem)
-        resolved = list(map(Requirement, answer.lines))
+        resolved = self._from_own_indexes(files, flags, python)
         index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
         lock: Lock = {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
         for name in lock.keys() & _BUILT_WITH_TORCH - pins.keys() if "torch" in lock else ():
@@ -163,18 +164,77 @@ class Resolver:
                 lock[name] = index.releases(name, python.version).get(twin, lock[name])
         return lock
 
+    def _from_own_indexes(
+        self, files: Mapping[str, Sequence[str]], flags: Sequence[str], python: Python
+    ) -> list[Requirement]:
+        """uv is asked again where its answer brings up a further package that has its own index."""
+        required = list(map(Requirement, files["in"]))
+        by_url = {_name(item) for item in required if item.url}
+        by_url.update(self._index.in_base.keys() - map(_name, required))  # which have stubs
+        by_url.update(_name(item) for item in map(Requirement, files["constraints"]) if item.url)
+        homes = self._homes(self._surely_needed(required, python), by_url)
+        while True:
+            project = {_PROJECT: pyproject_binding(homes)} if homes else {}
+            answer = self._answer({**files, **project}, flags)
+            error, settled = NoSolutionError(answer.problem), by_url | homes.keys()
+            found = (item for item in map(requirement_in, answer.lines) if not item.url)
+            unbound = self._homes(map(_name, found), settled)
+            names = [_name(item) for item in needed(answer.lines, unbound) if not item.url]
+            further = self._homes([*names, *map(canonicalize_name, error.named)], settled)
+            if further:
+                homes |= further
+            elif answer.problem:
+                raise error
+            else:
+                return needed(answer.lines)
+
+    def _surely_needed(self, required: Sequence[Requirement], python: Python) -> Iterator[str]:
+        """These, and what those of them require whose wheel is already settled."""
+        index, markers = self._index, markers_for(python.version)
+
+        def applies(item: Requirement) -> bool:
+            if item.marker and index.platform != this_platform():
+                return False
+            return not item.marker or item.marker.evaluate(markers)
+
+        for item in filter(applies, required):
+            yield _name(item)
+            exact = [Version(each.version) for each in item.specifier if each.operator == "==="]
+            wheel = None
+            if item.url:
+                wheel = Wheel.from_link(Link(item.url))
+            elif exact:
+                wheel = index.releases(_name(item), python.version).get(exact[0])
+            with suppress(UnreadableWheelError):
+                if wheel:
+                    yield from map(_name, filter(applies, index.metadata(wheel).requirements))
+
+    def _homes(self, packages: Iterable[str], but: Collection[str]) -> dict[str, Location]:
+        sources = self._index.sources
+        if not (sources.pinned or sources.preferred):
+            return {}
+        names = sorted({*packages} - {*but})
+        with ThreadPoolExecutor(8) as pool:
+            homes = zip(names, pool.map(self._index.home, names), strict=True)
+            return {name: home for name, home in homes if home}
+
+    def _answer(self, files: Mapping[str, Sequence[str]], flags: Sequence[str]) -> _Resolution:
+        index = self._index
+        key = files, flags, index.sources, self._offered
+        is_local = not index.sources.indexes and all(Link(w.url).is_file for w in index.flat)
+        is_local &= _PROJECT not in files and not any(item.url for item in self._requirements)
+        ask = partial(network.persist, partial(self._ask_uv, files, flags))
+        answer = index.cache.recall(key, _Resolution, DAY)
+        if answer and answer.lines and answer.offered == self._offered_of(answer.lines):
+            return answer
+        return index.cache.get(key, _Resolution, ask, is_final=is_local)
+
     def _offered_of(self, lines: Sequence[str]) -> str:
         """While that stays the same, so does uv's answer, which takes it a second to give."""
-        names = [canonicalize_name(item.name) for item in map(Requirement, lines) if not item.url]
+        names = [_name(item) for item in map(requirement_in, lines) if not item.url]
         self._index.prefetch(names)
         wheels = [(w.filename, w.yanked) for name in names for w in self._index.wheels(name)]
         return hashlib.sha256(repr(wheels).encode()).hexdigest()
-
-    @cached_property
-    def _own_indexes(self) -> list[str]:
-        """uv cannot be told a package's one index, but it can be held to that index's newest."""
-        listed = ((name, self._index.wheels(name)) for name, _ in self._index.sources.pinned)
-        return [f"{name}<={max(w.version for w in each).public}" for name, each in listed if each]
 
     @cached_property
     def _offered(self) -> list[str]:
@@ -186,7 +246,8 @@ class Resolver:
             done = self._uv.run(
                 *("pip", "compile", paths["in"], "--quiet", "--output-file", paths["out"]),
                 *("--overrides", paths["overrides"], "--constraints", paths["constraints"]),
-                *("--only-binary", ":all:", "--no-header", "--no-annotate"),
+                *("--only-binary", ":all:", "--no-header", "--annotation-style", "line"),
+                *([paths[_PROJECT]] if _PROJECT in paths else []),
                 *flags,
                 stubs={Link(w.url).file_path.parent for w in self._index.in_base.values()},
             )
@@ -197,7 +258,8 @@ class Resolver:
             raise error
         # uv takes an index that refuses it for one that lacks the package.
         for package in error.not_found:
-            if any(not Link(wheel.url).is_file for wheel in self._index.wheels(package)):
+            is_asked = not self._index.home(package) or f'"{package}"' in str(files.get(_PROJECT))
+            if is_asked and any(not Link(w.url).is_file for w in self._index.wheels(package)):
                 raise network.NetworkError(f"the index lists {package}, but refused it to uv", 401)
         return _Resolution([], str(error))
 
@@ -225,6 +287,10 @@ class Resolver:
         if Version(pin.version) not in releases:
             raise UninstallableError(f"{requirement} has no wheel for Python {python.version}")
         return releases[Version(pin.version)]
+
+
+def _name(item: Requirement) -> str:
+    return canonicalize_name(item.name)
 
 
 def _write(path: Path, lines: Iterable[str]) -> str:

@@ -12,11 +12,11 @@ from wheelbisect.errors import BadInputError, UninstallableError
 from wheelbisect.model import ABSENT, Cell, Changes
 from wheelbisect.packages.dependencies import Dependencies
 from wheelbisect.packages.index.cache import DAY, IndexCache
-from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.sources import Sources
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.mixes import Mixer, Requirements
 from wheelbisect.packages.plan import Plan, Recipe, clash, torch_caveats
+from wheelbisect.packages.state_index import StateIndex
 from wheelbisect.packages.states import SideReader, suited_python
 from wheelbisect.packages.target import Target
 from wheelbisect.packages.toolchain import Toolchain, given_python
@@ -27,12 +27,14 @@ from wheelbisect.progress import Progress
 
 
 class StatePlan(Plan):
-    def __init__(self, config: Config, index: Index, target: Target, progress: Progress) -> None:
+    def __init__(
+        self, config: Config, index: StateIndex, target: Target, progress: Progress
+    ) -> None:
         self.config, self.index, self.gpu = config, index, target.gpu
         self.uv, (good, bad) = Uv(index.sources, config.cache_dir), config.contents.states
-        python, why = self._choose_python(target)
+        python, why = self._choose_python(index, target)
         requirements = Requirements(index, python.version)
-        sides = (reader := SideReader(config, requirements, self.uv, python, progress)).read()
+        sides = (reader := SideReader(config, requirements, index, python, progress)).read()
         self.base, self._mixer = reader.base, Mixer(requirements, sides.good, sides.bad)
         self._builds = TorchBuilds(index, self.base.torch_cuda if self.base else None)
         self._held, self._recipes, self._pythons = sides.good, {}, {}
@@ -56,7 +58,7 @@ class StatePlan(Plan):
         cuda = nvidia.cuda_implied_by(sides.good)
         self.toolchain = Toolchain(cuda, python, (), None, tuple(reasons))
 
-    def _choose_python(self, target: Target) -> tuple[Python, str]:
+    def _choose_python(self, index: StateIndex, target: Target) -> tuple[Python, str]:
         config, base = self.config, self.config.contents.states[0].base
         if base and config.pythons == [str(base.python)]:
             if base.python_version < OLDEST_PYTHON:
@@ -65,7 +67,7 @@ class StatePlan(Plan):
         if given := given_python(config, self.uv, target, None):
             is_asked = "python" not in config.contents.options
             return given if is_asked else (given[0], "the one that the states were made for")
-        python = suited_python(config, self.index, self.uv, running := running_python())
+        python = suited_python(index, self.uv, running := running_python())
         return python, "the one that runs wheelbisect" if python == running else "it has the wheels"
 
     @property
@@ -142,5 +144,5 @@ def open_state_plan(
     # No newer listing could change what a file or a venv holds.
     is_exact = not any(state.day for state in config.contents.states)
     cache.trusted_seconds = DAY if is_exact or config.options.resume else 0
-    with closing(Index(sources, target.platform, (), cache)) as index:
+    with closing(StateIndex(config, sources, target.platform, cache)) as index:
         yield StatePlan(config, index, target, progress)

@@ -1,6 +1,7 @@
 """From a good and a bad state to the wheels of each, and what cannot be varied between them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -20,11 +21,13 @@ from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.local import base_wheels
 from wheelbisect.packages.mixes import Requirements, meets, name_of
-from wheelbisect.packages.plan import wheels_of
 from wheelbisect.packages.resolver import Lock, Resolver
+from wheelbisect.packages.sameness import records_differ, same_wheels
+from wheelbisect.packages.state_index import Side, StateIndex
 from wheelbisect.packages.uv import OLDEST_PYTHON, Python, Uv, find_python
 from wheelbisect.progress import Progress
 from wheelbisect.redact import anonymise
+from wheelbisect.system.base import Installed
 
 _NEWER_PYTHONS = 3
 _UNLISTED = ("pip", "setuptools", "wheel", "distribute")  # by pip freeze
@@ -41,11 +44,15 @@ class Sides:
 
 class SideReader:
     def __init__(
-        self, config: Config, requirements: Requirements, uv: Uv, python: Python, progress: Progress
+        self,
+        config: Config,
+        requirements: Requirements,
+        index: StateIndex,
+        python: Python,
+        progress: Progress,
     ) -> None:
-        self._config, self._requirements, self._index = config, requirements, requirements.index
-        self._uv, self._python = uv, python
-        self._builder = WheelBuilder(uv, python, (), progress)
+        self._config, self._requirements, self._index = config, requirements, index
+        self._python, self._progress = python, progress
         self._good, self._bad = config.contents.states
         base = (
             self._good.base if self._good.base and python.path == self._good.base.python else None
@@ -55,32 +62,42 @@ class SideReader:
         self._in_base = {w.package: w for w in base_wheels(base, config.cache_dir)} if base else {}
 
     def read(self) -> Sides:
-        sides, own = Sides(), list(map(self._builder.build, self._config.contents.sources))
+        index, sides = self._index, Sides()
+        own = [self._build(each, index) for each in self._config.contents.sources]
         direct = (Wheel.from_link(Link(item.url)) for item in self._config.requirements if item.url)
         forced = {wheel.package: wheel for wheel in (*filter(None, direct), *own)}
-        good, bad = (self._packages(state, own) for state in (self._good, self._bad))
+        for side in (index.good, index.bad):
+            side.packages = self._packages(side, own)
+        good, bad = index.good.packages, index.bad.packages
         names = [name for name in {**good, **bad} if name not in forced]
-        self._index.prefetch(
-            n for n in names if n not in self._in_base or not _same(good[n], bad.get(n))
-        )
+        _prefetch(index, [n for n in names if not self._is_in_base(n, good.get(n), bad.get(n))])
         for name in names:
             self._place(sides, name, good.get(name), bad.get(name))
         sides.good, sides.bad = sides.good | forced, sides.bad | forced
         sides.built += (wheel.package for wheel in own)
         self._add_the_jobs(sides, own)
+        for name in sorted(sides.good.keys() & sides.bad.keys() - forced.keys()):
+            self._hold_if_ambiguous(sides, name)
         _note_conda_builds(sides, self._good, self._bad)
+        index.settle(self._python.version)
         return sides
 
-    def _packages(self, state: State, own: list[Wheel]) -> dict[str, Locked]:
-        if state.day:
-            return self._as_of(state, own)
-        found = {each.name or self._builder.build(each).package: each for each in state.packages}
+    def _build(self, locked: Locked, index: Index) -> Wheel:
+        builder = WheelBuilder(index, self._config.cache_dir, self._python, (), self._progress)
+        return builder.build(locked)
+
+    def _packages(self, side: Side, own: list[Wheel]) -> dict[str, Locked]:
+        if side.state.day:
+            return self._as_of(side, own)
+        packages = side.state.packages
+        found = {each.name or self._build(each, side.index).package: each for each in packages}
         self._extras |= {name: each.extras for name, each in found.items() if each.extras}
         return found
 
-    def _as_of(self, state: State, own: list[Wheel]) -> dict[str, Locked]:
+    def _as_of(self, side: Side, own: list[Wheel]) -> dict[str, Locked]:
+        state, index = side.state, side.index
         extra = [Requirement(f"{wheel.package} @ {wheel.url}") for wheel in own]
-        resolver = Resolver(self._uv, self._index, self._config, extra)
+        resolver = Resolver(Uv(index.sources, self._config.cache_dir), index, self._config, extra)
         try:
             lock = resolver.resolve(self._python, {}, {}, Dependencies(state.day))
         except UninstallableError as error:
@@ -90,20 +107,27 @@ class SideReader:
                 "a day stands for the job's requirements as of then, and the job has none",
                 "Name them with --with, --with-requirements or --project.",
             )
-        if not any(map(self._index.release_day, lock.values())):
+        if not any(map(index.release_day, lock.values())):
             raise BadInputError(
                 "a day needs upload dates, and the index gives none",
                 "Use an index that does, or give a file or a venv.",
             )
-        return {name: Locked(name, w.version, wheels=(w.url,)) for name, w in lock.items()}
+        return {name: _locked(wheel) for name, wheel in lock.items()}
+
+    def _is_in_base(self, name: str, old: Locked | None, new: Locked | None) -> bool:
+        """And is the same on both sides, as is plain with no index asked."""
+        is_a_guess = bool(new and new.takes_any_build and self._bad.index_options)
+        return name in self._in_base and _same(old, new) and not is_a_guess
 
     def _place(self, sides: Sides, name: str, old: Locked | None, new: Locked | None) -> None:
         if name in _UNLISTED and bool(self._good.base) != bool(self._bad.base):
             old, new = (old, new or old) if self._good.base else (old or new, new)
-        if name in self._in_base and _same(old, new):
+        if self._is_in_base(name, old, new):
             sides.good[name] = sides.bad[name] = self._in_base[name]
             return
-        before, after = (each and self._wheel(each) for each in (old, new))
+        index, python = self._index, self._python.version
+        before = old and index.wheel(index.good, old, python)
+        after = new and index.wheel(index.bad, new, python)
         # conda's build would differ from the other side's wheel in more than its version.
         if old and not old.source and not (before and self.base and self.base.is_conda):
             before = self._in_base.get(name, before)
@@ -116,25 +140,53 @@ class SideReader:
             (each for each in ends if each.is_editable and local_path(each.source)), ends[0]
         )
         held = (self._in_base.get(name) or before) if kept is old else None
-        sides.good[name] = sides.bad[name] = held or self._builder.build(kept)
+        own = index.builds_from(index.good if kept is old else index.bad, name)
+        sides.good[name] = sides.bad[name] = held or self._build(kept, own)
         sides.built += [name] * (not held)
         if not _same(old, new):
             sides.unvaried[name] = _describe(old), _describe(new)
 
-    def _wheel(self, locked: Locked) -> Wheel | None:
-        """The very file that a lock names, if any index has it."""
-        if locked.source:
-            return None
-        if not wheels_of(self._index, locked):
-            self._index.refresh(locked.name)
-        python, platform = self._python.version, self._index.platform
-        ranks = {w: w.rank(python, platform) for w in wheels_of(self._index, locked)}
-        fitting = [
-            (w.sha256 not in locked.hashes, rank, w)
-            for w, rank in ranks.items()
-            if rank is not None
-        ]
-        return min(fitting, key=lambda each: each[:2])[2] if fitting else None
+    def _hold_if_ambiguous(self, sides: Sides, name: str) -> None:
+        """A cell and a pin know a package by its version, so one version must be one file."""
+        index, before, after = self._index, sides.good[name], sides.bad[name]
+        if before.version != after.version or name in sides.unvaried:
+            return
+        # A state that names no index may have been given a stranger's file.
+        takes_bad = index.good.is_silent and not index.bad.is_silent and not before.is_in_base
+        sides.good[name] = sides.bad[name] = after if takes_bad else before
+        if self._files_differ(name, before, after):
+            sides.unvaried[name] = str(before.version), f"{after.version} (other files)"
+
+    def _files_differ(self, name: str, before: Wheel, after: Wheel) -> bool:
+        index = self._index
+        old, new = index.good.packages.get(name), index.bad.packages.get(name)
+        if not (old and new) or old.source or new.source:
+            return False
+        if self._good.base or self._bad.base:
+            return self._venv_differs(name, old, new)
+        if before.url != after.url:
+            return not same_wheels(index, before, after)
+        if old.hashes and new.hashes and old.hashes.isdisjoint(new.hashes):
+            return True  # the index has only one of the two files now
+        # With --no-index, nothing tells which of a wheelhouse's builds is from which index.
+        if index.sources.indexes or self._good.index_options == self._bad.index_options:
+            return False
+        ends = (index.good, old), (index.bad, new)
+        return len({wheel.version for end in ends for wheel in index.candidates(*end)}) > 1
+
+    def _venv_differs(self, name: str, old: Locked, new: Locked) -> bool:
+        index, python = self._index, self._python.version
+        ends: list[Wheel | Installed] = []
+        for side, locked in ((index.good, old), (index.bad, new)):
+            base = side.state.base
+            if base:
+                # conda's builds and another Python are reported as such.
+                if base.is_conda or base.python_version.release[:2] != python.release[:2]:
+                    return False
+                ends += [base.packages[name]] if name in base.packages else []
+            elif locked.is_direct or locked.index or side.state.index_options:
+                ends += filter(None, [index.wheel(side, locked, python)])
+        return len(ends) == 2 and records_differ(index, *ends)
 
     def _add_the_jobs(self, sides: Sides, own: list[Wheel]) -> None:
         """What a state lacks is the same on both sides, as is what `--with` forbids in one."""
@@ -155,14 +207,53 @@ class SideReader:
             declared = (item for wheel in wheels for item in requirements.of(wheel))
             return chain(wanted, (item for item in declared if name_of(item) not in sides.unvaried))
 
+        good, bad = self._index.good, self._index.bad
         try:
-            sides.good = requirements.filled(sides.good, lacking(self._good, sides.good), sides.bad)
-            sides.bad = requirements.filled(sides.bad, lacking(self._bad, sides.bad), sides.good)
+            needed, lock = lacking(self._good, sides.good), sides.good
+            sides.good = requirements.filled(lock, needed, sides.bad, self._filling(good))
+            added = {name: wheel for name, wheel in sides.good.items() if name not in lock}
+            needed, preferred = lacking(self._bad, sides.bad), sides.good | self._own_builds(added)
+            sides.bad = requirements.filled(sides.bad, needed, preferred, self._filling(bad))
         except UninstallableError as error:
             raise BadInputError(
                 f"a state lacks what the job needs, and {error}",
                 "Add it to the state, or use --with.",
             ) from None
+        for side, lock in ((good, sides.good), (bad, sides.bad)):
+            for name, wheel in lock.items():
+                if not wheel.is_local:
+                    side.packages.setdefault(name, _locked(wheel))
+
+    def _filling(self, side: Side) -> Index:
+        """A file with index lines is filled from those, and any other state from both sides'."""
+        return side.index if side.state.index_options else self._index
+
+    def _own_builds(self, added: Lock) -> Lock:
+        """What two files leave to pip is the same release, in the build that each index has."""
+        index, builds = self._index, {}
+        if not (self._good.requirements and self._bad.requirements):
+            return {}
+        for name, wheel in added.items():
+            locked = Locked(name, Version(wheel.version.public), takes_any_build=True)
+            if own := index.wheel(index.bad, locked, self._python.version):
+                builds[name] = own
+        return builds
+
+
+def _locked(wheel: Wheel) -> Locked:
+    if wheel.origin:
+        return Locked(wheel.package, wheel.version)
+    return Locked(wheel.package, wheel.version, wheels=(wheel.url,), is_direct=True)
+
+
+def _prefetch(index: StateIndex, names: Collection[str]) -> list[list[Wheel]]:
+    """The candidates for each side's package of each of these names."""
+    sides = index.good, index.bad
+    ends = [(side, side.packages[n]) for side in sides for n in names if n in side.packages]
+    for side in sides:
+        side.index.flat  # noqa: B018 - once, and not in each thread
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(lambda end: [] if end[1].source else index.candidates(*end), ends))
 
 
 def _same(old: Locked | None, new: Locked | None) -> bool:
@@ -208,11 +299,10 @@ def _note_conda_builds(sides: Sides, good: State, bad: State) -> None:
             sides.unvaried[name] = before, after
 
 
-def suited_python(config: Config, index: Index, uv: Uv, running: Python) -> Python:
+def suited_python(index: StateIndex, uv: Uv, running: Python) -> Python:
     """A freeze does not say which Python it came from, but its wheels may."""
-    pinned = [p for state in config.contents.states for p in state.packages if not p.source]
-    index.prefetch({each.name for each in pinned})
-    offered = list(filter(None, (wheels_of(index, each) for each in pinned)))
+    names = {*index.good.packages, *index.bad.packages}
+    offered = list(filter(None, _prefetch(index, names)))
 
     def lacking(python: Version) -> int:
         return sum(all(w.rank(python, index.platform) is None for w in each) for each in offered)

@@ -190,7 +190,7 @@ class ToolchainChooser:
 
     def _other_pythons(self, running: Version) -> list[Version]:
         """Nearest first, so that a tie goes to the least surprising one."""
-        required = [canonicalize_name(item.name) for item in self._config.requirements]
+        required = [canonicalize_name(r.name) for r in self._config.requirements if not r.url]
         keys = [key for key in self._config.ranges if key not in nvidia.TITLES]
         tags = {
             t.interpreter for p in keys + required for w in self._index.wheels(p) for t in w.tags

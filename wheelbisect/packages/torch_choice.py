@@ -27,11 +27,20 @@ class TorchChooser:
     def __init__(self, config: Config, index: Index, builds: TorchBuilds, gpu: Gpu | None) -> None:
         self._index, self._builds, self._gpu = index, builds, gpu
         self._day = config.options.as_of or date.max
+        constraints = [item for item in config.contents.constraints if not item.marker]
         self._specifiers = [
             item.specifier
-            for item in config.requirements
+            for item in (*config.requirements, *constraints)
             if canonicalize_name(item.name) == "torch"
         ]
+        # A file's `torch==X` is the build that pip would take, and no other.
+        lines = (*config.contents.requirements, *constraints)
+        self._is_frozen = any(
+            each.operator == "==" and "*" not in each.version
+            for item in lines
+            if canonicalize_name(item.name) == "torch"
+            for each in item.specifier
+        )
 
     def choose(
         self,
@@ -65,20 +74,25 @@ class TorchChooser:
     def _candidates(self, python: Version) -> Iterator[TorchBuild]:
         """Newest first, and one release's builds by their rank. Those after --as-of go last."""
         own = self._index.in_base.get("torch")
-        if own and all(s.contains(own.version, prereleases=True) for s in self._specifiers):
+        if own and self._allows(own.version):
             yield from filter(None, [self._builds.read(own)])
             return
         wheels = list(self._index.releases("torch", python).values())
         wheels.sort(key=lambda w: (Version(w.version.public), rank_build(w.version)))
+        wheels = [wheel for wheel in wheels if self._allows(wheel.version)]
+        if self._is_frozen:
+            wheels = sorted(wheels, key=lambda wheel: wheel.version)[-1:]
         named = {s.version for each in self._specifiers for s in each if s.operator == "=="}
         later = [w for w in wheels if (self._index.release_day(w) or date.min) > self._day]
         for wheel in [*(each for each in reversed(wheels) if each not in later), *later]:
             hidden = wheel.yanked or wheel.version.is_prerelease
             if hidden and not named & {str(wheel.version), wheel.version.public}:
                 continue
-            allowed = all(s.contains(wheel.version, prereleases=True) for s in self._specifiers)
-            if allowed and (build := self._builds.read(wheel)):
+            if build := self._builds.read(wheel):
                 yield build
+
+    def _allows(self, version: Version) -> bool:
+        return all(each.contains(version, prereleases=True) for each in self._specifiers)
 
     def _obstacle(self, build: TorchBuild, axes: Sequence[Axis], cuda: int | None) -> str | None:
         if cuda and build.cuda and build.cuda[0] != cuda:

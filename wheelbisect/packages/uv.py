@@ -49,13 +49,12 @@ class Uv:
     def variables(self) -> dict[str, str]:
         """Settings go in variables: any user can read a command line, credentials and all."""
         sources = self.sources
-        own_pages = (f"{url.rstrip('/')}/{package}/" for package, url in sources.pinned)
         settings = {
             # On the environments' file system, so that they can be hardlinks into it.
             "UV_CACHE_DIR": str(self.cache_dir / "uv"),
             "UV_DEFAULT_INDEX": "".join(sources.indexes[-1:]),
             "UV_INDEX": " ".join(sources.indexes[:-1]),
-            "UV_FIND_LINKS": ",".join([*sources.find_links, *own_pages]),
+            "UV_FIND_LINKS": ",".join(sources.find_links),
             "UV_INDEX_STRATEGY": "first-index" if sources.first_index_only else "unsafe-best-match",
             "UV_INSECURE_HOST": " ".join(sources.trusted_hosts),
             "UV_KEYRING_PROVIDER": "subprocess" if sources.keyring_provider == "subprocess" else "",

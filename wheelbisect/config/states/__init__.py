@@ -1,6 +1,7 @@
 """A state is a whole set of installed versions: an environment, a file, or a day."""
 
 import json
+import re
 import subprocess
 from dataclasses import dataclass, field
 from datetime import date
@@ -20,6 +21,17 @@ FORMATS = (
     " day such as 2025-05-01."
 )
 _LARGEST_FILE = 32 * 2**20
+_DEFAULT_INDEX = re.compile(r"https://pypi\.(python\.)?org/simple/?")
+
+
+@dataclass(frozen=True)
+class OwnIndex:
+    """One that a lock, a project or a script names."""
+
+    url: str
+    is_flat: bool = False  # a folder or page of files, as for --find-links
+    name: str = ""
+    is_explicit: bool = False  # it serves only the packages that are bound to it
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,9 @@ class Locked:
     wheels: tuple[str, ...] = ()  # URLs, for where no index has it
     hashes: frozenset[str] = frozenset()
     extras: frozenset[str] = frozenset()  # of a source, whose line is all that asks for them
+    index: OwnIndex | None = None  # None for the default one
+    is_direct: bool = False  # its wheel is named by URL or path, and no index has a say
+    takes_any_build: bool = False  # as `torch==2.6.0` takes 2.6.0+cpu
 
 
 @dataclass
@@ -42,7 +57,10 @@ class State:
     # These two are what a requirements file says, pinned or not.
     requirements: list[Requirement] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
+    # Its index lines. Of a good or a bad state, those that the other lacks.
     index_options: list[tuple[str, str]] = field(default_factory=list)
+    is_lock: bool = False
+    declared: list[OwnIndex] = field(default_factory=list)  # by a lock's project
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)
     file: Path | None = None
     included: list[Path] = field(default_factory=list)  # by its -r and -c lines
@@ -98,6 +116,20 @@ def markers_for(python: Version) -> dict[str, str]:
         "python_version": f"{python.major}.{python.minor}",
         "extra": "",
     }
+
+
+def is_default_index(url: str) -> bool:
+    """The user's mirror stands in for it."""
+    return bool(_DEFAULT_INDEX.fullmatch(url))
+
+
+def is_wheel(url: str) -> bool:
+    return urlsplit(url).path.endswith(".whl")
+
+
+def git_url(url: str, revision: str, subfolder: str | None) -> str:
+    fragment = f"#subdirectory={subfolder}" if subfolder else ""
+    return f"git+{url}@{revision}{fragment}"
 
 
 def local_path(url: str) -> Path | None:

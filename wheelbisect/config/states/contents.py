@@ -16,6 +16,7 @@ from wheelbisect.config.option_kinds import Words
 from wheelbisect.config.options import RunOptions
 from wheelbisect.config.project import LOCKS, Project, read_project
 from wheelbisect.config.states import FORMATS, Locked, SavedFile, State, local_path, markers_for
+from wheelbisect.config.states.declared import Declared, read_declared
 from wheelbisect.config.states.reading import default_bad, locate, read_state
 from wheelbisect.config.states.requirements import pinned_packages
 from wheelbisect.errors import BadInputError
@@ -34,6 +35,9 @@ class Contents:
     project: Project | None = None  # that advice is for
     options: dict[str, list[str]] = field(default_factory=dict)  # that the files ask for
     files: list[Path] = field(default_factory=list)  # that all this was read from
+    locks: list[State] = field(default_factory=list)  # other than the two states
+    locked: list[Locked] = field(default_factory=list)  # the wheels that those, or a venv, hold
+    declared: Declared = field(default_factory=Declared)  # by --project
 
     def beneath(self, words: Words) -> Words:
         """Flags win over a file's options, or go before them."""
@@ -55,13 +59,17 @@ def read_contents(options: RunOptions, axes: Collection[str], wanted: Collection
     python = _python(options, contents, [found for _, found in (*sides, *files)], wanted)
     markers = markers_for(python)
     states = [read_state(word, found, markers, wanted) for word, found in (*sides, *files)]
-    for key, word in (option for state in states for option in state.index_options):
+    compared, added = states[: len(sides)], states[len(sides) :]
+    shared = _take_shared_options(compared)
+    for key, word in (*shared, *(option for state in added for option in state.index_options)):
         contents.options[key] = list(dict.fromkeys([*contents.options.get(key, []), word]))
-    contents.states = tuple(_whole(state, markers) for state in states[: len(sides)])
-    for state in states[len(sides) :]:
+    contents.states = tuple(_whole(state, markers) for state in compared)
+    for state in added:
         _add(contents, state, axes)
     contents.files = [file for state in states for file in (state.file, *state.included) if file]
     if project:
+        contents.declared = read_declared(project, markers, wanted)
+        _add_declared(contents, [*contents.states, *added], axes)
         contents.sources.append(Locked(project.name, None, project.folder.as_uri(), True))
     elif contents.states and (file := contents.states[1].file) and file.name in LOCKS:
         is_in_project = file.with_name("pyproject.toml").is_file()
@@ -70,6 +78,30 @@ def read_contents(options: RunOptions, axes: Collection[str], wanted: Collection
         contents.options.setdefault("extra-index-url", []).extend(indexes[1:])
     contents.sources = [each for each in contents.sources if each.name not in axes]
     return contents
+
+
+def _take_shared_options(sides: list[State]) -> list[tuple[str, str]]:
+    """Index lines that both states have serve the whole run. The others stay with their state."""
+    shared = []
+    for key, word in (option for state in sides for option in state.index_options):
+        if key == "trusted-host" or all((key, word) in state.index_options for state in sides):
+            shared.append((key, word))
+    for state in sides:
+        state.index_options = [option for option in state.index_options if option not in shared]
+    return shared
+
+
+def _add_declared(contents: Contents, states: list[State], axes: Collection[str]) -> None:
+    """What the project takes from a folder, a repository or a URL, unless a state has it."""
+    settled = {each.name for state in states for each in state.packages}
+    for each in contents.declared.packages.values():
+        if each.name in settled or nvidia.axis_key(each.name) in axes:
+            continue
+        _require_sources([each])
+        if each.source:
+            contents.sources.append(each)
+        else:
+            contents.requirements.append(Requirement(f"{each.name} @ {each.wheels[0]}"))
 
 
 def _locate_sides(options: RunOptions, project: Path | None) -> list[tuple[str, State | SavedFile]]:
@@ -153,15 +185,24 @@ def _add(contents: Contents, state: State, axes: Collection[str]) -> None:
         contents.options["as-of"] = [str(state.day)]
     _require_sources(state.packages)
     contents.sources += [each for each in state.packages if each.source]
-    locked = [Requirement(f"{p.name}=={p.version}") for p in state.packages if not p.source]
+    if state.is_lock:
+        contents.locks.append(state)
+    wheels = [each for each in state.packages if not each.source]
+    locked = [Requirement(f"{each.name}=={each.version}") for each in wheels]
+    # `==` alone would also take a build such as +cpu.
+    exact = [Requirement(f"{each.name}==={each.version}") for each in wheels]
+    contents.locked += [each for each in wheels if not _gives_way(each.name, axes)]
     for item in (*state.requirements, *locked):
         package = canonicalize_name(item.name)
         if nvidia.axis_key(package) in axes:
             item.specifier, item.url = SpecifierSet(), None
         if not ("torch" in axes and nvidia.comes_with_torch(package)):
             contents.requirements.append(item)
-    for item in state.constraints:
-        package = canonicalize_name(item.name)
-        follows_torch = "torch" in axes and nvidia.comes_with_torch(package)
-        if nvidia.axis_key(package) not in axes and not follows_torch:
+    for item in (*state.constraints, *exact):
+        if not _gives_way(canonicalize_name(item.name), axes):
             contents.constraints.append(item)
+
+
+def _gives_way(package: str, axes: Collection[str]) -> bool:
+    follows_torch = "torch" in axes and nvidia.comes_with_torch(package)
+    return follows_torch or nvidia.axis_key(package) in axes

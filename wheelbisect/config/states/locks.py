@@ -13,14 +13,23 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelbisect.config.states import FORMATS, Locked, SavedFile, State
-from wheelbisect.config.states.requirements import is_wheel
+from wheelbisect.config.states import (
+    FORMATS,
+    Locked,
+    OwnIndex,
+    SavedFile,
+    State,
+    git_url,
+    is_default_index,
+    is_wheel,
+    local_path,
+)
+from wheelbisect.config.states.declared import indexes_beside
 from wheelbisect.errors import BadInputError
 from wheelbisect.redact import remember_url
 
 _Table = Mapping[str, Any]
 _SIGNS = re.compile(r"^\s*(\[\[packages?\]\]|lock-version\s*=)", re.MULTILINE)
-_DEFAULT_INDEX = re.compile(r"https://pypi\.(python\.)?org/simple/?")  # a mirror stands in for it
 
 
 def read_lock(
@@ -33,14 +42,15 @@ def read_lock(
         lock = tomllib.loads(text)
         about = lock.get("metadata", {})
         if "lock-version" in lock:
-            reader: _Reader = _Pylock(state, file, markers)
+            reader: _Reader = _Pylock(file, markers)
         elif "content-hash" in about:
-            reader = _Poetry(state, file, markers)
+            reader = _Poetry(file, markers)
         elif "version" in lock and all("source" in each for each in lock["package"]):
-            reader = _Uv(state, file, markers)
+            reader = _Uv(file, markers)
         else:
             raise BadInputError(f"{file.path.name} is the lock file of another tool", FORMATS)
         state.packages += reader.read(lock, wanted)
+        state.is_lock, state.declared = True, indexes_beside(file.path)
         state.requires_python = SpecifierSet(lock.get("requires-python", ""))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"cannot read the lock file {file.path.name}: {type(error).__name__}: {error}"
@@ -49,8 +59,8 @@ def read_lock(
 
 
 class _Reader:
-    def __init__(self, state: State, file: SavedFile, markers: dict[str, str]) -> None:
-        self._state, self._file, self._markers = state, file, markers
+    def __init__(self, file: SavedFile, markers: dict[str, str]) -> None:
+        self._file, self._markers = file, markers
 
     def read(self, lock: _Table, wanted: Collection[str]) -> Iterator[Locked]:
         raise NotImplementedError
@@ -65,14 +75,13 @@ class _Reader:
     def _path(self, location: str) -> Path:
         return self._file.beside(location).path
 
-    def _use_index(self, location: str | None) -> None:
-        if not location or _DEFAULT_INDEX.fullmatch(location):
-            return
-        is_path = "://" not in location
-        if not is_path or self._path(location).is_dir():
-            is_flat = is_path and any(self._path(location).glob("*.whl"))
-            option = "find-links" if is_flat else "extra-index-url", self._url(location)
-            self._state.index_options += [option] * (option not in self._state.index_options)
+    def _index(self, location: str | None) -> OwnIndex | None:
+        if not location or is_default_index(location):
+            return None
+        url = self._url(location)
+        folder = local_path(url)
+        is_flat = bool(folder and (any(folder.glob("*.whl")) or any(folder.glob("*.tar.gz"))))
+        return OwnIndex(url, is_flat)
 
     def _locked(
         self,
@@ -80,6 +89,7 @@ class _Reader:
         location: str = "",
         is_editable: bool = False,
         wheels: Collection[_Table] = (),
+        index: str | None = None,
     ) -> Locked:
         """`location` is that of a wheel, or of what must be built."""
         url = location and self._url(location)
@@ -91,12 +101,10 @@ class _Reader:
             "" if is_wheel(url) else url,
             is_editable,
             (url,) if is_wheel(url) else tuple(urls),
-            frozenset(each.removeprefix("sha256:") for each in hashes),
+            frozenset(each.removeprefix("sha256:") for each in hashes if each),
+            index=self._index(index),
+            is_direct=is_wheel(url),
         )
-
-
-def _git(url: str, commit: str, subfolder: str | None) -> str:
-    return f"git+{url}@{commit}" + f"#subdirectory={subfolder}" * bool(subfolder)
 
 
 class _Uv(_Reader):
@@ -137,19 +145,19 @@ class _Uv(_Reader):
 
     def _package(self, package: _Table) -> Locked | None:
         source = package["source"]
-        self._use_index(source.get("registry"))
         if git := source.get("git"):
             parts = urlsplit(git)
             subfolder = parse_qs(parts.query).get("subdirectory", [None])[0]
             url = parts._replace(query="", fragment="").geturl()
-            return self._locked(package, _git(url, parts.fragment, subfolder))
+            return self._locked(package, git_url(url, parts.fragment, subfolder))
         folder = source.get("editable") or source.get("directory")
         # A copy of the lock that lies away from its project stands for the dependencies alone.
         is_away = folder == "." and not self._path("pyproject.toml").exists()
         if "virtual" in source or is_away:
             return None
         location = folder or source.get("path") or source.get("url", "")
-        return self._locked(package, location, "editable" in source, package.get("wheels", ()))
+        wheels = package.get("wheels", ())
+        return self._locked(package, location, "editable" in source, wheels, source.get("registry"))
 
 
 class _Pylock(_Reader):
@@ -161,17 +169,16 @@ class _Pylock(_Reader):
         for package in lock.get("packages", ()):
             if (marker := package.get("marker")) and not Marker(marker).evaluate(here, "lock_file"):
                 continue
-            self._use_index(package.get("index"))
             if vcs := package.get("vcs"):
                 url = self._url(vcs.get("url") or vcs["path"])
-                yield self._locked(package, _git(url, vcs["commit-id"], vcs.get("subdirectory")))
+                yield self._locked(package, git_url(url, vcs["commit-id"], vcs.get("subdirectory")))
             elif own := package.get("directory") or package.get("archive"):
                 yield self._locked(
                     package, own.get("path") or own["url"], own.get("editable", False)
                 )
             else:
                 wheels = [{"url": w.get("path"), **w} for w in package.get("wheels", ())]
-                yield self._locked(package, wheels=wheels)
+                yield self._locked(package, wheels=wheels, index=package.get("index"))
 
 
 class _Poetry(_Reader):
@@ -186,13 +193,15 @@ class _Poetry(_Reader):
         for package in taken.values():
             source = package.get("source", {})
             kind, location = source.get("type"), source.get("url", "")
+            index = None
             if kind == "git":
-                location = _git(location, source["resolved_reference"], source.get("subdirectory"))
+                location = git_url(
+                    location, source["resolved_reference"], source.get("subdirectory")
+                )
             elif kind == "legacy":
-                self._use_index(location)
-                location = ""
+                index, location = location, ""
             yield self._locked(
-                package, location, package.get("develop", False), package.get("files", ())
+                package, location, package.get("develop", False), package.get("files", ()), index
             )
 
     def _is_here(self, package: _Table, packages: list[_Table]) -> bool:

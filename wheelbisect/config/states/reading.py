@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 
 from wheelbisect.config.quantities import parse_day
-from wheelbisect.config.states import FORMATS, Locked, SavedFile, State, local_path
+from wheelbisect.config.states import FORMATS, Locked, SavedFile, State, is_wheel, local_path
 from wheelbisect.config.states.locks import read_lock
-from wheelbisect.config.states.requirements import is_wheel, read_requirements
+from wheelbisect.config.states.requirements import read_requirements
 from wheelbisect.errors import BadInputError
 from wheelbisect.redact import remember_url
 from wheelbisect.system.base import Installed, read_base
@@ -89,7 +89,7 @@ def _installed(name: str, installed: Installed) -> Locked:
     if (path := local_path(url)) and not path.exists():  # where conda had built it
         return Locked(name, installed.version)
     if is_wheel(url):
-        return Locked(name, installed.version, wheels=(url,))
+        return Locked(name, installed.version, wheels=(url,), is_direct=True)
     if vcs := origin.vcs_info:
         url = f"{vcs.get('vcs')}+{url}@{vcs.get('commit_id')}"
     url += f"#subdirectory={origin.subdirectory}" * bool(origin.subdirectory)

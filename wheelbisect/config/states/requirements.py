@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from wheelbisect.config.states import FORMATS, Locked, SavedFile, State
+from wheelbisect.config.states import FORMATS, Locked, SavedFile, State, is_wheel
 from wheelbisect.errors import BadInputError
 from wheelbisect.redact import remember_url
 
@@ -114,10 +114,6 @@ def _find(location: str, file: SavedFile) -> Path:
     return next(found, paths[0])
 
 
-def is_wheel(url: str) -> bool:
-    return urlsplit(url).path.endswith(".whl")
-
-
 def pinned_packages(state: State, markers: dict[str, str]) -> Iterator[Locked]:
     """Each requirement needs one version, from its own line or from a constraint."""
     pins: dict[str, Locked] = {}
@@ -153,6 +149,10 @@ def _locked(requirement: Requirement) -> Locked | None:
     if url:
         exact = unquote(Path(urlsplit(url).path).name).split("-")[1:2]
     try:
-        return Locked(name, Version(exact[0]), wheels=(url,) if url else ()) if exact else None
-    except InvalidVersion:  # such as 2.*
+        version = Version(exact[0])
+    except (IndexError, InvalidVersion):  # such as 2.*
         return None
+    if url:
+        return Locked(name, version, wheels=(url,), is_direct=True)
+    is_strict = any(each.operator == "===" for each in requirement.specifier)
+    return Locked(name, version, takes_any_build=not is_strict)

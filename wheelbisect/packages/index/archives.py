@@ -43,14 +43,29 @@ class Metadata(Struct):
 def read_metadata(client: httpx2.Client, wheel: Wheel) -> Metadata:
     metadata = _metadata_file(client, wheel)
     if metadata is None:
-        with _open(client, wheel) as (archive, _):
-            names = [n for n in archive.namelist() if n.partition(".dist-info")[2] == "/METADATA"]
-            if not names:
-                raise UnreadableWheelError(wheel.filename)
-            metadata = archive.read(min(names, key=len))
+        metadata = _read_info(client, wheel, "METADATA")
     headers = BytesHeaderParser().parsebytes(metadata)
     requires = [str(line) for line in headers.get_all("Requires-Dist", [])]
     return Metadata(requires, str(headers.get("Requires-Python", "")))
+
+
+def read_record(client: httpx2.Client, wheel: Wheel) -> bytes:
+    return _read_info(client, wheel, "RECORD")
+
+
+def read_checksums(client: httpx2.Client, wheel: Wheel) -> dict[str, int]:
+    """Of each file. A wheel that was only packed again has the same."""
+    with _open(client, wheel) as (archive, _):
+        files = (member for member in archive.infolist() if not member.is_dir())
+        return {f.filename: f.CRC for f in files if not f.filename.endswith(".dist-info/RECORD")}
+
+
+def _read_info(client: httpx2.Client, wheel: Wheel, name: str) -> bytes:
+    with _open(client, wheel) as (archive, _):
+        names = [n for n in archive.namelist() if n.partition(".dist-info")[2] == f"/{name}"]
+        if not names:
+            raise UnreadableWheelError(wheel.filename)
+        return archive.read(min(names, key=len))
 
 
 def read_sizes(client: httpx2.Client, wheel: Wheel) -> Sizes | None:

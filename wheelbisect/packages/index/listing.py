@@ -13,6 +13,7 @@ from typing import cast
 import httpx2
 import msgspec
 from msgspec import Struct
+from packaging.utils import InvalidSdistFilename, parse_sdist_filename
 from packaging.version import Version
 from unearth import Link
 from unearth.collector import (
@@ -36,7 +37,7 @@ from wheelbisect.packages.index.archives import (
 )
 from wheelbisect.packages.index.cache import IndexCache
 from wheelbisect.packages.index.client import open_client
-from wheelbisect.packages.index.sources import Sources
+from wheelbisect.packages.index.sources import Location, Sources
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.system.disk import write_whole
 from wheelbisect.system.host import Platform
@@ -120,6 +121,7 @@ class Index:
         platform: Platform,
         local: Sequence[Wheel] = (),
         cache: IndexCache | None = None,
+        client: httpx2.Client | None = None,
     ) -> None:
         self.sources, self.platform, self.cache = sources, platform, cache or IndexCache()
         self.in_base = {wheel.package: wheel for wheel in local if wheel.is_in_base}
@@ -127,13 +129,40 @@ class Index:
         self._local = {(wheel.package, wheel.version): wheel for wheel in local}
         folders = (Link(url).file_path for url in sources.find_links if Link(url).is_file)
         self.fetched = {p: each for f in folders for p, each in read_listing(f).items()}
-        self.client = open_client(sources)
+        self.client = client or open_client(sources)
+        self.shared = sources  # those that belong to no one state
+        self._pinned = dict(sources.pinned)
+        self._pages: dict[str, list[Link]] = {}
         self._wheels: dict[str, list[Wheel]] = {}
         self._releases: dict[tuple[str, Version], dict[Version, Wheel]] = {}
         self._metadata: dict[Wheel, Metadata | None] = {}
 
     def close(self) -> None:
         self.client.close()
+
+    def view(self, sources: Sources) -> "Index":
+        """With other sources, whose logins this one knows. No page is asked for twice."""
+        other = Index(sources, self.platform, (), self.cache, self.client)
+        other._pages, other._metadata = self._pages, self._metadata
+        return other
+
+    def home(self, package: str) -> Location | None:
+        """The one location that the package may come from, if it has one."""
+        if package in self._pinned:
+            return self._pinned[package]
+        return next((each for each in self.sources.preferred if self._has(package, each)), None)
+
+    def listed(self, package: str, location: Location) -> list[Wheel]:
+        wheels = self._parse(self._links(package, location))
+        return [replace(wheel, origin=location) for wheel in wheels if wheel.package == package]
+
+    def source_archive(self, package: str, version: Version | None, home: Location) -> Link | None:
+        url = _address(package, home)
+        if Link(url).is_file:
+            links = self._links(package, home)
+        else:  # a remembered listing holds only wheels
+            links = network.persist(partial(self._download_links, url, not home.is_flat))
+        return next((link for link in links if _sdist_of(link) == (package, version)), None)
 
     def wheels(self, package: str) -> list[Wheel]:
         """The package's wheels for this platform, for any Python."""
@@ -155,11 +184,16 @@ class Index:
     @cached_property
     def flat(self) -> list[Wheel]:
         """All that the find-links locations hold."""
-        return self._parse(link for url in self.sources.find_links for link in self._list(url))
+        wheels = []
+        for location in self.sources.general:
+            if location.is_flat:
+                listed = self._parse(self._list(location.url))
+                wheels += [replace(wheel, origin=location) for wheel in listed]
+        return wheels
 
     def remembered(self, package: str) -> set[Version]:
         """The releases that are known with no network."""
-        urls = [*self.sources.find_links, *(_page(i, package) for i in self.sources.indexes)]
+        urls = self._addresses(package)
         stored = (self.cache.recall(self._key(url), _Listing) for url in urls)
         links = [each.link() for listing in stored if listing for each in listing.files]
         links += [
@@ -171,6 +205,9 @@ class Index:
         """Where a remembered listing turns out to be behind."""
         trusted, self.cache.trusted_seconds = self.cache.trusted_seconds, 0
         if trusted:
+            for url in self._addresses(package):
+                if url not in self.sources.find_links:
+                    self._pages.pop(url, None)
             self._wheels[package], self._releases = self._fetch(package), {}
         self.cache.trusted_seconds = trusted
 
@@ -202,9 +239,9 @@ class Index:
         """That of its release's first wheel: those for a new Python may have come much later."""
         if wheel.is_local:
             return None
-        days = (
-            each.uploaded for each in self.wheels(wheel.package) if each.version == wheel.version
-        )
+        # No index is asked about a package that is only named by URL: its own would be another.
+        listed = self.wheels(wheel.package) if wheel.origin else self._wheels.get(wheel.package, [])
+        days = (each.uploaded for each in listed if each.version == wheel.version)
         return min(filter(None, days), default=None)
 
     def as_of(self, wheel: Wheel, python: Version, day: date) -> Wheel:
@@ -227,12 +264,12 @@ class Index:
         return best
 
     def _fetch(self, package: str) -> list[Wheel]:
+        if home := self.home(package):
+            return self.listed(package, home)
         listed: list[Wheel] = []
-        pinned = dict(self.sources.pinned).get(package)
-        for index in [pinned] if pinned else self.sources.indexes:
-            links = self._list(_page(index, package), is_index=True)
-            listed += self._parse(links)
-            if links and self.sources.first_index_only:
+        for index in map(Location, self.sources.indexes):
+            listed += self.listed(package, index)
+            if self.sources.first_index_only and self._has(package, index):
                 break
         # A local copy of a yanked wheel is still yanked.
         yanked = {wheel.filename for wheel in listed if wheel.yanked}
@@ -240,9 +277,28 @@ class Index:
         own = (wheel for wheel in self.flat if wheel.package == package)
         days = {wheel.filename: wheel.uploaded for wheel in listed}
         flat = [replace(w, yanked=w.filename in yanked, uploaded=days.get(w.filename)) for w in own]
-        return [wheel for wheel in [*flat, *listed] if wheel.package == package]
+        return [*flat, *listed]
+
+    def _addresses(self, package: str) -> list[str]:
+        home = self._pinned.get(package)
+        locations = [home] if home else [*self.sources.preferred, *self.sources.general]
+        return [_address(package, each) for each in locations]
+
+    def _has(self, package: str, location: Location) -> bool:
+        if location.is_flat:
+            return bool(self.listed(package, location))
+        return bool(self._links(package, location))
+
+    def _links(self, package: str, location: Location) -> list[Link]:
+        return self._list(_address(package, location), is_index=not location.is_flat)
 
     def _list(self, url: str, is_index: bool = False) -> list[Link]:
+        links = self._pages.get(url)
+        if links is None:
+            links = self._pages[url] = self._read_page(url, is_index)
+        return links
+
+    def _read_page(self, url: str, is_index: bool) -> list[Link]:
         location, fetcher = Link(url), cast(Fetcher, self.client)
         if location.is_file:
             if not (location.file_path / ("index.html" if is_index else "")).exists():
@@ -257,21 +313,28 @@ class Index:
         return url, self.platform.tags
 
     def _download_listing(self, url: str, is_index: bool) -> _Listing:
+        links = self._download_links(url, is_index)
+        # One is kept even if none fits, since that makes this the package's first index.
+        fitting = [each for each in links if self._parse([each])] or links[:1]
+        return _Listing([*map(_File.of, fitting)])
+
+    def _download_links(self, url: str, is_index: bool) -> list[Link]:
         try:
             page = fetch_page(cast(Fetcher, _StrictFetcher(self.client)), Link(url))
         except (LinkCollectError, httpx2.HTTPError, httpx2.InvalidURL) as error:
             fault = network.fault_of(f"cannot list {url}", error)
             # Some indexes, PyTorch's among them, answer 403 for a package that they lack.
-            is_absent = fault.status == 403 and (self.sources.indexes[1:] or self._is_open(url))
+            is_absent = fault.status == 403 and (self._is_one_of_several(url) or self._is_open(url))
             if is_index and (fault.status == 404 or is_absent):
-                return _Listing([])
+                return []
             raise fault from None
         parse = parse_json_response if "json" in page.content_type else parse_html_page
-        # One is kept even if none fits, since that makes this the package's first index.
-        links = _with_dates(list(parse(page)), page.content)
-        return _Listing(
-            [*map(_File.of, [each for each in links if self._parse([each])] or links[:1])]
-        )
+        return _with_dates(list(parse(page)), page.content)
+
+    def _is_one_of_several(self, page: str) -> bool:
+        """A lock's index is not: if it shuts us out, another must not answer in its place."""
+        indexes = self.sources.indexes
+        return len(indexes) > 1 and any(page.startswith(f"{i.rstrip('/')}/") for i in indexes)
 
     def _is_open(self, page: str) -> bool:
         """Whether its index lets us in at all."""
@@ -314,5 +377,11 @@ def _with_dates(links: list[Link], page: bytes) -> list[Link]:
     return links
 
 
-def _page(index: str, package: str) -> str:
-    return f"{index.rstrip('/')}/{package}/"
+def _address(package: str, location: Location) -> str:
+    return location.url if location.is_flat else f"{location.url.rstrip('/')}/{package}/"
+
+
+def _sdist_of(link: Link) -> tuple[str, Version] | None:
+    with suppress(InvalidSdistFilename):
+        return parse_sdist_filename(link.filename)
+    return None

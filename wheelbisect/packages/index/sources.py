@@ -7,7 +7,7 @@ import ssl
 import sys
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from platformdirs import site_config_path, user_config_path
 from unearth import PackageFinder
 
 from wheelbisect.config.option_kinds import Words
+from wheelbisect.config.states.declared import uv_indexes
 from wheelbisect.errors import BadInputError
 from wheelbisect.model import Workload
 from wheelbisect.redact import remember_url
@@ -26,6 +27,13 @@ _Layer = dict[str, list[str]]
 _TRUE = ("1", "true", "yes", "on")
 _PIP_LISTS = ("extra-index-url", "find-links", "trusted-host")
 _PIP_VALUES = ("index-url", "no-index", "cert", "client-cert", "proxy", "keyring-provider")
+LOCATION_KEYS = ("find-links", "index-url", "extra-index-url")
+
+
+@dataclass(frozen=True)
+class Location:
+    url: str
+    is_flat: bool = False  # a folder or page of files, and no index
 
 
 @dataclass(frozen=True)
@@ -39,11 +47,41 @@ class Sources:
     client_cert: str | None = None
     proxy: str | None = None
     keyring_provider: str | None = None
-    pinned: tuple[tuple[str, str], ...] = ()  # each package that has an index of its own
+    # Each package that has a location of its own. With None, it may come only from those above.
+    pinned: tuple[tuple[str, Location | None], ...] = ()
+    # A lock's. A package that is not pinned comes from the first of these that has it, if any.
+    preferred: tuple[Location, ...] = ()
+    sides: tuple["Sources", ...] = ()  # those of the good and the bad state
+
+    @property
+    def general(self) -> list[Location]:
+        """Those that serve any package."""
+        flat = [Location(url, is_flat=True) for url in self.find_links]
+        return [*flat, *map(Location, self.indexes)]
 
     @property
     def locations(self) -> list[str]:
-        return [*self.indexes, *self.find_links, *(url for _, url in self.pinned)]
+        own = [*self.preferred, *(home for _, home in self.pinned if home)]
+        urls = [*self.indexes, *self.find_links, *(each.url for each in own)]
+        urls += [url for side in self.sides for url in side.locations]
+        return list(dict.fromkeys(urls))
+
+    def for_logins(self) -> "Sources":
+        """For wheels that are named by URL. uv asks no index then, but takes its login."""
+        remote = (url for url in self.locations if not url.startswith("file:"))
+        others = [url for url in remote if url not in (*self.indexes, *self.find_links)]
+        return replace(self, indexes=(*others, *self.indexes))
+
+    def for_building(self) -> "Sources":
+        """What a build requires is in no lock, so it is looked for on the lock's indexes first."""
+        indexes = [each.url for each in self.preferred if not each.is_flat]
+        flat = [each.url for each in self.preferred if each.is_flat]
+        return replace(
+            self,
+            indexes=(*indexes, *self.indexes),
+            find_links=(*flat, *self.find_links),
+            first_index_only=self.first_index_only or bool(indexes),
+        )
 
     def trusted_files(self) -> list[Path]:
         """Listing and installing trust all of these, whichever tool they were set for."""
@@ -65,10 +103,15 @@ class Sources:
         return str(bundle)
 
 
-def read_sources(options: Words, installer: str, workloads: Sequence[Workload] = ()) -> Sources:
+def read_sources(
+    options: Words,
+    installer: str,
+    workloads: Sequence[Workload] = (),
+    projects: Sequence[tuple[Mapping[str, Any], Path]] = (),
+) -> Sources:
+    """`projects` are further tables of uv's settings, each with its folder."""
     scripts = [(each.uv_settings, each.path.parent) for each in workloads if each.uv_settings]
-    uv_layers = [_uv_environment(), *starmap(_uv_layer, scripts), *_uv_files()]
-    pinned = dict(pair for table, folder in scripts for pair in _own_indexes(table, folder))
+    uv_layers = [_uv_environment(), *starmap(_uv_layer, [*scripts, *projects, *_uv_files()])]
     pip_layers = [_pip_settings()]
     configured = uv_layers + pip_layers if installer == "uv" else pip_layers + uv_layers
     layers: list[Words] = [options, *configured]
@@ -79,7 +122,7 @@ def read_sources(options: Words, installer: str, workloads: Sequence[Workload] =
     def first(key: str) -> str | None:
         return next(iter(every(key)), None)
 
-    for key in ("find-links", "index-url", "extra-index-url"):
+    for key in LOCATION_KEYS:
         for location in every(key, [options]):
             if "://" not in location and not Path(location).expanduser().exists():
                 raise BadInputError(f"--{key} {location} does not exist", "Give a path or a URL.")
@@ -91,8 +134,8 @@ def read_sources(options: Words, installer: str, workloads: Sequence[Workload] =
     remember_url(proxy or "")
     bundles = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
     return Sources(
-        indexes=() if no_index else _urls([*every("extra-index-url"), default_index]),
-        find_links=_urls(every("find-links")),
+        indexes=() if no_index else as_urls([*every("extra-index-url"), default_index]),
+        find_links=as_urls(every("find-links")),
         trusted_hosts=tuple(
             urlsplit(host).netloc if "://" in host else host for host in every("trusted-host")
         ),
@@ -101,21 +144,30 @@ def read_sources(options: Words, installer: str, workloads: Sequence[Workload] =
         client_cert=first("client-cert"),
         proxy=proxy,
         keyring_provider=first("keyring-provider"),
-        pinned=() if no_index else tuple((n, url) for n in pinned for url in _urls([pinned[n]])),
     )
 
 
-def _own_indexes(table: Mapping[str, Any], folder: Path) -> Iterator[tuple[str, str]]:
-    urls = {index.get("name"): index.get("url", "") for index in table.get("index", [])}
-    for package, source in table.get("sources", {}).items():
-        if (name := source.get("index")) and name not in urls:
-            raise BadInputError(f"the script's index {name!r} is not defined", "Add its URL.")
-        if name:
-            url = urls[name] if "://" in urls[name] else str(folder / urls[name])
-            yield package, _with_credentials(url, name)
+def configured_locations(options: Words) -> tuple[str, ...]:
+    """All that the flags and the settings name, also those that a run would not use."""
+    tables = list(_uv_files())
+    layers = [options, _uv_environment(), _pip_settings(), *starmap(_uv_layer, tables)]
+    words = [word.strip() for each in layers for key in LOCATION_KEYS for word in each.get(key, [])]
+    for table, folder in tables:
+        words += [with_credentials(each.url, each.name) for each in uv_indexes(table, folder)]
+    return as_urls(filter(None, words))
 
 
-def _urls(locations: list[str]) -> tuple[str, ...]:
+def same_place(url: str, other: str) -> bool:
+    """Whatever their logins."""
+
+    def bare(text: str) -> str:
+        parts = urlsplit(text)
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2].lower()).geturl().rstrip("/")
+
+    return bare(url) == bare(other)
+
+
+def as_urls(locations: Iterable[str]) -> tuple[str, ...]:
     """Each location once, as a URL. Like pip, this passes over a configured path that is gone."""
     urls = []
     for location in locations:
@@ -144,7 +196,7 @@ def _uv_environment() -> _Layer:
     def indexes(*names: str) -> list[str]:
         named = (word.partition("=") for word in words(*names))
         return [
-            name + equals + url if "/" in name else _with_credentials(url, name)
+            name + equals + url if "/" in name else with_credentials(url, name)
             for name, equals, url in named
         ]
 
@@ -158,7 +210,7 @@ def _uv_environment() -> _Layer:
     }
 
 
-def _uv_files() -> Iterator[_Layer]:
+def _uv_files() -> Iterator[tuple[Mapping[str, Any], Path]]:
     if explicit := os.environ.get("UV_CONFIG_FILE"):
         paths = [Path(explicit)]
     elif os.environ.get("UV_NO_CONFIG", "").lower() in _TRUE:
@@ -171,7 +223,7 @@ def _uv_files() -> Iterator[_Layer]:
         paths.append(Path("/etc/uv/uv.toml"))
     for path in paths:
         table = _uv_table(path)
-        yield _uv_layer({**table, **table.get("pip", {})}, path.parent)
+        yield {**table, **table.get("pip", {})}, path.parent
 
 
 def _uv_table(path: Path) -> dict[str, Any]:
@@ -181,7 +233,7 @@ def _uv_table(path: Path) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise BadInputError(
-            f"cannot read uv's settings in {path}: {error}", "Mend it, or set UV_NO_CONFIG=1."
+            f"cannot read uv's settings in {path}: {error}", "Fix it, or set UV_NO_CONFIG=1."
         ) from None
     return dict(table.get("tool", {}).get("uv", {})) if path.name == "pyproject.toml" else table
 
@@ -196,7 +248,7 @@ def _uv_layer(table: Mapping[str, Any], folder: Path) -> _Layer:
         if not index.get("explicit"):
             key = "index-url" if index.get("default") else "extra-index-url"
             key = "find-links" if index.get("format") == "flat" else key
-            locations[key].append(_with_credentials(index.get("url", ""), index.get("name", "")))
+            locations[key].append(with_credentials(index.get("url", ""), index.get("name", "")))
     return {
         **{
             key: [url if "://" in url else str(folder / url) for url in urls]
@@ -207,12 +259,15 @@ def _uv_layer(table: Mapping[str, Any], folder: Path) -> _Layer:
     }
 
 
-def _with_credentials(url: str, index_name: str) -> str:
-    """Adds the user and password that uv's variables hold for a named index."""
-    variable = "UV_INDEX_" + "".join(c if c.isalnum() else "_" for c in index_name.upper())
-    user, password = (os.environ.get(f"{variable}_{part}", "") for part in ("USERNAME", "PASSWORD"))
+def with_credentials(url: str, index_name: str) -> str:
+    """Adds the user and password that uv's or Poetry's variables hold for a named index."""
+    name = "".join(c if c.isalnum() else "_" for c in index_name.upper())
+    user = password = ""
+    for variable in (f"UV_INDEX_{name}", f"POETRY_HTTP_BASIC_{name}"):
+        user = user or os.environ.get(f"{variable}_USERNAME", "")
+        password = password or os.environ.get(f"{variable}_PASSWORD", "")
     parts = urlsplit(url)
-    if not (user or password) or parts.username:
+    if not (user or password) or parts.username or not parts.netloc:
         return url
     credentials = f"{quote(user, safe='')}:{quote(password, safe='')}"
     return parts._replace(netloc=f"{credentials}@{parts.netloc}").geturl()

@@ -12,6 +12,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 from unearth import Link
 
+from wheelbisect.packages.index.sources import Location
 from wheelbisect.system.host import Platform
 
 Minor = tuple[int, int]
@@ -30,6 +31,7 @@ class Wheel:
     yanked: bool
     has_metadata_file: bool
     uploaded: date | None = field(default=None, compare=False, repr=False, kw_only=True)
+    origin: Location | None = field(default=None, compare=False, repr=False, kw_only=True)
     # For a base's package: its requirements, which its stub leaves out.
     installed: tuple[Requirement, ...] | None = None
     # For a library copy: what it was named by, and each file's path in a wheel and on disk.
