@@ -13,7 +13,7 @@ from wheelbisect import phrases
 from wheelbisect.api.outputs import OutputFiles, Result, is_among
 from wheelbisect.config.option_kinds import Words
 from wheelbisect.config.options import ExplainOptions
-from wheelbisect.config.rerun import own_words, rerun_words
+from wheelbisect.config.rerun import own_words, rerun_words, typed_indexes
 from wheelbisect.config.settings import Config, read_cache_dir, read_config
 from wheelbisect.errors import BadInputError, CannotRunError
 from wheelbisect.progress import Progress
@@ -36,6 +36,7 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
     from wheelbisect.api import commands, experiments, steps
     from wheelbisect.measure.history import find_result
     from wheelbisect.measure.sampler import Budget
+    from wheelbisect.packages.index.stored import restore_sources
 
     options.parse_all()
     budget, dest, outputs = (
@@ -61,6 +62,7 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
     with chdir(_job_folder(result)):
         edited, finding.caveats = list(_edited_files(result)), []
         config = _read_job(result, rerun_words(result, own))
+        sources = restore_sources(result.indexes, typed_indexes(result), own, config)
         if edited:
             finding.caveats.append(
                 f"The job has changed since the search: {phrases.listing(edited)}."
@@ -73,7 +75,8 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
         progress.say(
             f"Explaining {phrases.culprit(finding)}: {phrases.figure_name(result, finding)}"
         )
-        with steps.open_workspace(config, machine, result.command[1:], progress) as work:
+        arguments = result.command[1:]
+        with steps.open_workspace(config, machine, arguments, progress, sources=sources) as work:
             values = experiments.experiment(work, result, finding, budget, is_stale=bool(edited))
     written = _write(dest, result, finding, values if options.save_inputs else b"")
     outputs.write(result)

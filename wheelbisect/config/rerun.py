@@ -5,15 +5,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from packaging.version import Version
+
 from wheelbisect.config.matrix import load_matrix, override
 from wheelbisect.config.option_kinds import Switch, Words
 from wheelbisect.config.options import ExplainOptions, RunOptions
+from wheelbisect.config.states import SavedFile, State, markers_for
+from wheelbisect.config.states.requirements import read_requirements
 from wheelbisect.errors import BadInputError
 from wheelbisect.redact import MASK
 from wheelbisect.result import Result
 
 _INDEX_KEYS = ("index-url", "extra-index-url", "find-links", "no-index")
-_OF_THE_MACHINE = re.compile("|".join([*_INDEX_KEYS, "executor", "slurm-.*", "cache-dir"]))
+_OF_THE_MACHINE = re.compile("executor|slurm-.*|cache-dir")
 _PATH_KEYS = ("find-links", "index-url", "extra-index-url", "cache-dir")
 
 
@@ -25,17 +29,29 @@ def own_words(options: ExplainOptions) -> dict[str, list[str]]:
     return words
 
 
+def typed_indexes(result: Result) -> Words:
+    """The run's index flags, over the lines of those of its files that are still there."""
+    typed, lines = _typed(result), State("")
+    for name in typed.get("with-requirements", []):
+        with suppress(BadInputError):  # it is gone, or of another kind
+            file = SavedFile(Path(name).expanduser().resolve())
+            read_requirements(lines, file, markers_for(Version(result.python)))
+    words: dict[str, list[str]] = {}
+    for key, word in lines.index_options:
+        words.setdefault(key, []).append(word)
+    for key in typed.keys() & _INDEX_KEYS:
+        words[key] = [*words.get(key, []), *typed[key]]
+    return words
+
+
 def rerun_words(result: Result, own: Words) -> Words:
-    """In the run's own folder. An index whose credentials were masked must be given again."""
-    typed = _parse(result.command)
-    with suppress(BadInputError):  # the file is gone, and the rest of it is in `reproduce`
-        typed = override(load_matrix(typed["matrix"][-1]), typed) if "matrix" in typed else typed
+    """In the run's own folder. Of the index flags it holds only those of `explain`."""
+    typed = _typed(result)
     words = dict(_parse(result.reproduce) if result.reproduce else typed)
     for key, given in typed.items():
-        is_replaced = key in _INDEX_KEYS and own.keys() & _INDEX_KEYS
-        if _OF_THE_MACHINE.fullmatch(key) and not is_replaced:
+        if _OF_THE_MACHINE.fullmatch(key):
             words[key] = [word for word in given if MASK not in word and _is_there(key, word)]
-    unwanted = ("matrix", "budget", "no-profile", "cpu-reference")
+    unwanted = ("matrix", "budget", "no-profile", "cpu-reference", *_INDEX_KEYS)
     merged = override({key: w for key, w in words.items() if w and key not in unwanted}, own)
     if masked := [key for key, given in merged.items() if any(MASK in word for word in given)]:
         raise BadInputError(
@@ -45,9 +61,15 @@ def rerun_words(result: Result, own: Words) -> Words:
     return merged
 
 
+def _typed(result: Result) -> Words:
+    typed = _parse(result.command)
+    with suppress(BadInputError):  # the file is gone, and the rest of it is in `reproduce`
+        typed = override(load_matrix(typed["matrix"][-1]), typed) if "matrix" in typed else typed
+    return typed
+
+
 def _is_there(key: str, word: str) -> bool:
-    is_folder = key in ("find-links", "cache-dir") and "://" not in word
-    return not is_folder or Path(word).expanduser().exists()
+    return key != "cache-dir" or Path(word).expanduser().exists()
 
 
 def _parse(command: Sequence[str]) -> Words:
