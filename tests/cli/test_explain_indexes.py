@@ -58,6 +58,18 @@ def test_masked_login_is_asked_for_or_found_in_the_settings(tool, default, is_ol
     assert not default
 
 
+def test_token_in_the_path_is_asked_for_too(tool, default):
+    token = "4f9c2d7a" * 4
+    with serve_index(tool.wheelhouse) as url:
+        url = url.replace("/simple", f"/{token}/simple")
+        search(tool, f"--index-url={url}")
+        assert token not in (tool.folder / "run.json").read_text()
+        refused = explain(tool)
+        assert (refused.status, "as --index-url" in refused.stderr) == (2, True)
+        assert explain(tool, PIP_EXTRA_INDEX_URL=url).status == 0
+    assert not default
+
+
 def test_earlier_result_that_names_no_index_asks_for_it(tool, default):
     with serve_index(tool.wheelhouse) as url:
         search(tool, PIP_INDEX_URL=url)
