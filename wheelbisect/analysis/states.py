@@ -119,7 +119,7 @@ def _unvaried(changes: Changes) -> Iterator[str]:
         )
     if held:
         moves = listing(phrases.moved_text({name: pair}) for name, pair in held.items())
-        yield f"Held on both sides, for want of a wheel, though they differ: {moves}."
+        yield f"The same on both sides, though the states differ in them: {moves}."
     if changes.conda_builds:
         names = listing(changes.conda_builds)
         yield f"Only wheels are varied, so conda's builds of {names} were not compared."
