@@ -68,7 +68,7 @@ def test_jax_is_waited_for_whether_or_not_the_array_is_returned(monkeypatch, dev
     jax = SimpleNamespace(
         block_until_ready=lambda value: value in (array, [array]) and device.wait(),
         live_arrays=lambda: [array],
-        tree_util=SimpleNamespace(tree_leaves=lambda value: [value] * bool(value)),
+        tree_util=SimpleNamespace(tree_leaves=lambda value: [value] if value else []),
     )
     array = SimpleNamespace(block_until_ready=device.wait)
     returned = array if returned == "an array" else returned

@@ -30,8 +30,11 @@ class _UndefinedError(Exception):
 
 
 class Worker:
+    """Takes the steps of one sample. A step names a public method, and gives its arguments."""
+
     def __init__(self, request: dict[str, Any], events: Any) -> None:
-        self._request, self._events = request, events
+        self._request = request
+        self._events = events
         self._modules: dict[str, ModuleType] = {}
         self._steps: Iterator[dict[str, Any]] = iter(())
         self._suites: dict[str, Any] = {}
@@ -61,8 +64,7 @@ class Worker:
                 outcome = {"status": "skipped", "detail": str(reason)}
             except BaseException as error:
                 sys.__excepthook__(type(error), error, error.__traceback__)
-                detail = f"{type(error).__name__}: {error}"
-                outcome = {"status": "crashed", "detail": detail[:_LONGEST_DETAIL]}
+                outcome = _crash(error)
             if outcome["status"] != "ok":
                 self._pin(None)
                 self._prove()
@@ -80,7 +82,7 @@ class Worker:
         return {}
 
     def _serve_inside(self) -> NoReturn:
-        """For a suite whose session must stay on the stack."""
+        """Answers `load` and serves on, from inside a suite that must stay on the stack."""
         self._answer(status="ok", values={})
         self._serve()
         os._exit(0)
@@ -94,12 +96,12 @@ class Worker:
         gc.freeze()  # a case's own imports would slow each later collection
         self._meter = memory.PeakMemory()
         if suite:
-            self._suite, self._ended = suite, {}
+            self._suite = suite
+            self._ended = {}
             if function:
+                part = "set-up" if arguments["is_timed"] else "first"
                 with self._outer:
-                    self._outer.enter_context(
-                        self._part("set-up" if arguments["is_timed"] else "first")
-                    )
+                    self._outer.enter_context(self._part(part))
                     suite.run(function, self._lend, **arguments)
             return self._ended
         with self._part("set-up"):
@@ -121,19 +123,22 @@ class Worker:
         answer: Values = {}
         while not self._ended:
             self._answer(status="ok", values=answer)
-            if not (step := next(self._steps, None)):
+            step = next(self._steps, None)
+            if not step:
                 os._exit(0)
-            answer = getattr(self, name := step.pop("do"))(**step)
+            name = step.pop("do")
+            answer = getattr(self, name)(**step)
             self._ended = answer if name == "end" else {}
 
     def list_cases(self) -> Values:
         return {name: float(is_timed) for name, is_timed in self._suite.cases().items()}
 
     def first_call(self, keep: bool) -> Values:
-        """The value is copied at once, since later calls may change it in place."""
+        """Times the first call. Its value is copied at once, since later calls may change it."""
         with self._part("first"):
             timed = timing.time_calls(self._call, 1, keep)
-        peak, span = self._meter.peak(), timed.span
+        peak = self._meter.peak()
+        span = timed.span
         self._first = values.describe(timed.value) if keep else {}
         del timed
         self._meter.restart()
@@ -142,8 +147,12 @@ class Worker:
     def warm_up(self) -> Values:
         with self._part("warm-up"):
             batches = timing.run_for(timing.repeat(self._call), timing.WARM_UP_SECONDS)
-        made = {"made": sum(batch.calls for batch in batches), "calls": batches[-1].calls}
-        return {**batches[-1].span, **made, "core": ctypes.CDLL(None).sched_getcpu()}
+        return {
+            **batches[-1].span,
+            "made": sum(batch.calls for batch in batches),
+            "calls": batches[-1].calls,
+            "core": ctypes.CDLL(None).sched_getcpu(),
+        }
 
     def turn(self, calls: int, core: int | None) -> Values:
         self._pin(core)
@@ -161,7 +170,9 @@ class Worker:
         if value_file:
             later = values.describe(self._last[0]) if self._last else self._first
             values.write_parts(self._first, later, Path(value_file))
-        self._call, self._first, self._last = object, {}, []
+        self._call = object
+        self._first = {}
+        self._last = []
         self._prove()
         return found
 
@@ -183,17 +194,19 @@ class Worker:
         return self._recorder.part(name, calls) if self._recorder else nullcontext()
 
     def _pin(self, core: int | None) -> None:
-        """This thread only: a pool that is running keeps its cores."""
+        """Pins this thread to a core, or frees it. A pool that is running keeps its cores."""
         if core is not None or len(os.sched_getaffinity(0)) == 1:
             with suppress(OSError):
                 os.sched_setaffinity(0, self._cores if core is None else {core})
 
     def _prove(self) -> None:
+        """Reports the libraries and modules that this process has loaded."""
         files = libraries.mapped_files()
         modules = libraries.module_files(self._request["modules"])
         # The files go first, since asking a mismatched library for its version can abort.
         self._emit("proof", files=files, modules=modules, on_gpu=driver.has_context())
-        if (versions := libraries.reported_versions(files)) != self._versions:
+        versions = libraries.reported_versions(files)
+        if versions != self._versions:
             self._versions = versions
             self._emit("proof", files=libraries.mapped_files(), versions=versions)
 
@@ -206,7 +219,7 @@ class Worker:
 
 
 def prefer_installed(modules: Sequence[str]) -> None:
-    """A suite puts its checkout on the path, whose source would hide the release under test."""
+    """Makes the installed modules win over a suite's checkout, which it puts on the path."""
     installed = [entry for entry in sys.path if entry.startswith(sys.prefix)]
 
     class Finder:
@@ -222,8 +235,18 @@ def flush_output() -> None:
             stream.flush()
 
 
+def _crash(error: BaseException) -> dict[str, Any]:
+    """The answer to a step that raised."""
+    exception = type(error).__name__
+    detail = f"{exception}: {error}"[:_LONGEST_DETAIL]
+    answer: dict[str, Any] = {"status": "crashed", "detail": detail, "exception": exception}
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        answer["exit_status"] = int(error.code)
+    return answer
+
+
 def _skips() -> tuple[type[Exception], ...]:
-    """unittest is slow to import, and a workload that raises its exception has done so."""
+    """The exceptions that skip a case. unittest is slow to import, so it is only looked up."""
     return _UndefinedError, getattr(sys.modules.get("unittest"), "SkipTest", _UndefinedError)
 
 
@@ -234,8 +257,8 @@ def _load(path: Path, recorder: Any) -> ModuleType:
     os.environ[f"WHEELBISECT_MODULE{module.__name__}"] = str(path)  # for a spawned child
     sys.path.append(str(path.parent))  # for its helper modules, behind the venv's packages
     sys.argv[:] = [str(path)]
-    plain = partial(compile, mode="exec", dont_inherit=True)
-    exec((recorder.compile if recorder else plain)(path.read_bytes(), str(path)), module.__dict__)
+    compiler = recorder.compile if recorder else partial(compile, mode="exec", dont_inherit=True)
+    exec(compiler(path.read_bytes(), str(path)), module.__dict__)
     # Imports leave millions of objects, which would slow each later collection.
     gc.freeze()
     return module

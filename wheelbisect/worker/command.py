@@ -20,7 +20,7 @@ from .timing import scheduled_seconds
 
 
 def run_command(command: Sequence[str], is_watched: bool) -> dict[str, float]:
-    """It starts from this small process, whose memory it would otherwise inherit."""
+    """Runs and measures a command, from this small process: a child inherits its parent's peak."""
     watching = sum(scheduled_seconds(os.getppid()))
     start = monotonic()
     process = subprocess.Popen(command, preexec_fn=die_with_parent)
@@ -34,9 +34,15 @@ def run_command(command: Sequence[str], is_watched: bool) -> dict[str, float]:
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     cpu = usage.ru_utime + usage.ru_stime
+    if not running:  # the kernel keeps no such statistics
+        running = min(cpu, end - start)
     return {
-        **{"start": start, "end": end, "seconds": end - start, "delay": delay, "cpu": cpu},
-        "helpers": cpu - (running or min(cpu, end - start)),
+        "start": start,
+        "end": end,
+        "seconds": end - start,
+        "delay": delay,
+        "cpu": cpu,
+        "helpers": cpu - running,
         "memory": meter.peak(usage.ru_maxrss * 1024),
         "footprint": usage.ru_maxrss * 1024,
         "returncode": process.returncode,
@@ -44,27 +50,36 @@ def run_command(command: Sequence[str], is_watched: bool) -> dict[str, float]:
 
 
 def run_script(arguments: Sequence[str], recorder: Any) -> dict[str, float]:
-    """As `python SCRIPT ...` would, to the end of its threads and exit handlers."""
+    """Runs a script as `python SCRIPT ...` would, to the end of its threads and exit handlers."""
     if recorder:
         atexit.register(recorder.record_process(is_started=True))
     sys.argv[:] = arguments
     sys.path.insert(0, str(Path(arguments[0]).resolve().parent))
     memory.reset_peaks()  # a fork starts with its server's
-    start, code = monotonic(), 0
+    compiler = recorder.compile if recorder else partial(compile, mode="exec", dont_inherit=True)
+    code = 0
+    start = monotonic()
     try:
         main = sys.modules["__main__"] = ModuleType("__main__")
-        main.__file__, plain = arguments[0], partial(compile, mode="exec", dont_inherit=True)
+        main.__file__ = arguments[0]
         source = Path(arguments[0]).read_bytes()
-        exec((recorder.compile if recorder else plain)(source, arguments[0]), vars(main))
+        exec(compiler(source, arguments[0]), vars(main))
     except SystemExit as leaving:
-        if not isinstance(leaving.code, (int, type(None))):
+        if isinstance(leaving.code, int):
+            code = leaving.code
+        elif leaving.code is not None:
             print(leaving.code, file=sys.stderr)
-        code = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+            code = 1
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     end = monotonic()
     return {
-        **{"start": start, "end": end, "seconds": end - start, "delay": 0, "cpu": 0, "helpers": 0},
+        "start": start,
+        "end": end,
+        "seconds": end - start,
+        "delay": 0,
+        "cpu": 0,
+        "helpers": 0,
         "memory": memory.allocated_peak(),
         "footprint": memory.footprint(),
         "returncode": code,

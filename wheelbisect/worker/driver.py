@@ -58,7 +58,7 @@ def synchronise() -> None:
 
 
 def _synchronise_card(driver: ctypes.CDLL, card: int) -> None:
-    """The driver waits only for the current context, so the card's is made that for a moment."""
+    """Waits for one card. The driver waits only for the current context, so that is switched."""
     context = ctypes.c_void_p()
     _check(driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), card))
     _check(driver.cuCtxPushCurrent_v2(context))

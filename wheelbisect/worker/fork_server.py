@@ -51,9 +51,11 @@ def serve(descriptor: int) -> None:
 
 
 def _fork(control: socket.socket, request: dict[str, Any], events: int, steps: int) -> int:
+    """Runs a sample in a fork, ends all that it left behind, and returns its exit status."""
     random = sys.modules.get("random")
-    state = random and random.getstate()
-    if not (child := os.fork()):
+    state = random.getstate() if random else None
+    child = os.fork()
+    if child == 0:
         os.setsid()
         orphans.die_with_parent()
         if random:
@@ -63,13 +65,15 @@ def _fork(control: socket.socket, request: dict[str, Any], events: int, steps: i
         _run(control, request, events, steps)
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     orphans.outlast_child()
-    while (ended := os.wait())[0] != child:
-        pass
+    while True:
+        pid, status = os.wait()
+        if pid == child:
+            break
     orphans.end_descendants()
     for number, handler in handlers.items():
         if handler is not None:  # which stands for one that a library set from C
             signal.signal(number, handler)
-    return os.waitstatus_to_exitcode(ended[1])
+    return os.waitstatus_to_exitcode(status)
 
 
 def _run(control: socket.socket, request: dict[str, Any], events: int, steps: int) -> NoReturn:

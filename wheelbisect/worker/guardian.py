@@ -18,6 +18,8 @@ _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Guardian:
+    """The parent of one command, which ends all that the command started."""
+
     def __init__(self, log: str, command: list[str]) -> None:
         self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake)
@@ -32,8 +34,11 @@ class Guardian:
                 os.closerange(descriptor, descriptor + 1)
 
     def run(self) -> int:
-        """The command's exit code, which is that of a kill if it had to be stopped."""
-        while self._code is None and 0 not in select.select([0, self._signals], [], [])[0]:
+        """Waits for the command, and returns its exit code: a kill's if it had to be stopped."""
+        while self._code is None:
+            readable, _, _ = select.select([0, self._signals], [], [])
+            if 0 in readable:  # the lifeline has closed
+                break
             if set(os.read(self._signals, 4096)) & set(_STOPS):
                 break
             orphans.reap(self._note)
@@ -49,7 +54,7 @@ class Guardian:
 
     def _spawn(self, command: list[str]) -> int:
         child = os.fork()
-        if not child:
+        if child == 0:
             self._become(command)
         return child
 

@@ -22,7 +22,7 @@ _earlier_peaks = [0]
 
 
 class PeakMemory:
-    """Counts from its creation, so that what earlier cases left behind is not included."""
+    """The peak memory since its creation, without what earlier cases left behind."""
 
     def __init__(self) -> None:
         self._gpu_start = 0
@@ -33,11 +33,11 @@ class PeakMemory:
         self._host_restart: int | None = None
 
     def restart(self) -> None:
-        """After the first call. What copying its value took is no part of a later peak."""
+        """Resets the peaks after the first call, so that copying its value does not count."""
         self._host_restart = reset_peaks()
 
     def peak(self) -> float:
-        """On a GPU, the host counts only from the restart: starting CUDA takes far more."""
+        """The peak in bytes. On a GPU, the host counts from the restart: CUDA's start is large."""
         on_host, on_gpu = peaks()
         if on_gpu <= self._gpu_start:
             return max(on_host - self._host_start, 0)
@@ -56,7 +56,7 @@ class ChildMemory:
         self._thread.start()
 
     def peak(self, resident_peak: int) -> int:
-        """Of the largest process, once they have ended."""
+        """The peak of the largest process, once they have all ended."""
         self._is_over.set()
         self._thread.join()
         return max(self._most_allocated, resident_peak - self._most_mapped)
@@ -71,7 +71,7 @@ class ChildMemory:
 
 
 def peaks() -> tuple[int, int]:
-    """So far, on the host and in torch's part of the GPUs, whose peaks are added up."""
+    """The peaks so far: on the host, and in torch's part of the GPUs, which are added up."""
     cuda = torch_cuda()
     return allocated_peak(), sum(cuda.max_memory_allocated(card) for card in torch_cards())
 
@@ -86,7 +86,7 @@ def private_bytes() -> int:
 
 
 def resident_bytes() -> int:
-    """Quick enough for every turn."""
+    """The resident memory, read quickly enough for every turn."""
     return int(Path("/proc/self/statm").read_bytes().split()[1]) * resource.getpagesize()
 
 
@@ -96,7 +96,7 @@ def footprint() -> int:
 
 
 def reset_peaks() -> int:
-    """Returns what is allocated on the host now."""
+    """Resets the peaks, and returns what is allocated on the host now."""
     for card in torch_cards():
         torch_cuda().reset_peak_memory_stats(card)
     _earlier_peaks.append(footprint())

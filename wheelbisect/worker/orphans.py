@@ -37,7 +37,7 @@ def outlast_child() -> None:
 
 
 class Descendants:
-    """Those of one process. Only new processes are looked at, so it can be asked at every turn."""
+    """The descendants of one process. It reads only new processes, so each turn can ask."""
 
     def __init__(self, root: int) -> None:
         self._root = root
@@ -64,7 +64,7 @@ def descendants(root: int) -> list[int]:
 
 
 def read_proc(pid: int, name: str) -> bytes:
-    """Empty if the process is gone."""
+    """A process's file in /proc, or empty if the process is gone."""
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
             return file.read()
@@ -81,11 +81,13 @@ def signal_each(pids: Iterable[int], number: int) -> None:
 
 
 def ask_to_end(pids: list[int]) -> None:
-    """With SIGTERM, or with SIGINT where only that is handled, as in a plain Python script."""
+    """Sends SIGTERM, or SIGINT where only that is handled, as in a plain Python script."""
     for pid in pids:
         caught = read_proc(pid, "status").partition(b"SigCgt:")[2].split()
         mask = int(caught[0], 16) if caught else 0
-        if mask & 1 << (signal.SIGINT - 1) and not mask & 1 << (signal.SIGTERM - 1):
+        handles_sigint = mask & (1 << (signal.SIGINT - 1))
+        handles_sigterm = mask & (1 << (signal.SIGTERM - 1))
+        if handles_sigint and not handles_sigterm:
             signal_each([pid], signal.SIGINT)
         else:
             signal_each([pid], signal.SIGTERM)
@@ -93,7 +95,7 @@ def ask_to_end(pids: list[int]) -> None:
 
 
 def end_descendants(on_status: Callable[[int, int], object] = lambda pid, status: None) -> None:
-    """Returns once they are gone, so that nothing runs beside the next sample."""
+    """Ends all descendants and waits for them, so that nothing runs beside the next sample."""
     started = time.monotonic()
     if reap(on_status):
         ask_to_end(descendants(os.getpid()))

@@ -12,7 +12,7 @@ _FOLDER = Path(__file__).resolve().parent
 
 
 def load(name: str) -> ModuleType:
-    """One of the worker's modules, under a package name that nothing else has."""
+    """Imports one of the worker's modules, under a package name that nothing else has."""
     spec = importlib.util.spec_from_file_location(_PACKAGE, _FOLDER / "__init__.py")
     assert spec
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
@@ -21,7 +21,8 @@ def load(name: str) -> ModuleType:
 
 def main() -> None:
     # Our modules must not shadow the workload's, and PYTHONPATH must not shadow the venv's.
-    inherited = {str(Path(p).resolve()) for p in os.environ.get("PYTHONPATH", "").split(":") if p}
+    python_path = os.environ.get("PYTHONPATH", "").split(":")
+    inherited = {str(Path(entry).resolve()) for entry in python_path if entry}
     entries = [entry for entry in sys.path if Path(entry).resolve() != _FOLDER]
     sys.path[:] = sorted(entries, key=lambda entry: str(Path(entry).resolve()) in inherited)
     load("fork_server").serve(int(sys.argv[1]))

@@ -44,7 +44,7 @@ def torch_cuda() -> Any:
 
 
 def torch_cards() -> Sequence[int | None]:
-    """Those in use. Asked about any other, or about none, torch may start a context."""
+    """The cards that torch uses. Asked about any other, or about none, it may start a context."""
     if not torch_cuda():
         return []
     if not driver.loaded():  # a build for another maker's cards, of which we know only the current
@@ -53,7 +53,7 @@ def torch_cards() -> Sequence[int | None]:
 
 
 def device_waits(results_were_waited_for: bool) -> list[Callable[[], object]]:
-    """What waits for each framework that is running. One that is only imported is left alone."""
+    """A function that waits for each running framework. One that is only imported has none."""
     waits: list[Callable[[], object]] = []
     if _jax_is_running() and not results_were_waited_for:
         jax = sys.modules["jax"]
@@ -70,19 +70,24 @@ def device_waits(results_were_waited_for: bool) -> list[Callable[[], object]]:
 
 
 def holds_only_arrays(value: object) -> bool:
-    """JAX waits for a pytree's arrays, and not for those inside any other object."""
-    leaves = sys.modules["jax"].tree_util.tree_leaves(value) if _jax_is_running() else []
+    """Whether the value is a pytree of arrays. JAX does not wait for those in other objects."""
+    if not _jax_is_running():
+        return False
+    leaves = sys.modules["jax"].tree_util.tree_leaves(value)
     return bool(leaves) and all(hasattr(leaf, "block_until_ready") for leaf in leaves)
 
 
 def wait_for(result: Any, on_gpu: bool) -> None:
-    """For the device alone: an iterator or a future in the result is left as it is."""
+    """Waits for the device alone: an iterator or a future in the result is left as it is."""
     if "jax" in sys.modules and _jax_is_running():
-        for each in result if isinstance(result, (list, tuple)) else [result]:
-            if type(each).__name__ == "ArrayImpl":
-                each.block_until_ready()
-    if on_gpu and not ((cuda := torch_cuda()) and cuda.is_current_stream_capturing()):
-        driver.synchronise()
+        items = result if isinstance(result, (list, tuple)) else [result]
+        for item in items:
+            if type(item).__name__ == "ArrayImpl":
+                item.block_until_ready()
+    if on_gpu:
+        cuda = torch_cuda()
+        if not cuda or not cuda.is_current_stream_capturing():
+            driver.synchronise()
 
 
 def finish(value: Any, keep: bool, parents: tuple[int, ...] = ()) -> Any:
@@ -112,16 +117,18 @@ def awaited(value: Any) -> Any:
 
 
 def ignore_busy_threads() -> None:
-    """Those that work before any call is made belong to no call."""
+    """Ignores the threads that are busy now: they work before any call, so belong to none."""
     _ignored.update(_busy_threads())
 
 
 def finish_threads() -> bool:
-    """Whether the calls had left work to Python threads, which is now done."""
-    deadline, waited = time.monotonic() + _THREAD_PATIENCE_SECONDS, False
+    """Waits for Python threads, and returns whether the calls had left work that is now done."""
+    deadline = time.monotonic() + _THREAD_PATIENCE_SECONDS
+    waited = False
     while threading.active_count() > 1:
         time.sleep(_POLL_SECONDS)  # one that was handed work must first wake up
-        if not (busy := _busy_threads()):
+        busy = _busy_threads()
+        if not busy:
             break
         if time.monotonic() > deadline:
             _ignored.update(busy)
@@ -132,12 +139,12 @@ def finish_threads() -> bool:
 
 def _busy_threads() -> list[threading.Thread]:
     frames = sys._current_frames()
-    return [
-        thread
-        for thread in {*threading.enumerate()} - {threading.current_thread(), *_ignored}
-        if (frame := frames.get(thread.ident or 0))
-        and (isinstance(thread, threading.Timer) or not _is_idle(frame))
-    ]
+    busy = []
+    for thread in {*threading.enumerate()} - {threading.current_thread(), *_ignored}:
+        frame = frames.get(thread.ident or 0)
+        if frame and (isinstance(thread, threading.Timer) or not _is_idle(frame)):
+            busy.append(thread)
+    return busy
 
 
 def _is_idle(frame: FrameType) -> bool:
@@ -147,10 +154,11 @@ def _is_idle(frame: FrameType) -> bool:
 
 @cache
 def _event_loop() -> Any:
-    """One for all calls, since what the set-up made may be bound to it."""
+    """The one event loop for all calls, since what the set-up made may be bound to it."""
     import asyncio
 
-    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
     return loop
 
 
@@ -172,7 +180,7 @@ def _drain(items: Iterator[Any], keep: bool, parents: tuple[int, ...]) -> list[A
 
 @cache
 def _may_hold_work(kind: type) -> bool:
-    """A future is known by its methods: CTranslate2's have no base class."""
+    """Whether a type may hold unfinished work. CTranslate2's futures have no base class."""
     is_future = all(callable(getattr(kind, name, None)) for name in ("result", "done"))
     return is_future or issubclass(kind, (Iterator, Awaitable, AsyncIterator, *_CONTAINERS))
 

@@ -61,6 +61,8 @@ _libc.process_vm_readv.argtypes = [ctypes.c_int, *[ctypes.c_void_p] * 5]
 
 
 class Watcher:
+    """The tracer of one command, which writes the log."""
+
     def __init__(self, log: str) -> None:
         self._log = log
         self._machine = _MACHINES.get(os.uname().machine)
@@ -68,7 +70,7 @@ class Watcher:
         self._logged: set[tuple[str, str]] = set()
 
     def attach_this_process(self) -> None:
-        """In the child, before its command. Where the system refuses, the log stays empty."""
+        """Puts the child under watch, before its command. If that is refused, nothing is logged."""
         if not self._machine or _libc.ptrace(_TRACEME, 0, None, None):
             return
         os.kill(os.getpid(), signal.SIGSTOP)  # until the guardian has set its options
@@ -76,7 +78,8 @@ class Watcher:
         steps = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 1, 0, audit_code), (_RETURN, 0, 0, _ALLOW)]
         steps.append((_LOAD, 0, 0, 0))
         for place, numbers in enumerate(_CALLS.values()):
-            if (number := numbers[column]) is not None:
+            number = numbers[column]
+            if number is not None:
                 steps += [(_JUMP_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _TRACE | place)]
         steps.append((_RETURN, 0, 0, _ALLOW))
         code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
@@ -89,15 +92,18 @@ class Watcher:
         if not self._is_attached:
             self._is_attached = True
             _libc.ptrace(_SETOPTIONS, pid, None, _FOLLOW_FORKS_EXECS_AND_SECCOMP)
-        event, number = status >> 16, os.WSTOPSIG(status)
+        event = status >> 16
+        number = os.WSTOPSIG(status)
         if event == _SECCOMP_EVENT:
             with suppress(OSError, struct.error):  # it was killed, or the call itself will fail
                 self._read_call(pid)
-        _libc.ptrace(_CONT, pid, None, 0 if event or number in _STOPPING else number)
+        passed_on = 0 if event or number in _STOPPING else number
+        _libc.ptrace(_CONT, pid, None, passed_on)
 
     def _read_call(self, pid: int) -> None:
         assert self._machine
-        place, registers = ctypes.c_ulong(), (ctypes.c_long * 34)()
+        place = ctypes.c_ulong()
+        registers = (ctypes.c_long * 34)()
         buffer = struct.pack("PN", ctypes.addressof(registers), ctypes.sizeof(registers))
         _libc.ptrace(_GETEVENTMSG, pid, None, ctypes.byref(place))
         _libc.ptrace(_GETREGSET, pid, 1, ctypes.create_string_buffer(buffer))
@@ -139,7 +145,7 @@ class Watcher:
             self._note("hindered", path)
 
     def _bound(self, pid: int, address: bytes) -> None:
-        """Port 0 and a socket with no name are the kernel's choice, and so nobody else's."""
+        """Logs a bound address. Port 0 and a socket with no name are the kernel's choice."""
         (family,) = struct.unpack_from("H", address)
         if family in (socket.AF_INET, socket.AF_INET6):
             if port := int.from_bytes(address[2:4], "big"):
@@ -176,10 +182,8 @@ def _path(pid: int, folder: int, address: int) -> str:
 
 def _memory(pid: int, address: int, size: int) -> bytes:
     buffer = ctypes.create_string_buffer(size)
-    ours, theirs = (
-        struct.pack("PN", ctypes.addressof(buffer), size),
-        struct.pack("lN", address, size),
-    )
+    ours = struct.pack("PN", ctypes.addressof(buffer), size)
+    theirs = struct.pack("lN", address, size)
     if _libc.process_vm_readv(pid, ours, 1, theirs, 1, 0) != size:
         raise OSError("the memory cannot be read")
     return buffer.raw

@@ -1,4 +1,4 @@
-"""Found through PYTHONPATH by each Python process that a job starts, to report what it loads."""
+"""Reports what a job's Python processes load. Each finds this file through PYTHONPATH."""
 
 from __future__ import annotations
 
@@ -47,7 +47,8 @@ class _ImportWatcher:
 def _report_libraries() -> None:
     from runpy import run_path
 
-    libraries, driver = (run_path(f"{_FOLDER}/../{name}.py") for name in ("libraries", "driver"))
+    libraries = run_path(f"{_FOLDER}/../libraries.py")
+    driver = run_path(f"{_FOLDER}/../driver.py")
     files = libraries["mapped_files"]()
     _report(files=files, on_gpu=driver["has_context"]())
     _report(versions=libraries["reported_versions"](files))
@@ -64,7 +65,7 @@ def _record(request: str) -> None:
 
 
 def _load(name: str) -> dict[str, Any]:
-    """Not through `run_path`, which clears the names that its functions go on using."""
+    """Runs a worker's module and returns its names. `run_path` would clear them afterwards."""
     names: dict[str, Any] = {"__name__": name}
     with open(f"{_FOLDER}/../{name}.py") as file:  # noqa: PTH123
         exec(file.read(), names)
@@ -83,7 +84,8 @@ def _run_the_jobs_own_sitecustomize() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-if _WITNESS := os.environ.get("WHEELBISECT_WITNESS", ""):
+_WITNESS = os.environ.get("WHEELBISECT_WITNESS", "")
+if _WITNESS:
     _report(prefix=sys.prefix)
     sys.meta_path.insert(0, _ImportWatcher(os.environ["WHEELBISECT_MODULES"].split()))
     atexit.register(_report_libraries)
