@@ -28,7 +28,7 @@ def bench_first(): return slug.work
 def bench_aborts(): return os.abort
 def bench_exits(): return lambda: os._exit(0)
 def bench_hangs(): return lambda: time.sleep(1000)
-def bench_hungry(): return lambda: bytearray(2**60)
+def bench_allocates(): return lambda: bytearray(2**60)
 def bench_forgets(): slug.work()
 def bench_skips(): raise unittest.SkipTest("no bf16")
 def bench_floods(): return lambda: print("x" * 10**6)
@@ -39,7 +39,7 @@ def bench_last(): return slug.work
     assert {name: case["status"] for name, case in cases.items()} == {
         **dict.fromkeys(["first", "floods", "last"], "ok"),
         **dict.fromkeys(["raises", "aborts", "exits", "forgets"], "crashed"),
-        **{"hangs": "timeout", "hungry": "out-of-memory", "skips": "skipped"},
+        **{"hangs": "timeout", "allocates": "out-of-memory", "skips": "skipped"},
     }
     assert cases["raises"]["detail"] == "ValueError: no such shape"
     assert set(cases["last"]["metrics"]) == {"steady", "first", "cold", "memory"}

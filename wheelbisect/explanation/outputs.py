@@ -18,7 +18,7 @@ _Place = tuple[str, int]  # a call's name, and how many of that name came before
 
 
 class _Calls:
-    """Of one process, read when they are asked for: together they may not fit in memory."""
+    """The calls of one process, read on demand: together they may not fit in memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -34,7 +34,8 @@ class _Calls:
             while True:
                 name, arguments = msgspec.json.decode(self._file.readline(), type=tuple[str, str])
                 start = self._file.tell()
-                read_value(self._file), read_value(self._file)
+                read_value(self._file)  # past its inputs
+                read_value(self._file)  # and its output
                 yield (name, counts[name]), (arguments, start)
                 counts[name] += 1
 
@@ -42,27 +43,30 @@ class _Calls:
 def first_differences(
     good: Sequence[Path], bad: Sequence[Path], tolerance: Tolerance
 ) -> list[Operation]:
-    """In the order in which they returned, so a call comes before those around it."""
+    """The first calls that differ, in the order of their return: inner calls before outer."""
+    if not bad:
+        return []
     found: dict[tuple[str, str], Operation] = {}
     with ExitStack() as stack:
-        olds, news = (
-            [_Calls(stack.enter_context(path.open("rb"))) for path in side] for side in (good, bad)
-        )
-        for place, (arguments, _) in news[0].starts.items() if news else ():
-            if (place[0], arguments) in found or any(place not in c.starts for c in olds + news):
+        olds = [_Calls(stack.enter_context(path.open("rb"))) for path in good]
+        news = [_Calls(stack.enter_context(path.open("rb"))) for path in bad]
+        for place, (arguments, _) in news[0].starts.items():
+            name = place[0]
+            if (name, arguments) in found or any(place not in c.starts for c in olds + news):
                 continue
             inputs, outputs = zip(*(calls[place] for calls in olds), strict=True)
             pairs = [calls[place] for calls in news]
             problems = [tolerance.mismatch(outputs, output) for _, output in pairs]
             if all(problems) and not any(tolerance.mismatch(inputs, each) for each, _ in pairs):
-                operation = Operation(anonymise(place[0]), anonymise(arguments), 1, None, None)
+                operation = Operation(anonymise(name), anonymise(arguments), 1, None, None)
                 operation.detail = f"its {anonymise(redact_job_text(problems[0]))}"
-                found[place[0], arguments] = operation
+                found[name, arguments] = operation
             if len(found) == _MOST_FOUND:
                 break
     return list(found.values())
 
 
 def differing_attribute(operation: Operation) -> str:
-    """Such as `.labels_`, where the call returned an object of which that differs."""
-    return found[1] if (found := re.match(r"its result(\.\w+)", operation.detail)) else ""
+    """The attribute that differs in the object that a call returned, such as `.labels_`."""
+    found = re.match(r"its result(\.\w+)", operation.detail)
+    return found[1] if found else ""

@@ -21,13 +21,16 @@ _PLAIN_CHANGE = math.log(1.5)
 
 
 class Profiler:
+    """Finds the calls that cause a change."""
+
     def __init__(self, sampler: ProcessSampler, serial: bool) -> None:
-        self._sampler, self._serial = sampler, serial
+        self._sampler = sampler
+        self._serial = serial
         self._rounds: dict[object, list[list[Trace]]] = {}
-        self._unrewritten: set[str] = set()  # the cases whose code does not bear it
+        self._unrewritten: set[str] = set()  # the cases that fail when their code is rewritten
 
     def cause(self, change: Change, others: Sequence[Change] = ()) -> Cause:
-        """One round of processes also serves the `others` of its case and cells."""
+        """The cause of a change. Its traces also serve the `others` of its case and cells."""
         cause = self._cause(change, others)
         if cause.profile.unexplained and change.case in self._unrewritten:
             cause.profile.unexplained = "the job's own code fails under the tracer"
@@ -38,11 +41,21 @@ class Profiler:
             return self._wrong_value(change) if change.is_wrong else self._failure(change)
         if change.metric == "memory":
             return self._memory(change)
-        part, cold = _part(change), change.metric == "cold"
-        kin = [c for c in (change, *others) if _boundary(c) == _boundary(change)]
-        timed = [c for c in kin if c.metric in ("steady", "first", "cold")]
-        cold |= part == "steady" and {c.metric for c in timed} == {"steady", "cold"}
-        parts = {part} | {_part(c) for c in timed if not cold or c.metric != "first"}
+        return self._time(change, others)
+
+    def _time(self, change: Change, others: Sequence[Change]) -> Cause:
+        part = _part(change)
+        timed = []
+        for each in (change, *others):
+            if _boundary(each) == _boundary(change) and each.metric in ("steady", "first", "cold"):
+                timed.append(each)
+        metrics = {each.metric for each in timed}
+        # Steady calls do not depend on the caches, so they can share the cold change's traces.
+        cold = change.metric == "cold" or (part == "steady" and metrics == {"steady", "cold"})
+        parts = {part}
+        for each in timed:
+            if not (cold and each.metric == "first"):
+                parts.add(_part(each))
         tracing = Tracing("time", tuple(sorted(parts)))
         sides = self._sides(change, tracing, part, cold, 1)
         if isinstance(sides, Cause):
@@ -59,12 +72,18 @@ class Profiler:
     def trace(
         self, cells: Sequence[Cell], change: Change, tracing: Tracing, cold: bool = False
     ) -> list[Trace]:
-        """If a cell that works fails with its code rewritten, only torch's calls are traced."""
+        """Traces each cell. If one that works fails when rewritten, only torch's calls are seen."""
         tracing = replace(tracing, rewrites=change.case not in self._unrewritten)
-        slowest = min(change.ends or [0]) if change.at_least else None
+        slowest = None
+        if change.at_least:
+            slowest = min(change.ends) if change.ends else 0
         traces = self._sampler.trace(cells, change.case, tracing, cold, self._serial, slowest)
-        may_fail = [change.bad] * (not change.metric and not change.is_wrong)
-        failures = [t.failure for c, t in zip(cells, traces, strict=True) if c not in may_fail]
+        is_crash = not change.metric and not change.is_wrong
+        may_fail = [change.bad] if is_crash else []
+        failures = []
+        for cell, trace in zip(cells, traces, strict=True):
+            if cell not in may_fail:
+                failures.append(trace.failure)
         if tracing.rewrites and any(each.startswith("crashed") for each in failures):
             self._unrewritten.add(change.case)
             return self.trace(cells, change, tracing, cold)
@@ -85,22 +104,29 @@ class Profiler:
             if trace.problem or part not in trace.parts:
                 why = trace.problem or "no Python process of the job ran its exit handlers"
                 return Cause(Profile(problem=anonymise(why)))
-        before, after = ([round[side].parts[part] for round in rounds] for side in (0, 1))
+        before = [traces[0].parts[part] for traces in rounds]
+        after = [traces[1].parts[part] for traces in rounds]
         return Sides(before, after)
 
     def _memory(self, change: Change) -> Cause:
-        """A leak shows only in later calls."""
+        """The cause of a change in memory. Later calls are traced too: only they show a leak."""
         parts: tuple[Part, ...] = ("first",) if change.is_whole else ("first", "steady")
         found = [self._sides(change, Tracing("memory", parts), p, False, 1) for p in parts]
-        if not (sides := [each for each in found if isinstance(each, Sides)]):
+        sides = [each for each in found if isinstance(each, Sides)]
+        if not sides:
             return next(each for each in found if isinstance(each, Cause))
         return attribute_memory(sides, change)
 
     def _failure(self, change: Change) -> Cause:
         (trace,) = self.trace([change.bad], change, Tracing("time", ("first",)))
-        if not (trace.failure and (call := trace.open_call)):
-            why = "it fails outside any call into a package"
-            why = trace.problem or (why if trace.failure else "it did not fail under the tracer")
+        call = trace.open_call
+        if not trace.failure or not call:
+            if trace.problem:
+                why = trace.problem
+            elif trace.failure:
+                why = "it fails outside any call into a package"
+            else:
+                why = "it did not fail under the tracer"
             return Cause(Profile(problem=anonymise(why)))
         detail = phrases.clip(trace.failure.partition(": ")[2] or trace.failure, 300)
         found = Operation(call.name, anonymise(call.arguments), 1, None, None)
@@ -108,15 +134,16 @@ class Profiler:
         return Cause(Profile(), [found])
 
     def _wrong_value(self, change: Change) -> Cause:
-        """Both sides run several times, to tell a call that is merely random."""
-        cells = [*[change.good] * _ROUNDS, *[change.bad] * (_ROUNDS - 1)]
+        """The cause of a wrong value. Both sides run several times, to rule out random calls."""
+        cells = [change.good] * _ROUNDS + [change.bad] * (_ROUNDS - 1)
         traces = self.trace(cells, change, Tracing("outputs", ("first",)))
-        if problem := next((trace.problem for trace in traces if trace.problem), ""):
-            return Cause(Profile(problem=anonymise(problem)))
+        for trace in traces:
+            if trace.problem:
+                return Cause(Profile(problem=anonymise(trace.problem)))
         files = [trace.outputs for trace in traces if trace.outputs]
         tolerance = self._sampler.values.tolerance
         found = first_differences(files[:_ROUNDS], files[_ROUNDS:], tolerance)
-        why = "no call gives another output on equal inputs" * (not found)
+        why = "" if found else "no call gives another output on equal inputs"
         return Cause(Profile(unexplained=why), found)
 
 
@@ -125,14 +152,18 @@ def _boundary(change: Change) -> tuple[Cell, Cell, str]:
 
 
 def _part(change: Change) -> Part:
-    is_steady = change.metric == "steady" and not change.is_whole
-    return "import" if change.case == IMPORT else "steady" if is_steady else "first"
+    if change.case == IMPORT:
+        return "import"
+    if change.metric == "steady" and not change.is_whole:
+        return "steady"
+    return "first"
 
 
 def _unfinished(change: Change, part: Part, traces: Sequence[Trace]) -> Cause:
-    """The slow side was cut off so late that the call under way must be at fault."""
+    """Blames the call that was under way when the slow side was cut off."""
     quick, slow = traces if change.is_worse else traces[::-1]
-    if not (call := slow.open_call) or part not in quick.parts:
+    call = slow.open_call
+    if not call or part not in quick.parts:
         return Cause(Profile(problem="it was cut off outside any call into a package"))
     same = [each for each in quick.parts[part].operations if each.name == call.name]
     usual = rounded(sum(each.seconds + each.waited for each in same)) if same else None

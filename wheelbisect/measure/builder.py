@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from wheelbisect import nvidia
@@ -24,6 +24,8 @@ _POLL_SECONDS = 0.2
 
 
 class CellBuilder:
+    """Builds each cell's environment once, when it is first asked for."""
+
     def __init__(
         self,
         plan: Plan,
@@ -34,8 +36,11 @@ class CellBuilder:
         hidden: Collection[Path],
         given: Input,
     ) -> None:
-        self._plan, self._cache, self._run = plan, cache, run
-        self._progress, self._check_budget = progress, check_budget
+        self._plan = plan
+        self._cache = cache
+        self._run = run
+        self._progress = progress
+        self._check_budget = check_budget
         self._built: dict[Cell, BuiltCell | Sample] = {}  # a sample where the cell cannot be built
         self._keys: dict[Cell, str] = {}
         self._new: list[BuiltCell] = []
@@ -67,11 +72,16 @@ class CellBuilder:
         return [each for each in self._built.values() if isinstance(each, BuiltCell)]
 
     def key(self, cell: Cell) -> str:
-        """Of its environment, its variables, its input, and the files that it does not see."""
-        own = [*sorted(self._settings.hidden), *self._plan.variables(cell).items()]
-        own += self._input_digest
-        digest = f"-{hashlib.sha256(repr(own).encode()).hexdigest()[:8]}" * bool(own)
-        return self._environment_key(cell) + digest
+        """A key for the cell's environment, variables and input, and the files hidden from it."""
+        key = self._environment_key(cell)
+        extras = [
+            *sorted(self._settings.hidden),
+            *self._plan.variables(cell).items(),
+            *self._input_digest,
+        ]
+        if extras:
+            key += "-" + hashlib.sha256(repr(extras).encode()).hexdigest()[:8]
+        return key
 
     def _environment_key(self, cell: Cell) -> str:
         if cell not in self._keys:
@@ -80,7 +90,8 @@ class CellBuilder:
         return self._keys[cell]
 
     def build(self, cells: Sequence[Cell]) -> None:
-        if not (new := [cell for cell in dict.fromkeys(cells) if cell not in self._built]):
+        new = [cell for cell in dict.fromkeys(cells) if cell not in self._built]
+        if not new:
             return
         self._check_budget()
         self._run.use_environments(map(self._environment_key, new))
@@ -94,20 +105,22 @@ class CellBuilder:
         with ThreadPoolExecutor(parallel_width()) as pool:
             try:
                 for batch in batches:
-                    pending = {pool.submit(build_one, number) for number in batch}
-                    while pending:
-                        done, pending = wait(pending, _POLL_SECONDS)
-                        for future in done:
-                            future.result()
-                        self._check_budget()
+                    self._wait_for({pool.submit(build_one, number) for number in batch})
             except BaseException as error:
                 pool.shutdown(wait=False, cancel_futures=True)
                 if isinstance(error, KeyboardInterrupt | OutOfTimeError):
                     self._cache.stop()
                 raise
 
+    def _wait_for(self, pending: set[Future[None]]) -> None:
+        while pending:
+            done, pending = wait(pending, _POLL_SECONDS)
+            for future in done:
+                future.result()
+            self._check_budget()
+
     def share_bytecode(self) -> None:
-        """Of the environments that have just run for the first time."""
+        """Shares the bytecode of the environments that have just run for the first time."""
         for built in self._new:
             self._cache.give_bytecode(built.environment, self._wheels(built.cell))
         self._new = []
@@ -131,27 +144,34 @@ class CellBuilder:
         recipe = self._plan.recipe(cell)
         if recipe.status != "ok":
             return Sample(cell, recipe.status, detail=recipe.detail)
-        cache, name = self._cache_of(cell), self._plan.label(cell)
+        cache = self._cache_of(cell)
+        name = self._plan.label(cell)
         is_built = cache.is_built(recipe.wheels.values())
-        verb = "Checking" if is_built else "Building"
-        if not is_built:
-            self._progress.say(f"{verb} environment {count}: {name}")
-        self._progress.status(f"{verb.lower()} {name}")
+        if is_built:
+            self._progress.status(f"checking {name}")
+        else:
+            self._progress.say(f"Building environment {count}: {name}")
+            self._progress.status(f"building {name}")
         try:
             environment = cache.get(recipe.wheels.values())
         except UninstallableError as error:
             return Sample(cell, "uninstallable", detail=str(error))
         versions = {package: wheel.version for package, wheel in recipe.wheels.items()}
+        modules = {}
+        for package, _ in cell:
+            if not nvidia.library_of(package):
+                modules[package] = environment.top_level_modules(package)
         built = BuiltCell(
             cell,
             environment,
             versions,
             recipe.caveat,
             library_folders(environment, versions),
-            {p: environment.top_level_modules(p) for p, _ in cell if not nvidia.library_of(p)},
+            modules,
             self._run.jit_folder(self.key(cell)),
             self._settings,
             self._plan.variables(cell),
         )
-        self._new += [] if is_built else [built]
+        if not is_built:
+            self._new.append(built)
         return built

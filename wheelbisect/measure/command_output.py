@@ -1,4 +1,4 @@
-"""What a command printed and the files that it wrote: its result, as a call has what it returns."""
+"""Keeps and compares a command's result: what it printed, and the files that it wrote."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ from wheelbisect.worker import values
 PREFIX = "output-"  # of its name among the values
 _MOST_FILES = 64
 _MOST_SHOWN, _LONGEST_SHOWN = 5, 120  # lines that differ, and characters of each
-_STEERING = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")
+_TERMINAL_CODES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\x08")
 _CLOCK = re.compile(r"(?<![\d:])\d+:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M|Z|[+-]\d\d:?\d\d)?")
 _ANY_DATE = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d\d[./]\d\d[./]\d{4}")
 _DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%Y%m%d", "%a %b %e")
@@ -31,15 +31,20 @@ _DATE_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%Y%m
 _MARKUP = (".svg", ".html", ".htm", ".xml", ".eps", ".ps", ".pdf", ".pkl", ".pickle")
 _CHECKPOINTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".onnx", ".keras")
 
+# Takes the names of the baseline's arrays, the name of another's, and what to call those.
+_ArraysMismatch = Callable[[Sequence[str], str, str], str]
+
 
 class File(msgspec.Struct, omit_defaults=True):
-    """With neither, it cannot be read by value."""
+    """A file that a command wrote. With neither text nor arrays, it cannot be read by value."""
 
     text: str | None = None
     arrays: str = ""  # their name among the values
 
 
 class Output(msgspec.Struct):
+    """The result of one run of a command."""
+
     versions: dict[str, str]  # of its environment, which the command may print
     stdout: str
     stderr: str
@@ -54,13 +59,18 @@ def keep_output(
     figure: re.Pattern[str] | None,
     folder: Path,
 ) -> str:
-    """Returns its name among the values. Each written file comes with where its new bytes begin."""
+    """Stores a command's output, and returns its name among the values.
+
+    Each written file comes with the offset at which its new bytes begin.
+    """
     folder.mkdir(exist_ok=True)
     is_cut = max(len(printed.stdout), len(printed.stderr)) > LONGEST_COMPARED
     texts = []
     for stream in (printed.stdout, printed.stderr):
         text = stream[:LONGEST_COMPARED].decode(errors="replace")
-        texts.append(_clean(text.rpartition("\n")[0] if is_cut else text, figure))
+        if is_cut:
+            text = text.rpartition("\n")[0]
+        texts.append(_clean(text, figure))
     files = None if written is None else dict(_read_files(written, folder))
     content = msgspec.json.encode(Output(versions, texts[0], texts[1], is_cut, files))
     name = PREFIX + hashlib.sha256(content).hexdigest()[:24]
@@ -72,13 +82,14 @@ def keep_output(
 def _read_files(
     written: Mapping[str, tuple[Path, int]], folder: Path
 ) -> Iterator[tuple[str, File]]:
-    """Hidden files and folders hold caches and settings."""
+    """Reads the written files, except hidden ones, which hold caches and settings."""
     names = [name for name in written if not re.search(r"(^|/)\.[^./]", name)]
     names = sorted(name for name in names if written[name][0].is_file())[:_MOST_FILES]
     saved_models = {Path(name).parent for name in names if name.endswith(_CHECKPOINTS)} - {Path()}
     for name in names:
         path, start = written[name]
-        suffix, file = path.suffix.lower(), File()
+        suffix = path.suffix.lower()
+        file = File()
         is_part_of_a_model = suffix == ".json" and Path(name).parent in saved_models
         with suppress(OSError, ValueError, EOFError, BadZipFile):
             if suffix in (".npy", ".npz"):
@@ -118,15 +129,16 @@ def _keep_arrays(path: Path, folder: Path) -> str:
     else:
         with np.load(path) as archive:
             parts = values.describe(dict(archive))
-    values.write_parts(parts, parts, file := folder / os.urandom(8).hex())
+    file = folder / os.urandom(8).hex()
+    values.write_parts(parts, parts, file)
     name = keep_value(file, folder)
     file.unlink(missing_ok=True)
     return name
 
 
 def _clean(text: str, figure: re.Pattern[str] | None) -> str:
-    """As a terminal would leave it, with no secret, and without what only this moment can tell."""
-    text = _STEERING.sub("", text)
+    """The text as a terminal would leave it, without secrets, the figure or the current time."""
+    text = _TERMINAL_CODES.sub("", text)
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     # Masking comes first, since a secret that has lost a number or a date is no longer known.
@@ -137,17 +149,26 @@ def _clean(text: str, figure: re.Pattern[str] | None) -> str:
         text = figure.sub(_without_figure, masked)
     else:  # the figure's label may be what was masked
         text = _masked(figure.sub(_without_figure, text))
+    return _without_current_time(text)
+
+
+def _without_current_time(text: str) -> str:
     now = datetime.now(UTC)
-    days = {f"{each:{form}}" for form in _DATE_FORMS for each in (now, now.astimezone())}
-    days |= {f"{now.astimezone() - timedelta(hours=1):{form}}" for form in _DATE_FORMS}
-    text = re.sub("|".join(map(re.escape, sorted(days))), IGNORED, text)
-    # A time beside another day's date is data.
-    lines = (x if _ANY_DATE.search(x) else _CLOCK.sub(IGNORED, x) for x in text.split("\n"))
+    local = now.astimezone()
+    today: set[str] = set()
+    for moment in (now, local, local - timedelta(hours=1)):
+        today.update(format(moment, form) for form in _DATE_FORMS)
+    text = re.sub("|".join(map(re.escape, sorted(today))), IGNORED, text)
+    lines = []
+    for line in text.split("\n"):
+        if not _ANY_DATE.search(line):  # a time beside another day's date is data
+            line = _CLOCK.sub(IGNORED, line)
+        lines.append(line)
     return "\n".join(lines)
 
 
 def _masked(text: str) -> str:
-    """Words stay: they tell a warning or a clock from a result."""
+    """The text without secrets. Plain words stay: they tell a warning or a clock from a result."""
     return redact_job_text(text, keep_words=True)
 
 
@@ -161,10 +182,11 @@ def read_output(file: Path) -> Output:
 
 
 def describe_unread(known: Sequence[Output]) -> str:
-    """What of the baseline's output says nothing about another release."""
+    """Says which parts of the baseline's output cannot be compared with another release's."""
     reasons = []
     files = _usual_files(known)
-    if unread := [name for name, each in files.items() if each[0] == File()]:
+    unread = [name for name, each in files.items() if each[0] == File()]
+    if unread:
         reasons.append(f"it writes {listing(unread)}, which cannot be read by value")
     if any(len(each.files or ()) == _MOST_FILES for each in known):
         reasons.append(f"it writes more than {_MOST_FILES} files")
@@ -179,21 +201,21 @@ def output_mismatch(
     known: Sequence[Output],
     output: Output,
     tolerance: Tolerance,
-    arrays_mismatch: Callable[[Sequence[str], str], str],
+    arrays_mismatch: _ArraysMismatch,
 ) -> str:
-    """What differs, in one line and then as a diff. Empty if nothing does."""
+    """Says what differs, in one line and then as a diff. Empty if nothing does."""
     comparison = TextComparison(tolerance, _version_pairs(known[0].versions, output.versions))
-    stdout, stderr = output.stdout, output.stderr
-    printed = [each.stdout for each in known]
-    if found := comparison.differences(printed, stdout, is_log=output.is_cut):
+    stdouts = [each.stdout for each in known]
+    if found := comparison.differences(stdouts, output.stdout, is_log=output.is_cut):
         return _describe("its output", found)
-    if found := comparison.differences([each.stderr for each in known], stderr, is_log=True):
+    stderrs = [each.stderr for each in known]
+    if found := comparison.differences(stderrs, output.stderr, is_log=True):
         return _describe("its standard error", found)
     if output.files is None:
         return ""
-    own = _by_pattern(output.files)
+    written = _by_pattern(output.files)
     for name, files in _usual_files(known).items():
-        file = own.get(_pattern(name))
+        file = written.get(_pattern(name))
         if problem := _file_mismatch(name, files, file, comparison, arrays_mismatch):
             return problem
     return ""
@@ -204,7 +226,7 @@ def _file_mismatch(
     known: Sequence[File],
     file: File | None,
     comparison: TextComparison,
-    arrays_mismatch: Callable[[Sequence[str], str], str],
+    arrays_mismatch: _ArraysMismatch,
 ) -> str:
     is_log = name.lower().endswith(".log")
     if File() in (*known, file) or (is_log and not file):
@@ -213,10 +235,9 @@ def _file_mismatch(
         return f"it does not write {name}, as the baseline does"
     if file.arrays:
         arrays = [each.arrays for each in known]
-        if any(arrays_mismatch(arrays[:1], each) for each in arrays):
+        if any(arrays_mismatch(arrays[:1], each, name) for each in arrays):
             return ""  # it varies by itself, as timings do
-        problem = arrays_mismatch(arrays, file.arrays)
-        return problem and name + problem.removeprefix("result")
+        return arrays_mismatch(arrays, file.arrays, name)
     texts = [each.text or "" for each in (*known, file)]
     if name.lower().endswith(".json"):
         texts = _with_common_keys(texts)
@@ -225,22 +246,31 @@ def _file_mismatch(
 
 
 def _with_common_keys(texts: Sequence[str]) -> list[str]:
-    """A release may add a key, as it may add a field to what a call returns."""
-    rows = [[line.partition("\t") for line in text.split("\n")] for text in texts]
-    added = {key for key, _, _ in rows[-1]} - {key for each in rows[:-1] for key, _, _ in each}
-    return ["\n".join("".join(row) for row in each if row[0] not in added) for each in rows]
+    """Flattened JSON texts without the keys that only the last has: a release may add a key."""
+
+    def key(line: str) -> str:
+        return line.partition("\t")[0]
+
+    *known, new = texts
+    known_keys: set[str] = set()
+    for text in known:
+        known_keys.update(key(line) for line in text.split("\n"))
+    common = [line for line in new.split("\n") if key(line) in known_keys]
+    return [*known, "\n".join(common)]
 
 
 def _usual_files(known: Sequence[Output]) -> dict[str, list[File]]:
-    """Those that each of the baseline's watched runs wrote, under the first run's names."""
+    """The files that every watched run of the baseline wrote, under the first run's names."""
     runs = [each.files for each in known if each.files is not None]
-    patterns = list(map(_by_pattern, runs))
-    names = [name for run in runs[:1] for name in run]
-    return {
-        name: [each[_pattern(name)] for each in patterns]
-        for name in names
-        if all(_pattern(name) in each for each in patterns)
-    }
+    if not runs:
+        return {}
+    runs_by_pattern = [_by_pattern(run) for run in runs]
+    usual = {}
+    for name in runs[0]:
+        pattern = _pattern(name)
+        if all(pattern in run for run in runs_by_pattern):
+            usual[name] = [run[pattern] for run in runs_by_pattern]
+    return usual
 
 
 def _by_pattern(files: Mapping[str, File]) -> dict[str, File]:
@@ -263,11 +293,20 @@ def _version_pairs(old: Mapping[str, str], new: Mapping[str, str]) -> set[tuple[
 def _describe(place: str, found: Sequence[Difference]) -> str:
     diff = []
     for old, new in found[:_MOST_SHOWN]:
-        shared = len(os.path.commonprefix([old.shown, new.shown])) if old and new else 0  # noqa: RUF071
-        start = shared - _LONGEST_SHOWN // 4 if shared > _LONGEST_SHOWN * 3 // 4 else 0
+        start = _excerpt_start(old.shown, new.shown) if old and new else 0
         for sign, line in (("-", old), ("+", new)):
             if line:
-                text = ("..." if start else "") + printable(line.shown[start:])
+                text = printable(line.shown[start:])
+                if start:
+                    text = "..." + text
                 diff.append(f"{sign} {clip(text, _LONGEST_SHOWN)}")
     summary = f"{place} differs from the baseline's in {counted(len(found), 'line')}"
     return "\n".join([summary, *diff])
+
+
+def _excerpt_start(old: str, new: str) -> int:
+    """Where to begin showing two lines, so that their first difference is in view."""
+    shared = len(os.path.commonprefix([old, new]))  # noqa: RUF071
+    if shared > _LONGEST_SHOWN * 3 // 4:
+        return shared - _LONGEST_SHOWN // 4
+    return 0

@@ -17,7 +17,7 @@ from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.figures import make_samples
 from wheelbisect.measure.gpu_monitor import GpuLostError, GpuMonitor, Seen, watch_activity
 from wheelbisect.measure.job_files import watch_uses
-from wheelbisect.measure.specs import RoundSpec, SampleSpec
+from wheelbisect.measure.specs import RoundSpec, SampleSpec, cases_of
 from wheelbisect.measure.turns import take_slices, take_turns
 from wheelbisect.measure.workers.fork_server import ForkServerPool
 from wheelbisect.measure.workers.recordings import Trace
@@ -41,6 +41,8 @@ _SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]],
 
 
 class Device:
+    """Runs processes on one GPU, or on the CPU."""
+
     def __init__(
         self,
         gpu: Gpu | None,
@@ -48,17 +50,20 @@ class Device:
         check_budget: Callable[[], None] = lambda: None,
         devices: int = 1,
     ) -> None:
-        self._gpu, self._progress, self._check_budget = gpu, progress, check_budget
+        self._gpu = gpu
+        self._progress = progress
+        self._check_budget = check_budget
         self._servers = ForkServerPool(gpu, progress, self._check, devices)
         self._monitor = GpuMonitor(gpu, progress) if gpu else None
-        self._devices, self._stopped = devices, False
+        self._devices = devices
+        self._stopped = False
         self._runners: list[SampleRunner] = []
         self._random = random.Random()  # a caller may have seeded the global one
-        identity = f"{socket.gethostname()} {gpu and gpu.visible[0]}"
-        self.key = hashlib.sha256(identity.encode()).hexdigest()[:12]
+        uuid = gpu.visible[0] if gpu else None
+        self.key = hashlib.sha256(f"{socket.gethostname()} {uuid}".encode()).hexdigest()[:12]
 
     def take(self, round: RoundSpec) -> list[Sample]:
-        """A spoilt round is taken again once the GPU is quiet, and says so."""
+        """Takes a round. A disturbed one is taken again once the GPU is quiet, and says so."""
         with self._lease(round.specs[0]):
             if not self._monitor:
                 return self._take(round, Seen())
@@ -67,29 +72,34 @@ class Device:
                 trouble, remains = self._monitor.wait_for_quiet(self._check)
                 if trouble and not remains:
                     avoided.add(trouble)
-                company = 1 if round.alone else len(round.specs)
-                with self._monitor.during(company, self._own_processes) as seen:
+                at_once = 1 if round.alone else len(round.specs)
+                with self._monitor.during(at_once, self._own_processes) as seen:
                     samples = self._take(round, seen)
                 found = seen.troubles
-                if not found or ("lost" not in found and (remains or tries == _MOST_TRIES)):
-                    for sample in samples:
-                        sample.avoided = sorted(avoided)
-                        sample.endured = sorted(
-                            found | ({trouble} if trouble and remains else set())
-                        )
-                    return samples
-                avoided |= found
+                can_retry = not remains and tries < _MOST_TRIES
+                if "lost" in found or (found and can_retry):
+                    avoided |= found
+                    continue
+                endured = set(found)
+                if trouble and remains:
+                    endured.add(trouble)
+                for sample in samples:
+                    sample.avoided = sorted(avoided)
+                    sample.endured = sorted(endured)
+                return samples
         raise GpuLostError
 
     def trace(self, specs: Sequence[SampleSpec], serial: bool) -> list[Trace]:
-        """Steady calls take turns. If that fails, each process is tried alone."""
+        """Traces each spec. Steady calls take turns; if that fails, each process runs alone."""
         tracing = specs[0].tracing
         in_turns = tracing and "steady" in tracing.parts and not serial
         with self._lease(specs[0]):
             self._servers.prepare(specs[:2], independent=False, alone=not in_turns)
             if self._monitor:
                 self._monitor.wait_for_quiet(self._check)
-            traces = [runner.traced() for runner in self._run(specs, Seen())] if in_turns else []
+            traces = []
+            if in_turns:
+                traces = [runner.traced() for runner in self._run(specs, Seen())]
             if not traces or any(trace.failure for trace in traces):
                 traces = [self._run([spec], Seen())[0].traced() for spec in specs]
             self._servers.tidy()
@@ -101,7 +111,7 @@ class Device:
         return runner.coverage
 
     def list_cases(self, spec: SampleSpec) -> tuple[CaseResult, dict[str, bool]]:
-        """Of a suite: how that went, and whether each is timed."""
+        """Lists a suite's cases. Returns how that went, and whether each case is timed."""
         with self._lease(spec):
             (runner,) = self._run([spec], Seen())
         (log,) = runner.logs.values()
@@ -112,12 +122,17 @@ class Device:
         assert self._gpu
         with self._lease(spec), watch_activity(self._gpu) as activity:
             (runner,) = self._run([spec], Seen())
-        spans = {case: log.first for case, log in runner.logs.items() if "end" in log.first}
-        shares = {case: activity.busy_share(s["start"], s["end"]) for case, s in spans.items()}
-        return {case: round(share, 3) for case, share in shares.items() if share is not None}
+        shares = {}
+        for case, log in runner.logs.items():
+            if "end" not in log.first:
+                continue
+            share = activity.busy_share(log.first["start"], log.first["end"])
+            if share is not None:
+                shares[case] = round(share, 3)
+        return shares
 
     def stop(self) -> None:
-        """From any thread."""
+        """Ends all of its processes. Any thread may call it."""
         self._stopped = True
         self._servers.stop()
 
@@ -127,7 +142,9 @@ class Device:
             self._monitor.close()
 
     def _take(self, round: RoundSpec, seen: Seen) -> list[Sample]:
-        started, specs, memory = time.monotonic(), round.specs, available_memory()
+        started = time.monotonic()
+        specs = round.specs
+        memory = available_memory()
         self._servers.prepare(specs, round.independent, round.alone)
         with watch_uses(round.watched) as file_uses:
             if round.alone:
@@ -152,31 +169,24 @@ class Device:
         return samples
 
     def _run(self, specs: Sequence[SampleSpec], seen: Seen) -> list[SampleRunner]:
-        """The processes are alive together, and go through the cases in step."""
-        self._runners = runners = [SampleRunner(s, self._servers, bool(self._gpu)) for s in specs]
-        cases = {case.name: case for spec in specs for case in spec.cases}.values()
+        """Runs processes that are alive together, and go through the cases in step."""
+        runners = [SampleRunner(spec, self._servers, bool(self._gpu)) for spec in specs]
+        self._runners = runners
         pool = ThreadPoolExecutor(self._servers.width)
 
         def each(work: Callable[[SampleRunner], None], among: Sequence[SampleRunner]) -> None:
             list(pool.map(work, self._random.sample(among, len(among))))
 
         try:
-            each(lambda r: r.open(None), [r for r in runners if r.spec.times_import])
-            for case in sorted(cases, key=lambda case: bool(case.command)):
+            importing = [runner for runner in runners if runner.spec.times_import]
+            each(lambda runner: runner.open(None), importing)
+            # Commands come last.
+            for case in sorted(cases_of(specs), key=lambda case: bool(case.command)):
                 if case.command:
                     each(SampleRunner.close, runners)
                     self._run_whole(_going(runners, case), case)
-                    continue
-                each(partial(_begin, case=case, in_company=len(runners) > 1), _going(runners, case))
-                if case.runs_once:
-                    for runner in _going(runners, case):
-                        runner.end_test(case)
-                    continue
-                self._first_calls(_going(runners, case), case, each)
-                timed = [r for r in _going(runners, case) if r.spec.takes_turns]
-                take_turns(timed, case, self._random)
-                seen.look()
-                each(partial(SampleRunner.end, case=case), _going(runners, case))
+                else:
+                    self._run_calls(runners, case, each, seen)
             for runner in runners:
                 runner.release()
             each(SampleRunner.close, runners)
@@ -193,29 +203,50 @@ class Device:
         self._check_stopped()  # it was ended from outside, and did not crash
         return runners
 
+    def _run_calls(
+        self, runners: Sequence[SampleRunner], case: Case, each: _SideBySide, seen: Seen
+    ) -> None:
+        """Runs a case that is a function: its set-up, its first call, and its turns."""
+        each(partial(_begin, case=case, is_alone=len(runners) == 1), _going(runners, case))
+        if case.runs_once:
+            for runner in _going(runners, case):
+                runner.end_test(case)
+            return
+        self._first_calls(_going(runners, case), case, each)
+        timed = [runner for runner in _going(runners, case) if runner.spec.takes_turns]
+        take_turns(timed, case, self._random)
+        seen.look()
+        each(partial(SampleRunner.end, case=case), _going(runners, case))
+
     def _first_calls(self, runners: Sequence[SampleRunner], case: Case, each: _SideBySide) -> None:
-        """Short ones are made in turn: side by side, they scatter by half their length."""
+        """Makes the first calls. Short ones go in turn: side by side, they scatter by half."""
         runners = [runner for runner in runners if runner.spec.task not in _UNCALLED]
-        seconds = sum(r.spec.pace(case).first_seconds for r in runners if not r.spec.tracing)
+        untraced = [runner for runner in runners if not runner.spec.tracing]
+        seconds = sum(runner.spec.pace(case).first_seconds for runner in untraced)
         if seconds > _IN_TURN_SECONDS:
-            return each(partial(SampleRunner.first_call, case=case), runners)
-        for runner in self._random.sample(runners, len(runners)):
-            runner.first_call(case)
-        return None
+            each(partial(SampleRunner.first_call, case=case), runners)
+        else:
+            for runner in self._random.sample(runners, len(runners)):
+                runner.first_call(case)
 
     def _run_whole(self, runners: Sequence[SampleRunner], case: Case) -> None:
+        """Runs a case that is a whole process: in slices if all allow it, or else one by one."""
         if len(runners) > 1 and all(runner.spec.pace(case).sliceable for runner in runners):
             for runner in runners:
                 runner.open(case)
-            return take_slices(runners, case, self._random)
-        for runner in self._random.sample(runners, len(runners)):
-            runner.open(case)
-            runner.end_whole(case, runner.time(case, runner.whole_step(case, None)))
-        return None
+            take_slices(runners, case, self._random)
+        else:
+            for runner in self._random.sample(runners, len(runners)):
+                runner.open(case)
+                runner.end_whole(case, runner.time(case, runner.whole_step(case, None)))
 
     def _own_processes(self) -> int:
-        live = (process for runner in self._runners if (process := runner.process))
-        return sum(1 + len(descendants(process.pid)) for process in live if process.pid)
+        count = 0
+        for runner in self._runners:
+            process = runner.process  # read once, since another thread may clear it
+            if process and process.pid:
+                count += 1 + len(descendants(process.pid))
+        return count
 
     def _lease(self, spec: SampleSpec) -> AbstractContextManager[None]:
         visible = self._gpu.visible if self._gpu else ()
@@ -238,20 +269,22 @@ def _failed_for_being_watched(runner: SampleRunner) -> bool:
 
 
 def _going(runners: Sequence[SampleRunner], case: Case) -> list[SampleRunner]:
+    """The runners that have the case, and in which it has neither failed nor been cut off."""
     return [r for r in runners if case.name in r.logs and r.logs[case.name].is_going]
 
 
-def _begin(runner: SampleRunner, case: Case, in_company: bool) -> None:
-    log, task = runner.logs[case.name], runner.spec.task
+def _begin(runner: SampleRunner, case: Case, is_alone: bool) -> None:
+    log = runner.logs[case.name]
+    task = runner.spec.task
     runner.open(case)
-    runner.set_up(case, in_company)
+    runner.set_up(case, is_alone)
     if log.is_going and task in _UNCALLED:
         log.first = runner.ask(case, {"do": task}) or {}
 
 
 @contextmanager
 def lease(uuids: Sequence[str], progress: Progress, check: Callable[[], None]) -> Iterator[None]:
-    """One run at a time has a GPU, whoever started it. `check` may end the wait."""
+    """Holds these GPUs against every other run, whoever started it. `check` may end the wait."""
     with ExitStack() as held:
         for uuid in sorted(uuids):
             # Whoever holds the queue goes next, so that two runs take turns.

@@ -1,12 +1,14 @@
-"""From what the processes of one round did to their figures, which only compare within it."""
+"""Turns what the processes of one round did into figures, which only compare within that round."""
 
 import math
 from collections.abc import Sequence
 from statistics import fmean, median
 
+from wheelbisect.measure.specs import cases_of
 from wheelbisect.measure.turns import (
     FEWEST_TURNS,
     WATCHED_CALLS,
+    net_seconds,
     timed_calls,
     turn_ratios,
     uses_helpers,
@@ -19,33 +21,48 @@ _SHORTENED = 0.6  # a job that takes less of its usual time in slices goes by a 
 
 
 def make_samples(runners: Sequence[SampleRunner], on_gpu: bool) -> list[Sample]:
-    for case in {case.name: case for r in runners for case in r.spec.cases}.values():
-        logs = {r: log for r in runners if (log := r.logs.get(case.name)) and log.first}
-        logs = {runner: log for runner, log in logs.items() if log.result.status == "ok"}
-        firsts = dict(zip(logs, _net([[log.first] for log in logs.values()]), strict=True))
-        for runner, log in logs.items():
-            if case.command:
-                _whole_process(runner, case, firsts[runner][0], on_gpu)
-            elif runner.spec.task in ("time", "start") and not log.restarted:
-                _start_up(runner, case, firsts[runner][0])
-        timed = [log for r, log in logs.items() if log.turns and r.spec.task == "time"]
-        if timed:
-            is_regular = not any(runner.spec.pace(case).watch for runner in logs)
-            _steady(timed, is_regular, runners[0].spec.built.settings.threshold)
+    for case in cases_of(runner.spec for runner in runners):
+        _add_figures(runners, case, on_gpu)
     samples = {runner: runner.sample() for runner in runners}
-    imports = {r: [r.imported] for r in runners if r.imported}
-    for runner, (seconds,) in zip(imports, _net(list(imports.values())), strict=True):
+    importing = [runner for runner in runners if runner.imported]
+    imports = _net([[runner.imported] for runner in importing])
+    for runner, (seconds,) in zip(importing, imports, strict=True):
         samples[runner].import_seconds = seconds
     return list(samples.values())
 
 
-def _net(spans: Sequence[Sequence[Values]]) -> list[list[float]]:
-    """Without the time in which other programs had the core.
+def _add_figures(runners: Sequence[SampleRunner], case: Case, on_gpu: bool) -> None:
+    """Fills in the figures of one case, in each process in which it passed."""
+    logs = {}
+    for runner in runners:
+        log = runner.logs.get(case.name)
+        if log and log.first and log.result.status == "ok":
+            logs[runner] = log
+    firsts = _net([[log.first] for log in logs.values()])
+    timed = []
+    for (runner, log), (seconds,) in zip(logs.items(), firsts, strict=True):
+        if case.command:
+            _whole_process(runner, case, seconds, on_gpu)
+        elif runner.spec.task in ("time", "start") and not log.restarted:
+            _start_up(runner, case, seconds)
+        if log.turns and runner.spec.task == "time":
+            timed.append(log)
+    if timed:
+        is_regular = not any(runner.spec.pace(case).watch for runner in logs)
+        _steady(timed, is_regular, runners[0].spec.built.settings.threshold)
+
+
+def _net(sides: Sequence[Sequence[Values]]) -> list[list[float]]:
+    """The seconds of each side's spans, without the time in which other programs had the core.
 
     A job's own threads also keep each other waiting, so if any side has some, nothing is taken off.
     """
-    share = 0 if any(map(uses_helpers, spans)) else 1
-    return [[span["seconds"] - share * span["delay"] for span in each] for each in spans]
+    has_helpers = any(uses_helpers(spans) for spans in sides)
+
+    def net(span: Values) -> float:
+        return span["seconds"] if has_helpers else span["seconds"] - span["delay"]
+
+    return [list(map(net, spans)) for spans in sides]
 
 
 def _start_up(runner: SampleRunner, case: Case, seconds: float) -> None:
@@ -56,53 +73,60 @@ def _start_up(runner: SampleRunner, case: Case, seconds: float) -> None:
 
 
 def _by_caches(runner: SampleRunner, case: Case, warm: Metric) -> list[Metric]:
-    """A job that compiles nothing is warm and cold at once."""
-    log, spec = runner.logs[case.name], runner.spec
-    is_warm = log.ended_empty or (bool(spec.jit_folder) and case.name in spec.primed)
-    cold: list[Metric] = ["cold"] * log.began_empty
-    return [warm] * is_warm + cold
+    """The metrics that a first run counts for. A job that compiles nothing is warm and cold."""
+    log = runner.logs[case.name]
+    metrics: list[Metric] = []
+    if log.ended_empty or (runner.spec.jit_folder and case.name in runner.spec.primed):
+        metrics.append(warm)
+    if log.began_empty:
+        metrics.append("cold")
+    return metrics
 
 
 def _whole_process(runner: SampleRunner, case: Case, seconds: float, on_gpu: bool) -> None:
-    """The search knows a whole process's warm figure as its `steady`."""
-    log, pace = runner.logs[case.name], runner.spec.pace(case)
-    result, values = log.result, log.first
+    """Fills in a whole process's result. The search knows its warm figure as `steady`."""
+    log = runner.logs[case.name]
+    result = log.result
+    values = log.first
     has_rule = bool(runner.spec.built.settings.figure_rule)
+    was_sliced = "sliced" in values
     computes = values.get("cpu", 0) >= _CPU_BOUND * (values["seconds"] - values["delay"])
-    is_shortened = "sliced" in values and seconds < _SHORTENED * pace.least_wall
-    result.sliceable = not (on_gpu or has_rule or is_shortened) and ("sliced" in values or computes)
+    is_shortened = was_sliced and seconds < _SHORTENED * runner.spec.pace(case).least_wall
+    result.sliceable = (was_sliced or computes) and not (on_gpu or has_rule or is_shortened)
     result.one_core = not uses_helpers([values])
     result.longest = round(seconds, 4)
     # Its first run in a cell compiles Python, and that cannot be seen from here.
-    if runner.spec.task in ("time", "start") and case.name in runner.spec.primed:
-        if has_rule:  # which need not include its start-up, and so has no cold figure
-            result.figures = {"steady": log.own_figure} if log.own_figure else {}
-        elif not is_shortened:
-            result.figures = dict.fromkeys(_by_caches(runner, case, "steady"), seconds)
-        if runner.spec.task == "start":  # with no slices, which `steady` may have had
-            result.figures.pop("steady", None)
-        elif "memory" in values:
-            result.figures["memory"] = values["memory"]
+    if runner.spec.task not in ("time", "start") or case.name not in runner.spec.primed:
+        return
+    if has_rule:  # which need not include its start-up, and so has no cold figure
+        result.figures = {"steady": log.printed_figure} if log.printed_figure else {}
+    elif not is_shortened:
+        result.figures = dict.fromkeys(_by_caches(runner, case, "steady"), seconds)
+    if runner.spec.task == "start":  # with no slices, which `steady` may have had
+        result.figures.pop("steady", None)
+    elif "memory" in values:
+        result.figures["memory"] = values["memory"]
 
 
 def _steady(logs: Sequence[CaseLog], is_regular: bool, threshold: float) -> None:
-    """The mean of the calls, since the user pays for the slow ones too.
+    """Fills in the time of a call, and the memory, from each process's turns.
 
-    One that left early is compared over the turns that it had.
+    The time is a mean, since the user pays for the slow calls too. A process that left early is
+    compared over the turns that it had.
     """
-    seconds = _net([log.turns for log in logs])
-    calls = [
-        [time / turn["calls"] for time, turn in zip(times, log.turns, strict=True)]
-        for times, log in zip(seconds, logs, strict=True)
-    ]
-    longest = max(range(len(logs)), key=lambda number: len(calls[number]))
-    reference, usual = logs[longest], calls[longest]
-    for log, own in zip(logs, calls, strict=True):
-        # One slow turn is the moment's. A cost that comes again has been given time to.
-        spares = not log.result.cut_off and (is_regular or timed_calls(log) >= WATCHED_CALLS)
-        common = usual[: max(len(own), FEWEST_TURNS)]
-        speed = _mean(usual, spares) / _mean(common, spares)
-        log.result.figures["steady"] = _mean(own, spares) * speed
+    call_times = []
+    for log, seconds in zip(logs, _net([log.turns for log in logs]), strict=True):
+        turns = zip(seconds, log.turns, strict=True)
+        call_times.append([time / turn["calls"] for time, turn in turns])
+    longest = max(range(len(logs)), key=lambda number: len(call_times[number]))
+    reference = logs[longest]
+    reference_times = call_times[longest]
+    for log, times in zip(logs, call_times, strict=True):
+        # One slow turn is noise, once there were enough calls for a recurring cost to show twice.
+        caps = not log.result.cut_off and (is_regular or timed_calls(log) >= WATCHED_CALLS)
+        common = reference_times[: max(len(times), FEWEST_TURNS)]
+        drift = _mean(reference_times, caps) / _mean(common, caps)
+        log.result.figures["steady"] = _mean(times, caps) * drift
         log.result.irregular = _is_irregular(log, reference, threshold)
         if not log.restarted and not log.result.cut_off:
             # A leak counts for as many calls as the reference made.
@@ -111,9 +135,12 @@ def _steady(logs: Sequence[CaseLog], is_regular: bool, threshold: float) -> None
             log.result.figures["memory"] = log.first["memory"] + growth * share
 
 
-def _mean(times: Sequence[float], spares_slowest: bool) -> float:
-    *rest, slowest = sorted(times)
-    return fmean([*rest, rest[-1] if spares_slowest and rest else slowest])
+def _mean(times: Sequence[float], caps_slowest: bool) -> float:
+    """The mean. With `caps_slowest`, the slowest time counts as the second slowest."""
+    ordered = sorted(times)
+    if caps_slowest and len(ordered) > 1:
+        ordered[-1] = ordered[-2]
+    return fmean(ordered)
 
 
 def _is_irregular(log: CaseLog, reference: CaseLog, threshold: float) -> bool:
@@ -121,9 +148,10 @@ def _is_irregular(log: CaseLog, reference: CaseLog, threshold: float) -> bool:
     ratios = turn_ratios(log, reference)
     if log is reference or len(ratios) < FEWEST_TURNS:
         return False
-    own, usual = (
-        sum(t["seconds"] - t["delay"] for t in e.turns[: len(ratios)]) for e in (log, reference)
-    )
-    whole = math.log(own / usual * reference.turns[0]["calls"] / log.turns[0]["calls"])
-    early, late = median(ratios[: len(ratios) // 2]), median(ratios[len(ratios) // 2 :])
-    return max(whole - median(ratios), late - early) > math.log1p(threshold) / 2
+    seconds = net_seconds(log.turns[: len(ratios)])
+    reference_seconds = net_seconds(reference.turns[: len(ratios)])
+    overall = seconds / reference_seconds * reference.turns[0]["calls"] / log.turns[0]["calls"]
+    half = len(ratios) // 2
+    from_slow_calls = math.log(overall) - median(ratios)
+    from_slowing_down = median(ratios[half:]) - median(ratios[:half])
+    return max(from_slow_calls, from_slowing_down) > math.log1p(threshold) / 2

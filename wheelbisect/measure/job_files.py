@@ -27,14 +27,18 @@ _LEVELS_UP = 2  # that a view reaches, for paths such as ../data
 _ROUNDS_TO_BLAME_THE_JOB = 2  # an editor may read a new file once
 
 _IN_ACCESS, _IN_MODIFY, _IN_ATTRIB, _IN_CLOSE_WRITE, _IN_CLOSE_NOWRITE = 1, 2, 4, 8, 16
+_IN_ONESHOT = 1 << 31
 _READING = _IN_ACCESS | _IN_CLOSE_NOWRITE
 _EVENT = struct.Struct("iIII")
 
 
 class JobFiles:
+    """Follows the files that a job creates, and decides which to hide from later samples."""
+
     def __init__(self, folders: Collection[Path], cache_dir: Path, job: object) -> None:
-        """`job` tells this job from others in the same folders."""
-        self._folders, self._cache_dir = sorted(folders), cache_dir
+        """Starts from what earlier runs hid. `job` tells this job from others in these folders."""
+        self._folders = sorted(folders)
+        self._cache_dir = cache_dir
         name = hashlib.sha256(repr((self._folders, job)).encode()).hexdigest()[:32]
         self._memory = cache_dir / "job-files" / name
         self.hidden = self._recall()
@@ -50,36 +54,47 @@ class JobFiles:
 
     @property
     def shared(self) -> list[Path]:
-        """Those that the job still reads in the real folder, by a path that no view can change."""
+        """The files that the job still reads in the real folder, by a path that no view changes."""
         return [file for file, reads in self._reads.items() if reads >= _ROUNDS_TO_BLAME_THE_JOB]
 
     def notice(self, samples: Sequence[Sample]) -> bool:
-        """After a round. Whether more files are now hidden, so that the samples so far are void."""
-        new, uses = self._new_files(), {f: use for s in samples for f, use in s.file_uses.items()}
-        made = [file for sample in samples if sample.uses for file in sample.uses.created]
-        made = [file for file in made if not _is_a_users_cache(Path(file))]
+        """Takes in a round. Returns whether more files are hidden now, which voids the samples."""
+        new = self._new_files()
+        uses: dict[str, FileUse] = {}
+        for sample in samples:
+            uses.update(sample.file_uses)
+        made = _made_files(samples)
         new += [Path(file) for file in made if Path(file) not in self.created]
         self.created |= dict.fromkeys(new)
         read = {Path(file) for file, use in uses.items() if use == "read"}
         if self._views == _MOST_VIEWS:  # it goes on making new ones, out of any view's reach
-            self._reads.update([*read] * _ROUNDS_TO_BLAME_THE_JOB)
+            for file in read:
+                self._reads[file] += _ROUNDS_TO_BLAME_THE_JOB
             return False
         self._reads.update(read & self.hidden)
         # A file that the job makes once and then leaves alone may be a mark that some work is done.
-        marks = {Path(file) for file in self._written if uses.get(file) == "untouched" and not new}
+        marks = set()
+        if not new:
+            marks = {Path(file) for file in self._written if uses.get(file) == "untouched"}
         # Only the round after the first runs all cases, so later ones may just not come to it.
         self._written = set() if uses else set(made)
-        if leaked := (read | marks) - self.hidden:
-            leaked |= {
-                folder for file in leaked for folder in file.parents if folder in self.created
-            }
-            self.hidden |= {f for f in self.created if not leaked.isdisjoint([f, *f.parents])}
-            self._views += 1
+        leaked = (read | marks) - self.hidden
+        if leaked:
+            self._hide(leaked)
         self._remember()
         return bool(leaked)
 
+    def _hide(self, files: set[Path]) -> None:
+        """Hides the files, the folders that the job made for them, and all else in those."""
+        roots = set(files)
+        for file in files:
+            roots.update(folder for folder in file.parents if folder in self.created)
+        self.hidden |= {path for path in self.created if roots & {path, *path.parents}}
+        self._views += 1
+
     def _new_files(self) -> list[Path]:
-        before, self._listings = self._listings, self._list()
+        before = self._listings
+        self._listings = self._list()
         new: dict[Path, None] = {}
         for folder, names in self._listings.items():
             if folder in before or folder in new:
@@ -87,9 +102,10 @@ class JobFiles:
         return list(new)
 
     def _list(self) -> dict[Path, set[str]]:
-        """Each folder before those in it."""
+        """The names in each of the job's folders, with each folder before those in it."""
         listings: dict[Path, set[str]] = {}
-        waiting, room = deque(self._folders), _MOST_ENTRIES
+        waiting = deque(self._folders)
+        room = _MOST_ENTRIES
         while waiting and room > 0:
             folder = waiting.popleft()
             with suppress(OSError), os.scandir(folder) as found:
@@ -100,21 +116,24 @@ class JobFiles:
                 if is_venv or len(entries) == _MOST_ENTRIES:
                     continue
                 listings[folder] = names
-                inner = (e for e in entries if e.name in names and e.is_dir(follow_symlinks=False))
-                waiting += sorted({*map(Path, inner)} - {self._cache_dir, *self._folders})
+                inner = set()
+                for entry in entries:
+                    if entry.name in names and entry.is_dir(follow_symlinks=False):
+                        inner.add(Path(entry))
+                waiting += sorted(inner - {self._cache_dir, *self._folders})
         return listings
 
     def _recall(self) -> frozenset[Path]:
-        """What an earlier run's job left would pass for an input, unless it was touched since."""
+        """The files that an earlier run hid. One that was changed since is the user's input."""
         with suppress(OSError, msgspec.DecodeError):
             known = msgspec.json.decode(self._memory.read_bytes(), type=dict[str, int])
             files = {Path(file): stamp for file, stamp in known.items()}
             inputs = [file for file, stamp in files.items() if _stamp(file) not in (stamp, None)]
-            return frozenset(
-                file
-                for file in files
-                if file.exists() and not any(each.is_relative_to(file) for each in inputs)
-            )
+            hidden = set()
+            for file in files:
+                if file.exists() and not any(each.is_relative_to(file) for each in inputs):
+                    hidden.add(file)
+            return frozenset(hidden)
         return frozenset()
 
     def _remember(self) -> None:
@@ -125,8 +144,17 @@ class JobFiles:
                 write_whole(self._memory, msgspec.json.encode(stamps))
 
 
+def _made_files(samples: Sequence[Sample]) -> list[str]:
+    """The files that watched processes created, outside the user's caches."""
+    made = []
+    for sample in samples:
+        if sample.uses:
+            made += [file for file in sample.uses.created if not _is_a_users_cache(Path(file))]
+    return made
+
+
 def _is_a_users_cache(file: Path) -> bool:
-    """Downloaded models and the like lie in hidden folders, and are the same for every release."""
+    """Whether the file is in a cache, as downloaded models are. All releases share those."""
     caches = (os.environ.get(name) for name in ("XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME"))
     if any(file.is_relative_to(folder) for folder in caches if folder):
         return True
@@ -136,7 +164,7 @@ def _is_a_users_cache(file: Path) -> bool:
 
 
 def _may_be_the_jobs(folder: Path, name: str) -> bool:
-    """A job that is run from `/` or from home has the machine's and the user's caches below it."""
+    """Whether an entry may be the job's. Those of `/`, and hidden ones in home, are not."""
     is_general = folder == folder.parent or (name.startswith(".") and folder == Path.home())
     return not is_general and name not in _NO_STATE_OF_THE_JOB
 
@@ -146,22 +174,26 @@ def _stamp(file: Path) -> int | None:
 
 
 def make_view(root: Path, hidden: Collection[Path]) -> Path:
-    """Of the working folder, which it returns as it lies under `root`."""
+    """Mirrors the working folder under `root`, without the hidden files. Returns the mirror."""
     here = Path.cwd()
     top = [here, *here.parents[:_LEVELS_UP]][-1]
-    opened = {here, *here.parents, *(folder for file in hidden for folder in file.parents)}
+    opened = {here, *here.parents}  # real folders in the view; all else is a link
+    for file in hidden:
+        opened.update(file.parents)
 
     def link(folder: Path) -> None:
         (root / folder.relative_to(top)).mkdir(parents=True, exist_ok=True)
-        inner = [each for each in opened if each.parent == folder != each]
+        inner = [each for each in opened if each.parent == folder and each != folder]
         with suppress(PermissionError):
             inner += folder.iterdir()
         for entry in {*inner} - {*hidden}:
             if entry in opened:
                 link(entry)
-            elif not os.path.lexists(own := root / entry.relative_to(top)):
+                continue
+            mirrored = root / entry.relative_to(top)
+            if not os.path.lexists(mirrored):
                 with suppress(FileExistsError):  # a round on another GPU may be at it too
-                    own.symlink_to(entry)
+                    mirrored.symlink_to(entry)
 
     link(top)
     return root / here.relative_to(top)
@@ -169,11 +201,11 @@ def make_view(root: Path, hidden: Collection[Path]) -> Path:
 
 @contextmanager
 def watch_uses(files: Sequence[Path]) -> Iterator[dict[str, FileUse]]:
-    """Fills in what happened first to each. Where inotify cannot tell, it may have been read."""
+    """Records each file's first use. Where inotify cannot tell, the file counts as read."""
     uses: dict[str, FileUse] = {}
     libc = ctypes.CDLL(None)
     queue = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if files else -1
-    mask = _READING | _IN_MODIFY | _IN_ATTRIB | _IN_CLOSE_WRITE | 1 << 31  # one event is enough
+    mask = _READING | _IN_MODIFY | _IN_ATTRIB | _IN_CLOSE_WRITE | _IN_ONESHOT
     watches = {
         str(file): libc.inotify_add_watch(queue, os.fsencode(file), ctypes.c_uint32(mask))
         for file in files
@@ -185,8 +217,12 @@ def watch_uses(files: Sequence[Path]) -> Iterator[dict[str, FileUse]]:
             for watch, event, *_ in _EVENT.iter_unpack(os.read(queue, 2**16)):
                 first.setdefault(watch, event)
         for file, watch in watches.items():
-            is_read = watch < 0 or first.get(watch, 0) & _READING
-            uses[file] = "read" if is_read else "written" if watch in first else "untouched"
+            if watch < 0 or first.get(watch, 0) & _READING:
+                uses[file] = "read"
+            elif watch in first:
+                uses[file] = "written"
+            else:
+                uses[file] = "untouched"
     finally:
         if queue >= 0:
             os.close(queue)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import IO, Literal
 
@@ -68,36 +68,46 @@ Value = Mapping[str, Part]
 
 @dataclass(frozen=True)
 class Tolerance:
+    """Compares values with the baseline's, and allows for rounding."""
+
     on_gpu: bool
     relative: float | None = None  # the user's, for every dtype
 
     @property
     def is_exact_for_integers(self) -> bool:
-        """For printed ones. On a GPU, rounding decides a few of the labels that a count is of."""
+        """Whether printed integers must be equal. On a GPU, rounding can change a count."""
         return not self.on_gpu and self.relative is None
 
     def allowance(self, size: float) -> float:
         """How far a Python float of this size may be off."""
-        relative = self._relative("float") if self.relative is None else self.relative
-        return relative * size + _ABSOLUTE
+        return self._relative({"float"}) * size + _ABSOLUTE
 
-    def mismatch(self, reference: Sequence[Value], value: Value) -> str:
-        (first, later), pairs = _by_call(value), [_by_call(each) for each in reference]
-        if (problem := self._first_problem([each for each, _ in pairs], first)) or later is first:
-            return problem and f"result{problem}"
-        known = [each for pair in pairs for each in pair]
-        if any(old is not new and self._first_problem([old], new) for old, new in pairs):
+    def mismatch(self, reference: Sequence[Value], value: Value, subject: str = "result") -> str:
+        """Says how the value differs from the baseline's, or is empty. `subject` names it."""
+        first, later = _by_call(value)
+        runs = [_by_call(each) for each in reference]
+        if problem := self._first_problem([first_call for first_call, _ in runs], first):
+            return f"{subject}{problem}"
+        if later is first:
+            return ""
+        known = list(chain.from_iterable(runs))
+        if any(old is not new and self._first_problem([old], new) for old, new in runs):
             # It changes with each call, and the calls are not counted alike: only a NaN tells.
-            is_broken = _broken(later) and not any(map(_broken, known))
-            return f"result{LATER} has NaN or infinity" if is_broken else ""
-        return (problem := self._first_problem(known, later)) and f"result{LATER}{problem}"
+            if _broken(later) and not any(map(_broken, known)):
+                return f"{subject}{LATER} has NaN or infinity"
+            return ""
+        if problem := self._first_problem(known, later):
+            return f"{subject}{LATER}{problem}"
+        return ""
 
     def _first_problem(self, reference: Sequence[Value], value: Value) -> str:
         for where, part in value.items():
             known = [each[where] for each in reference if where in each]
             if where.endswith(SORTED) and (self.on_gpu or self.relative):
                 continue  # it allows for nothing
-            if len(known) == len(reference) and (problem := self._compare(known, part)):
+            if len(known) < len(reference):
+                continue
+            if problem := self._compare(known, part):
                 return redact_job_text(f"{where} {problem}")
         return ""
 
@@ -109,10 +119,13 @@ class Tolerance:
             return ""
         are_rows = {first.kind, part.kind} == {"rows", "container"} and first.text and part.text
         if are_rows and first.shape == part.shape:
-            return "" if len({each.text for each in known}) > 1 else self._other_rows(first, part)
+            if len({each.text for each in known}) > 1:
+                return ""
+            return self._other_rows(first, part)
         if part.form != first.form:
             return f"is {_form(part)}, where the baseline has {_form(first)}"
-        if part.kind == "rows" and (problem := self._other_rows(first, part)):
+        problem = self._other_rows(first, part) if part.kind == "rows" else ""
+        if problem:
             return problem
         is_other_text = part.kind == "text" and part.digest != first.digest
         if is_other_text and not (self.on_gpu and _is_close_wording(first, part)):
@@ -125,9 +138,11 @@ class Tolerance:
         return self._far_off(known, part)
 
     def _other_rows(self, first: Part, part: Part) -> str:
-        old, new = (msgspec.json.decode(each.text, type=list[str]) for each in (first, part))
+        old = msgspec.json.decode(first.text, type=list[str])
+        new = msgspec.json.decode(part.text, type=list[str])
         pairs = [pair for pair in zip(old, new, strict=False) if pair[0] != pair[1]]
-        if len(pairs) <= len(old) * _TIES_ON_GPU * self.on_gpu:
+        allowed = len(old) * _TIES_ON_GPU if self.on_gpu else 0
+        if len(pairs) <= allowed:
             return ""
         example = _text_difference(
             redact_job_text(pairs[0][0]), redact_job_text(pairs[0][1]), quote=str
@@ -135,39 +150,51 @@ class Tolerance:
         return f"differs in {len(pairs)} of {len(old)} compared rows: one {example}"
 
     def _far_off(self, known: Sequence[Part], part: Part) -> str:
+        """Says which numbers are further from the baseline's than rounding explains."""
         dtypes = {each.dtype for each in (*known, part) if "float" in each.dtype}
-        rows, numbers = np.array([each.numbers for each in known]), part.numbers
-        finite, first = np.isfinite(rows).all(axis=0), known[0]
+        first = known[0]
+        rows = np.array([each.numbers for each in known])
+        numbers = part.numbers
+        finite = np.isfinite(rows).all(axis=0)
         with np.errstate(all="ignore"):
-            expected, distance = rows[0].astype(float), np.abs((numbers - rows[0]).astype(float))
-            relative = max(map(self._relative, dtypes), default=0)
-            relative = relative if self.relative is None else self.relative
+            expected = rows[0].astype(float)
+            distance = np.abs((numbers - rows[0]).astype(float))
+            relative = self._relative(dtypes)
             absolute = _ABSOLUTE if dtypes - {"float64"} else _ABSOLUTE_FOR_FLOAT64
             sizes = np.maximum(np.abs(expected), _least_size(expected[finite], first))
             sizes[sorted({*first.integers} & {*part.integers})] = 0
             spread = np.where(finite, np.ptp(rows.astype(float), axis=0), 0)
-            spread = spread if first.scale == "own" else spread.max()
+            if first.scale != "own":
+                spread = spread.max()
             far = finite & ~(distance <= relative * sizes + absolute + SPREADS * spread)
-        # A number where the baseline overflowed is a mend. In a column, it fills a gap.
+        # A number where the baseline overflowed is a fix. In a column, it fills a gap.
         is_steady = ~finite & _equal(rows, rows[0]).all(axis=0)
         far |= is_steady & ~_equal(numbers, rows[0]) & (first.is_column | ~np.isfinite(numbers))
-        if far.mean() <= (_TIES_ON_GPU if self.on_gpu and not dtypes else 0):
+        allowed = _TIES_ON_GPU if self.on_gpu and not dtypes else 0
+        if far.mean() <= allowed:
             return ""
         worst = int(np.argmax(np.where(far, np.nan_to_num(distance, nan=np.inf), 0)))
-        new, old = (_number(each[worst]) for each in (numbers, rows[0]))
-        example = f"{new} where the baseline has {old}"
+        example = f"{_number(numbers[worst])} where the baseline has {_number(rows[0][worst])}"
         if not part.shape:
             return f"is {example}"
         return f"is far off in {far.sum()} of {far.size} compared numbers, such as {example}"
 
-    def _relative(self, dtype: str) -> float:
-        table = _RELATIVE | _RELATIVE_ON_GPU if self.on_gpu else _RELATIVE
-        return table.get("float64" if dtype == "float128" else dtype, _RELATIVE_BELOW_16_BITS)
+    def _relative(self, dtypes: set[str]) -> float:
+        """The relative tolerance: the user's, or else that of the least precise dtype."""
+        if self.relative is not None:
+            return self.relative
+        table = _RELATIVE | {"float128": _RELATIVE["float64"]}
+        if self.on_gpu:
+            table |= _RELATIVE_ON_GPU
+        return max((table.get(dtype, _RELATIVE_BELOW_16_BITS) for dtype in dtypes), default=0)
 
 
 def _least_size(numbers: NDArray[np.float64], part: Part) -> float:
-    """Near zero, the error of an array's element comes from the sizes of the others."""
-    if part.scale == "own" or not (sizes := np.abs(numbers[numbers != 0])).size:
+    """The size that an element near zero is given, since its error comes from the others."""
+    if part.scale == "own":
+        return 0
+    sizes = np.abs(numbers[numbers != 0])
+    if not sizes.size:
         return 0
     if part.scale == "typical":  # a list may hold a count beside a score
         return float(np.quantile(sizes, 0.25, method="lower"))
@@ -175,6 +202,7 @@ def _least_size(numbers: NDArray[np.float64], part: Part) -> float:
 
 
 def _equal(one: NDArray[np.float64], other: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Equality by element, with NaN equal to NaN."""
     equal: NDArray[np.bool_] = (one == other) | ((one != one) & (other != other))
     return equal
 
@@ -205,7 +233,7 @@ def _form(part: Part) -> str:
     if part.kind == "rows":
         return f"a column of {part.shape[0]} rows that are not all numbers"
     if part.kind in ("other", "fields"):
-        return f"an object{part.text and ' of type '}{part.text}"
+        return f"an object of type {part.text}" if part.text else "an object"
     if part.kind == "container":
         return f"a sequence of length {part.shape[0]}"
     return "None" if part.kind == "none" else repr(redact_job_text(part.text)[:_EXCERPT])
@@ -227,9 +255,14 @@ def is_close_wording(text: str, other: str) -> bool:
 
 
 def _text_difference(old: str, new: str, quote: Callable[[str], str] = repr) -> str:
-    shared = next((at for at, pair in enumerate(zip_longest(old, new)) if len({*pair}) > 1), 0)
+    shared = 0
+    for at, (one, other) in enumerate(zip_longest(old, new)):
+        if one != other:
+            shared = at
+            break
     start = max(shared - _EXCERPT // 2, 0)
-    before, after = (text[start : start + _EXCERPT] for text in (old, new))
+    before = old[start : start + _EXCERPT]
+    after = new[start : start + _EXCERPT]
     if before == after:
         return "is another text than the baseline's"
     return f"has {quote(after)} where the baseline has {quote(before)}"
@@ -245,6 +278,7 @@ def keep_value(file: Path, folder: Path) -> str:
 
 
 def describe_uncompared(known: Sequence[Value], tolerance: Tolerance) -> str:
+    """Says which parts of the baseline's values cannot be compared with another release's."""
     values = [_by_call(value)[0] for value in known]
     if [part.kind for part in values[0].values()] == ["none"]:
         return "it returns nothing"
@@ -252,8 +286,9 @@ def describe_uncompared(known: Sequence[Value], tolerance: Tolerance) -> str:
     reasons = {f"it returns {part.text}" for part in parts if part.kind in ("other", "unread")}
     if any(part.broken and not part.is_column for part in parts):
         reasons.add("the baseline returns NaN or infinity, where any number would pass")
-    if any(varies_in_form([v[where] for v in values if where in v]) for where in values[0]):
-        reasons.add("its text or shape differs between the baseline's own runs")
+    for where in values[0]:
+        if varies_in_form([value[where] for value in values if where in value]):
+            reasons.add("its text or shape differs between the baseline's own runs")
     if tolerance.on_gpu and any(part.is_cut for part in parts):
         reasons.add("it returns text past the limit")
     return "; ".join(sorted(reasons))

@@ -1,7 +1,7 @@
 """What a device is asked to run. With no index or plan in them, these can go to another node."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -19,7 +19,7 @@ Part = Literal["import", "set-up", "first", "steady"]  # a whole process is all 
 
 @dataclass(frozen=True)
 class RunSettings:
-    """The same for all of a run."""
+    """The settings that all samples of a run share."""
 
     workloads: tuple[Path, ...]  # the files of `bench_*` functions
     forks: bool
@@ -39,7 +39,7 @@ class RunSettings:
 
 @dataclass(frozen=True, eq=False)
 class BuiltCell:
-    """A cell that is built."""
+    """A cell with its environment, ready to run."""
 
     cell: Cell
     environment: Environment
@@ -54,7 +54,7 @@ class BuiltCell:
 
 @dataclass(frozen=True)
 class Imports:
-    """Those that open these files."""
+    """The imports at the top of these files."""
 
     paths: tuple[Path, ...]
     script: tuple[str, ...] = ()  # its arguments, if the one file is a script
@@ -90,7 +90,7 @@ class Tracing:
 
 @dataclass(frozen=True)
 class SampleSpec:
-    """One process, or more if its cases cannot share one."""
+    """What one sample runs: in one process, or more if its cases cannot share one."""
 
     built: BuiltCell
     cases: tuple[Case, ...]
@@ -106,19 +106,21 @@ class SampleSpec:
 
     @property
     def takes_turns(self) -> bool:
-        return "steady" in self.tracing.parts if self.tracing else self.task in ("time", "check")
+        if self.tracing:
+            return "steady" in self.tracing.parts
+        return self.task in ("time", "check")
 
     def pace(self, case: Case) -> Pace:
         return self.paces.get(case.name, Pace())
 
     def is_watched(self, case: Case | None) -> bool:
-        """The cases that are not whole processes share one, which is watched if any of them is."""
+        """Whether the case's process is watched. All cases that are not commands share one."""
         if case and case.command:
             return case.name in self.watched
         return any(each.name in self.watched for each in self.cases if not each.command)
 
     def imports_for(self, case: Case | None) -> Imports | None:
-        """What a fork server may do ahead of it.
+        """The imports that a fork server may do ahead of the case.
 
         Tracing and hiding the GPU take variables that an import may already have read.
         """
@@ -130,11 +132,21 @@ class SampleSpec:
             return None
         if not case or not case.command:
             return Imports(settings.workloads)
-        # Only a job's own figure leaves out its imports.
+        if not (settings.figure_rule and settings.forks):  # only --metric leaves out the imports
+            return None
         program, *script = case.command
-        is_script = program in ("python", "python3") and "".join(script[:1]).endswith(".py")
-        can_fork = is_script and settings.figure_rule and settings.forks
-        return Imports((Path(script[0]),), tuple(script)) if can_fork else None
+        if program in ("python", "python3") and script and script[0].endswith(".py"):
+            return Imports((Path(script[0]),), tuple(script))
+        return None
+
+
+def cases_of(specs: Iterable[SampleSpec]) -> list[Case]:
+    """The cases that any of these samples runs, each once."""
+    cases = {}
+    for spec in specs:
+        for case in spec.cases:
+            cases[case.name] = case
+    return list(cases.values())
 
 
 @dataclass(frozen=True)

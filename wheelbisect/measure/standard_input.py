@@ -24,7 +24,7 @@ _LARGEST_PIPED = 2**30
 
 @dataclass(frozen=True)
 class Input:
-    """What the samples get."""
+    """The standard input that the samples get."""
 
     file: Path | None = None
     is_in_pipe: bool = False  # they get one space, which shows whether the job reads
@@ -43,7 +43,7 @@ class Input:
 
 
 def find_input() -> Input:
-    """Nothing, for a terminal."""
+    """Finds what the tool's standard input is. A terminal counts as none."""
     try:
         status = os.fstat(0)
     except OSError:  # it is closed
@@ -59,19 +59,28 @@ class Pipe:
     """Copies the tool's standard input to a file."""
 
     def __init__(self, file: Path, limit: float, check_budget: Callable[[], None]) -> None:
-        self.file, self._limit, self._check_budget = file, limit, check_budget
+        self.file = file
+        self._limit = limit
+        self._check_budget = check_budget
         self._is_open = True
 
     def drain(self, patience: float = _QUIET_SECONDS) -> bool:
-        """Returns whether anything came. With no `patience`, it waits only if something has."""
+        """Copies until the pipe closes or stays quiet, and returns whether anything came.
+
+        With no `patience`, it waits only once something has come.
+        """
         started = time.monotonic()
-        deadline, has_grown = started + patience, False
+        deadline = started + patience
+        has_grown = False
         with self.file.open("ab") as copy:
             while self._is_open:
                 self._check_budget()
-                if select.select([0], [], [], _POLL_SECONDS if patience else 0)[0]:
-                    self._is_open = copy.write(os.read(0, 2**20)) > 0
-                    has_grown |= self._is_open
+                readable, _, _ = select.select([0], [], [], _POLL_SECONDS if patience else 0)
+                if readable:
+                    if copy.write(os.read(0, 2**20)):
+                        has_grown = True
+                    else:
+                        self._is_open = False
                     patience = _QUIET_SECONDS
                     deadline = time.monotonic() + patience
                 elif time.monotonic() >= deadline:
@@ -85,7 +94,7 @@ class Pipe:
 
 
 def restore_input(name: str, pipe: Pipe) -> Input:
-    """What an earlier run's job got. What was piped is not kept, and must be given again."""
+    """The input that an earlier run's job got. Piped input is not kept, and must come again."""
     if not name:
         return Input()
     file = Path(name).expanduser().absolute()

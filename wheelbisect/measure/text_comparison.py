@@ -55,6 +55,8 @@ _OF_THE_RESULT = re.compile(r"loss|acc(uracy)?|score|err(or)?|perplexity|ppl|[wc
 
 @dataclass(frozen=True)
 class Token:
+    """A number, a word or one other character of a line."""
+
     text: str
     is_number: bool
     label: tuple[str, ...] = ()  # the words before a number, and its column's heading
@@ -82,6 +84,8 @@ class Token:
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a command's text."""
+
     shown: str
     text: str  # with what is never a result masked
     heading: str  # the latest line above it that holds no number
@@ -102,7 +106,8 @@ class Line:
                 follows_number = True
                 continue
             tokens.append(Token(found[0], False))
-            if words_here := _words(found[0]):
+            words_here = _words(found[0])
+            if words_here:
                 label = words_here if follows_number else label + words_here
                 follows_number = False
         return tokens
@@ -125,10 +130,11 @@ def _words(text: str) -> list[str]:
 
 
 def read_lines(text: str, is_log: bool) -> tuple[list[Line], list[Line]]:
-    """Those that must be there, and those that may come and go: a log's, and progress bars."""
+    """Splits a text into required lines, and optional ones: a log's, and progress bars."""
     required: list[Line] = []
     optional: list[Line] = []
-    heading, follows_warning = "", False
+    heading = ""
+    follows_warning = False
     masked_lines = _NEVER_A_RESULT.sub(IGNORED, text).split("\n")
     for shown, masked in zip(text.split("\n"), masked_lines, strict=True):
         is_source_line = follows_warning and shown.startswith("  ")
@@ -138,19 +144,27 @@ def read_lines(text: str, is_log: bool) -> tuple[list[Line], list[Line]]:
         masked, bars = _BAR.subn(IGNORED, masked)
         masked = re.sub(rf"{IGNORED}( ?{IGNORED})+", IGNORED, " ".join(masked.split()))
         line = Line(shown, masked, heading)
-        (optional if is_log or bars else required).append(line)
+        if is_log or bars:
+            optional.append(line)
+        else:
+            required.append(line)
         if _WORD.search(masked) and not re.search(rf"(?<!\w)\d|{IGNORED}", masked):
             heading = masked
     return required, optional
 
 
 class TextComparison:
+    """Compares a text with the baseline's texts.
+
+    `versions` are pairs of what the two environments would print for one package.
+    """
+
     def __init__(self, tolerance: Tolerance, versions: Collection[tuple[str, str]]) -> None:
-        """`versions` are pairs of what the two environments would print for one package."""
-        self._tolerance, self._versions = tolerance, versions
+        self._tolerance = tolerance
+        self._versions = versions
 
     def differences(self, known: Sequence[str], text: str, is_log: bool) -> list[Difference]:
-        """`known` are the baseline's texts."""
+        """The lines in which `text` differs from `known`, the baseline's texts."""
         if text in known:
             return []
         runs = [read_lines(each, is_log) for each in dict.fromkeys(known)]
@@ -159,10 +173,13 @@ class TextComparison:
         return found + self._by_shape([lines for _, lines in runs], optional)
 
     def _in_order(self, runs: list[list[Line]], lines: list[Line]) -> list[Difference]:
+        """Compares required lines, each with the baseline's lines at its place."""
         ordered = [sorted(run, key=lambda line: line.text) for run in runs]
         if _variation(ordered) < _variation(runs):  # threads or a set decide their order
-            runs, lines = ordered, sorted(lines, key=lambda line: line.text)
-        first, is_ragged = runs[0], len({len(run) for run in runs}) > 1
+            runs = ordered
+            lines = sorted(lines, key=lambda line: line.text)
+        first = runs[0]
+        is_ragged = len({len(run) for run in runs}) > 1
         seen = {place: [line] for place, line in enumerate(first)}
         for run in runs[1:]:
             paired = dict(_align(first, run, is_ragged)[0])
@@ -172,51 +189,58 @@ class TextComparison:
         return found if is_ragged else found + unpaired
 
     def _by_shape(self, runs: list[list[Line]], lines: list[Line]) -> list[Difference]:
-        """Only the numbers count, in lines that every run has as many of."""
-        groups: dict[tuple[str, ...], list[list[Line]]] = {}
-        for number, run in enumerate([*runs, lines]):
-            for line in run[-_MOST_PAIRS:]:
-                groups.setdefault(line.shape, [[] for _ in range(len(runs) + 1)])[number].append(
-                    line
-                )
+        """Compares the numbers of optional lines, where every run has as many lines of a shape."""
+        texts = [*runs, lines]
+        groups: dict[tuple[str, ...], list[list[Line]]] = defaultdict(lambda: [[] for _ in texts])
+        for number, text in enumerate(texts):
+            for line in text[-_MOST_PAIRS:]:
+                groups[line.shape][number].append(line)
         pairs = []
         for group in groups.values():
             if len({len(each) for each in group}) == 1:
-                pairs += [(list(seen), line) for *seen, line in zip(*group, strict=True)]
+                for *seen, line in zip(*group, strict=True):
+                    pairs.append((seen, line))
         return self._judge(pairs)
 
     def _judge(self, pairs: list[tuple[list[Line], Line]]) -> list[Difference]:
-        pairs = [(seen, line) for seen, line in pairs if all(line.text != s.text for s in seen)]
-        pairs = pairs[:: math.ceil(len(pairs) / _MOST_PAIRS) or 1]
+        """The wrong lines. Each line comes after what the baseline's runs have in its place."""
+        changed = []
+        for seen, line in pairs:
+            if all(line.text != each.text for each in seen):
+                changed.append((seen, line))
+        if len(changed) > _MOST_PAIRS:
+            changed = changed[:: math.ceil(len(changed) / _MOST_PAIRS)]
         alike = defaultdict(list)
-        for seen, _ in pairs:
+        for seen, _ in changed:
             alike[seen[0].shape].append(seen)
         columns = {shape: _Columns(rows) for shape, rows in alike.items()}
-        return [
-            (seen[0], line)
-            for seen, line in pairs
-            if self._is_wrong(seen, line, columns[seen[0].shape])
-        ]
+        wrong: list[Difference] = []
+        for seen, line in changed:
+            if self._is_wrong(seen, line, columns[seen[0].shape]):
+                wrong.append((seen[0], line))
+        return wrong
 
     def _is_wrong(self, seen: list[Line], line: Line, columns: "_Columns") -> bool:
-        first, shapes = seen[0], {each.shape for each in seen}
+        first = seen[0]
+        shapes = {each.shape for each in seen}
         if len({len(shape) for shape in shapes}) > 1:
             return False
-        is_reworded = len(line.shape) != len(first.shape) and len(shapes) == 1
-        for place, new in enumerate(line.tokens if len(line.shape) == len(first.shape) else ()):
-            old = first.tokens[place]
-            if (
-                len({shape[place] for shape in shapes}) > 1
-                or (old.text, new.text) in self._versions
-            ):
+        if len(line.shape) != len(first.shape):
+            return len(shapes) == 1 and not self._allows_rewording(first, line)
+        is_reworded = False
+        for place, (old, new) in enumerate(zip(first.tokens, line.tokens, strict=True)):
+            varies = len({shape[place] for shape in shapes}) > 1
+            if varies or (old.text, new.text) in self._versions:
                 continue
-            if not (old.is_number and new.is_number):
-                is_reworded |= old.text != new.text
-            elif self._is_far(old, new, columns.spreads[place], columns.typical):
-                return True
-        return is_reworded and not (
-            self._tolerance.on_gpu and is_close_wording(first.text, line.text)
-        )
+            if old.is_number and new.is_number:
+                if self._is_far(old, new, columns.spreads[place], columns.typical):
+                    return True
+            elif old.text != new.text:
+                is_reworded = True
+        return is_reworded and not self._allows_rewording(first, line)
+
+    def _allows_rewording(self, old: Line, new: Line) -> bool:
+        return self._tolerance.on_gpu and is_close_wording(old.text, new.text)
 
     def _is_far(self, old: Token, new: Token, spread: float, typical: float) -> bool:
         if IGNORED in (old.text, new.text) or not math.isfinite(old.value) or math.isnan(spread):
@@ -227,12 +251,8 @@ class TextComparison:
         may_be_a_clock = old.is_named(_OF_THE_MACHINE) or spread > _ROUNDING * size
         if may_be_a_clock and not old.is_named(_OF_THE_RESULT):
             return False
-        if (
-            old.is_integer
-            and new.is_integer
-            and not spread
-            and self._tolerance.is_exact_for_integers
-        ):
+        are_integers = old.is_integer and new.is_integer
+        if are_integers and not spread and self._tolerance.is_exact_for_integers:
             return old.text.lstrip("+") != new.text.lstrip("+")
         room = self._tolerance.allowance(size) + min(old.last_digit, new.last_digit)
         return abs(new.value - old.value) > room + SPREADS * spread
@@ -242,14 +262,12 @@ class _Columns:
     """The numbers of lines that have one shape, as the baseline's runs gave them."""
 
     def __init__(self, rows: Sequence[Sequence[Line]]) -> None:
-        self.spreads: dict[int, float] = defaultdict(
-            float
-        )  # the widest at each place; NaN if any is
+        # The widest spread at each place, or NaN if a number there is not finite.
+        self.spreads: dict[int, float] = defaultdict(float)
         sizes = []
         for seen in rows:
             for place, token in enumerate(seen[0].tokens):
-                tokens = [t for line in seen for t in line.tokens[place : place + 1] if t.is_number]
-                values = [each.value for each in tokens if each.text != IGNORED]
+                values = _numbers_at(place, seen)
                 if not all(map(math.isfinite, values)):
                     self.spreads[place] = math.nan
                 elif values:
@@ -260,15 +278,25 @@ class _Columns:
         self.typical = sorted(sizes)[len(sizes) // 4] if sizes else 0.0
 
 
+def _numbers_at(place: int, lines: Sequence[Line]) -> list[float]:
+    tokens = [line.tokens[place] for line in lines if place < len(line.tokens)]
+    return [token.value for token in tokens if token.is_number and token.text != IGNORED]
+
+
 def _variation(runs: Sequence[Sequence[Line]]) -> int:
-    pairs = (pair for run in runs[1:] for pair in zip(runs[0], run, strict=False))
-    return sum(old.text != new.text for old, new in pairs)
+    """How many lines of the later runs differ from the first run's at the same place."""
+    count = 0
+    for run in runs[1:]:
+        for old, new in zip(runs[0], run, strict=False):
+            if old.text != new.text:
+                count += 1
+    return count
 
 
 def _align(
     old: Sequence[Line], new: Sequence[Line], is_ragged: bool
 ) -> tuple[list[tuple[int, Line]], list[Difference]]:
-    """The new lines that stand for an old one, with its place; and those added or lost."""
+    """Pairs new lines with the places of old ones, and lists the lines that were added or lost."""
     pairs: list[tuple[int, Line]] = []
     unpaired: list[Difference] = []
     for start, end, new_start, new_end in _blocks(old, new, is_ragged):
@@ -282,19 +310,29 @@ def _align(
 def _blocks(
     old: Sequence[Line], new: Sequence[Line], is_ragged: bool
 ) -> Iterator[tuple[int, int, int, int]]:
+    """Cuts both texts into blocks that match: the start and end in `old`, and then in `new`."""
     if len(old) == len(new) and not is_ragged:
         yield 0, len(old), 0, len(new)
         return
-    shortest = min(len(old), len(new))
-    head = next((n for n in range(shortest) if old[n].text != new[n].text), shortest)
-    rest = range(shortest - head)
-    tail = next((n for n in rest if old[-1 - n].text != new[-1 - n].text), len(rest))
-    old_end, new_end = len(old) - tail, len(new) - tail
+    head = _common_start(old, new)
+    tail = _common_start(old[head:][::-1], new[head:][::-1])
+    old_end = len(old) - tail
+    new_end = len(new) - tail
     yield 0, head, 0, head
     if max(old_end, new_end) - head > _MOST_ALIGNED:
         yield head, old_end, head, new_end
     else:
-        shapes = [line.shape for line in old[head:old_end]], [n.shape for n in new[head:new_end]]
-        for _, start, end, new_start, stop in SequenceMatcher(None, *shapes, False).get_opcodes():
+        old_shapes = [line.shape for line in old[head:old_end]]
+        new_shapes = [line.shape for line in new[head:new_end]]
+        matcher = SequenceMatcher(None, old_shapes, new_shapes, autojunk=False)
+        for _, start, end, new_start, stop in matcher.get_opcodes():
             yield head + start, head + end, head + new_start, head + stop
     yield old_end, len(old), new_end, len(new)
+
+
+def _common_start(old: Sequence[Line], new: Sequence[Line]) -> int:
+    """How many lines are equal at the start of both."""
+    for count, (one, other) in enumerate(zip(old, new, strict=False)):
+        if one.text != other.text:
+            return count
+    return min(len(old), len(new))

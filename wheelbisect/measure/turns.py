@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
+from wheelbisect.measure.workers.process import Event, WorkerProcess
 from wheelbisect.measure.workers.runner import CaseLog, SampleRunner, Values
 from wheelbisect.model import Case
 from wheelbisect.worker.orphans import read_proc
@@ -28,46 +29,69 @@ _HELPERS_SHARE = 0.1
 
 
 def take_turns(runners: Sequence[SampleRunner], case: Case, rng: random.Random) -> None:
-    """Each has made its first call. The first is the reference."""
+    """Warms up processes that have made their first call, and times them in turns.
+
+    The first is the reference.
+    """
     logs = {runner: runner.logs[case.name] for runner in runners}
     for runner in rng.sample(runners, len(runners)):
         logs[runner].warm = runner.time(case, {"do": "warm_up"}) or {}
         logs[runner].result.calls += int(logs[runner].warm.get("made", 0))
-    usual = next((log for log in logs.values() if log.is_going), None)
     is_traced = any(runner.spec.tracing for runner in runners)
-    for log in (log for log in logs.values() if log.warm and not is_traced):
-        if not usual or log.warm["seconds"] >= _WATCHING_SECONDS or _is_far_worse(log, usual):
-            log.turns.append(log.warm)  # so long a call is a turn by itself
-    if not (active := [r for r in runners if logs[r].is_going and not logs[r].turns]):
+    if not is_traced:
+        _count_long_warm_ups(list(logs.values()))
+    active = [runner for runner in runners if logs[runner].is_going and not logs[runner].turns]
+    if not active:
         return
-    calls = _calls_a_turn({runner: _a_call(logs[runner].warm) for runner in active})
+    calls = _calls_a_turn({runner: _call_seconds(logs[runner].warm) for runner in active})
     watch = any(runner.spec.pace(case).watch for runner in active)
-    threshold, core = active[0].spec.built.settings.threshold, int(logs[active[0]].warm["core"])
-    threshold *= not is_traced  # the stack sampler needs all the time that it can get
+    core = int(logs[active[0]].warm["core"])
+    # No precision ends a traced round early: the stack sampler needs all the time that it can get.
+    threshold = 0 if is_traced else active[0].spec.built.settings.threshold
     began = {runner: logs[runner].seconds for runner in active}
-    while active:
+    while True:
         is_parallel = any(uses_helpers([logs[r].warm, *logs[r].turns]) for r in active)
         shared = core if len(runners) > 1 and not is_parallel else None
         for runner in rng.sample(active, len(active)):
-            if values := runner.time(case, {"do": "turn", "calls": calls[runner], "core": shared}):
+            values = runner.time(case, {"do": "turn", "calls": calls[runner], "core": shared})
+            if values:
                 logs[runner].turns.append(values)
                 logs[runner].result.calls += int(values["calls"])
         active = [runner for runner in active if logs[runner].is_going]
         active = [r for r in active if not _is_far_worse(logs[r], logs[active[0]])]
-        if active:
-            is_left_alone = len(active) == 1 < len(runners) and active[0] is runners[0]
-            spent = logs[active[0]].seconds - began[active[0]]
-            if _is_enough([logs[r] for r in active], spent, watch and not is_left_alone, threshold):
-                return
+        if not active:
+            return
+        is_left_alone = len(runners) > 1 and active == [runners[0]]
+        spent = logs[active[0]].seconds - began[active[0]]
+        if _is_enough([logs[r] for r in active], spent, watch and not is_left_alone, threshold):
+            return
+
+
+def _count_long_warm_ups(logs: Sequence[CaseLog]) -> None:
+    """Makes a very long warm-up its process's only turn."""
+    reference = next((log for log in logs if log.is_going), None)
+    for log in logs:
+        if not log.warm:
+            continue
+        is_long = log.warm["seconds"] >= _WATCHING_SECONDS
+        if not reference or is_long or _is_far_worse(log, reference):
+            log.turns.append(log.warm)
 
 
 def _is_far_worse(log: CaseLog, reference: CaseLog) -> bool:
-    """More turns would only cost time, or the machine's memory. One slow call shows nothing."""
+    """Whether more turns would only cost time, or the machine's memory."""
     if log.turns and _growth(log) - _growth(reference) > _LEAK_BYTES:
         return True
-    own, usual = ([{"calls": 1, **e.first}, e.warm, *e.turns][-_FAR:] for e in (log, reference))
-    is_seen = len(log.turns) >= _FAR or own[-1]["seconds"] > _TIMING_SECONDS / _FAR
-    return is_seen and all(_a_call(a) > _FAR * _a_call(b) for a, b in zip(own, usual, strict=True))
+    spans = _latest_spans(log)
+    if len(log.turns) < _FAR and spans[-1]["seconds"] <= _TIMING_SECONDS / _FAR:
+        return False  # too little was seen
+    pairs = zip(spans, _latest_spans(reference), strict=True)
+    return all(_call_seconds(span) > _FAR * _call_seconds(usual) for span, usual in pairs)
+
+
+def _latest_spans(log: CaseLog) -> list[Values]:
+    spans = [{"calls": 1, **log.first}, log.warm, *log.turns]
+    return spans[-_FAR:]
 
 
 def _growth(log: CaseLog) -> float:
@@ -75,17 +99,20 @@ def _growth(log: CaseLog) -> float:
 
 
 def _calls_a_turn(seconds: dict[SampleRunner, float]) -> dict[SampleRunner, int]:
-    """The same for all that are about as fast, so that each makes the same calls in a turn."""
+    """How many calls each makes in a turn: the same for all that are about as fast as the first."""
     usual = next(iter(seconds.values()))
-    return {
-        runner: math.ceil(_TURN_SECONDS / (usual if 1 / _FAR < own / usual < _FAR else own))
-        for runner, own in seconds.items()
-    }
+    calls = {}
+    for runner, own in seconds.items():
+        is_alike = 1 / _FAR < own / usual < _FAR
+        calls[runner] = math.ceil(_TURN_SECONDS / (usual if is_alike else own))
+    return calls
 
 
 def _is_enough(logs: Sequence[CaseLog], spent: float, watch: bool, threshold: float) -> bool:
-    reference, turns = logs[0], len(logs[0].turns)
-    timed = sum(turn["seconds"] - turn["delay"] for turn in reference.turns)
+    """Whether the turns may stop: the time is up, or the ratios are precise enough."""
+    reference = logs[0]
+    turns = len(reference.turns)
+    timed = net_seconds(reference.turns)
     # `spent` also holds the waits for a core, and for threads that never end.
     if max(timed, spent / _FAR) >= min(_WATCHING_SECONDS, _ROUND_SECONDS / len(logs)):
         return True
@@ -98,13 +125,18 @@ def _is_enough(logs: Sequence[CaseLog], spent: float, watch: bool, threshold: fl
 
 
 def turn_ratios(log: CaseLog, reference: CaseLog) -> list[float]:
-    """In logs."""
+    """The logarithm of each turn's time for a call, relative to the reference's."""
     pairs = zip(log.turns, reference.turns, strict=False)
-    return [math.log(_a_call(own) / _a_call(usual)) for own, usual in pairs]
+    return [math.log(_call_seconds(turn) / _call_seconds(usual)) for turn, usual in pairs]
 
 
-def _a_call(turn: Values) -> float:
+def _call_seconds(turn: Values) -> float:
     return (turn["seconds"] - turn["delay"]) / turn["calls"]
+
+
+def net_seconds(turns: Sequence[Values]) -> float:
+    """The time of these turns, without the waits for a core."""
+    return sum(turn["seconds"] - turn["delay"] for turn in turns)
 
 
 def timed_calls(log: CaseLog) -> float:
@@ -113,37 +145,51 @@ def timed_calls(log: CaseLog) -> float:
 
 def uses_helpers(spans: Sequence[Values]) -> bool:
     """Whether other threads or processes did a real part of the work."""
-    return sum(s["helpers"] for s in spans) > _HELPERS_SHARE * sum(s["seconds"] for s in spans)
+    helpers = sum(span["helpers"] for span in spans)
+    return helpers > _HELPERS_SHARE * sum(span["seconds"] for span in spans)
 
 
 def take_slices(runners: Sequence[SampleRunner], case: Case, rng: random.Random) -> None:
-    """For whole processes that are bound by the CPU, and so stand still while they are stopped."""
+    """Times whole processes in short slices. They must be CPU-bound, and so halt when stopped."""
     one_core = all(runner.spec.pace(case).one_core for runner in runners)
     core = rng.choice(sorted(os.sched_getaffinity(0))) if one_core else None
-    had = dict.fromkeys(runners, 0.0)
+    elapsed = dict.fromkeys(runners, 0.0)  # of those that have not ended
     for runner in runners:
         assert runner.process
         runner.process.send(runner.whole_step(case, core))
-    while had:
-        for runner in rng.sample(list(had), len(had)):
+    while elapsed:
+        for runner in rng.sample(list(elapsed), len(elapsed)):
             process = runner.process
             assert process
             limit = min(runner.spec.pace(case).cut_off, runner.time_left(case))
             started = time.monotonic()
-            process.signal(signal.SIGCONT)
-            # A sleep or a read would go on while it is stopped, so it keeps its slice until then.
-            while not (answer := process.wait(_SLICE_SECONDS)) and not process.has_ended:
-                is_over = had[runner] + time.monotonic() - started > limit
-                if is_over or any(map(_is_runnable, process.others())):
-                    break
-            process.signal(signal.SIGSTOP)
-            had[runner] += time.monotonic() - started
-            if answer or process.has_ended or had[runner] > limit:
-                seconds = had.pop(runner)
-                values = runner.note(case, answer, seconds, cuts=True)
-                if values or runner.logs[case.name].result.cut_off:
-                    values = {"delay": 0, "helpers": 0, **(values or {}), "seconds": seconds}
-                runner.end_whole(case, values and {**values, "sliced": 1})
+            answer = _run_slice(process, deadline=started + limit - elapsed[runner])
+            elapsed[runner] += time.monotonic() - started
+            if answer or process.has_ended or elapsed[runner] > limit:
+                _end_sliced(runner, case, answer, elapsed.pop(runner))
+
+
+def _run_slice(process: WorkerProcess, deadline: float) -> Event | None:
+    """Lets a process run for one slice, and returns its answer if it finished.
+
+    A sleep or a read would go on while it is stopped, so the slice lasts until it computes again.
+    """
+    process.signal(signal.SIGCONT)
+    while True:
+        answer = process.wait(_SLICE_SECONDS)
+        if answer or process.has_ended or time.monotonic() > deadline:
+            break
+        if any(map(_is_runnable, process.others())):
+            break
+    process.signal(signal.SIGSTOP)
+    return answer
+
+
+def _end_sliced(runner: SampleRunner, case: Case, answer: Event | None, seconds: float) -> None:
+    values = runner.note(case, answer, seconds, cuts=True)
+    if values or runner.logs[case.name].result.cut_off:
+        values = {"delay": 0, "helpers": 0, **(values or {}), "seconds": seconds, "sliced": 1}
+    runner.end_whole(case, values)
 
 
 def _is_runnable(pid: int) -> bool:

@@ -17,26 +17,32 @@ _MOST_REFERENCES = 12
 
 
 class ValueStore:
+    """Compares the stored values of a run by their names."""
+
     def __init__(self, folder: Path, tolerance: Tolerance) -> None:
-        self._folder, self.tolerance = folder, tolerance
+        self._folder = folder
+        self.tolerance = tolerance
         self._mismatch = cache(self._compare)
 
-    def mismatch(self, reference: Sequence[str], value: str) -> str:
-        """How a value is wrong beside the baseline's, or empty if it is not."""
-        return "" if value in reference else self._mismatch(_distinct(reference), value)
+    def mismatch(self, reference: Sequence[str], value: str, subject: str = "result") -> str:
+        """Says how a value differs from the baseline's, or is empty. `subject` names it."""
+        if value in reference:
+            return ""
+        return self._mismatch(_distinct(reference), value, subject)
 
     def uncompared(self, reference: Sequence[str]) -> str:
-        """What these values of the baseline hold that says nothing about another release."""
+        """Says which parts of the baseline's values cannot be compared with another release's."""
         names = _distinct(reference)
         if names[0].startswith(PREFIX):
             return describe_unread(list(map(self._output, names)))
         return describe_uncompared(list(map(self._returned, names)), self.tolerance)
 
-    def _compare(self, reference: Sequence[str], value: str) -> str:
+    def _compare(self, reference: Sequence[str], value: str, subject: str) -> str:
         if value.startswith(PREFIX):
             known = list(map(self._output, reference))
             return output_mismatch(known, self._output(value), self.tolerance, self.mismatch)
-        return self.tolerance.mismatch(list(map(self._returned, reference)), self._returned(value))
+        returned = list(map(self._returned, reference))
+        return self.tolerance.mismatch(returned, self._returned(value), subject)
 
     def _output(self, name: str) -> Output:
         return read_output(self._folder / name)
@@ -47,7 +53,7 @@ class ValueStore:
 
 
 def _distinct(names: Sequence[str]) -> tuple[str, ...]:
-    """The earliest, whose process was watched, and the latest, taken beside a suspect value."""
+    """A few distinct names: the earliest, which were watched, and the latest."""
     distinct = list(dict.fromkeys(names))
     half = _MOST_REFERENCES // 2
     return tuple(dict.fromkeys([*reversed(distinct[-half:]), *distinct[:half]]))

@@ -46,7 +46,8 @@ class ForkServer:
         check: Callable[[], None],
         watch_log: Path | None,
     ) -> None:
-        self.built, self._check = built, check
+        self.built = built
+        self._check = check
         self._scratch = TemporaryDirectory(dir=built.settings.folder)
         self._own = Path(self._scratch.name)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -67,15 +68,17 @@ class ForkServer:
         return not self._is_stopped and self._process.poll() is None
 
     def import_ahead(self, imports: Imports) -> None:
-        """`imported` stays None if that fails."""
-        self._use_jit_folder(caches := self.built.warm_jit_folder.with_suffix(".imports"))
+        """Has the server do the imports. `imported` stays None if that fails."""
+        caches = self.built.warm_jit_folder.with_suffix(".imports")
+        self._use_jit_folder(caches)
         paths = list(map(str, imports.paths))
         request = {"paths": paths, "script": imports.script, "cwd": self._view(caches)}
         with Path(os.devnull).open() as nothing:
             process = self._send(request, nothing.fileno())
         with closing(process):
             process.wait(self.built.settings.timeout)
-            self.imports, self.imported = imports, process.exit
+            self.imports = imports
+            self.imported = process.exit
             process.read_output()
             self._printed = process.printed
 
@@ -84,12 +87,12 @@ class ForkServer:
     ) -> WorkerProcess:
         self.samples += 1
         self._use_jit_folder(jit_folder)
-        # A job's own figure has no `cold`, so each sample must do all the work that it would cache.
+        # --metric has no `cold` figure, so each sample must do all the work that it would cache.
         caches = Path(str(request["scratch"])) if self.built.settings.figure_rule else jit_folder
         return self._send({**request, "fork": fork, "cwd": self._view(caches)}, stdin)
 
     def reap(self, process: WorkerProcess) -> int:
-        """Its exit status, once all that it started is gone."""
+        """Waits until all that the process started is gone, and returns its exit status."""
         with suppress(subprocess.TimeoutExpired):
             while process.wait(_ENDING_SECONDS):
                 pass
@@ -101,7 +104,7 @@ class ForkServer:
         return self._process.returncode
 
     def stop(self) -> None:
-        """From any thread."""
+        """Tells the server to end, without waiting. Any thread may call it."""
         self._is_stopped = True
         stop_guarded(self._process, wait=False)
 
@@ -124,7 +127,8 @@ class ForkServer:
         return str(self.view)
 
     def _send(self, request: Mapping[str, object], stdin: int) -> WorkerProcess:
-        (file := self._own / "request.json").write_text(json.dumps(request))
+        file = self._own / "request.json"
+        file.write_text(json.dumps(request))
         process = WorkerProcess(self._process.pid, self._check, deepcopy(self._printed))
         with suppress(ConnectionError):  # it has died, and its status says how
             socket.send_fds(self._control, [os.fsencode(file)], [stdin, *process.theirs])
@@ -134,13 +138,14 @@ class ForkServer:
 
 
 class ForkServerPool:
-    """The fork servers of one device."""
+    """The fork servers of one device. `devices` of them share this machine's memory and cores."""
 
     def __init__(
         self, gpu: Gpu | None, progress: Progress, check: Callable[[], None], devices: int = 1
     ) -> None:
-        """`devices` share this machine's memory and cores."""
-        self._gpu, self._progress, self._check = gpu, progress, check
+        self._gpu = gpu
+        self._progress = progress
+        self._check = check
         self._memory = available_memory() * _MEMORY_SHARE / devices
         self.width = max(parallel_width() // devices, 1)
         self._lock = threading.RLock()
@@ -153,13 +158,7 @@ class ForkServerPool:
 
     def prepare(self, specs: Sequence[SampleSpec], independent: bool, alone: bool) -> None:
         """Starts a round's servers side by side, which is allowed since nothing is being timed."""
-        wanted = [
-            (spec.built, imports)
-            for spec in specs
-            for imports in {spec.imports_for(case) for case in spec.cases or [None]}
-            if imports
-            and not (alone and (spec.times_import or not self._forks(spec.built, imports)))
-        ]
+        wanted = self._wanted(specs, alone)
         is_timed = any(spec.times_import for spec in specs)
         for server in list(self._waiting):
             is_spent = is_timed or (independent and server.samples)
@@ -173,10 +172,23 @@ class ForkServerPool:
             lacking += [each for each in spare if self._forks(*each)][: self._room()]
         with ThreadPoolExecutor(self.width) as pool:
             try:
-                self._waiting += filter(None, list(pool.map(lambda e: self._start(*e), lacking)))
+                started = list(pool.map(lambda each: self._start(*each), lacking))
             except BaseException:
                 self.stop()
                 raise
+        self._waiting += [server for server in started if server]
+
+    def _wanted(self, specs: Sequence[SampleSpec], alone: bool) -> list[tuple[BuiltCell, Imports]]:
+        """The servers that may start ahead of a round."""
+        wanted = []
+        for spec in specs:
+            for imports in {spec.imports_for(case) for case in spec.cases or [None]}:
+                if not imports:
+                    continue
+                if alone and (spec.times_import or not self._forks(spec.built, imports)):
+                    continue
+                wanted.append((spec.built, imports))
+        return wanted
 
     def take(
         self,
@@ -186,12 +198,15 @@ class ForkServerPool:
         watch_log: Path | None,
     ) -> tuple[ForkServer, bool]:
         """A server for one process, and whether to fork it."""
-        with self._lock:
-            if server := imports and self._find(built, imports):
-                self._waiting.remove(server)
-        server = server or (imports and self._start(built, imports))
-        if imports and server:
-            return server, self._forks(built, imports)
+        if imports:
+            with self._lock:
+                server = self._find(built, imports)
+                if server:
+                    self._waiting.remove(server)
+            if not server:
+                server = self._start(built, imports)
+            if server:
+                return server, self._forks(built, imports)
         return self._spawn(built, variables, watch_log), False
 
     def give_back(self, server: ForkServer) -> None:
@@ -199,17 +214,18 @@ class ForkServerPool:
         is_worth = values.get("seconds", 0) >= _WORTH_KEEPING_SECONDS
         with self._lock:
             if is_worth and server.is_alive and server.samples < MOST_FORKS and self._room():
-                return self._waiting.append(server)
-        return self._discard(server)
+                self._waiting.append(server)
+                return
+        self._discard(server)
 
     def tidy(self) -> None:
-        """After a round. A server that may not fork may hold the GPU, or keep a core busy."""
+        """Ends the servers that may not fork, which could hold the GPU or keep a core busy."""
         for server in list(self._waiting):
             if server.imports in self._hazards:
                 self._discard(server)
 
     def stop(self) -> None:
-        """From any thread."""
+        """Tells all servers to end. Any thread may call it."""
         for server in list(self._all):
             server.stop()
 
@@ -226,27 +242,31 @@ class ForkServerPool:
         return max(most - len(self._waiting), 0)
 
     def _find(self, built: BuiltCell, imports: Imports) -> ForkServer | None:
-        own = (s for s in self._waiting if (s.built, s.imports) == (built, imports))
-        return next((server for server in own if server.is_alive), None)
+        for server in self._waiting:
+            if server.built == built and server.imports == imports and server.is_alive:
+                return server
+        return None
 
     def _start(self, built: BuiltCell, imports: Imports) -> ForkServer | None:
-        """None if the imports fail: the sample then meets that failure by itself."""
+        """Starts a server with its imports done. None if they fail, as the sample then will."""
         if not self._serves(imports):
             return None
         server = self._spawn(built, {})
         server.import_ahead(imports)
-        if server.imported and server.imported.values["compiled"] and built not in self._compiled:
+        imported = server.imported
+        if imported and imported.values["compiled"] and built not in self._compiled:
             # Compiling leaves another heap behind, in which numpy's calls ran 1.7 times as fast.
             self._compiled.add(built)
             self._discard(server)
             return self._start(built, imports)
-        if imported := server.imported:
+        if imported:
             self._largest = max(self._largest, imported.values["memory"], 1)
             self._slowest = imported.values["seconds"]
+            hazard = imported.detail
         else:
             self._discard(server)
-        # Its other workloads will run in fresh processes, so those of every cell must.
-        hazard = imported.detail if imported else "fail in one cell" * (len(imports.paths) > 1)
+            # Its other workloads will run in fresh processes, so those of every cell must.
+            hazard = "fail in one cell" if len(imports.paths) > 1 else ""
         with self._lock:
             if hazard and self._forks(built, imports):
                 self._hazards[imports] = hazard

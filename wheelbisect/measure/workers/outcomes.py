@@ -1,4 +1,4 @@
-"""From what one worker said, and how it ended, to why a case failed."""
+"""Works out why a case failed, from what its worker said and how that ended."""
 
 import re
 import signal
@@ -10,7 +10,8 @@ from wheelbisect.model import FAILURES, CaseResult, CaseStatus, Cell
 from wheelbisect.redact import redact_job_text
 from wheelbisect.system.disk import require_room_after_failure
 
-_LAST_WORDS = 4096
+_TAIL_CHARACTERS = 4096
+UNTESTABLE_STATUS = 125  # as in `git bisect run`
 
 # At the end of the output or of a traceback, with its first paragraph, which may have been wrapped.
 _NAMED = r"[\w.]*(?:Error|Exception)\b: .*(?:\n.+){0,4}"
@@ -58,44 +59,59 @@ _LAST_LINES, _LONGEST_LINE = 12, 200
 
 
 def raised(event: Event) -> CaseResult:
-    hungry = event.status == "crashed" and is_out_of_memory(event.detail)
-    status = "out-of-memory" if hungry else event.status
+    """The result of a step that raised an exception."""
+    status = event.status
+    if status == "crashed" and is_out_of_memory(event.detail):
+        status = "out-of-memory"
     return CaseResult(status, detail=redact_job_text(event.detail)[:2000])
 
 
 def ended(code: int, text: str) -> CaseResult:
+    """The result of a process that ended with this exit status, having printed `text`."""
     if code == -signal.SIGKILL:
         return CaseResult("out-of-memory", detail="killed by SIGKILL, as when memory runs out")
     how = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
-    last_words = redact_job_text(text[-2 * _LAST_WORDS :])[-_LAST_WORDS:].strip()
-    exceptions = [found[1] or found[0] for found in _EXCEPTION.finditer(last_words)]
-    last_line = " ".join((exceptions or [last_words.rpartition("\n")[2]])[-1].split())[:500]
-    detail = f"the process {how}{last_line and ': '}{last_line}"
-    status: CaseStatus = "out-of-memory" if is_out_of_memory(last_words) else "crashed"
+    tail = redact_job_text(text[-2 * _TAIL_CHARACTERS :])[-_TAIL_CHARACTERS:].strip()
+    detail = f"the process {how}"
+    if message := _last_message(tail):
+        detail += f": {message}"
+    status: CaseStatus = "out-of-memory" if is_out_of_memory(tail) else "crashed"
     return CaseResult(status, detail=detail, error=f"the process {how}" if code < 0 else "")
 
 
-def excused(result: CaseResult, text: str, caveat: str) -> CaseResult:
-    """A mismatch with the framework is no fault of the release. Any other gets its `error`."""
+def _last_message(text: str) -> str:
+    """The last exception in a process's output, or else its last line."""
+    exceptions = [found[1] or found[0] for found in _EXCEPTION.finditer(text)]
+    message = exceptions[-1] if exceptions else text.rpartition("\n")[2]
+    return " ".join(message.split())[:500]
+
+
+def excused(result: CaseResult, text: str, caveat: str, exception: str = "") -> CaseResult:
+    """Turns a mismatch with the framework into `unsupported`, and gives a crash its `error`.
+
+    `exception` is the name of the type that was raised, if the worker lived to say it.
+    """
     result.detail = redact_job_text(result.detail)
     if result.status in ("crashed", "out-of-memory") and not result.error:
-        result.error = public_error(text, result.detail)
-    if result.status == "crashed" and (refusal := version_refusal(text)):
+        result.error = public_error(text, exception)
+    refusal = version_refusal(text) if result.status == "crashed" else ""
+    if refusal:
         return CaseResult("unsupported", detail=redact_job_text(refusal))
     if result.status in FAILURES and caveat:
         return CaseResult("unsupported", detail=f"{result.detail} ({caveat})")
     return result
 
 
-def untestable(result: CaseResult) -> CaseResult:
-    """As in `git bisect run`."""
-    if re.match(r"(the process exited with status|SystemExit:) 125\b", result.detail):
-        return CaseResult("unsupported", detail="it cannot be tested: it exited with status 125")
-    return result
+def untestable(text: str) -> CaseResult:
+    """The result of a job that exited with `UNTESTABLE_STATUS`, having printed `text`."""
+    if refusal := version_refusal(text):
+        return CaseResult("unsupported", detail=redact_job_text(refusal))
+    detail = f"it cannot be tested: it exited with status {UNTESTABLE_STATUS}"
+    return CaseResult("unsupported", detail=detail)
 
 
 def leaves_process_sound(result: CaseResult) -> bool:
-    """After an error of its own, CUDA fails every later call."""
+    """Whether the process can go on. After an error of its own, CUDA fails every later call."""
     return result.status == "crashed" and not re.search(r"(?i)cu(da|dnn|blas)|nccl", result.detail)
 
 
@@ -104,12 +120,15 @@ def is_out_of_memory(text: str) -> bool:
 
 
 def version_refusal(text: str) -> str:
+    """The message with which a framework turned down a library's version, or empty."""
     found = _REFUSAL.search(text)
-    return "; ".join(line.rstrip(".") for line in found[0].splitlines())[:500] if found else ""
+    if not found:
+        return ""
+    return "; ".join(line.rstrip(".") for line in found[0].splitlines())[:500]
 
 
 def cpu_fallback(text: str) -> str:
-    """JAX and TensorFlow go on with a warning, on the CPU, which would look like a slow release."""
+    """Says that JAX or TensorFlow fell back to the CPU, which would look like a slow release."""
     found = _FALLBACK.search(text)
     if not found:
         return ""
@@ -121,7 +140,7 @@ def lacks_module(text: str) -> bool:
 
 
 def keep_log(folder: Path, cell: Cell, case: str, output: str) -> list[str]:
-    """Much of what a failed process printed goes to a log. Returns its end, for the report."""
+    """Logs what a failed process printed, and returns the last lines for the report."""
     text = redact_job_text(output[-2 * _LOGGED_CHARACTERS :])[-_LOGGED_CHARACTERS:]
     require_room_after_failure(folder, text)
     name = re.sub(r"[^\w.+-]", "_", "-".join(dict(cell).values()), flags=re.ASCII)

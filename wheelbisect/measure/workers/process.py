@@ -22,9 +22,13 @@ _CHECK_SECONDS = 0.1
 
 
 class Event(msgspec.Struct):
+    """One message from a worker."""
+
     event: str  # hello, proof, done or exit
     status: CaseStatus = "ok"
     detail: str = ""
+    exception: str = ""  # the name of the type that a step raised
+    exit_status: int | None = None  # if that was SystemExit with a number
     values: dict[str, float] = {}
     files: list[str] = []
     modules: dict[str, str] = {}
@@ -50,9 +54,14 @@ class Printed:
 
 
 class WorkerProcess:
+    """The pipes to one worker, and the signals that stop and continue it.
+
+    Only the descendants of `guardian` are ever signalled, and `check` may end any wait.
+    """
+
     def __init__(self, guardian: int, check: Callable[[], None], printed: Printed) -> None:
-        """Only the descendants of `guardian` are ever signalled, and `check` may end any wait."""
-        self.check, self.printed = check, printed
+        self.check = check
+        self.printed = printed
         stdout, stderr, events, steps = (os.pipe() for _ in range(4))
         self.theirs = stdout[1], stderr[1], events[1], steps[0]  # the worker's ends
         self._streams = {stdout[0]: printed.stdout, stderr[0]: printed.stderr}
@@ -87,7 +96,7 @@ class WorkerProcess:
         return [pid for pid in self._family.find() if pid not in (self.pid, self._parent)]
 
     def ask(self, step: Mapping[str, object], seconds: float) -> Event | None:
-        """None if it ended, or is still at it."""
+        """Lets it take one step. Returns None if it ended, or is still at it after `seconds`."""
         self.send(step)
         self.signal(signal.SIGCONT)
         answer = self.wait(seconds)
@@ -108,13 +117,14 @@ class WorkerProcess:
         deadline = time.monotonic() + seconds
         while not (self._answers or self.has_ended or (until_hello and self.pid)):
             self.check()
-            if (left := deadline - time.monotonic()) <= 0:
+            left = deadline - time.monotonic()
+            if left <= 0:
                 break
             self._read(min(left, _CHECK_SECONDS))
         return self._answers.pop(0) if self._answers else None
 
     def signal(self, number: int) -> None:
-        """Its process group is signalled while nothing else is being done, as that is timed."""
+        """Signals all of its processes. The slow search for them is kept out of the timed span."""
         if not self.pid or self.has_ended:
             return
         if number == signal.SIGCONT:
@@ -167,7 +177,8 @@ class WorkerProcess:
             chunk = os.read(descriptor, 65536)
             if not chunk:
                 self._poll.unregister(descriptor)
-                self.has_ended |= descriptor == self._events
+                if descriptor == self._events:
+                    self.has_ended = True
             elif descriptor in self._streams:
                 self.printed.add(self._streams[descriptor], chunk)
             else:
@@ -181,7 +192,8 @@ class WorkerProcess:
             self.pid = int(event.values["pid"])
             self._parent = int(event.values["parent"])
         elif event.event == "exit":
-            self.exit, self.has_ended = event, True
+            self.exit = event
+            self.has_ended = True
         elif event.event == "proof":
             self.proofs.append(event)
         else:

@@ -29,6 +29,8 @@ _READ_LIMIT = 8 * 1024 * 1024
 
 @dataclass
 class Proof:
+    """What a sample loaded and used, and what is wrong with that, if anything."""
+
     loaded: dict[str, Loaded] = field(default_factory=dict)
     used: set[str] = field(default_factory=set)
     unimported: list[str] = field(default_factory=list)
@@ -41,52 +43,77 @@ def check_proof(
     versions: Mapping[str, Version],
     modules: Mapping[str, Sequence[str]],
 ) -> Proof:
-    """`modules` holds the top-level modules of each axis that is no NVIDIA library."""
-    mapped = {Path(file) for event in events for file in event.files}
-    reported = {Path(file): said for event in events for file, said in event.versions.items()}
-    imported = {pair for event in events for pair in event.modules.items()}
-    problems = [
-        f"{file} was imported instead of the environment's copy"
-        for name, file in sorted(imported)
-        if file and not environment.holds_module(name, Path(file))
-    ]
+    """Checks what a sample's processes loaded against its environment.
+
+    `modules` holds the top-level modules of each axis that is no NVIDIA library.
+    """
+    mapped: set[Path] = set()
+    reported: dict[Path, str] = {}
+    imported: set[tuple[str, str]] = set()
+    for event in events:
+        mapped.update(map(Path, event.files))
+        reported.update({Path(file): version for file, version in event.versions.items()})
+        imported.update(event.modules.items())
+    proof = Proof()
+    problems = []
+    for name, file in sorted(imported):
+        if file and not environment.holds_module(name, Path(file)):
+            problems.append(f"{file} was imported instead of the environment's copy")
     seen = {name for name, _ in imported}
-    unseen = [package for package, names in modules.items() if names and not seen & {*names}]
-    proof = Proof(unimported=[package for package in unseen if not environment.is_binary(package)])
-    own_files = {file.resolve() for files in environment.libraries.values() for file in files}
+    for package, names in modules.items():
+        if names and seen.isdisjoint(names) and not environment.is_binary(package):
+            proof.unimported.append(package)
     for package, files in environment.libraries.items():
-        library = nvidia.library_of(package) or ""
-        kin = sorted(file for file in mapped if nvidia.LIBRARY_FILES[library].match(file.name))
-        problems += [
-            f"{file} was loaded, which is not part of {package} {versions[package]}"
-            for file in kin
-            if file not in own_files and not _is_bundled_shim(file, environment)
-        ]
-        if own := [file for file in files if file.resolve() in kin]:
-            said = next(filter(None, (reported.get(file.resolve()) for file in own)), None)
-            if said and Version(said).release != (*versions[package].release, 0, 0)[:3]:
-                problems.append(f"{own[0]} reports version {said}, not {versions[package]}")
-            names = sorted(str(file.relative_to(environment.site_packages)) for file in own)
-            proof.loaded[package] = Loaded(said, names)
-            if any(_CUDNN_ENGINES.match(file.name) for file in own):
-                proof.used.add(package)
+        pattern = nvidia.LIBRARY_FILES[nvidia.library_of(package) or ""]
+        loaded = sorted(file for file in mapped if pattern.match(file.name))
+        for path in _foreign_files(loaded, environment):
+            problems.append(
+                f"{path} was loaded, which is not part of {package} {versions[package]}"
+            )
+        own = [file for file in files if file.resolve() in loaded]
+        if not own:
+            continue
+        version = _reported_version(own, reported)
+        if version and Version(version).release != (*versions[package].release, 0, 0)[:3]:
+            problems.append(f"{own[0]} reports version {version}, not {versions[package]}")
+        paths = sorted(str(file.relative_to(environment.site_packages)) for file in own)
+        proof.loaded[package] = Loaded(version, paths)
+        if any(_CUDNN_ENGINES.match(file.name) for file in own):
+            proof.used.add(package)
     proof.problem = problems[0] if problems else ""
     return proof
 
 
-def _is_bundled_shim(file: Path, environment: Environment) -> bool:
-    """Such a shim holds no kernels, and the sub-libraries that it opens are checked."""
-    return file in bundled_shims(environment)
+def _foreign_files(loaded: Sequence[Path], environment: Environment) -> list[Path]:
+    """The loaded files that are not the environment's.
+
+    A bundled shim passes: it holds no kernels, and the sub-libraries that it opens are checked.
+    """
+    own: set[Path] = set()
+    for files in environment.libraries.values():
+        own.update(file.resolve() for file in files)
+    return [file for file in loaded if file not in own and file not in bundled_shims(environment)]
+
+
+def _reported_version(files: Sequence[Path], reported: Mapping[Path, str]) -> str | None:
+    for file in files:
+        if version := reported.get(file.resolve()):
+            return version
+    return None
 
 
 def child_variables(folder: Path, modules: Sequence[str], own: Mapping[str, str]) -> dict[str, str]:
-    """A Python child of the job reports through `worker/site/sitecustomize.py`.
+    """The variables that make the job's children report what they load.
 
+    A Python child reports through `worker/site/sitecustomize.py`.
     The dynamic loader's own log covers the rest: other programs, `python -I`, forks, and processes
     that end abruptly.
     """
+    python_path = str(_SITE)
+    if inherited := own.get("PYTHONPATH", os.environ.get("PYTHONPATH")):
+        python_path += f":{inherited}"
     return {
-        "PYTHONPATH": ":".join(filter(None, [str(_SITE), {**os.environ, **own}.get("PYTHONPATH")])),
+        "PYTHONPATH": python_path,
         "WHEELBISECT_WITNESS": str(folder / "witness"),
         "WHEELBISECT_MODULES": " ".join(modules),
         "LD_DEBUG": "files",
@@ -107,9 +134,10 @@ def traceable(packages: Iterable[str]) -> list[str]:
 
 
 def trace_variables(folder: Path) -> dict[str, str]:
-    """torch maps cuBLAS and NCCL at import, so only their own logs show whether they did any work.
+    """The variables that make cuBLAS and NCCL log their calls.
 
-    Logging is slow: a traced process is never timed.
+    torch maps both at import, so only their logs show whether they did any work. Logging is slow:
+    a traced process is never timed.
     """
     return {
         "CUBLASLT_LOG_LEVEL": "2",  # the calls that launch kernels

@@ -1,4 +1,4 @@
-"""One cell's part in a round. A case that fails costs that case alone."""
+"""Runs one cell's sample in a round. A case that fails costs that case alone."""
 
 import json
 import math
@@ -9,11 +9,11 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from wheelbisect.config.metric import OtherUnitError
+from wheelbisect.config.metric import FigureRule, OtherUnitError
 from wheelbisect.measure.command_output import keep_output
 from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.returned_values import keep_value
@@ -59,7 +59,7 @@ class CaseLog:
     restarted: bool = False  # so the cases that warm shared state for it have not run
     began_empty: bool = False  # its process's JIT caches
     ended_empty: bool = False
-    own_figure: float | None = None  # from --metric
+    printed_figure: float | None = None  # what --metric read
 
     @property
     def is_going(self) -> bool:
@@ -67,15 +67,24 @@ class CaseLog:
 
 
 class SampleRunner:
+    """Takes one sample's processes through their steps, and collects what they leave."""
+
     def __init__(self, spec: SampleSpec, servers: ForkServerPool, has_gpu: bool) -> None:
-        self.spec, self._servers = spec, servers
-        self._built, self._settings = spec.built, spec.built.settings
+        self.spec = spec
+        self._servers = servers
+        self._built = spec.built
+        self._settings = spec.built.settings
         self._on_gpu = has_gpu and not spec.cpu_reference
-        self._compares = self._settings.compares and not spec.cpu_reference
-        self._compares &= spec.task not in ("hold", "profile", "list_cases", "lines")
+        self._compares = (
+            self._settings.compares
+            and not spec.cpu_reference
+            and spec.task not in ("hold", "profile", "list_cases", "lines")
+        )
         self.logs = {case.name: CaseLog() for case in spec.cases}
-        pairs = (pair for pair in pairwise(spec.cases) if pair[0].workload is pair[1].workload)
-        self._following = {case.name: later.function for case, later in pairs}
+        self._following: dict[str, str] = {}  # the next function of each case's workload
+        for case, later in pairwise(spec.cases):
+            if case.workload is later.workload:
+                self._following[case.name] = later.function
         self.imported: Values = {}
         self.footprint = 0.0  # on the host
         self._trace = Trace()
@@ -101,21 +110,27 @@ class SampleRunner:
         if case:
             self._in_process.append(case)
             log = self.logs[case.name]
-            log.began_empty, log.restarted = self._began_empty, self._processes > 1
+            log.began_empty = self._began_empty
+            log.restarted = self._processes > 1
 
-    def set_up(self, case: Case, in_company: bool) -> None:
-        """In company, a set-up that stalls may be waiting for a lock that a stopped copy holds."""
-        limit = self.spec.pace(case).cut_off if in_company else math.inf
-        path, device = str(case.workload.path), "cuda" if self._on_gpu else "cpu"
+    def set_up(self, case: Case, is_alone: bool) -> None:
+        """Loads the case's file and runs its set-up.
+
+        Beside other processes there is a time limit: it may wait for a lock that a stopped one has.
+        """
+        limit = math.inf if is_alone else self.spec.pace(case).cut_off
+        path = str(case.workload.path)
         suite = case.workload.suite
         load = {"do": "load", "path": path, "suite": suite}
-        is_loaded = any(each.workload is case.workload for each in self._in_process[-2:-1])
+        is_loaded = len(self._in_process) > 1 and self._in_process[-2].workload is case.workload
         if not is_loaded and self.ask(case, load, limit) is None:
             for other in self.spec.cases:  # each case of that file would end the same way
                 if other.workload == case.workload and self.logs[other.name].is_going:
                     self.logs[other.name].result = self.logs[case.name].result
             return
-        arguments = case.arguments | ({"device": device} if case.takes_device else {})
+        arguments = dict(case.arguments)
+        if case.takes_device:
+            arguments["device"] = "cuda" if self._on_gpu else "cpu"
         if suite:  # whose fixtures are kept for the case that follows
             arguments = {"is_timed": case.is_timed, "following": self._following.get(case.name, "")}
         step = {"do": "set_up", "path": path, "function": case.function, "arguments": arguments}
@@ -124,10 +139,11 @@ class SampleRunner:
     def first_call(self, case: Case) -> None:
         log = self.logs[case.name]
         log.first = self.time(case, {"do": "first_call", "keep": self._compares}) or {}
-        log.result.calls, log.result.first_seconds = 1, round(log.first.get("seconds", 0), 4)
+        log.result.calls = 1
+        log.result.first_seconds = round(log.first.get("seconds", 0), 4)
 
     def time(self, case: Case, step: Mapping[str, object]) -> Values | None:
-        """A step that is already far too slow is cut off, and gives the time that it had."""
+        """Takes a timed step. One that is far too slow is cut off, and gives the time it had."""
         limit = self.spec.pace(case).cut_off
         values = self.ask(case, step, limit, cuts=True)
         if values is None and self.logs[case.name].result.cut_off:
@@ -137,9 +153,10 @@ class SampleRunner:
     def ask(
         self, case: Case, step: Mapping[str, object], limit: float = math.inf, cuts: bool = False
     ) -> Values | None:
-        """None if the case is over."""
+        """Takes one step, and returns its values, or None if the case is over."""
         assert self.process
-        limit, started = min(limit, self.time_left(case)), time.monotonic()
+        limit = min(limit, self.time_left(case))
+        started = time.monotonic()
         answer = self.process.ask(step, limit)
         return self.note(case, answer, time.monotonic() - started, cuts)
 
@@ -147,6 +164,7 @@ class SampleRunner:
         return (self.spec.limit or self._settings.timeout) - self.logs[case.name].seconds
 
     def note(self, case: Case, answer: Event | None, seconds: float, cuts: bool) -> Values | None:
+        """Records how a step ended. With `cuts`, an unfinished step is cut off, and no failure."""
         assert self.process
         log = self.logs[case.name]
         log.seconds += seconds
@@ -154,10 +172,11 @@ class SampleRunner:
         if answer and answer.status == "ok":
             return answer.values
         if answer:
-            self._fail(case, outcomes.raised(answer), is_alive=True)
+            self._fail(case, outcomes.raised(answer), answer.exit_status, answer)
         elif self.process.has_ended:
             self.process.check()  # if the tool has ended it, that says nothing of the release
-            self._fail(case, outcomes.ended(self._server.reap(self.process), self.process.text))
+            status = self._server.reap(self.process)
+            self._fail(case, outcomes.ended(status, self.process.text), status)
         elif cuts and self.time_left(case) > 0:
             with suppress(OSError):  # it can no longer say so itself
                 self._proofs.append(Event("proof", files=mapped_files(self.process.pid)))
@@ -171,14 +190,16 @@ class SampleRunner:
 
     def end(self, case: Case) -> None:
         file = Path(self._scratch.name, "value") if self._compares else None
-        if values := self.ask(case, {"do": "end", "value_file": file and str(file)}):
-            self.logs[case.name].later_memory = values["later_memory"]
-            self.footprint = max(self.footprint, values["footprint"])
-            if file:
-                self.logs[case.name].result.value = keep_value(file, self._settings.values_folder)
+        values = self.ask(case, {"do": "end", "value_file": str(file) if file else None})
+        if not values:
+            return
+        self.logs[case.name].later_memory = values["later_memory"]
+        self.footprint = max(self.footprint, values["footprint"])
+        if file:
+            self.logs[case.name].result.value = keep_value(file, self._settings.values_folder)
 
     def end_test(self, case: Case) -> None:
-        """Its set-up has run all of it. A suite has thousands, so the last gives their proof."""
+        """Ends a test, which its set-up has run. Of thousands, only the last gives the proof."""
         self.logs[case.name].result.calls = 1
         if case.name not in self._following:
             self.ask(case, {"do": "end", "value_file": None})
@@ -188,22 +209,30 @@ class SampleRunner:
 
     def end_whole(self, case: Case, values: Values | None) -> None:
         log = self.logs[case.name]
-        log.first, log.result.calls = values or {}, 1
+        log.first = values or {}
+        log.result.calls = 1
         if values and self.process:
-            self.footprint, text = max(self.footprint, values["footprint"]), self.process.text
-            if values["returncode"]:
-                self._fail(case, outcomes.ended(int(values["returncode"]), text))
-            elif rule := self._settings.figure_rule:
-                try:
-                    read = rule.read(text)
-                except OtherUnitError as error:
-                    self._fail(case, CaseResult("unsupported", detail=str(error)))
-                except ValueError as error:
-                    self._fail(case, CaseResult("crashed", detail=redact(str(error))))
-                else:
-                    log.own_figure, log.result.unit = read.cost, read.unit
-                    log.result.matched = read.line
+            self.footprint = max(self.footprint, values["footprint"])
+            text = self.process.text
+            status = int(values["returncode"])
+            if status != 0:
+                self._fail(case, outcomes.ended(status, text), status)
+            elif self._settings.figure_rule:
+                self._read_figure(case, self._settings.figure_rule, text)
         self.close()
+
+    def _read_figure(self, case: Case, rule: FigureRule, text: str) -> None:
+        try:
+            reading = rule.read(text)
+        except OtherUnitError as error:
+            self._fail(case, CaseResult("unsupported", detail=str(error)))
+        except ValueError as error:
+            self._fail(case, CaseResult("crashed", detail=redact(str(error))))
+        else:
+            log = self.logs[case.name]
+            log.printed_figure = reading.cost
+            log.result.unit = reading.unit
+            log.result.matched = reading.line
 
     def release(self) -> None:
         """Lets its process begin to end, beside the others."""
@@ -212,7 +241,8 @@ class SampleRunner:
 
     def close(self) -> None:
         """Ends its process, and takes in what that left."""
-        if not (process := self.process):
+        process = self.process
+        if not process:
             return
         process.end()
         self.process = None
@@ -225,14 +255,15 @@ class SampleRunner:
             self._clean_up(process)
 
     def interrupt(self) -> None:
-        """The round was cut short. Its guardian asks all of its processes to end."""
+        """Has the guardian end all of its processes, when the round is cut short."""
         if self.process:
             self.process.close_steps()
             self._server.stop()
 
     def abandon(self) -> None:
         """Waits for what `interrupt` began."""
-        if process := self.process:
+        process = self.process
+        if process:
             self.process = None
             self._server.close()
             self._clean_up(process)
@@ -247,8 +278,9 @@ class SampleRunner:
         return check_proof(self._proofs, built.environment, built.versions, built.modules)
 
     def sample(self) -> Sample:
-        """With no figures yet, which depend on the others in the round."""
-        if (proof := self.proof()).problem:
+        """The sample, with no figures yet: those depend on the others in the round."""
+        proof = self.proof()
+        if proof.problem:
             return Sample(self._built.cell, "wrong-library", detail=redact(proof.problem))
         return Sample(
             self._built.cell,
@@ -272,70 +304,103 @@ class SampleRunner:
         return self._trace
 
     def _start_process(self, case: Case | None) -> None:
-        spec, imports = self.spec, self.spec.imports_for(case)
+        spec = self.spec
+        is_whole = bool(case and case.command)
         self._scratch = TemporaryDirectory(dir=self._settings.folder)
-        scratch, is_whole = Path(self._scratch.name), bool(case and case.command)
-        variables = _ON_THE_CPU if spec.cpu_reference else {}
-        variables = variables | (trace_variables(scratch) if spec.task == "trace" else {})
+        scratch = Path(self._scratch.name)
+        variables: dict[str, str] = {}
+        if spec.cpu_reference:
+            variables |= _ON_THE_CPU
+        if spec.task == "trace":
+            variables |= trace_variables(scratch)
         watch_log = scratch / _WATCH_LOG if spec.is_watched(case) else None
+        imports = spec.imports_for(case)
         self._server, fork = self._servers.take(self._built, imports, variables, watch_log)
         imported = self._server.imported
-        self._in_place, self._processes = is_whole and bool(imported), self._processes + 1
+        self._in_place = is_whole and bool(imported)
+        self._processes = 1 if is_whole else self._processes + 1
         if spec.times_import and imported and not is_whole and not self._server.samples:
             self.imported = self.imported or imported.values
-        self._processes = 1 if is_whole else self._processes
-        modules = [module for each in self._built.modules.values() for module in each]
-        children = child_variables(scratch, modules, self._built.variables)
-        recording = spec.tracing and {**asdict(spec.tracing), "on_gpu": self._on_gpu}
-        if recording and is_whole:
-            children["WHEELBISECT_RECORDING"] = json.dumps(recording)
-        if spec.tracing and spec.tracing.goal == "libraries":
-            children |= _FOR_LIBRARY_LOGS
-        if spec.task == "lines":
-            children["WHEELBISECT_LINES"] = str(scratch / "lines")
-        request = {"modules": modules, "child_variables": children, "on_gpu": self._on_gpu}
-        request |= {"is_watched": bool(watch_log), "is_script": self._in_place}
-        request |= {"recording": recording if self._in_place or not is_whole else None}
+        request = self._request(scratch, is_whole, is_watched=bool(watch_log))
         jit_folder = spec.jit_folder or scratch
         self._began_empty = not any(jit_files(jit_folder))
-        request |= {"scratch": str(scratch)}
         self._stdin = self._settings.input.open()
         self.process = self._server.start(request, jit_folder, fork, self._stdin)
         self.process.wait(self._settings.timeout, until_hello=True)
         self.process.signal(signal.SIGSTOP)
 
-    def _fail(self, case: Case, result: CaseResult, is_alive: bool = False) -> None:
-        """The process ends too, unless a suite would itself go on after such a failure."""
+    def _request(self, scratch: Path, is_whole: bool, is_watched: bool) -> dict[str, object]:
+        """What a new worker is told, as `worker/cases.py` reads it."""
+        modules = list(chain.from_iterable(self._built.modules.values()))
+        children = child_variables(scratch, modules, self._built.variables)
+        recording = None
+        if tracing := self.spec.tracing:
+            recording = {**asdict(tracing), "on_gpu": self._on_gpu}
+            if is_whole:
+                children["WHEELBISECT_RECORDING"] = json.dumps(recording)
+            if tracing.goal == "libraries":
+                children |= _FOR_LIBRARY_LOGS
+        if self.spec.task == "lines":
+            children["WHEELBISECT_LINES"] = str(scratch / "lines")
+        return {
+            "modules": modules,
+            "child_variables": children,
+            "on_gpu": self._on_gpu,
+            "is_watched": is_watched,
+            "is_script": self._in_place,
+            "recording": recording if self._in_place or not is_whole else None,
+            "scratch": str(scratch),
+        }
+
+    def _fail(
+        self,
+        case: Case,
+        result: CaseResult,
+        exit_status: int | None = None,
+        answer: Event | None = None,
+    ) -> None:
+        """Records a failure, and ends the process unless a suite would go on after it.
+
+        `answer` is the worker's own report of the failure, if it is still alive.
+        """
         assert self.process
-        if result.status != "skipped":
-            text = self.process.take_new_text()
-            result = outcomes.excused(result, text, self._built.caveat)
-            result = result if case.is_timed else outcomes.untestable(result)
-            folder = self._settings.run_folder
-            result.last_lines = outcomes.keep_log(folder, self._built.cell, case.name, text)
+        if result.status == "skipped":
+            self.logs[case.name].result = result
+            return
+        text = self.process.take_new_text()
+        if exit_status == outcomes.UNTESTABLE_STATUS and not case.is_timed:
+            result = outcomes.untestable(text)
+        else:
+            exception = answer.exception if answer else ""
+            result = outcomes.excused(result, text, self._built.caveat, exception)
+        folder = self._settings.run_folder
+        result.last_lines = outcomes.keep_log(folder, self._built.cell, case.name, text)
         self.logs[case.name].result = result
-        goes_on = is_alive and case.runs_once and outcomes.leaves_process_sound(result)
-        if result.status != "skipped" and not goes_on:
+        goes_on = answer and case.runs_once and outcomes.leaves_process_sound(result)
+        if not goes_on:
             self.close()
 
     def _collect(self, process: WorkerProcess, scratch: Path) -> None:
         children = list(child_events(scratch))
-        self._proofs += (events := [*process.proofs, *children])
-        self._read_input |= self._settings.input.was_asked_for(self._stdin)
+        events = [*process.proofs, *children]
+        self._proofs += events
+        if self._settings.input.was_asked_for(self._stdin):
+            self._read_input = True
         watch_log = self._read_watch_log(scratch)
         self._worked |= traced_work(self._built.versions, scratch)
         if self.spec.tracing:
             self._trace = read_trace(scratch, self._settings.folder)
-        compiled = jit_files(self.spec.jit_folder or scratch)
+        jit_folder = self.spec.jit_folder or scratch
         if not self.spec.jit_folder and "first" in self._trace.parts:
-            compiled = iter(files := list(compiled))
-            self._trace.parts["first"].compiled_bytes = sum(file.stat().st_size for file in files)
-        is_empty = self._began_empty and not any(compiled)
+            sizes = [file.stat().st_size for file in jit_files(jit_folder)]
+            self._trace.parts["first"].compiled_bytes = sum(sizes)
+        is_empty = self._began_empty and not any(jit_files(jit_folder))
         left_gpu = self._on_gpu and not any(event.on_gpu for event in events)
         fallback = outcomes.cpu_fallback(process.text) if left_gpu else ""
         for case in self._in_process:
             log = self.logs[case.name]
-            log.ended_empty, log.result.on_gpu = is_empty, self._on_gpu and not left_gpu
+            log.ended_empty = is_empty
+            log.result.on_gpu = self._on_gpu and not left_gpu
             if self.spec.task == "lines":
                 self.coverage = Coverage.read(scratch / "lines", log.seconds, not log.is_going)
             if fallback:
@@ -359,20 +424,24 @@ class SampleRunner:
         return None if log.is_empty else log
 
     def _keep_output(self, process: WorkerProcess, watch_log: WatchLog | None) -> str:
-        settings, here = self._settings, self._server.view or Path.cwd()
-        written = None
-        if watch_log:
-            written = {}
-            for path, start in watch_log.written.items():
-                is_in_view = bool(self._server.view) and VIEW in path.parts
-                if is_in_view or not path.is_relative_to(settings.cache_dir):
-                    name = os.path.relpath(path, here if is_in_view else Path.cwd())
-                    written[name] = path, start
+        settings = self._settings
+        written = self._written_files(watch_log) if watch_log else None
         versions = {package: str(version) for package, version in self._built.versions.items()}
         figure = settings.figure_rule.widened if settings.figure_rule else None
         process.read_output()
         versions |= dict(self._built.cell)
         return keep_output(process.printed, written, versions, figure, settings.values_folder)
+
+    def _written_files(self, watch_log: WatchLog) -> dict[str, tuple[Path, int]]:
+        """The files that the job wrote outside the cache, named from its working folder."""
+        view = self._server.view
+        written = {}
+        for path, start in watch_log.written.items():
+            if view and VIEW in path.parts:
+                written[os.path.relpath(path, view)] = path, start
+            elif not path.is_relative_to(self._settings.cache_dir):
+                written[os.path.relpath(path)] = path, start
+        return written
 
     def _shows_environment(self, case: Case, children: list[Event]) -> bool:
         """Whether the job ran the environment's Python, or a library or a program of its axes."""

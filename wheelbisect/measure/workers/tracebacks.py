@@ -13,15 +13,20 @@ _TYPE = re.compile(r"^(?: *\| )?([A-Za-z_][\w.<>]*)(?::|$)", re.MULTILINE)
 _HARNESS = ("wheelbisect", "_pytest", "pluggy")
 
 
-def public_error(output: str, detail: str) -> str:
-    """From the last traceback. A type or a frame of the job's own code is not named."""
+def public_error(output: str, exception: str) -> str:
+    """Describes the last traceback, without naming a type or a frame of the job's own code.
+
+    `exception` is the type's name, for output that holds no traceback.
+    """
     _, started, trace = output.rpartition(_START)
     ending = _TYPE.search(trace) if started else None
-    frames = _FRAME.findall(trace[: ending.start()]) if ending else []
+    if not ending:
+        return exception if _is_public(exception, set()) else ""
+    frames = _FRAME.findall(trace[: ending.start()])
     frames = [frame for frame in frames if _package(frame[0]) not in _HARNESS]
-    kind = ending[1] if ending else detail.partition(":")[0]
+    kind = ending[1]
     if not _is_public(kind, {_package(file) for file, _, _ in frames}):
-        kind = "an exception" if ending else ""
+        kind = "an exception"
     if not frames:
         return kind
     file, line, function = frames[-1]

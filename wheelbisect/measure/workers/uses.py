@@ -17,6 +17,8 @@ _OF_THE_SYSTEM = re.compile(r"^/(usr|lib\w*|s?bin|etc|var|run)/|/lib/python3[^/]
 
 @dataclass
 class WatchLog:
+    """The files and addresses that one watched process used."""
+
     is_empty: bool = True  # so this system lets no process be watched
     is_hindered: bool = False  # the job did what being watched prevents, such as sudo
     read: dict[Path, None] = field(default_factory=dict)
@@ -25,7 +27,7 @@ class WatchLog:
     addresses: list[str] = field(default_factory=list)
 
     def summarise(self, cache_dir: Path, folders: set[Path]) -> Uses:
-        """Without the cache, in which each environment and each sample has folders of its own."""
+        """The uses outside the cache, where each environment and sample has its own folders."""
 
         def outside(files: list[Path]) -> list[str]:
             return [str(f) for f in files if not f.is_relative_to(cache_dir)][:_MOST_NAMED]
@@ -44,7 +46,7 @@ class WatchLog:
 
 
 def read_watch_log(file: Path) -> WatchLog:
-    """Once the process has ended."""
+    """Reads the log of a process that has ended."""
     log = WatchLog()
     lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
     for use, name, size, mtime in map(json.loads, lines):
@@ -58,14 +60,14 @@ def read_watch_log(file: Path) -> WatchLog:
             if use == "read":
                 log.read[path] = None
             elif path not in log.written and _has_changed(path, size, mtime):
-                log.written[path] = (size or 0) if use == "append" else 0
+                log.written[path] = size if use == "append" and size else 0
                 if size is None and os.path.lexists(path):
                     log.created.append(path)
     return log
 
 
 def _has_changed(path: Path, size: int | None, mtime: int | None) -> bool:
-    """SQLite, for one, opens a file for writing even to read it."""
+    """Whether the file was really written. SQLite, for one, opens it for writing to read it."""
     with suppress(OSError):
         status = path.stat()
         if stat.S_ISREG(status.st_mode):

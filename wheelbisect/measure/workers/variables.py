@@ -13,7 +13,9 @@ VIEW = "view"  # of the job's folder, where it has one
 
 def worker_variables(built: BuiltCell, gpu: Gpu | None) -> dict[str, str]:
     environment = built.environment
-    variables = {k: v for k, v in os.environ.items() if k not in (*DROPPED, *built.variables)}
+    variables = dict(os.environ)
+    for name in (*DROPPED, *built.variables):
+        variables.pop(name, None)
     variables |= {name: value for name, value in built.variables.items() if value}
     if "matplotlib_inline" in variables.get("MPLBACKEND", ""):  # only a notebook's kernel has it
         del variables["MPLBACKEND"]
@@ -41,11 +43,17 @@ def make_jit_folders(folder: Path) -> None:
 
 
 def jit_files(folder: Path) -> Iterator[Path]:
-    caches = (folder / name.lower() for name in (*JIT_CACHES, *JIT_CACHES_IF_SET, VIEW))
-    files = (file for cache in caches for file in cache.rglob("*"))
-    return (file for file in files if not file.is_symlink() and file.is_file())
+    """The files in the JIT caches and the view under this folder."""
+    for name in (*JIT_CACHES, *JIT_CACHES_IF_SET, VIEW):
+        for file in (folder / name.lower()).rglob("*"):
+            if not file.is_symlink() and file.is_file():
+                yield file
 
 
 def _prepend(variables: dict[str, str], name: str, folders: Sequence[Path]) -> None:
-    if folders:
-        variables[name] = ":".join(filter(None, [*map(str, folders), variables.get(name)]))
+    if not folders:
+        return
+    entries = [str(folder) for folder in folders]
+    if variables.get(name):
+        entries.append(variables[name])
+    variables[name] = ":".join(entries)
