@@ -4,6 +4,7 @@ import itertools
 import json
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 import pytest
 
@@ -103,7 +104,8 @@ def bench_work():
 def test_processes_take_turns_unless_serial(tool, serial):
     write_slugs(tool.wheelhouse, [FAST, FAST])
     tool.workload.write_text(CLOCKED)
-    assert found(tool, *["--serial"] * serial)[0]["verdict"] == "clean"
+    options = ["--serial"] if serial else []
+    assert found(tool, *options)[0]["verdict"] == "clean"
     calls = sorted(map(json.loads, (tool.folder / "calls").read_text().splitlines()))
     turns = [pid for pid, _ in itertools.groupby(call[2] for call in calls)]
     assert (len(turns) == len(set(turns))) == serial
@@ -145,14 +147,30 @@ def test_no_stopped_process_outlives_a_kill(tool):
     wait_until(lambda: not processes_in(tool.folder))
 
 
+# A job that always sleeps is not CPU-bound, and so is never sliced.
+SLEEPS_WHEN_SLICED = f"""
+import signal, time, slug
+slices = []
+signal.signal(signal.SIGCONT, lambda *_: slices.append(1))
+{SPIN}
+if slices:
+    time.sleep(1)
+    with open("sleeps", "a") as sleeps:
+        sleeps.write(".")
+"""
+
+
 def test_a_sleep_in_a_sliced_process_counts_in_full(tool):
-    write_pair(tool, SPIN, f"{SPIN}; time.sleep(1)")
-    tool.workload.write_text("import slug\nslug.work()")
-    result, _ = found(tool)
-    assert result["cells"][1]["cases"]["job"]["metrics"]["wall"]["median"] >= 1
+    """If the two were stopped while they sleep, each would be charged half of its second."""
+    write_slugs(tool.wheelhouse, [0, 0])
+    tool.workload.write_text(SLEEPS_WHEN_SLICED)
+    found(tool)
+    sleeps = len((tool.folder / "sleeps").read_text())
+    seconds = sorted(each["sample"]["cases"]["job"]["longest"] for each in tool.samples())
+    assert median(seconds[-sleeps:]) >= 1
 
 
-def test_a_job_with_a_figure_of_its_own_is_never_stopped(tool):
+def test_a_job_that_prints_its_figure_is_never_stopped(tool):
     write_slugs(tool.wheelhouse, [0, 0])
     notice = "signal.signal(signal.SIGCONT, lambda *_: os._exit(9))"
     tool.workload.write_text(f"import os, signal, slug\n{notice}\n{SPIN}\nprint('took 1')")
