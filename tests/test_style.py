@@ -12,15 +12,9 @@ MULTIPLIED = "a literal multiplied by a condition"
 # Files and folders that still hold these idioms. Remove entries as they are rewritten; add none.
 NOT_YET_PLAIN = (
     "wheelbisect/analysis/",
-    "wheelbisect/cli/app.py",
     "wheelbisect/config/states/",
     "wheelbisect/config/workloads.py",
-    "wheelbisect/explanation/profiles.py",
     "wheelbisect/explanation/reproducers.py",
-    "wheelbisect/measure/builder.py",
-    "wheelbisect/measure/figures.py",
-    "wheelbisect/measure/job_files.py",
-    "wheelbisect/measure/workers/fork_server.py",
     "wheelbisect/packages/",
     "wheelbisect/phrases.py",
     "wheelbisect/render/causes.py",

@@ -47,7 +47,7 @@ class Card(Struct):
     name: str
     sm: int
     memory_bytes: int | None
-    visible: int  # how many cards are
+    visible: int  # how many cards are visible
 
 
 class Driver(Struct):
@@ -69,7 +69,7 @@ class System(Struct):
 
 
 class MachineReport(Struct):
-    """It names no host, user or card serial, since people post it."""
+    """A description of the machine. It names no host, user or card serial, since people post it."""
 
     format: int
     gpu: Card | None

@@ -15,7 +15,7 @@ class Error(Exception):
         self.tip = tip
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For a process pool. Subclasses take other arguments than they keep."""
+        """Pickles it for a process pool. Subclasses take other arguments than they keep."""
         return Exception.__new__, (type(self), *self.args), vars(self)
 
 
@@ -36,6 +36,8 @@ class UninstallableError(CannotRunError):
 
 
 class InternalError(Error):
+    """A bug in wheelbisect, with its traceback."""
+
     def __init__(self, cause: str, trace: str) -> None:
         super().__init__(f"internal error: {cause}", "Please report it with its traceback.")
         self.trace = trace

@@ -5,7 +5,6 @@ import signal
 import sys
 from collections import defaultdict
 from inspect import Parameter, Signature
-from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
@@ -67,10 +66,11 @@ app = typer.Typer(
 
 
 def main() -> None:
-    """The one place where errors become messages and exit statuses."""
-    for number in (signal.SIGTERM, signal.SIGHUP) if sys.platform == "linux" else ():
-        if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
-            signal.signal(number, signal.default_int_handler)
+    """Runs the command line. This is the one place where errors become messages and statuses."""
+    if sys.platform == "linux":
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
+                signal.signal(number, signal.default_int_handler)
     gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
     try:
         with typed_errors():
@@ -107,12 +107,10 @@ def _root(
 
 
 def _add_command(group: typer.Typer, name: str, text: str, kind: type[Options]) -> None:
+    """Adds a command whose parameters are the options that `kind` declares."""
+
     def command(**given: Any) -> None:
-        flags = {
-            option.key: ["true"] if value is True else list(value)
-            for option in kind.declared.values()
-            if (value := given[option.keyword])
-        }
+        flags = _given_flags(kind, given)
         _require_separator(flags.get("command", []))
         if name != "report":
             require_linux(sys.platform)
@@ -136,8 +134,9 @@ def _add_command(group: typer.Typer, name: str, text: str, kind: type[Options]) 
             sections: dict[str, list[tuple[str, str]]] = defaultdict(list)
             for parameter in self.get_params(ctx):
                 if record := parameter.get_help_record(ctx):
-                    row = record[0].removesuffix(" <list[str]>"), record[1]  # typer's own type
-                    sections[headings.get(parameter.name or "") or "Options"].append(row)
+                    usage = record[0].removesuffix(" <list[str]>")  # typer's own type
+                    heading = headings.get(parameter.name or "") or "Options"
+                    sections[heading].append((usage, record[1]))
             for heading, records in sections.items():
                 with formatter.section(heading):
                     formatter.write_dl(records)
@@ -146,10 +145,25 @@ def _add_command(group: typer.Typer, name: str, text: str, kind: type[Options]) 
     group.command(name, cls=Grouped, help=text, epilog=epilog)(command)
 
 
+def _given_flags(kind: type[Options], given: dict[str, Any]) -> dict[str, list[str]]:
+    """The words of each option that was given."""
+    flags = {}
+    for option in kind.declared.values():
+        value = given[option.keyword]
+        if value is True:
+            flags[option.key] = ["true"]
+        elif value:
+            flags[option.key] = list(value)
+    return flags
+
+
 def _parameter(option: Option[Any, Any]) -> Parameter:
-    flag, text = f"--{option.key}", option.help
-    text += " Repeatable." * (option.repeatable and not isinstance(option, Argument))
-    text += option.default and f" Default: {option.default}."
+    flag = f"--{option.key}"
+    text = option.help
+    if option.repeatable and not isinstance(option, Argument):
+        text += " Repeatable."
+    if option.default:
+        text += f" Default: {option.default}."
     if isinstance(option, Argument):
         default = typer.Argument(None, metavar=option.metavar, help=text, show_default=False)
     elif isinstance(option, Switch):
@@ -161,16 +175,19 @@ def _parameter(option: Option[Any, Any]) -> Parameter:
 
 
 def _spell_out_json(words: list[str]) -> list[str]:
-    """`doctor --json` with no file prints the report. typer has no optional values."""
-    if words[:1] == ["doctor"] and "--json" in takewhile("--".__ne__, words):
-        at = words.index("--json")
-        if "".join(words[at + 1 : at + 2])[:2] in ("", "--"):
-            return [*words[:at], "--format=json", *words[at + 1 :]]
-    return words
+    """Turns `doctor --json` with no file into `--format=json`. typer has no optional values."""
+    if words[:1] != ["doctor"] or "--json" not in words:
+        return words
+    at = words.index("--json")
+    before, after = words[:at], words[at + 1 :]
+    has_file = after and after[0] and not after[0].startswith("--")
+    if has_file or "--" in before:
+        return words
+    return [*before, "--format=json", *after]
 
 
 def _require_separator(words: list[str]) -> None:
-    """A stray word, such as half of a range typed with a space, must not be run as a program."""
+    """Refuses a stray word, such as half of a range, which would be run as a program."""
     if words and sys.argv[-len(words) - 1 :] != ["--", *words]:
         raise BadInputError(
             f"unexpected argument {words[0]!r}",
@@ -179,7 +196,8 @@ def _require_separator(words: list[str]) -> None:
 
 
 _cache = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-for _group, _commands in ((app, _COMMANDS), (_cache, _CACHE_COMMANDS)):
-    for _name, _about in _commands.items():
-        _add_command(_group, _name, *_about)
+for _name, (_text, _kind) in _COMMANDS.items():
+    _add_command(app, _name, _text, _kind)
+for _name, (_text, _kind) in _CACHE_COMMANDS.items():
+    _add_command(_cache, _name, _text, _kind)
 app.add_typer(_cache, name="cache", help="Show the cache, or give its space back.")

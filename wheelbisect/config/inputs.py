@@ -11,7 +11,7 @@ _OF_A_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", ".python-version", *
 
 
 def input_files(config: Config) -> list[Path]:
-    """As far as the options tell. What else the job reads shows only when it runs."""
+    """The files that the options name. What else the job reads shows only when it runs."""
     files = [each.path for each in config.workloads if not (each.is_built_in or each.suite)]
     files += config.contents.files
     if project := config.contents.project:

@@ -1,4 +1,4 @@
-"""`--metric`: a job's own figure, read from its output."""
+"""`--metric`: reads a figure from the job's output."""
 
 import math
 import re
@@ -18,19 +18,15 @@ _AMBIGUOUS = re.compile(r"\d+(\.\d{3})*,\d+|\d+(,\d\d)+,\d{3}(\.\d+)?|(\d+:)+\d\
 _PIECES_OF_A_PATTERN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|\(\?P<\w+>|\(\?|[()]", re.DOTALL)
 
 _SECONDS = {
-    name: seconds
-    for seconds, names in {
-        1e-9: "ns nsec nanosecond",
-        1e-6: "us \u00b5s \u03bcs usec microsecond",
-        1e-3: "ms msec millisecond",
-        1: "s sec second",
-        60: "m min minute",
-        3600: "h hour",
-    }.items()
-    for name in names.split()
+    **dict.fromkeys(["ns", "nsec", "nanosecond"], 1e-9),
+    **dict.fromkeys(["us", "\u00b5s", "\u03bcs", "usec", "microsecond"], 1e-6),
+    **dict.fromkeys(["ms", "msec", "millisecond"], 1e-3),
+    **dict.fromkeys(["s", "sec", "second"], 1),
+    **dict.fromkeys(["m", "min", "minute"], 60),
+    **dict.fromkeys(["h", "hour"], 3600),
 }
 _PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "": 1}
-_PREFIXES |= {f"{letter}i": 1024 ** (power + 1) for power, letter in enumerate("KMGT")}
+_PREFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 _TIME = "|".join(sorted(_SECONDS, key=len, reverse=True))
 _UNIT = re.compile(r"(?: ?(?:±|\+/?-) ?[\d.]+)? ?((?:[kKMG] )?[^\W\d_]+(?:/[^\W\d_]+)?|%)")
 _UNIT_IN_A_HEADING = re.compile(rf"[(\[](?:\w+ in )?({_TIME})[)\]]")
@@ -49,19 +45,24 @@ class OtherUnitError(ValueError):
 
 @dataclass(frozen=True)
 class Reading:
-    cost: float  # turned round by --higher-is-better, as the journal keeps it
+    """A figure that a job printed, with its unit and its line."""
+
+    cost: float  # inverted by --higher-is-better, as the journal keeps it
     unit: str
     line: str
 
 
 @dataclass(frozen=True)
 class FigureRule:
+    """How to find a figure in a job's output, and which direction is better."""
+
     pattern: re.Pattern[str]
     higher_is_better: bool
 
     def read(self, output: str) -> Reading:
-        """The last match."""
-        if not (matches := list(self.widened.finditer(output))):
+        """Reads the figure at the pattern's last match."""
+        matches = list(self.widened.finditer(output))
+        if not matches:
             if other := self._in_any_time_unit.search(output):
                 raise OtherUnitError(
                     f"it printed {_line(output, other)!r}, in another unit than --metric takes."
@@ -72,14 +73,15 @@ class FigureRule:
             )
         text, end = _whole_number(output, matches[-1])
         line = _line(output, matches[-1])
+        number = re.sub(r"[^\d.]", "", text) if re.fullmatch(_THOUSANDS, text) else text
         try:
-            figure = float(re.sub(r"[^\d.]", "", text) if re.fullmatch(_THOUSANDS, text) else text)
+            figure = float(number)
         except ValueError:
             shown = redact_job_text(text)[:_LONGEST_LINE]
             raise ValueError(f"--metric matched {shown!r}, which is not a number") from None
         if not 0 < figure < math.inf:
             raise ValueError(f"--metric matched {text[:80]}, and a ratio needs a figure above zero")
-        return Reading(self._turned(figure), _unit(output, end - len(text), end), line)
+        return Reading(self._inverted(figure), _unit(output, end - len(text), end), line)
 
     def is_rate(self, unit: str) -> bool:
         """Whether more of this unit is better. The flag decides only where the unit does not."""
@@ -96,41 +98,45 @@ class FigureRule:
 
     @property
     def written_unit(self) -> str:
-        """The one that the pattern spells out after its number, if any."""
+        """The unit that the pattern spells out after its number, if any."""
         after = re.sub(r"\\s[*+?]?", " ", self._parts[2][1:]).replace("\\/", "/")
         return _unit(after, 0, 0)
 
     def convert(self, cost: float, unit: str, wanted: str) -> float | None:
         """A cost in the wanted unit: more is worse. None where the two measure other things."""
-        (scale, kind), (other_scale, other_kind) = _parse_unit(unit), _parse_unit(wanted)
-        figure = self._turned(cost)
+        scale, kind = _parse_unit(unit)
+        other_scale, other_kind = _parse_unit(wanted)
+        figure = self._inverted(cost)
         if kind == other_kind:
             figure = figure * scale / other_scale
         elif kind == other_kind[::-1]:
             figure = 1 / (figure * scale) / other_scale
-        elif any(k[0] in ("s", "B", "%") or k[1] for k in (kind, other_kind)):
+        elif any(per or counted in ("s", "B", "%") for counted, per in (kind, other_kind)):
             return None  # otherwise the word after the number was no unit
         return 1 / figure if self.is_rate(wanted) else figure
 
-    def _turned(self, number: float) -> float:
+    def _inverted(self, number: float) -> float:
         return 1 / number if self.higher_is_better else number
 
     @cached_property
     def _parts(self) -> tuple[str, str, str]:
         """The pattern before its group, in it, and after it."""
-        source, opened = self.pattern.pattern, []
+        source = self.pattern.pattern
+        opened = []
         for piece in _PIECES_OF_A_PATTERN.finditer(source):
-            if piece[0][0] == "(":
+            if piece[0].startswith("("):
                 opened.append(piece)
-            elif piece[0] == ")" and opened and (start := opened.pop())[0] != "(?":
-                inside = source[start.end() : piece.start()]
-                return source[: start.end()], inside, source[piece.start() :]
+            elif piece[0] == ")" and opened:
+                start = opened.pop()
+                if start[0] != "(?":  # so it captures
+                    inside = source[start.end() : piece.start()]
+                    return source[: start.end()], inside, source[piece.start() :]
         flags, rest = re.split(r"(?!\(\?[a-z]+\))(?:^|(?<=\)))", source, maxsplit=1)
         return f"{flags}(", rest, ")"
 
     @cached_property
     def widened(self) -> re.Pattern[str]:
-        """tqdm turns `it/s` into `s/it` below one a second."""
+        """The pattern, widened to unusual numbers and to `s/it`, which tqdm prints for `it/s`."""
         before, number, after = self._parts
         after = _RATE.sub(lambda rate: "(?:{0}/s|s/{0})".format(rate[1] or rate[2]), after)
         return self._compile(f"{before}{_UNUSUAL}|{number}{after}")
@@ -149,12 +155,16 @@ class FigureRule:
 
 
 def _whole_number(output: str, match: re.Match[str]) -> tuple[str, int]:
-    """With what the match left of it on a side that the pattern says nothing about, and its end."""
+    """The matched number and its end, extended on each side that the pattern leaves open."""
     start, end = match.span(match.re.groups)
     found = output[start:end]
-    start, end = start + len(found) - len(found.lstrip()), start + len(found.rstrip().rstrip(".,"))
-    left = output[max(start - 40, 0) : start] * (start == match.start())
-    right = output[end : end + 40] * (start + len(found) >= match.end())
+    end = start + len(found.rstrip().rstrip(".,"))
+    start += len(found) - len(found.lstrip())
+    left = right = ""
+    if start == match.start():
+        left = output[max(start - 40, 0) : start]
+    if start + len(found) >= match.end():
+        right = output[end : end + 40]
     for run in (r"[\d.,:]", r"[\d.]"):
         before = re.search(rf"((?<![\w-])-)?(\d{run}*)?$", left)
         after = re.match(rf"({run}*\d)?", right)
@@ -166,15 +176,17 @@ def _whole_number(output: str, match: re.Match[str]) -> tuple[str, int]:
 
 
 def _line(output: str, match: re.Match[str]) -> str:
+    """The part of the match's line around its number, masked."""
     start = match.start(match.re.groups)
-    before, after = output[:start].rpartition("\n")[2], output[start:].partition("\n")[0]
+    before = output[:start].rpartition("\n")[2]
+    after = output[start:].partition("\n")[0]
     line = " ".join(redact_job_text(before + after).split())
     first = max(min(len(before) - _LONGEST_LINE // 2, len(line) - _LONGEST_LINE), 0)
     return line[first : first + _LONGEST_LINE]
 
 
 def _unit(output: str, start: int, end: int) -> str:
-    """After the number; or else a rate's name before it, or a unit in a table's heading."""
+    """The number's unit: after it, or else in a rate's name before it, or in a table's heading."""
     if spelled := _SPELLED_RATE.match(output, end):
         return redact(f"{spelled[1]}/{spelled[2]}")
     found = _UNIT.match(output, end)
@@ -183,7 +195,9 @@ def _unit(output: str, start: int, end: int) -> str:
         return "/s"
     if unit:
         return unit
-    return str(["", *_UNIT_IN_A_HEADING.findall(output[:end].rpartition("\n\n")[2])][-1])
+    paragraph = output[:end].rpartition("\n\n")[2]
+    headings: list[str] = _UNIT_IN_A_HEADING.findall(paragraph)
+    return headings[-1] if headings else ""
 
 
 def _direction(unit: str) -> bool | None:
@@ -197,16 +211,19 @@ def _direction(unit: str) -> bool | None:
 
 
 def _parse_unit(unit: str) -> tuple[float, tuple[str, str]]:
-    """Its size, and what it counts per what."""
+    """A unit's size, and what it counts per what."""
 
     def parse(name: str) -> tuple[float, str]:
-        name = name.removesuffix("s") if len(name) > 3 else name
+        if len(name) > 3:
+            name = name.removesuffix("s")
         if name in _SECONDS:
             return _SECONDS[name], "s"
         prefix = max(filter(name.startswith, _PREFIXES), key=len)
         return _PREFIXES[prefix], name.removeprefix(prefix)
 
-    (above, counted), (below, per) = map(parse, unit.partition("/")[::2])
+    numerator, _, denominator = unit.partition("/")
+    above, counted = parse(numerator)
+    below, per = parse(denominator)
     return above / below, (counted, per)
 
 

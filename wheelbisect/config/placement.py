@@ -21,14 +21,17 @@ _ASKS_FOR_GPU = re.compile(r"gres|gpus(-per-\w+)?")
 
 @dataclass(frozen=True)
 class Slurm:
+    """The Slurm jobs in which samples are taken."""
+
     jobs: int  # at once
     sbatch: dict[str, str | bool]  # by long option
 
 
 def read_gpus(options: RunOptions) -> tuple[int, ...]:
-    """Empty on the CPU."""
+    """The numbers of the GPUs to use, or none on the CPU."""
     device = options.device or "cuda"
-    if not (match := re.fullmatch(r"cpu|cuda(?:\s*:\s*(\d{1,9}))?", device.lower())):
+    match = re.fullmatch(r"cpu|cuda(?:\s*:\s*(\d{1,9}))?", device.lower())
+    if not match:
         raise BadInputError(f"there is no device {device!r}", "Choose cuda, cuda:N or cpu.")
     if not options.gpus:
         return () if match[0] == "cpu" else (int(match[1] or 0),)
@@ -58,13 +61,18 @@ def read_slurm(options: RunOptions, gpus: Sequence[int]) -> Slurm | None:
     if seconds < 60 or re.fullmatch(r"[\d.]+", options.slurm_time or ""):
         raise BadInputError("--slurm-time needs a unit, and a minute or more", "For example: 45m")
     sbatch: dict[str, str | bool] = {"time": str(math.ceil(seconds / 60))}
-    if cpus := options.slurm_cpus:
-        sbatch["cpus-per-task"] = str(parse_count(cpus, "--slurm-cpus", 4096))
-    if memory := options.slurm_mem:
-        sbatch["mem"] = f"{math.ceil(parse_size(memory, '--slurm-mem') / 2**20)}M"
-    for name, word in (("partition", options.slurm_partition), ("gres", options.slurm_gres)):
-        sbatch |= [_option(f"{name}={word}")] if word else []
-    sbatch |= map(_option, options.slurm_option)
+    if options.slurm_cpus:
+        sbatch["cpus-per-task"] = str(parse_count(options.slurm_cpus, "--slurm-cpus", 4096))
+    if options.slurm_mem:
+        sbatch["mem"] = f"{math.ceil(parse_size(options.slurm_mem, '--slurm-mem') / 2**20)}M"
+    words = []
+    if options.slurm_partition:
+        words.append(f"partition={options.slurm_partition}")
+    if options.slurm_gres:
+        words.append(f"gres={options.slurm_gres}")
+    for word in (*words, *options.slurm_option):
+        name, value = _option(word)
+        sbatch[name] = value
     if gpus and not any(map(_ASKS_FOR_GPU.fullmatch, sbatch)):
         sbatch["gres"] = "gpu:1"
     jobs = parse_count(options.slurm_jobs or "4", "--slurm-jobs", MOST_AT_ONCE)
@@ -72,7 +80,7 @@ def read_slurm(options: RunOptions, gpus: Sequence[int]) -> Slurm | None:
 
 
 def _option(word: str) -> tuple[str, str | bool]:
-    """Nothing may pass that could end the job script's line, or open a quotation."""
+    """Parses an sbatch option. Nothing passes that could end a script's line, or open a quote."""
     name, equals, value = (part.strip() for part in word.partition("="))
     name = name.lstrip("-").lower().replace("_", "-")
     if not re.fullmatch("[a-z][a-z-]+", name) or (equals and not _PLAIN.fullmatch(value)):

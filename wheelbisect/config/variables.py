@@ -24,15 +24,17 @@ _OURS = (*JIT_CACHES, *JIT_CACHES_IF_SET, *DROPPED, "VIRTUAL_ENV", "CUDA_VISIBLE
 
 
 def read_variables(words: Sequence[str]) -> dict[str, list[str]]:
-    """The values of each. An empty one stands for unset."""
+    """The values of each variable in `--env`. An empty value stands for unset."""
     variables: dict[str, list[str]] = {}
     for word in words:
-        if not (match := re.fullmatch(r"\s*\$?([A-Za-z_]\w*)\s*=([^\0\r\n]*)\s*", word)):
+        match = re.fullmatch(r"\s*\$?([A-Za-z_]\w*)\s*=([^\0\r\n]*)\s*", word)
+        if not match:
             raise BadInputError(
                 f"--env {word.partition('=')[0]!r} is not NAME=VALUE",
                 "For example: --env OMP_NUM_THREADS=1,2",
             )
-        name, values = match[1], next(csv.reader([match[2]], skipinitialspace=True)) or [""]
+        name = match[1]
+        values = next(csv.reader([match[2]], skipinitialspace=True)) or [""]
         remember_if_secret(name, match[2])
         if is_secret(name):
             raise BadInputError(

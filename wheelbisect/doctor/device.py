@@ -23,7 +23,7 @@ _GPU_VARIABLE = re.compile("CUDA|CUDNN|CUBLAS|NCCL|NVIDIA")
 
 
 def choose_device(config: Config, here: HostSystem) -> Config:
-    """As if `--device cpu` had been given, so that the report's command and `explain` keep it."""
+    """Adds `--device cpu` where it applies, so that the report's command and `explain` keep it."""
     words = config.options.words
     if "device" in words or "gpus" in words or config.slurm:
         return config
@@ -48,7 +48,8 @@ def _needs_gpu(config: Config) -> bool:
 def _names_gpu_package(config: Config) -> bool:
     listed = list(config.contents.requirements)
     named = [each for each in config.extra_requirements if each not in listed]
-    named += [each for workload in config.workloads for each in workload.requirements]
+    for workload in config.workloads:
+        named += workload.requirements
     named += map(Requirement, config.ranges)
     for state in config.contents.states:
         listed += [Requirement(each.name) for each in state.packages if each.name]

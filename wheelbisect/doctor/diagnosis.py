@@ -28,13 +28,11 @@ _WHEEL = "a wheel"
 
 def examine(config: Config, first: Preflight) -> Diagnosis:
     base = read_base(config.base) if config.base else None
-    own_torch, copies = _own_torch(config, base), find_copies(base)
-    checks = [
-        *first.checks,
-        *_range_checks(config, first, own_torch),
-        *check_copies(copies),
-        *(check_loads(base) if base else ()),
-    ]
+    own_torch = _own_torch(config, base)
+    copies = find_copies(base)
+    checks = [*first.checks, *_range_checks(config, first, own_torch), *check_copies(copies)]
+    if base:
+        checks += check_loads(base)
     return Diagnosis(
         **asdict(first.describe()),
         tool=TOOL,
@@ -56,7 +54,9 @@ def _own_torch(config: Config, base: Base | None) -> TorchBuild | None:
     local = local_wheels(config, base)  # this also refuses a folder that holds no library
     with closing(Index(Sources((), ()), this_platform(), local)) as index:
         wheel = index.in_base.get("torch")
-        return TorchBuilds(index, base.torch_cuda).read(wheel) if base and wheel else None
+        if not base or not wheel:
+            return None
+        return TorchBuilds(index, base.torch_cuda).read(wheel)
 
 
 class _Loaded(Struct):
@@ -65,15 +65,18 @@ class _Loaded(Struct):
 
 
 def find_copies(base: Base | None) -> list[Copy]:
-    """The system's, and the wheels of the base or else of the Python that runs the tool."""
+    """Finds the NVIDIA libraries of the system, and of the base or else the tool's own Python."""
     sites = base.sites if base else [Path(entry) for entry in sys.path]
     copies = []
     for library in nvidia.TITLES:
-        found = filter(None, (copy_under(library, site / "nvidia") for site in sites))
-        sources = {copy.folder.resolve(): (copy, _WHEEL) for copy in found}
+        sources: dict[Path, tuple[LibraryCopy, str]] = {}
+        for site in sites:
+            if in_wheel := copy_under(library, site / "nvidia"):
+                sources[in_wheel.folder.resolve()] = (in_wheel, _WHEEL)
         for copy, source in system_copies(library):
             sources.setdefault(copy.folder.resolve(), (copy, source))
-        copies += [Copy(library, _version(c), str(c.folder), how) for c, how in sources.values()]
+        for copy, source in sources.values():
+            copies.append(Copy(library, _version(copy), str(copy.folder), source))
     return copies
 
 
@@ -96,26 +99,31 @@ def check_copies(copies: list[Copy]) -> Iterator[Check]:
 
 
 def check_loads(base: Base) -> Iterator[Check]:
-    """With this shell's variables, as the user's own job would run."""
+    """Checks which libraries the base loads with this shell's variables, as the user's job does."""
     try:
         loaded = probe(base.python, ["loads"], _Loaded, {})
     except ProbeError as error:
-        yield Check("base", "error", f"the base cannot load its libraries: {error}", "Mend it.")
+        yield Check("base", "error", f"the base cannot load its libraries: {error}", "Fix it.")
         return
     homes = [base.prefix.resolve(), *base.sites]
     for library, pattern in nvidia.LIBRARY_FILES.items():
         folders: dict[Path, list[str]] = {}
-        for file in filter(lambda name: pattern.match(Path(name).name), loaded.files):
-            folders.setdefault(Path(file).parent, []).append(file)
+        for file in loaded.files:
+            if pattern.match(Path(file).name):
+                folders.setdefault(Path(file).parent, []).append(file)
         has_own = any(nvidia.library_of(package) == library for package in base.packages)
         for folder, files in folders.items():
-            version = next(filter(None, map(loaded.versions.get, files)), "")
+            versions = [loaded.versions[file] for file in files if loaded.versions.get(file)]
+            version = versions[0] if versions else ""
             names = ", ".join(sorted(Path(file).name for file in files))
             title = f"{nvidia.TITLES[library]} {version}".strip()
             message = f"the base loads {title} from {folder}: {names}"
             if has_own and not any(map(folder.is_relative_to, homes)):
-                tip = "That is not its own wheel. Take the folder off LD_LIBRARY_PATH, or uninstall"
-                yield Check("base", "warning", message, f"{tip} the system's copy.")
+                tip = (
+                    "That is not its own wheel. Take the folder off LD_LIBRARY_PATH, or uninstall"
+                    " the system's copy."
+                )
+                yield Check("base", "warning", message, tip)
             else:
                 yield Check("base", "ok", message)
     if not loaded.files:

@@ -20,7 +20,7 @@ _MAJORS = {"cudnn": (8, 9), "cublas": nvidia.CUDA_MAJORS, "nccl": ()}
 
 
 def check_fit(config: Config, gpu: Gpu, own_torch: TorchBuild | None) -> Iterator[Check]:
-    """`own_torch` is the base's."""
+    """Checks each range against the GPU and its driver. `own_torch` is the base's torch."""
     builds = _torch_builds(config, own_torch)
     usable = [build for build in builds if not build.cannot_use(gpu)]
     if builds and not usable:
@@ -30,11 +30,12 @@ def check_fit(config: Config, gpu: Gpu, own_torch: TorchBuild | None) -> Iterato
         problems = {build.version: build.cannot_use(gpu) for build in builds}
         yield from _summarise("torch", problems, is_wanted="torch" in config.ranges)
     for library in config.libraries:
-        if versions := _samples(library, config.ranges[library]):
+        versions = _one_of_each_minor(library, config.ranges[library])
+        if versions:
             problems = {v: _obstacle(library, v, gpu, config.cuda, usable) for v in versions}
             yield from _summarise(nvidia.TITLES[library], problems, is_wanted=True)
             running = [version for version in versions if not problems[version]]
-            yield from _doubts(library, running, gpu, builds, usable)
+            yield from _warnings(library, running, gpu, builds, usable)
 
 
 def _torch_builds(config: Config, own_torch: TorchBuild | None) -> list[TorchBuild]:
@@ -44,22 +45,29 @@ def _torch_builds(config: Config, own_torch: TorchBuild | None) -> list[TorchBui
         return []
     specifiers = [r.specifier for r in config.requirements if canonicalize_name(r.name) == "torch"]
     wanted = config.ranges.get("torch")
-    named = [Version(s.version.removesuffix(".*")) for each in specifiers for s in each]
-    known = default_builds([*named, *(_named(wanted) if wanted else ())])
-    wanted = wanted and wanted.among(build.version for build in known)
-    return [
-        build
-        for build in known
-        if all(each.contains(build.version) for each in specifiers)
-        and (not wanted or wanted.holds(build.version))
-        and (not config.cuda or (build.cuda and build.cuda[0] == config.cuda))
-    ]
+    named = []
+    for specifier in specifiers:
+        named += [Version(each.version.removesuffix(".*")) for each in specifier]
+    if wanted:
+        named += _named(wanted)
+    builds = default_builds(named)
+    if wanted:
+        resolved = wanted.among(build.version for build in builds)
+        builds = [build for build in builds if resolved.holds(build.version)]
+    for specifier in specifiers:
+        builds = [build for build in builds if specifier.contains(build.version)]
+    if config.cuda:
+        builds = [build for build in builds if build.cuda and build.cuda[0] == config.cuda]
+    return builds
 
 
 def _no_torch(builds: Sequence[TorchBuild], gpu: Gpu) -> Check:
-    """The oldest build asks the least of a driver and of an old card; the newest, of a new one."""
+    """The error for a GPU that none of the builds can use.
+
+    It quotes the nearest miss: the newest build for a new card, and otherwise the oldest.
+    """
     is_new_card = builds[0].cuda and builds[0].cuda < (12, 8) and gpu.sm >= nvidia.BLACKWELL
-    build = builds[-1 if is_new_card else 0]
+    build = builds[-1] if is_new_card else builds[0]
     if not build.cuda:
         tip = "Install a CUDA build of torch, or add --device cpu."
     elif build.cuda[0] > gpu.cuda_major:
@@ -71,9 +79,11 @@ def _no_torch(builds: Sequence[TorchBuild], gpu: Gpu) -> Check:
     return Check("range", "error", build.cannot_use(gpu) or "", tip)
 
 
-def _samples(library: str, wanted: Range) -> list[Version]:
+def _one_of_each_minor(library: str, wanted: Range) -> list[Version]:
     """A version of each minor in the range: what a card or a torch accepts goes by minors."""
-    minors = [Version(f"{a}.{b}") for a in _MAJORS[library] for b in _MOST_MINORS[a]]
+    minors = []
+    for major in _MAJORS[library]:
+        minors += [Version(f"{major}.{minor}") for minor in _MOST_MINORS[major]]
     held = sorted(filter(wanted.among(minors).holds, [*minors, *_named(wanted)]))
     return list({version.release[:2]: version for version in held}.values())
 
@@ -81,31 +91,37 @@ def _samples(library: str, wanted: Range) -> list[Version]:
 def _named(wanted: Range) -> Iterator[Version]:
     for text in (*wanted.named, *(each.version for each in wanted.specifiers)):
         with suppress(InvalidVersion):
-            if len((version := Version(text.removesuffix(".*"))).release) > 1:
+            version = Version(text.removesuffix(".*"))
+            if len(version.release) > 1:
                 yield version
 
 
 def _obstacle(
     library: str, version: Version, gpu: Gpu, cuda: int | None, usable: Sequence[TorchBuild]
 ) -> str | None:
-    cuda = version.major if library == "cublas" else cuda
+    """Why this version of the library cannot run here, or None."""
+    if library == "cublas":
+        cuda = version.major
     if cuda and cuda > gpu.cuda_major:
         return f"it needs CUDA {cuda}, and driver {gpu.driver} is too old for that"
     if refusal := nvidia.card_refuses(nvidia.package_name(library, cuda or 12), version, gpu.sm):
         return refusal
-    refusals = [
-        build.refuses(nvidia.package_name(library, cuda or build.cuda[0]), version, gpu)
-        for build in usable
-        if build.cuda
-    ]
-    return f"no torch for this GPU takes it: {refusals[-1]}" if refusals and all(refusals) else None
+    refusals = []
+    for build in usable:
+        if build.cuda:
+            package = nvidia.package_name(library, cuda or build.cuda[0])
+            refusals.append(build.refuses(package, version, gpu))
+    if refusals and all(refusals):
+        return f"no torch for this GPU takes it: {refusals[-1]}"
+    return None
 
 
 def _summarise(title: str, problems: dict[Version, str | None], is_wanted: bool) -> Iterator[Check]:
     running = [version for version, problem in problems.items() if not problem]
     if running:
         yield Check("range", "ok", f"{title} {_span(running)} can run on this GPU and driver")
-    if is_wanted and (barred := [version for version in problems if version not in running]):
+    barred = [version for version in problems if version not in running]
+    if is_wanted and barred:
         message = f"{title} {_span(barred)} cannot run: {problems[barred[0]]}"
         if running:
             yield Check("range", "warning", message, "Those cells will be unsupported.")
@@ -113,7 +129,7 @@ def _summarise(title: str, problems: dict[Version, str | None], is_wanted: bool)
             yield Check("range", "error", message, "Choose other releases, or another machine.")
 
 
-def _doubts(
+def _warnings(
     library: str,
     versions: Sequence[Version],
     gpu: Gpu,
@@ -127,10 +143,15 @@ def _doubts(
         yield Check("range", "warning", message, "Expect failures or slow fallbacks before 9.7.")
 
     def fitting(version: Version, among: Sequence[TorchBuild]) -> list[TorchBuild]:
-        same_major = (b for b in among if (b.built_against(library) or (0,))[0] == version.major)
-        return [build for build in same_major if not build.is_too_old(library, version)]
+        found = []
+        for build in among:
+            built = build.built_against(library)
+            if built and built[0] == version.major and not build.is_too_old(library, version):
+                found.append(build)
+        return found
 
-    if unfit := [v for v in versions if fitting(v, builds) and not fitting(v, usable)]:
+    unfit = [v for v in versions if fitting(v, builds) and not fitting(v, usable)]
+    if unfit:
         message = f"{title} {_span(unfit)} needs an old torch: "
         message += fitting(unfit[-1], builds)[-1].cannot_use(gpu) or ""
         yield Check("range", "warning", message, "A newer torch is used, with such cells marked.")

@@ -33,6 +33,8 @@ _RELEASE_DISK = 1 * _GIB  # each further cuDNN or cuBLAS
 
 @dataclass(frozen=True)
 class Preflight:
+    """The machine as it was found before a run, and the checks that were made of it."""
+
     here: HostSystem
     gpus: list[Gpu]  # also where the job is for the CPU
     usage: Usage
@@ -48,8 +50,9 @@ class Preflight:
         return self.node or _describe_machine(self.here, self.gpu, self.usage)
 
     def summarise(self, on_gpu: bool) -> Machine:
-        """For a result."""
-        found, gpu = self.describe(), self.gpu if on_gpu else None
+        """The machine as a result records it."""
+        found = self.describe()
+        gpu = self.gpu if on_gpu else None
         return Machine(
             gpu=gpu.name if gpu else None,
             driver=gpu.driver if gpu else None,
@@ -82,7 +85,8 @@ def preflight(config: Config, here: HostSystem) -> Preflight:
         checks.append(Check("gpu", "ok", NO_CARD))
     for number, gpu, usage in zip(config.gpus, gpus, usages, strict=False):
         checks.append(_check_model(number, gpu, gpus[0]))
-        checks += check_driver(gpu, config) if gpu is gpus[0] else ()
+        if gpu is gpus[0]:
+            checks += check_driver(gpu, config)
         checks += check_usage(usage, config)
     if len(gpus) > 1:  # no sample may stray onto a card on which another is being timed
         gpus = [replace(gpu, visible=gpu.visible[:1]) for gpu in gpus]
@@ -99,7 +103,7 @@ def _check_model(number: int, gpu: Gpu, first: Gpu) -> Check:
 
 
 def check_driver(gpu: Gpu, config: Config) -> Iterator[Check]:
-    """A job that installs no CUDA library may bring its own, of any age."""
+    """Checks the driver's age. A job that installs no CUDA library may bring one of any age."""
     uses_wheels = config.needs_torch or config.libraries
     needed = config.cuda or nvidia.CUDA_MAJORS[0]
     supports = f"driver {gpu.driver} supports CUDA {gpu.cuda_major}"
@@ -122,15 +126,13 @@ def check_usage(usage: Usage, config: Config) -> Iterator[Check]:
         if usage.free >= _BUILT_IN_MEMORY:
             yield Check("memory", "ok", free)
         else:
-            is_held = others and usage.total >= _BUILT_IN_MEMORY
-            yield Check(
-                "memory",
-                "error" if any(each.is_built_in for each in config.workloads) else "warning",
-                f"only {free}, and the built-in workloads need {_gib(_BUILT_IN_MEMORY)}",
-                "Stop the other processes on it, or choose another with --device cuda:N."
-                if is_held
-                else "Use a larger card, or a small --workload of your own.",
-            )
+            if others and usage.total >= _BUILT_IN_MEMORY:
+                tip = "Stop the other processes on it, or choose another with --device cuda:N."
+            else:
+                tip = "Use a larger card, or a small --workload of your own."
+            message = f"only {free}, and the built-in workloads need {_gib(_BUILT_IN_MEMORY)}"
+            uses_built_in = any(each.is_built_in for each in config.workloads)
+            yield Check("memory", "error" if uses_built_in else "warning", message, tip)
     if others:
         named = f" (process {', '.join(map(str, usage.processes))})" if usage.processes else ""
         yield Check(
@@ -144,10 +146,10 @@ def check_usage(usage: Usage, config: Config) -> Iterator[Check]:
 
 
 def check_disk(config: Config, free: int) -> Iterator[Check]:
-    """Rough, since the wheels are not listed yet. `plan` gives the exact size."""
+    """Checks the free disk, roughly: the wheels are not listed yet. `plan` gives the exact size."""
     is_empty = not any(config.cache_dir.glob("envs/*/"))
-    installs_torch = config.needs_torch and config.gpu is not None
-    installs_torch &= not (config.base or config.options.good)
+    has_base = config.base or config.options.good
+    installs_torch = config.needs_torch and config.gpu is not None and not has_base
     least = _TORCH_DISK if installs_torch and is_empty else _LEAST_DISK
     varies_large = config.libraries or "torch" in config.ranges
     message = f"{_gib(free)} of disk is free for the cache"
@@ -182,7 +184,7 @@ def _describe_machine(here: HostSystem, gpu: Gpu | None, usage: Usage) -> Machin
 
 
 def check_preloads(here: HostSystem) -> Iterator[Check]:
-    """The one kind of copy that an environment's loader path cannot keep out."""
+    """Warns of preloaded libraries, which an environment's loader path cannot keep out."""
     for file, setting in here.preloaded.items():
         for library, pattern in nvidia.LIBRARY_FILES.items():
             if pattern.match(Path(file).name):

@@ -60,7 +60,7 @@ def redact(text: str) -> str:
 
 
 def redact_job_text(text: str, keep_words: bool = False) -> str:
-    """For what a job printed, raised or returned. Also masks the user's own variables' values.
+    """Masks credentials and the values of the user's own variables, in text that a job gave.
 
     `keep_words` leaves a value that is one ordinary word, as in MODE=training or LEVEL=WARNING.
     """
@@ -72,7 +72,9 @@ def redact_job_text(text: str, keep_words: bool = False) -> str:
 
 def _mask(text: str, private: Iterable[str]) -> str:
     secrets = {*_remembered, *private, *credentials.in_variables(os.environ)}
-    spellings = {each for secret in secrets for each in _spellings(secret)}
+    spellings = set()
+    for secret in secrets:
+        spellings |= _spellings(secret)
     for secret in sorted(spellings, key=len, reverse=True):
         if len(secret) < _SHORTEST_SECRET:
             continue
@@ -90,7 +92,7 @@ def _mask(text: str, private: Iterable[str]) -> str:
 
 @cache
 def _spellings(secret: str) -> set[str]:
-    """As a job may print it: escaped, also twice, or a line of it at a time."""
+    """The ways in which a job may print a secret: escaped, also twice, or a line at a time."""
 
     def escaped(text: str) -> set[str]:
         data = text.encode(errors="surrogateescape")
@@ -101,12 +103,14 @@ def _spellings(secret: str) -> set[str]:
 
     if len(secret) < _SHORTEST_SECRET:
         return set()
-    lines = map(str.strip, secret.splitlines())
-    return {*lines, *(again for once in escaped(secret) for again in escaped(once))}
+    spellings = {line.strip() for line in secret.splitlines()}
+    for once in escaped(secret):
+        spellings |= escaped(once)
+    return spellings
 
 
 def anonymise(text: str) -> str:
-    """Also takes out this machine's home folder and name, which only this machine knows."""
+    """Masks credentials, and this machine's home folder and name, which only it knows."""
     text = redact(text)
     home, host = Path.home(), socket.gethostname()
     for folder in {home, home.resolve()} - {Path("/")}:

@@ -38,7 +38,8 @@ def in_url(url: str) -> Iterator[str]:
 
 
 def _in_path(path: str) -> Iterator[str]:
-    segments, is_file = path.split("/"), path.endswith(_ARCHIVES)
+    segments = path.split("/")
+    is_file = path.endswith(_ARCHIVES)
     if is_file or path.endswith(".html"):
         segments.pop()
     # A file's folders are often hashes, and Azure names its feeds by GUID.
@@ -51,7 +52,7 @@ def _in_path(path: str) -> Iterator[str]:
 
 
 def _looks_like_token(segment: str) -> bool:
-    """A name is made of words. A token changes between cases and digits every few characters."""
+    """Whether it is no name of words: a token changes case or has digits every few characters."""
     if len(segment) >= 10 and _NAMED_TOKEN.search(segment):
         return True
     if len(segment) >= 32 and _HASH.fullmatch(segment):
@@ -99,14 +100,14 @@ def in_variables(variables: Mapping[str, str]) -> Iterator[str]:
     for name, value in variables.items():
         if is_secret(name):
             yield value
-        elif _LOGIN_VARIABLE.fullmatch(name) and not (
-            is_plain(value) or _NO_SECRET.fullmatch(value)
-        ):
+        elif _LOGIN_VARIABLE.fullmatch(name):
+            if is_plain(value) or _NO_SECRET.fullmatch(value):
+                continue
             yield from _with_parts(value)
 
 
 def _with_parts(value: str) -> Iterator[str]:
-    """A job may print the token without its scheme, the password alone, or one cookie."""
+    """A credential and the parts that a job may print alone: a token, a password or a cookie."""
     yield value
     for part in re.findall(r"[ :=]([^\s:;=]{6,})(?=;|=*$)", value):
         if not is_plain(part):

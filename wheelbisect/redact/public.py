@@ -1,4 +1,4 @@
-"""An axis and its values for strangers. A value may be a path, a URL or the user's own word."""
+"""Makes an axis and its values safe to publish. A value may be a path, a URL or a private word."""
 
 import re
 

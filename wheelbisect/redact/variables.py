@@ -37,12 +37,12 @@ def is_secret(name: str) -> bool:
 
 
 def is_plain(value: str) -> bool:
-    """A small or round number, a version or a boolean, which may stand in any text."""
+    """Whether it is a small or round number, a version or a boolean, which any text may hold."""
     return bool(_PLAIN.fullmatch(value.strip()))
 
 
 def is_word(value: str) -> bool:
-    """A name has a capital and then small letters, so it is none."""
+    """Whether it is one ordinary word. A name, with a capital and then small letters, is not."""
     return bool(re.fullmatch(r"[a-z]{1,15}|[A-Z]{1,15}", value))
 
 

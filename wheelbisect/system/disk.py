@@ -30,16 +30,19 @@ def is_full(error: OSError) -> bool:
 
 
 def free_disk(folder: Path) -> int:
-    return shutil.disk_usage(next(f for f in (folder, *folder.parents) if f.exists())).free
+    """The free bytes on the disk of a folder, which need not exist yet."""
+    existing = next(each for each in (folder, *folder.parents) if each.exists())
+    return shutil.disk_usage(existing).free
 
 
 def says_full(text: str) -> bool:
-    """From another program's output."""
+    """Whether another program's output says that a disk is full."""
     return bool(_SAYS_FULL.search(text))
 
 
 def require_room(folder: Path, needed: int) -> None:
-    if (free := free_disk(folder)) < needed + _SPARE_BYTES:
+    free = free_disk(folder)
+    if free < needed + _SPARE_BYTES:
         raise DiskFullError(
             f"the next environments need {(needed + _SPARE_BYTES) // 2**20} MiB, and the cache's"
             f" disk has {free // 2**20} MiB free"
@@ -63,7 +66,7 @@ def read_small_text(path: Path, kind: str) -> str:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """A reader, or another writer, finds all of it or none."""
+    """Writes a file atomically: a reader, or another writer, finds all of it or none."""
     partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
         partial.write_bytes(content)

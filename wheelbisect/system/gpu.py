@@ -29,6 +29,8 @@ class NoGpuError(CannotRunError):
 
 @dataclass(frozen=True)
 class Gpu:
+    """One NVIDIA card, and its driver."""
+
     name: str
     sm: int
     driver: str
@@ -38,7 +40,10 @@ class Gpu:
 
     @property
     def variables(self) -> dict[str, str]:
-        """vLLM and DeepSpeed read only numbers. UUIDs are for where those might be other cards."""
+        """The variables that choose the cards for a job.
+
+        vLLM and DeepSpeed read only numbers. UUIDs are for where those might be other cards.
+        """
         if not {*self.visible} <= {*self.numbered}:
             return {"CUDA_VISIBLE_DEVICES": ",".join(self.visible)}
         numbers = ",".join(str(self.numbered.index(uuid)) for uuid in self.visible)
@@ -101,7 +106,7 @@ def find_gpu(number: int) -> Gpu | None:
 
 
 def _visible(setting: str, uuids: list[str]) -> list[str]:
-    """As CUDA reads the variable: numbers or UUID prefixes, up to the first invalid entry."""
+    """The cards that CUDA_VISIBLE_DEVICES names by number or UUID, up to its first bad entry."""
     visible = []
     for entry in map(str.strip, setting.split(",")):
         if entry.isdigit():
@@ -118,6 +123,8 @@ def _visible(setting: str, uuids: list[str]) -> list[str]:
 
 @dataclass
 class Usage:
+    """How much of a GPU is in use."""
+
     total: int | None = None  # bytes; None where the GPU shares the host's memory
     free: int | None = None
     processes: list[int] = field(default_factory=list)  # a container may see none of them
@@ -125,7 +132,7 @@ class Usage:
 
 
 def read_usage(gpu: Gpu) -> Usage:
-    """MIG slices, WSL2 and unified memory each leave some of these unanswered."""
+    """Reads a GPU's usage. MIG slices, WSL2 and unified memory each leave some of it unanswered."""
     usage = Usage()
     with suppress(pynvml.NVMLError), nvml():
         card = pynvml.nvmlDeviceGetHandleByUUID(gpu.visible[0])
@@ -149,7 +156,7 @@ def require_gpu(number: int, here: HostSystem) -> Gpu:
 
 
 def has_no_card(here: HostSystem) -> bool:
-    """False also for a card that is hidden, denied or without its driver."""
+    """Whether the machine has no card at all, not even one that is hidden or lacks its driver."""
     if here.shows_card:
         return False
     try:
@@ -163,6 +170,7 @@ def has_no_card(here: HostSystem) -> bool:
 
 
 def _why_no_gpu(error: pynvml.NVMLError, here: HostSystem) -> tuple[str, str]:
+    """The cause of NVML's error, and a tip."""
     if error.value not in _ABSENT:
         answer = f"the NVIDIA driver answered: {error}", "See what nvidia-smi and dmesg say."
         return _OTHER_CAUSES.get(error.value, answer)

@@ -27,6 +27,8 @@ _UV_GLIBC = (17, 28, *range(31, 41))
 
 @dataclass(frozen=True)
 class HostSystem:
+    """What the files under `root` say of this machine."""
+
     root: Path = Path("/")
 
     @property
@@ -44,20 +46,23 @@ class HostSystem:
 
     @property
     def lacks_card(self) -> bool:
-        """Only where the bus can be seen, which it cannot in some sandboxes."""
+        """Whether the PCI bus has no NVIDIA card. False in a sandbox that hides the bus."""
         vendors = self._vendors()
         return bool(vendors) and _NVIDIA_VENDOR not in vendors
 
     @property
     def shows_card(self) -> bool:
-        """Whether there is any sign of one, usable or not."""
+        """Whether there is any sign of an NVIDIA card, usable or not."""
         if _NVIDIA_VENDOR in self._vendors() or self.has_device_files or self.mounted_driver:
             return True
         return any((self.root / name).exists() for name in _CARD_FILES)
 
     @property
     def mounted_driver(self) -> str | None:
-        return next((f for f in _DRIVER_FOLDERS if (self.root / f[1:] / NVML).exists()), None)
+        for folder in _DRIVER_FOLDERS:
+            if (self.root / folder.lstrip("/") / NVML).exists():
+                return folder
+        return None
 
     @property
     def preloaded(self) -> dict[str, str]:
@@ -66,7 +71,11 @@ class HostSystem:
             "LD_PRELOAD": os.environ.get("LD_PRELOAD", ""),
             "/etc/ld.so.preload": re.sub("#.*", "", self._text("etc/ld.so.preload")),
         }
-        return {f: name for name, text in settings.items() for f in re.findall(r"[^:\s]+", text)}
+        preloaded = {}
+        for setting, text in settings.items():
+            for file in re.findall(r"[^:\s]+", text):
+                preloaded[file] = setting
+        return preloaded
 
     @property
     def cpu(self) -> str | None:
@@ -101,6 +110,8 @@ def available_memory() -> int:
 
 @dataclass(frozen=True)
 class Platform:
+    """This machine's architecture, and the wheel tags that fit it."""
+
     machine: str
     tags: tuple[str, ...]  # the best first
 
@@ -109,7 +120,9 @@ class Platform:
         found = (re.match(r"manylinux_2_(\d+)_", tag) for tag in self.tags)
         glibc = max((int(match[1]) for match in found if match), default=0)
         known = max((minor for minor in _UV_GLIBC if minor <= glibc), default=0)
-        return f"{self.machine}-{f'manylinux_2_{known}' if known else 'unknown-linux-musl'}"
+        if known:
+            return f"{self.machine}-manylinux_2_{known}"
+        return f"{self.machine}-unknown-linux-musl"
 
 
 @cache

@@ -25,7 +25,10 @@ def start_guarded(
     descriptors: Sequence[int] = (),
     watch_log: Path | None = None,
 ) -> subprocess.Popen[bytes]:
-    """Closing the result's `stdin` ends it. What it opens and binds goes to `watch_log`."""
+    """Starts a command under a guardian. Closing the result's `stdin` ends it.
+
+    What it opens and binds goes to `watch_log`.
+    """
     return subprocess.Popen(
         [sys.executable, "-IS", _GUARDIAN, watch_log or "", *command],
         env=variables,
@@ -51,6 +54,7 @@ class ProbeError(Exception):
 def probe(
     python: Path, question: Sequence[str], answer: type[_Answer], variables: Mapping[str, str]
 ) -> _Answer:
+    """Asks `worker/probe.py` a question in another Python, and decodes its answer."""
     try:
         done = subprocess.run(
             [python, "-B", "-E", _SCRIPT, *question],
