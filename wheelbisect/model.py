@@ -299,6 +299,8 @@ class Inventory:
     copies: dict[str, dict[str, str]]  # each axis's versions that are no wheel, and where
     installed: dict[Cell, dict[str, str]]  # empty for a cell that cannot be installed
     caveats: dict[Cell, str]
+    # For each package in `published` that has releases, those of which every wheel is yanked.
+    yanked: dict[str, list[str]] = field(default_factory=dict)
 
 
 def moved(installed: Mapping[Cell, Mapping[str, str]], before: Cell, after: Cell) -> Moved:

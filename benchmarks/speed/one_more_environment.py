@@ -18,7 +18,7 @@ from wheelbisect.config.settings import read_config
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import UvInstaller
 from wheelbisect.packages.index.sources import Sources
-from wheelbisect.packages.plan import open_plan
+from wheelbisect.packages.range_plan import open_plan
 from wheelbisect.packages.target import Target
 from wheelbisect.progress import Silent
 

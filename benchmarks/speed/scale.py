@@ -23,7 +23,7 @@ from wheelbisect.doctor.preflight import preflight
 from wheelbisect.explanation import FollowUp
 from wheelbisect.model import Question
 from wheelbisect.packages.index.sources import Sources
-from wheelbisect.packages.plan import open_plan
+from wheelbisect.packages.range_plan import open_plan
 from wheelbisect.packages.target import Target
 from wheelbisect.progress import Silent
 from wheelbisect.render.markdown import render_markdown

@@ -18,7 +18,7 @@ from wheelbisect.envs.installers import CommandRunner, UvInstaller, VirtualenvIn
 from wheelbisect.errors import CannotRunError
 from wheelbisect.packages.index import network
 from wheelbisect.packages.index.sources import Sources
-from wheelbisect.packages.plan import open_plan
+from wheelbisect.packages.range_plan import open_plan
 from wheelbisect.packages.target import Target
 from wheelbisect.progress import Silent
 from wheelbisect.system import disk

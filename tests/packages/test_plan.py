@@ -9,7 +9,7 @@ from wheelbisect.errors import BadInputError, CannotRunError
 from wheelbisect.packages import toolchain
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.sources import Sources
-from wheelbisect.packages.plan import Plan
+from wheelbisect.packages.range_plan import RangePlan
 from wheelbisect.packages.target import Target
 from wheelbisect.system.gpu import Gpu
 from wheelbisect.system.host import this_platform
@@ -47,7 +47,7 @@ def make_plan(house):
         config = read_config({"workload": ["gemm"], "cache-dir": [str(house / "cache")], **words})
         sources = Sources((), (house.as_uri(),))
         index = stack.enter_context(closing(Index(sources, this_platform())))
-        return Plan(config, index, Target(card))
+        return RangePlan.make(config, index, Target(card))
 
     with ExitStack() as stack:
         yield make

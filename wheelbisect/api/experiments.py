@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -56,10 +55,10 @@ class _Experiments:
         return Trial(sampler, config.cases, self.change.good, *how)
 
     def try_script(self, file: Path) -> Trial:
-        plan = copy(self.work.plan)
+        plan = self.work.plan
         (case,) = select_cases([str(file)], [], {})
         case = replace(case, is_timed=bool(self.change.metric))
-        plan.config = replace(plan.config, cases=(case,), figure_rule=None)
+        plan = plan.with_config(replace(plan.config, cases=(case,), figure_rule=None))
         return self.open_trial(plan, self.open_sampler(plan))
 
 
@@ -71,7 +70,8 @@ def experiment(
     `is_stale` says that the job has changed since its operations were found.
     """
     plan, inputs = work.plan, b""
-    change = _restore(plan, result, finding)
+    plan, change = _restore(plan, result, finding)
+    work = replace(work, plan=plan)
     with (
         closing(Run.start(plan.config.cache_dir, Header(format=1, command_key="explain"))) as run,
         closing(choose_executor(work, run, budget)) as executor,
@@ -92,7 +92,7 @@ def experiment(
     return inputs
 
 
-def _restore(plan: Plan, result: Result, finding: Finding) -> Change:
+def _restore(plan: Plan, result: Result, finding: Finding) -> tuple[Plan, Change]:
     sides = sides_of(result, finding)
     if isinstance(plan, StatePlan):
         if finding.package not in plan.changes.versions:
@@ -100,16 +100,20 @@ def _restore(plan: Plan, result: Result, finding: Finding) -> Change:
                 f"{finding.package} no longer differs between {' and '.join(result.states)}",
                 "Restore the two states, or run the search again.",
             )
-        plan.narrow({finding.package: [p for p in finding.moved if p in plan.changes.versions]})
+        along = [p for p in finding.moved if p in plan.changes.versions]
+        plan = plan.narrowed({finding.package: along})
     for side in sides:
-        plan.hold(tuple(side.versions.items()), installed_in(result, side))
-    return change_of(result, finding, *sides)
+        plan = plan.hold(tuple(side.versions.items()), installed_in(result, side))
+    return plan, change_of(result, finding, *sides)
 
 
 def _find_case(lab: _Experiments) -> ProcessSampler:
     plan, change = lab.work.plan, lab.change
     if any(each.suite for each in plan.config.workloads):
-        list_suites(plan, lab.open_sampler(plan), [change.good, change.bad], lab.work.progress)
+        plan = list_suites(
+            plan, lab.open_sampler(plan), [change.good, change.bad], lab.work.progress
+        )
+        lab.work = replace(lab.work, plan=plan)
     cases = {case.name: case for case in plan.config.cases}
     if change.case not in (*cases, IMPORT):
         raise BadInputError(
@@ -172,8 +176,10 @@ def _find_workarounds(lab: _Experiments, sampler: ProcessSampler) -> None:
     device, candidates = "cuda" if plan.gpu else "cpu", {}
     for each in switches_for([call.name for call in called], plan.recipe(bad).wheels, device):
         candidates[cell := with_switch(bad, each)] = each
-        plan.like(cell, bad)
-    candidates |= _newest(plan, lab.result, finding, bad)
+        plan = plan.like(cell, bad)
+    plan, newest = _newest(plan, lab.result, finding, bad)
+    candidates |= newest
+    sampler.use_plan(plan)
     finding.workarounds = list(candidates.values())
     if not candidates:
         return
@@ -184,17 +190,21 @@ def _find_workarounds(lab: _Experiments, sampler: ProcessSampler) -> None:
         finding.caveats.append("When the job was run again, the change did not show.")
 
 
-def _newest(plan: Plan, result: Result, finding: Finding, bad: Cell) -> dict[Cell, Workaround]:
+def _newest(
+    plan: Plan, result: Result, finding: Finding, bad: Cell
+) -> tuple[Plan, dict[Cell, Workaround]]:
     """The latest release that this Python can install, if it lies beyond the range."""
     package = finding.package
     if not has_releases(result.axes, package):
-        return {}
+        return plan, {}
     releases = plan.index.ordinary_releases(package, plan.python(bad).version)
     last = max(map(Version, result.axes.get(package, [finding.after])))
     if (newest := max(releases, default=last)) <= last:
-        return {}
+        return plan, {}
     cell = with_version(bad, package, str(newest))
     # The run's other versions were held for its own range, and need not suit this one.
     held = {f"{name}=={version}" for name, version in result.fixed.items()} - {*result.command}
-    plan.free(cell, [each for each in plan.config.extra_requirements if str(each) not in held])
-    return {cell: Workaround(f"{package}=={newest}", "release", "")}
+    plan = plan.free(
+        cell, [each for each in plan.config.extra_requirements if str(each) not in held]
+    )
+    return plan, {cell: Workaround(f"{package}=={newest}", "release", "")}

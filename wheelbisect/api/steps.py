@@ -1,10 +1,11 @@
 """The steps that need a plan: measuring it, previewing it, and fetching its wheels."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from msgspec.structs import asdict, astuple, replace
 
@@ -45,7 +46,8 @@ from wheelbisect.packages.index.owners import sources_of
 from wheelbisect.packages.index.sources import Sources
 from wheelbisect.packages.index.stored import stored_words
 from wheelbisect.packages.installs import make_holds, make_installs
-from wheelbisect.packages.plan import Plan, open_plan
+from wheelbisect.packages.plan import Plan
+from wheelbisect.packages.range_plan import open_plan
 from wheelbisect.packages.reproduce import reproducing_command
 from wheelbisect.packages.state_plan import StatePlan, open_state_plan
 from wheelbisect.packages.target import Target, read_target
@@ -133,14 +135,22 @@ def measure(work: Workspace, bisect: bool, started: float, outputs: OutputFiles)
 
         if any(each.suite for each in plan.config.workloads):
             with suppress(OutOfTimeError):  # the search then ends at once, with a result
-                list_suites(plan, open_sampler(plan, (), Input()), plan.ends, progress)
+                plan = list_suites(plan, open_sampler(plan, (), Input()), plan.ends, progress)
             question = _pose_question(plan, bisect)
         pipe = Pipe(run.scratch_folder / "input", plan.config.options.timeout, budget.check)
         vetting = VettingSampler(plan, open_sampler, run, progress, given, pipe)
         states = None
         if isinstance(plan, StatePlan):
-            states = search_states(question, plan.changes, plan.narrow, vetting, progress)
-            plan.axes = {name: list(each) for name, each in states.answer.question.axes.items()}
+            whole = plan
+
+            def narrow(along: Mapping[str, Collection[str]]) -> dict[str, list[str]]:
+                vetting.plan = whole.narrowed(along)
+                vetting.sampler.use_plan(vetting.plan)
+                return vetting.plan.axes
+
+            states = search_states(question, plan.changes, narrow, vetting, progress)
+            axes = {name: list(each) for name, each in states.answer.question.axes.items()}
+            vetting.plan = dataclasses.replace(cast(StatePlan, vetting.plan), axes=axes)
         state = states.answer if states else search(question, vetting, progress)
         budget.release_reserve()
         follow_up = follow_up_on(plan.config, state, vetting.sampler, progress)
@@ -171,7 +181,7 @@ def _describe_releases(result: Result, plan: Plan, sampler: ProcessSampler) -> N
 
 def list_suites(
     plan: Plan, sampler: ProcessSampler, ends: Sequence[Cell], progress: Progress
-) -> None:
+) -> Plan:
     """At both ends of the range, since a release may add cases."""
     config, cases = plan.config, [case for case in plan.config.cases if not case.workload.suite]
     for suite in (case for case in config.cases if case.workload.suite):
@@ -189,7 +199,7 @@ def list_suites(
         timed = sum(case.is_timed for case in own)
         progress.say(f"{suite.workload.name}: {phrases.counted(len(own), 'case')}, {timed} timed")
     check_count(cases)
-    plan.config = dataclasses.replace(config, cases=tuple(cases))
+    return plan.with_config(dataclasses.replace(config, cases=tuple(cases)))
 
 
 def _pose_question(plan: Plan, bisect: bool) -> Question:

@@ -219,6 +219,9 @@ class ProcessSampler:
             elif "steady" in result.figures:
                 result.figures["steady"] = cost
 
+    def use_plan(self, plan: Plan) -> None:
+        self._plan = self._builder._plan = plan
+
     def built(self, cell: Cell) -> BuiltCell:
         if isinstance(built := self._builder[cell], Sample):
             raise CannotRunError(f"{label(cell)} can no longer be built: {built.detail}")

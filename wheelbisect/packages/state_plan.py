@@ -1,8 +1,11 @@
 """The plan of a run with `--good`: its axes are the packages that differ, and a cell is a mix."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from wheelbisect import nvidia
@@ -10,12 +13,14 @@ from wheelbisect.config.ranges import newest_of_each_minor
 from wheelbisect.config.settings import Config
 from wheelbisect.errors import BadInputError, UninstallableError
 from wheelbisect.model import ABSENT, Cell, Changes
+from wheelbisect.packages.common_plan import CommonPlan, clash, torch_caveats
 from wheelbisect.packages.dependencies import Dependencies
 from wheelbisect.packages.index.cache import DAY, IndexCache
 from wheelbisect.packages.index.sources import Sources
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.mixes import Mixer, Requirements
-from wheelbisect.packages.plan import Plan, Recipe, clash, torch_caveats
+from wheelbisect.packages.plan import Recipe
+from wheelbisect.packages.resolver import Lock
 from wheelbisect.packages.state_index import StateIndex
 from wheelbisect.packages.states import SideReader, suited_python
 from wheelbisect.packages.target import Target
@@ -26,49 +31,53 @@ from wheelbisect.phrases import counted, listing
 from wheelbisect.progress import Progress
 
 
-class StatePlan(Plan):
-    def __init__(
-        self, config: Config, index: StateIndex, target: Target, progress: Progress
-    ) -> None:
-        self.config, self.index, self.gpu = config, index, target.gpu
-        self.uv, (good, bad) = Uv(index.sources, config.cache_dir), config.contents.states
-        python, why = self._choose_python(index, target)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StatePlan(CommonPlan):
+    """A `Plan` whose cells take some packages from the good state, and the rest from the bad."""
+
+    changes: Changes
+    _mixer: Mixer
+    # For each suspect, the packages that it was seen to need beside it.
+    _along: Mapping[str, Collection[str]] = field(default_factory=dict)
+
+    @classmethod
+    def make(cls, config: Config, index: StateIndex, target: Target, progress: Progress) -> Self:
+        """Reads both states, and makes an axis of each package that differs."""
+        uv = Uv(index.sources, config.cache_dir)
+        good, bad = config.contents.states
+        python, why = _choose_python(config, uv, index, target)
         requirements = Requirements(index, python.version)
-        sides = (reader := SideReader(config, requirements, index, python, progress)).read()
-        self.base, self._mixer = reader.base, Mixer(requirements, sides.good, sides.bad)
-        self._builds = TorchBuilds(index, self.base.torch_cuda if self.base else None)
-        self._held, self._recipes, self._pythons = sides.good, {}, {}
-        self.dependencies, self.own, self.mended = Dependencies(), {}, {}
-        self._along: Mapping[str, Collection[str]] = {}
+        reader = SideReader(config, requirements, index, python, progress)
+        sides = reader.read()
+        mixer = Mixer(requirements, sides.good, sides.bad)
         versions = {
             name: (_version(sides.good.get(name)), _version(sides.bad.get(name)))
-            for name in self._mixer.changed
+            for name in mixer.changed
         }
         unvaried = dict(sides.unvaried)
         if good.base and bad.base and good.base.python_version != bad.base.python_version:
             unvaried["python"] = str(good.base.python_version), str(bad.base.python_version)
-        self.changes = Changes(versions, self._mixer.needs, unvaried, sides.conda_builds)
-        self.axes = {name: _oldest_first(list(pair)) for name, pair in versions.items()}
-        self.baselines = {name: old for name, (old, _) in versions.items()}
-        reasons = [f"Python {python.version}: {why}."]
-        reasons += [
-            f"{counted(len(versions), 'package')} can be varied from {good.name} to {bad.name}."
+        reasons = [
+            f"Python {python.version}: {why}.",
+            f"{counted(len(versions), 'package')} can be varied from {good.name} to {bad.name}.",
         ]
-        reasons += [f"Built from source, once: {listing(sides.built)}."] * bool(sides.built)
+        if sides.built:
+            reasons.append(f"Built from source, once: {listing(sides.built)}.")
         cuda = nvidia.cuda_implied_by(sides.good)
-        self.toolchain = Toolchain(cuda, python, (), None, tuple(reasons))
-
-    def _choose_python(self, index: StateIndex, target: Target) -> tuple[Python, str]:
-        config, base = self.config, self.config.contents.states[0].base
-        if base and config.pythons == [str(base.python)]:
-            if base.python_version < OLDEST_PYTHON:
-                raise BadInputError(f"Python {base.python_version} is too old", "Give --python.")
-            return Python(base.python_version, base.python), "the good state's"
-        if given := given_python(config, self.uv, target, None):
-            is_asked = "python" not in config.contents.options
-            return given if is_asked else (given[0], "the one that the states were made for")
-        python = suited_python(index, self.uv, running := running_python())
-        return python, "the one that runs wheelbisect" if python == running else "it has the wheels"
+        return cls(
+            config=config,
+            index=index,
+            gpu=target.gpu,
+            base=reader.base,
+            uv=uv,
+            toolchain=Toolchain(cuda, python, (), None, tuple(reasons)),
+            axes={name: _oldest_first(list(pair)) for name, pair in versions.items()},
+            baselines={name: old for name, (old, _) in versions.items()},
+            changes=Changes(versions, mixer.needs, unvaried, sides.conda_builds),
+            _builds=TorchBuilds(index, reader.base.torch_cuda if reader.base else None),
+            _held=sides.good,
+            _mixer=mixer,
+        )
 
     @property
     def cells(self) -> list[Cell]:
@@ -77,30 +86,53 @@ class StatePlan(Plan):
     def require_few_cells(self) -> None:
         """`grid` takes one cell for each package."""
 
-    def narrow(self, along: Mapping[str, Collection[str]]) -> dict[str, list[str]]:
-        """These packages' releases. Each is given with those that it was seen to need beside it."""
-        self._along, options = along, self.config.options
+    def narrowed(self, along: Mapping[str, Collection[str]]) -> Self:
+        """A plan whose axes are the releases of these suspects, between the two states.
+
+        Each suspect is given with the packages that it was seen to need beside it. A cell that has
+        a recipe keeps it, since it may have been sampled.
+        """
+        options = self.config.options
         axes = {}
         for package in along:
             between = [wheel.version for wheel in self._mixer.between(package, options.pre)]
-            between = newest_of_each_minor(between) if options.per == "minor" else between
+            if options.per == "minor":
+                between = newest_of_each_minor(between)
             axes[package] = _oldest_first([*self.changes.versions[package], *map(str, between)])
-        return axes
+        return replace(self, axes=axes, _along=dict(along), _recipes=dict(self._recipes))
 
     def label(self, cell: Cell) -> str:
         return self.changes.label(cell)
 
+    def python(self, cell: Cell) -> Python:
+        return self.toolchain.python
+
+    # The states are the user's own choice, so no cell is ever given other dependencies.
+
+    @property
+    def caveats(self) -> list[str]:
+        return []
+
     def alternatives(self, cell: Cell, output: str) -> Iterator[Dependencies]:
-        """The states are the user's own choice."""
         return iter(())
+
+    def with_own(self, cell: Cell, dependencies: Dependencies) -> Self:
+        return self
+
+    def spread(self, cell: Cell) -> Iterator[Self]:
+        return iter(())
+
+    def free(self, cell: Cell, requirements: Sequence[Requirement]) -> Self:
+        return self
+
+    def unlike_today(self, cell: Cell) -> dict[str, Version]:
+        return {}
 
     def torch_build(self, cell: Cell) -> TorchBuild | None:
         torch = self.recipe(cell).wheels.get("torch")
         return self._builds.read(torch) if torch else None
 
-    def _make_recipe(
-        self, cell: Cell, held: Mapping[str, Wheel], own: Dependencies | None = None
-    ) -> Recipe:
+    def _make_recipe(self, cell: Cell, held: Lock) -> Recipe:
         named = {package: self._wheel(package, version) for package, version in cell}
         moved = (package for package, version in cell if version != self.baselines.get(package))
         along = [other for package in moved for other in self._along.get(package, ())]
@@ -116,7 +148,7 @@ class StatePlan(Plan):
         if is_the_users:
             return Recipe(wheels)
         exact = {n: w.version for n, w in wheels.items() if not cuda or nvidia.cuda_of(n) == cuda}
-        if obstacle := next(self._obstacles(build, exact), None) or clash(wheels):
+        if obstacle := self._obstacle(build, exact) or clash(wheels):
             return Recipe(status="unsupported", detail=obstacle)
         caveats = [broken, *(torch_caveats(build, exact) if build else ())]
         return Recipe(wheels, caveat="; ".join(filter(None, caveats)))
@@ -126,6 +158,19 @@ class StatePlan(Plan):
             if _version(lock.get(package)) == version:
                 return lock.get(package)
         return self.index.releases(package, self.toolchain.python.version)[Version(version)]
+
+
+def _choose_python(config: Config, uv: Uv, index: StateIndex, target: Target) -> tuple[Python, str]:
+    base = config.contents.states[0].base
+    if base and config.pythons == [str(base.python)]:
+        if base.python_version < OLDEST_PYTHON:
+            raise BadInputError(f"Python {base.python_version} is too old", "Give --python.")
+        return Python(base.python_version, base.python), "the good state's"
+    if given := given_python(config, uv, target, None):
+        is_asked = "python" not in config.contents.options
+        return given if is_asked else (given[0], "the one that the states were made for")
+    python = suited_python(index, uv, running := running_python())
+    return python, "the one that runs wheelbisect" if python == running else "it has the wheels"
 
 
 def _version(wheel: Wheel | None) -> str:
@@ -139,10 +184,10 @@ def _oldest_first(versions: list[str]) -> list[str]:
 @contextmanager
 def open_state_plan(
     config: Config, sources: Sources, target: Target, progress: Progress
-) -> Iterator[Plan]:
+) -> Iterator[StatePlan]:
     cache = IndexCache(config.cache_dir / "answers")
     # No newer listing could change what a file or a venv holds.
     is_exact = not any(state.day for state in config.contents.states)
     cache.trusted_seconds = DAY if is_exact or config.options.resume else 0
     with closing(StateIndex(config, sources, target.platform, cache)) as index:
-        yield StatePlan(config, index, target, progress)
+        yield StatePlan.make(config, index, target, progress)
