@@ -45,15 +45,37 @@ source = {{ git = "https://git.test/x?subdirectory=lib&tag=v3#abc" }}
 )
 PYLOCK = f"""
 lock-version = "1.0"
+created-by = "test"
 default-groups = ["dev"]
-packages = [
-  {{ name = "a", version = "1.0", marker = "python_version < '{HERE}'" }},
-  {{ name = "a", version = "2.0", marker = "python_version >= '{HERE}'" }},
-  {{ name = "b", version = "1.0+cu126", index = "https://own.test/simple" }},
-  {{ name = "c", version = "1", marker = "'dev' in dependency_groups" }},
-  {{ name = "optional", version = "1", marker = "'more' in extras" }},
-  {{ name = "from-git", vcs = {{ url = "https://git.test/x", commit-id = "abc", subdirectory = "lib" }} }},
-]
+[[packages]]
+name = "a"
+version = "1.0"
+marker = "python_version < '{HERE}'"
+sdist = {{ path = "a-1.0.tar.gz", hashes.sha256 = "0" }}
+[[packages]]
+name = "a"
+version = "2.0"
+marker = "python_version >= '{HERE}'"
+wheels = [{{ path = "a-2.0-py3-none-any.whl", hashes.sha256 = "0" }}]
+[[packages]]
+name = "b"
+version = "1.0+cu126"
+index = "https://own.test/simple"
+# As uv 0.11 writes it for an index that gives no hashes.
+wheels = [{{ url = "https://own.test/b-1.0%2Bcu126-py3-none-any.whl", hashes = {{}} }}]
+[[packages]]
+name = "c"
+version = "1"
+marker = "'dev' in dependency_groups"
+sdist = {{ path = "c-1.tar.gz", hashes.sha256 = "0" }}
+[[packages]]
+name = "optional"
+version = "1"
+marker = "'more' in extras"
+sdist = {{ path = "optional-1.tar.gz", hashes.sha256 = "0" }}
+[[packages]]
+name = "from-git"
+vcs = {{ type = "git", url = "https://git.test/x", commit-id = "abc", subdirectory = "lib" }}
 """
 POETRY = """
 [[package]]
@@ -208,7 +230,8 @@ def test_revision_reads_its_own_includes_and_is_compared_with_the_working_tree(r
         ('[metadata]\nlock_version = "4"\n[[package]]\nname = "a"', "of another tool"),
         (UV_LOCK + "<<<<<<< HEAD", "cannot read the lock file"),
         (UV_LOCK.replace('name = "app"', ""), "cannot read the lock file"),
-        ('lock-version = "1.0"\n[[packages]]\nname = "a b"', "name is invalid"),
+        (PYLOCK.replace('name = "c"', 'name = "a b"'), "'a b' is not normalized"),
+        (PYLOCK.replace('lock-version = "1.0"', 'lock-version = "2.0"'), "2.0 is not supported"),
         ("a @ file:///nowhere/work", "does not exist"),
         (b"\x89PNG\r\n", "cannot read file"),
         ("-r file", "includes itself"),

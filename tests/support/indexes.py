@@ -61,10 +61,13 @@ def without_login(url):
 
 def lock_text(kind, packages):
     """`packages` has each one's version, and its index or None for the default one."""
-    lines = {"uv": ["version = 1"], "pylock": ['lock-version = "1.0"'], "poetry": []}[kind]
+    pylock = ['lock-version = "1.0"', 'created-by = "test"']
+    lines = {"uv": ["version = 1"], "pylock": pylock, "poetry": []}[kind]
     for name, (version, index) in packages.items():
         lines.append("[[packages]]" if kind == "pylock" else "[[package]]")
         lines += [f'name = "{name}"', f'version = "{version}"']
+        if kind == "pylock":  # which must name a file
+            lines.append(f'sdist = {{ path = "{name}-{version}.tar.gz", hashes.sha256 = "0" }}')
         if kind == "uv":
             lines.append(f'source = {{ registry = "{index or "https://pypi.org/simple"}" }}')
         elif index and kind == "pylock":

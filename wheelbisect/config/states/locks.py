@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from packaging.markers import Marker
+from packaging.pylock import Package, Pylock, PylockValidationError
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -35,8 +37,12 @@ _SIGNS = re.compile(r"^\s*(\[\[packages?\]\]|lock-version\s*=)", re.MULTILINE)
 def read_lock(
     state: State, file: SavedFile, markers: dict[str, str], wanted: Collection[str]
 ) -> bool:
-    """False if it is no lock file. `wanted` are taken too, where only an extra would bring them."""
-    if not _SIGNS.search(text := file.read()):
+    """Reads a lock file into the state, or returns False if the file is not one.
+
+    `wanted` are taken too, where only an extra would bring them.
+    """
+    text = file.read()
+    if not _SIGNS.search(text):
         return False
     try:
         lock = tomllib.loads(text)
@@ -52,24 +58,28 @@ def read_lock(
         state.packages += reader.read(lock, wanted)
         state.is_lock, state.declared = True, indexes_beside(file.path)
         state.requires_python = SpecifierSet(lock.get("requires-python", ""))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (PylockValidationError, ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"cannot read the lock file {file.path.name}: {type(error).__name__}: {error}"
         raise BadInputError(cause, "Write it again with the tool that made it.") from None
     return True
 
 
-class _Reader:
+class _Reader(ABC):
+    """What the readers of the three formats share."""
+
     def __init__(self, file: SavedFile, markers: dict[str, str]) -> None:
         self._file, self._markers = file, markers
 
+    @abstractmethod
     def read(self, lock: _Table, wanted: Collection[str]) -> Iterator[Locked]:
-        raise NotImplementedError
+        """The packages that the lock would install here."""
 
     def _holds(self, marker: str | None) -> bool:
         return not marker or Marker(marker).evaluate(self._markers)
 
     def _url(self, location: str) -> str:
-        remember_url(url := location if "://" in location else self._path(location).as_uri())
+        url = location if "://" in location else self._path(location).as_uri()
+        remember_url(url)
         return url
 
     def _path(self, location: str) -> Path:
@@ -85,71 +95,95 @@ class _Reader:
 
     def _locked(
         self,
-        package: _Table,
+        name: str,
+        version: str | Version | None,
         location: str = "",
         is_editable: bool = False,
         wheels: Collection[_Table] = (),
         index: str | None = None,
     ) -> Locked:
-        """`location` is that of a wheel, or of what must be built."""
-        url = location and self._url(location)
+        """One entry of the lock. `location` is that of a wheel, or of what must be built.
+
+        Each of `wheels` may have a `url` and a `hash`.
+        """
+        url = self._url(location) if location else ""
         urls = [self._url(each["url"]) for each in wheels if "url" in each]
-        hashes = (each.get("hash") or each.get("hashes", {}).get("sha256", "") for each in wheels)
+        hashes = [each["hash"].removeprefix("sha256:") for each in wheels if each.get("hash")]
+        is_direct = is_wheel(url)
         return Locked(
-            canonicalize_name(package["name"], validate=True),
-            Version(package["version"]) if "version" in package else None,
-            "" if is_wheel(url) else url,
-            is_editable,
-            (url,) if is_wheel(url) else tuple(urls),
-            frozenset(each.removeprefix("sha256:") for each in hashes if each),
+            name=canonicalize_name(name, validate=True),
+            version=None if version is None else Version(str(version)),
+            source="" if is_direct else url,
+            is_editable=is_editable,
+            wheels=(url,) if is_direct else tuple(urls),
+            hashes=frozenset(hashes),
             index=self._index(index),
-            is_direct=is_wheel(url),
+            is_direct=is_direct,
         )
 
 
 class _Uv(_Reader):
-    """It holds every platform's packages, so they are reached from the project, as by `uv sync`."""
+    """Reads uv.lock. It holds every platform's packages, so they are reached as by `uv sync`."""
 
     def read(self, lock: _Table, wanted: Collection[str]) -> Iterator[Locked]:
-        named, manifest = defaultdict(list), lock.get("manifest", {})
-        for package in lock["package"]:
-            named[package["name"]].append(package)
-        roots = [p for p in lock["package"] if "." in p["source"].values()]
-        roots = roots or [p for name in manifest.get("members", ()) for p in named[name]]
-        waiting = [{"name": name} for name in (*wanted, *(root["name"] for root in roots))]
-        waiting += [
-            item for root in roots for item in root.get("dev-dependencies", {}).get("dev", ())
-        ]
-        waiting += manifest.get("requirements", ())
-        waiting += [] if roots or manifest else [{"name": name} for name in named]
+        by_name = defaultdict(list)
+        for entry in lock["package"]:
+            by_name[entry["name"]].append(entry)
+        waiting = self._first_needs(lock, by_name, wanted)
         taken: dict[str, _Table] = {}
         seen = set()
         while waiting:
-            needed: _Table = waiting.pop()
-            package = self._holds(needed.get("marker")) and self._fork(
-                named[needed["name"]], needed
-            )
-            for extra in ("", *needed.get("extra", needed.get("extras", ()))) if package else ():
-                if package and (package["name"], extra) not in seen:
-                    seen.add((package["name"], extra))
-                    taken[package["name"]] = package
-                    optional = package.get("optional-dependencies", {})
-                    waiting += optional.get(extra, ()) if extra else package.get("dependencies", ())
-        return (each for package in taken.values() if (each := self._package(package)))
+            needed = waiting.pop()
+            if not self._holds(needed.get("marker")):
+                continue
+            package = self._fork(by_name[needed["name"]], needed)
+            if not package:
+                continue
+            for extra in ("", *needed.get("extra", needed.get("extras", ()))):
+                if (package["name"], extra) in seen:
+                    continue
+                seen.add((package["name"], extra))
+                taken[package["name"]] = package
+                if extra:
+                    waiting += package.get("optional-dependencies", {}).get(extra, ())
+                else:
+                    waiting += package.get("dependencies", ())
+        return filter(None, map(self._package, taken.values()))
+
+    def _first_needs(
+        self, lock: _Table, by_name: Mapping[str, list[_Table]], wanted: Collection[str]
+    ) -> list[_Table]:
+        """The requirements that the walk starts from: the job's, and the project with `dev`."""
+        manifest = lock.get("manifest", {})
+        roots = [package for package in lock["package"] if "." in package["source"].values()]
+        if not roots:
+            for name in manifest.get("members", ()):
+                roots += by_name.get(name, [])
+        needs: list[_Table] = [{"name": name} for name in wanted]
+        needs += [{"name": root["name"]} for root in roots]
+        for root in roots:
+            needs += root.get("dev-dependencies", {}).get("dev", ())
+        needs += manifest.get("requirements", ())
+        if not (roots or manifest):
+            needs += [{"name": name} for name in by_name]
+        return needs
 
     def _fork(self, packages: list[_Table], needed: _Table) -> _Table | None:
+        """The entry that a requirement means here, where the lock has several of that name."""
         keys = [key for key in ("version", "source") if key in needed]
         found = [p for p in packages if all(p.get(key) == needed[key] for key in keys)]
-        here = (p for p in found if any(map(self._holds, p.get("resolution-markers", [""]))))
-        return next(here, found[0] if keys and found else None)
+        for package in found:
+            if any(map(self._holds, package.get("resolution-markers", [""]))):
+                return package
+        return found[0] if keys and found else None
 
     def _package(self, package: _Table) -> Locked | None:
-        source = package["source"]
+        name, version, source = package["name"], package.get("version"), package["source"]
         if git := source.get("git"):
             parts = urlsplit(git)
             subfolder = parse_qs(parts.query).get("subdirectory", [None])[0]
             url = parts._replace(query="", fragment="").geturl()
-            return self._locked(package, git_url(url, parts.fragment, subfolder))
+            return self._locked(name, version, git_url(url, parts.fragment, subfolder))
         folder = source.get("editable") or source.get("directory")
         # A copy of the lock that lies away from its project stands for the dependencies alone.
         is_away = folder == "." and not self._path("pyproject.toml").exists()
@@ -157,31 +191,55 @@ class _Uv(_Reader):
             return None
         location = folder or source.get("path") or source.get("url", "")
         wheels = package.get("wheels", ())
-        return self._locked(package, location, "editable" in source, wheels, source.get("registry"))
+        is_editable = "editable" in source
+        return self._locked(name, version, location, is_editable, wheels, source.get("registry"))
 
 
 class _Pylock(_Reader):
+    """Reads pylock.toml, with its default groups and no extra.
+
+    `Pylock.select` is not used: it takes one wheel, and the run's Python is not chosen yet.
+    """
+
     def read(self, lock: _Table, wanted: Collection[str]) -> Iterator[Locked]:
-        if Version(lock["lock-version"]).major != 1:
-            raise ValueError(f"its lock-version is {lock['lock-version']}, and only 1 is known")
-        groups = frozenset(lock.get("default-groups", ()))
+        _allow_missing_hashes(lock)
+        pylock = Pylock.from_dict(lock)
+        groups = frozenset(pylock.default_groups or ())
         here: dict[str, Any] = {**self._markers, "extras": frozenset(), "dependency_groups": groups}
-        for package in lock.get("packages", ()):
-            if (marker := package.get("marker")) and not Marker(marker).evaluate(here, "lock_file"):
-                continue
-            if vcs := package.get("vcs"):
-                url = self._url(vcs.get("url") or vcs["path"])
-                yield self._locked(package, git_url(url, vcs["commit-id"], vcs.get("subdirectory")))
-            elif own := package.get("directory") or package.get("archive"):
-                yield self._locked(
-                    package, own.get("path") or own["url"], own.get("editable", False)
-                )
-            else:
-                wheels = [{"url": w.get("path"), **w} for w in package.get("wheels", ())]
-                yield self._locked(package, wheels=wheels, index=package.get("index"))
+        for package in pylock.packages:
+            if not package.marker or package.marker.evaluate(here, "lock_file"):
+                yield self._package(package)
+
+    def _package(self, package: Package) -> Locked:
+        name, version = package.name, package.version
+        if vcs := package.vcs:
+            url = self._url(vcs.url or vcs.path or "")
+            return self._locked(name, version, git_url(url, vcs.commit_id, vcs.subdirectory))
+        if directory := package.directory:
+            return self._locked(name, version, directory.path, bool(directory.editable))
+        if archive := package.archive:
+            return self._locked(name, version, archive.path or archive.url or "")
+        wheels = [
+            {"url": wheel.url or wheel.path, "hash": wheel.hashes.get("sha256")}
+            for wheel in package.wheels or ()
+        ]
+        return self._locked(name, version, wheels=wheels, index=package.index)
+
+
+def _allow_missing_hashes(lock: _Table) -> None:
+    """Puts in a placeholder where a file has no hash, since `packaging` would refuse the lock.
+
+    uv has written such files for folders and indexes that give no hashes.
+    """
+    for package in lock.get("packages", ()):
+        for file in (package.get("archive"), package.get("sdist"), *package.get("wheels", ())):
+            if file and not file.get("hashes"):
+                file["hashes"] = {"unknown": ""}
 
 
 class _Poetry(_Reader):
+    """Reads poetry.lock, with every group and no extra."""
+
     def read(self, lock: _Table, wanted: Collection[str]) -> Iterator[Locked]:
         packages, taken = lock.get("package", []), {}
         for package in sorted(packages, key=lambda each: Version(each["version"])):
@@ -200,8 +258,9 @@ class _Poetry(_Reader):
                 )
             elif kind == "legacy":
                 index, location = location, ""
+            is_editable, files = package.get("develop", False), package.get("files", ())
             yield self._locked(
-                package, location, package.get("develop", False), package.get("files", ()), index
+                package["name"], package["version"], location, is_editable, files, index
             )
 
     def _is_here(self, package: _Table, packages: list[_Table]) -> bool:
@@ -209,23 +268,22 @@ class _Poetry(_Reader):
             return False
         if "groups" in package:
             markers = package.get("markers", "")
-            by_group = markers if isinstance(markers, dict) else {}
-            return any(
-                self._holds(by_group.get(group) if by_group else markers)
-                for group in package["groups"]
-            )
-        # Before Poetry 2, only those that require a package say where it is needed.
-        name = canonicalize_name(package["name"])
-        demands = [
-            each
-            for other in packages
-            for needed, given in other.get("dependencies", {}).items()
-            if canonicalize_name(needed) == name
-            for each in (given if isinstance(given, list) else [given])
-        ]
-        markers = [each.get("markers", "") if isinstance(each, dict) else "" for each in demands]
+            if isinstance(markers, dict):
+                return any(self._holds(markers.get(group)) for group in package["groups"])
+            return bool(package["groups"]) and self._holds(markers)
         least = re.match(r">=\s*([\d.]*\d)", package.get("python-versions", ""))
-        is_too_new = least and Version(least[1]) > Version(self._markers["python_full_version"])
-        return not is_too_new and (
-            not markers or any("extra" in m or self._holds(m) for m in markers)
-        )
+        if least and Version(least[1]) > Version(self._markers["python_full_version"]):
+            return False
+        # Before Poetry 2, only those that require a package say where it is needed.
+        markers = list(self._markers_on(canonicalize_name(package["name"]), packages))
+        return not markers or any("extra" in each or self._holds(each) for each in markers)
+
+    def _markers_on(self, name: str, packages: list[_Table]) -> Iterator[str]:
+        """The marker of each requirement of that package, which is empty where it has none."""
+        for package in packages:
+            for needed, given in package.get("dependencies", {}).items():
+                if canonicalize_name(needed) != name:
+                    continue
+                requirements = given if isinstance(given, list) else [given]
+                for each in requirements:
+                    yield each.get("markers", "") if isinstance(each, dict) else ""
