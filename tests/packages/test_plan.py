@@ -7,7 +7,7 @@ from tests.support.wheels import write_torch, write_wheel
 from wheelbisect.config.settings import read_config
 from wheelbisect.errors import BadInputError, CannotRunError
 from wheelbisect.packages import toolchain
-from wheelbisect.packages.index.listing import Index
+from wheelbisect.packages.index.listing import Index, Listed, extend_listing
 from wheelbisect.packages.index.sources import Sources
 from wheelbisect.packages.range_plan import RangePlan
 from wheelbisect.packages.target import Target
@@ -200,3 +200,18 @@ def test_cuda_build_that_holds_its_own_libraries_is_no_cpu_build(make_plan, hous
     write_wheel(house, "torch", "2.8.0+cu128")
     plan = make_plan(gpu(), torch="2.8")
     assert plan.recipe(plan.cells[0]).status == "ok"
+
+
+def test_the_inventory_names_the_yanked_releases(house, make_plan):
+    package = "nvidia-cudnn-cu12"
+    (wheel,) = house.glob("nvidia_cudnn_cu12-9.5.1.17-*")
+    extend_listing(house, {package: Listed([], [wheel.name])})
+    plan = make_plan(cudnn="9.1..9.8")
+    assert plan.inventory(plan.cells).yanked == {package: ["9.5.1.17"]}
+
+
+def test_a_change_leaves_the_old_plan_as_it_was(make_plan):
+    plan = make_plan(cudnn="9.1..9.8")
+    oldest, newest = plan.ends
+    assert plan.like(newest, oldest).recipe(newest) == plan.recipe(oldest)
+    assert plan.recipe(newest) != plan.recipe(oldest)

@@ -18,6 +18,8 @@ LOCKS = ("uv.lock", "poetry.lock", "pylock.toml")
 
 @dataclass(frozen=True)
 class Project:
+    """A folder with a pyproject.toml or a setup.py."""
+
     folder: Path
     text: str  # of its pyproject.toml
     settings: dict[str, Any]
@@ -30,18 +32,20 @@ class Project:
 
     @property
     def name(self) -> str:
-        """Empty where only building it would tell."""
-        return canonicalize_name(
-            str((self.table("tool", "poetry") | self.table("project")).get("name", ""))
-        )
+        """Its normalised name, which is empty where only building it would tell."""
+        about = self.table("tool", "poetry") | self.table("project")
+        return canonicalize_name(str(about.get("name", "")))
 
     @property
     def lock(self) -> Path | None:
-        return next((file for name in LOCKS if (file := self.folder / name).exists()), None)
+        for name in LOCKS:
+            if (self.folder / name).exists():
+                return self.folder / name
+        return None
 
     @property
     def is_package(self) -> bool:
-        """An application that is never built, as uv and Poetry allow, is not."""
+        """Whether it can be built. uv and Poetry also allow applications that never are."""
         builds = "build-system" in self.settings or (self.folder / "setup.py").exists()
         builds = self.table("tool", "uv").get("package", builds)
         return bool(self.table("tool", "poetry").get("package-mode", builds))
@@ -53,7 +57,9 @@ class Project:
         lists |= {("optional", name): lines for name, lines in extras.items()}
         lists |= {("group", name): lines for name, lines in self.table("dependency-groups").items()}
         for (kind, name), lines in lists.items():
-            for line in (line for line in lines if isinstance(line, str)):
+            for line in lines:
+                if not isinstance(line, str):  # such as a table that includes another group
+                    continue
                 with suppress(InvalidRequirement):
                     yield kind, name, Requirement(line)
 

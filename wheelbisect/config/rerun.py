@@ -22,7 +22,7 @@ _PATH_KEYS = ("find-links", "index-url", "extra-index-url", "cache-dir")
 
 
 def own_words(options: ExplainOptions) -> dict[str, list[str]]:
-    """Those that a run takes too, with paths that hold in any folder."""
+    """The options of `explain` that a run takes too, with paths that hold in any folder."""
     words = {k: w for k, w in options.words.items() if k in (*_INDEX_KEYS, "cache-dir", "param")}
     for key in words.keys() & _PATH_KEYS:
         words[key] = [RunOptions.declared[key].anchor(word, Path.cwd()) for word in words[key]]
@@ -45,7 +45,7 @@ def typed_indexes(result: Result) -> Words:
 
 
 def rerun_words(result: Result, own: Words) -> Words:
-    """In the run's own folder. Of the index flags it holds only those of `explain`."""
+    """The options that repeat the run in its folder. The only index flags are those in `own`."""
     typed = _typed(result)
     words = dict(_parse(result.reproduce) if result.reproduce else typed)
     for key, given in typed.items():
@@ -53,18 +53,21 @@ def rerun_words(result: Result, own: Words) -> Words:
             words[key] = [word for word in given if MASK not in word and _is_there(key, word)]
     unwanted = ("matrix", "budget", "no-profile", "cpu-reference", *_INDEX_KEYS)
     merged = override({key: w for key, w in words.items() if w and key not in unwanted}, own)
-    if masked := [key for key, given in merged.items() if any(MASK in word for word in given)]:
-        raise BadInputError(
-            f"the run's --{masked[0]} held a secret, which its result does not",
-            "Give a --param again. Otherwise have the job read the secret from a variable.",
-        )
+    for key, given in merged.items():
+        if any(MASK in word for word in given):
+            raise BadInputError(
+                f"the run's --{key} held a secret, which its result does not",
+                "Give a --param again. Otherwise have the job read the secret from a variable.",
+            )
     return merged
 
 
 def _typed(result: Result) -> Words:
+    """The options that the run was given, over those of its matrix file."""
     typed = _parse(result.command)
-    with suppress(BadInputError):  # the file is gone, and the rest of it is in `reproduce`
-        typed = override(load_matrix(typed["matrix"][-1]), typed) if "matrix" in typed else typed
+    if "matrix" in typed:
+        with suppress(BadInputError):  # the file is gone, and the rest of it is in `reproduce`
+            return override(load_matrix(typed["matrix"][-1]), typed)
     return typed
 
 

@@ -29,9 +29,8 @@ _METADATA_START = re.compile(r"^#\s*///\s*script\s*$", re.MULTILINE | re.IGNOREC
 _METADATA_END = re.compile(r"^#\s*///\s*$", re.MULTILINE)
 _CONVERTIBLE = {kind.__name__: kind for kind in (bool, int, float)}
 
-_IN_A_SUITE = re.compile(
-    r"test_|test[A-Z]|(time|timeraw|peakmem|mem|track)_"
-)  # pytest's, and asv's
+# The names of pytest's tests, and of asv's benchmarks.
+_IN_A_SUITE = re.compile(r"test_|test[A-Z]|(time|timeraw|peakmem|mem|track)_")
 _PYTHON = re.compile(r"python[\d.]*")
 
 
@@ -51,7 +50,7 @@ class _Metadata(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
 
 
 def read_workload(name: str, path: Path) -> Workload:
-    """A file with no `bench_*` function is a script, and is timed as a whole process."""
+    """Reads a workload file. One with no `bench_*` function is timed as a whole process."""
     script = read_script(name, path)
     try:
         tree = ast.parse(_source(path), path.name)
@@ -72,7 +71,7 @@ def read_workload(name: str, path: Path) -> Workload:
 
 
 def _refuse_if_idle(tree: ast.Module, path: Path) -> None:
-    """Run as a script, a file of tests only defines them, and would look alike in every cell."""
+    """Refuses a script that only defines tests or functions: every cell would look alike."""
     kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
     defined = [node for node in tree.body if isinstance(node, kinds)]
     rest = [node for node in tree.body if not isinstance(node, kinds)]
@@ -81,9 +80,12 @@ def _refuse_if_idle(tree: ast.Module, path: Path) -> None:
     has_loop = any(isinstance(node, ast.For | ast.While | ast.With) for node in statements)
     if has_loop or _names_in(statements) & signs_of_work:
         return
-    members = [*defined, *(n for each in defined for n in each.body if isinstance(n, kinds))]
-    is_suite = any(map(_IN_A_SUITE.match, {node.name for node in members} - _names_in(tree.body)))
-    if is_suite or (defined and not _names_in(rest) and not any(n.decorator_list for n in defined)):
+    names = {node.name for node in defined}
+    for definition in defined:
+        names.update(node.name for node in definition.body if isinstance(node, kinds))
+    is_suite = any(_IN_A_SUITE.match(name) for name in names - _names_in(tree.body))
+    runs_code = _names_in(rest) or any(node.decorator_list for node in defined)
+    if is_suite or (defined and not runs_code):
         raise BadInputError(
             f"{path.name} defines {'tests or benchmarks' if is_suite else 'functions'}, but run"
             " as a script it calls none of them",
@@ -92,12 +94,18 @@ def _refuse_if_idle(tree: ast.Module, path: Path) -> None:
 
 
 def _names_in(statements: Iterable[ast.stmt]) -> set[str]:
-    nodes = (node for statement in statements for node in ast.walk(statement))
-    return {getattr(node, "id", getattr(node, "attr", "")) for node in nodes} - {""}
+    names = set()
+    for statement in statements:
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name):
+                names.add(node.id)
+            elif isinstance(node, ast.Attribute):
+                names.add(node.attr)
+    return names
 
 
 def read_script(name: str, path: Path) -> Workload:
-    """Only its metadata is read, so its code may be for a newer Python than the tool's."""
+    """Reads only a script's metadata, so its code may be for a newer Python than the tool's."""
     source = _source(path)
     try:
         metadata = msgspec.convert(tomllib.loads(_metadata_text(source)), _Metadata)
@@ -108,21 +116,24 @@ def read_script(name: str, path: Path) -> Workload:
             f"the script metadata of {path.name} is broken: {error}",
             'Between `# /// script` and `# ///`, write: # dependencies = ["numpy"]',
         ) from None
-    always, on_gpu = (
-        tuple(_with_source(parse_requirement(text, path.name), sources, path) for text in texts)
-        for texts in (metadata.dependencies, metadata.tool.wheelbisect.cuda_dependencies)
-    )
+
+    def requirements(texts: list[str]) -> tuple[Requirement, ...]:
+        return tuple(_with_source(parse_requirement(t, path.name), sources, path) for t in texts)
+
+    always = requirements(metadata.dependencies)
+    on_gpu = requirements(metadata.tool.wheelbisect.cuda_dependencies)
     digest = hashlib.sha256(source.encode()).hexdigest()
     is_built_in = path in bundled.workloads().values()
     workload = Workload(name, path, digest, always, on_gpu, requires_python)
-    settings = metadata.tool.uv and {**metadata.tool.uv, "sources": sources}
+    settings = {**metadata.tool.uv, "sources": sources} if metadata.tool.uv else {}
     return replace(workload, is_built_in=is_built_in, uv_settings=settings)
 
 
 def _with_source(
     requirement: Requirement, sources: Mapping[str, Mapping[str, Any]], script: Path
 ) -> Requirement:
-    if "index" in (source := sources.get(canonicalize_name(requirement.name), {"index": ""})):
+    source = sources.get(canonicalize_name(requirement.name))
+    if source is None or "index" in source:
         return requirement
     url = source.get("url") or (script.parent / source.get("path", "")).resolve().as_uri()
     if not urlsplit(url).path.endswith(".whl"):
@@ -130,7 +141,7 @@ def _with_source(
             f"{script.name} takes {requirement.name} from a source that is no wheel or index",
             "Remove it there, and name it in a file for --with-requirements, which builds it.",
         )
-    extras = f"[{','.join(requirement.extras)}]" * bool(requirement.extras)
+    extras = f"[{','.join(requirement.extras)}]" if requirement.extras else ""
     return parse_requirement(f"{requirement.name}{extras} @ {url}", script.name)
 
 
@@ -199,7 +210,7 @@ def _metadata_text(source: str) -> str:
 
 
 def read_command(words: Sequence[str]) -> Workload:
-    """The first Python file that it names gives it its name and its PEP 723 metadata."""
+    """The workload of a command. Its name and metadata are those of its first Python file."""
     words = ["python", *words] if _is_script(words[0]) else list(words)
     _check_program(words)
     for word, following in zip(words, [*words[1:], ""], strict=True):

@@ -23,6 +23,8 @@ _SEPARATOR = ":"  # a store is one flat folder, and this stands for the slash
 
 
 class EnvironmentCache:
+    """Builds each environment once, and checks that it is untouched whenever it is used."""
+
     def __init__(
         self,
         cache_dir: Path,
@@ -39,13 +41,17 @@ class EnvironmentCache:
         self._keeps_bytecode_apart = bool(base) or spares_sources
 
     def for_python(self, python: Python) -> Self:
-        (other := copy(self))._python = python
+        other = copy(self)
+        other._python = python
         return other
 
     def key(self, wheels: Collection[Wheel]) -> str:
         interpreter = f"{self._python.path.resolve()} {self._python.version}"
         parts = [self._installer.name, interpreter, *sorted(wheel.identity for wheel in wheels)]
-        parts += [self._overlay.digest] if self._overlay else ["apart"] * self._keeps_bytecode_apart
+        if self._overlay:
+            parts.append(self._overlay.digest)
+        elif self._keeps_bytecode_apart:
+            parts.append("apart")
         return _digest(parts)
 
     def is_built(self, wheels: Collection[Wheel]) -> bool:
@@ -69,18 +75,24 @@ class EnvironmentCache:
 
     def to_unpack(self, environments: Iterable[Collection[Wheel]]) -> list[Wheel]:
         """Each wheel as often as building these would write its files."""
-        unbuilt = (wheels for wheels in environments if not self.is_built(wheels))
-        wheels = [wheel for each in unbuilt for wheel in each if not wheel.is_local]
+        wheels = []
+        for environment in environments:
+            if not self.is_built(environment):
+                wheels += [wheel for wheel in environment if not wheel.is_local]
         if not self._installer.links_files:
             return wheels
         return [wheel for wheel in dict.fromkeys(wheels) if not self._store(wheel).exists()]
 
     def give_bytecode(self, environment: Environment, wheels: Collection[Wheel]) -> None:
-        for wheel in wheels if self._installer.links_files else ():
+        if not self._installer.links_files:
+            return
+        for wheel in wheels:
             give_bytecode(environment, wheel.package, self._store(wheel))
 
     def take_bytecode(self, environment: Environment, wheels: Collection[Wheel]) -> None:
-        for wheel in wheels if self._installer.links_files else ():
+        if not self._installer.links_files:
+            return
+        for wheel in wheels:
             self._store(wheel).mkdir(parents=True, exist_ok=True)
             take_bytecode(environment, self._store(wheel))
 
@@ -93,7 +105,7 @@ class EnvironmentCache:
         return self._cache_dir / "bytecode" / f"standard.library-{_digest([repr(self._python)])}"
 
     def _store(self, wheel: Wheel) -> Path:
-        """For its bytecode. It exists from when the wheel is unpacked."""
+        """The folder for a wheel's bytecode. It exists from when the wheel is unpacked."""
         return self._cache_dir / "bytecode" / f"{wheel.package}-{_digest([wheel.identity])}"
 
     def _build(self, folder: Path, wheels: Collection[Wheel]) -> Environment:
@@ -112,8 +124,9 @@ class EnvironmentCache:
         shutil.rmtree(folder, ignore_errors=True)
         try:
             self._installer.build(folder, self._python.path, [w for w in wheels if not w.is_local])
-            for wheel in filter(lambda wheel: wheel.links, wheels):
-                Environment(folder).add_links(wheel.package, str(wheel.version), wheel.links)
+            for wheel in wheels:
+                if wheel.links:
+                    Environment(folder).add_links(wheel.package, str(wheel.version), wheel.links)
             if self._overlay:
                 self._overlay.fill(folder, {wheel.package for wheel in wheels if wheel.is_in_base})
             if self._keeps_bytecode_apart:
@@ -124,22 +137,26 @@ class EnvironmentCache:
         return _fingerprints(Environment(folder), wheels) or {}
 
     def _damaged_copies(self, environment: Environment, found: dict[str, str]) -> list[str]:
-        """An edit in any environment reaches the installer's copy, through their hardlinks.
+        """The packages whose unpacked copy, in the installer's cache, has been edited.
 
-        So each copy's fingerprint is kept from the first time that it is seen.
+        An edit in any environment reaches that copy through their hardlinks. So each copy's
+        fingerprint is kept from the first time that it is seen.
         """
         self._seals.mkdir(exist_ok=True)
         damaged = []
         for package, fingerprint in found.items():
-            if name := environment.shared_copy(package):
-                if overlaps := sorted(environment.overlaps.keys() & environment.files(package)):
-                    fingerprint = environment.fingerprint(package, overlaps)
-                    name = f"{_digest(overlaps)}.{name}"  # they depend on the other wheels
-                seal = self._seals / name
-                with suppress(FileExistsError):
-                    seal.symlink_to(fingerprint)  # a link is written whole or not at all
-                if str(seal.readlink()) != fingerprint:
-                    damaged.append(package)
+            name = environment.shared_copy(package)
+            if not name:
+                continue
+            overlaps = sorted(environment.overlaps.keys() & environment.files(package))
+            if overlaps:
+                fingerprint = environment.fingerprint(package, overlaps)
+                name = f"{_digest(overlaps)}.{name}"  # they depend on the other wheels
+            seal = self._seals / name
+            with suppress(FileExistsError):
+                seal.symlink_to(fingerprint)  # a link is written whole or not at all
+            if str(seal.readlink()) != fingerprint:
+                damaged.append(package)
         return damaged
 
 
@@ -155,7 +172,7 @@ def _read_manifest(folder: Path) -> dict[str, str] | None:
 
 
 def _fingerprints(environment: Environment, wheels: Collection[Wheel]) -> dict[str, str] | None:
-    """A base's packages are left out: they are whatever the user has made of them."""
+    """Each package's fingerprint, but for a base's, which the user is free to change."""
     if not any(environment.folder.glob("lib/python3*/site-packages")):
         return None
     own = environment.records.keys() - {wheel.package for wheel in wheels if wheel.is_in_base}
@@ -163,7 +180,7 @@ def _fingerprints(environment: Environment, wheels: Collection[Wheel]) -> dict[s
 
 
 def give_bytecode(environment: Environment, package: str, store: Path) -> None:
-    """Environments that hold the same wheel share its compiled Python, as hardlinks.
+    """Hardlinks a package's compiled Python into the store, for environments with the same wheel.
 
     Python checks each file against its source's size and time, so a stale one is only compiled
     again. Plain strings and `os` keep this to a tenth of a second for torch.
@@ -184,6 +201,7 @@ def give_bytecode(environment: Environment, package: str, store: Path) -> None:
 
 
 def take_bytecode(environment: Environment, store: Path) -> None:
+    """Hardlinks the store's compiled Python into the environment."""
     made = set()
     for flat in _names(str(store)):
         folder, _, name = flat.replace(_SEPARATOR, "/").rpartition("/")
@@ -197,11 +215,9 @@ def take_bytecode(environment: Environment, store: Path) -> None:
 
 def _compiled_folder(environment: Environment, folder: str) -> str:
     source = f"{environment.site_packages}/{folder}"
-    return (
-        f"{environment.bytecode_folder}{source}"
-        if environment.keeps_bytecode_apart
-        else f"{source}/__pycache__"
-    )
+    if environment.keeps_bytecode_apart:
+        return f"{environment.bytecode_folder}{source}"
+    return f"{source}/__pycache__"
 
 
 def _names(folder: str) -> Iterable[str]:

@@ -29,6 +29,8 @@ _REPOSITORY = re.compile(r"https://github\.com/[\w.-]+/[\w.-]+")
 
 @dataclass(frozen=True)
 class Environment:
+    """A virtual environment on disk."""
+
     folder: Path
 
     @property
@@ -37,7 +39,7 @@ class Environment:
 
     @property
     def bytecode_folder(self) -> Path:
-        """It exists only where a base or a working tree must not be written to."""
+        """Where bytecode goes if a base or a working tree must not be written to."""
         return self.folder / "bytecode"
 
     @cached_property
@@ -67,13 +69,21 @@ class Environment:
 
     @cached_property
     def outranked_libraries(self) -> list[Path]:
-        """Those that conda's prefix has too. Its RPATH beats any path, but not a loaded library."""
+        """The NVIDIA libraries that conda's prefix has too.
+
+        Its RPATH beats any path, but not a library that is already loaded.
+        """
         prefix = self.python.resolve().parents[1]
-        files = (file for each in self.libraries.values() for file in each)
-        mains = sorted((f for f in files if _MAIN_LIBRARY.fullmatch(f.name)), reverse=True)
-        is_conda = (prefix / "conda-meta").is_dir()
-        theirs = ((file, prefix / "lib" / file.name) for file in mains if is_conda)
-        return [own for own, other in theirs if other.exists() and not other.samefile(own)]
+        if not (prefix / "conda-meta").is_dir():
+            return []
+        outranked = []
+        for files in self.libraries.values():
+            for file in files:
+                other = prefix / "lib" / file.name
+                is_main = _MAIN_LIBRARY.fullmatch(file.name)
+                if is_main and other.exists() and not other.samefile(file):
+                    outranked.append(file)
+        return sorted(outranked, reverse=True)
 
     @cached_property
     def overlaps(self) -> dict[str, list[str]]:
@@ -85,7 +95,10 @@ class Environment:
         return {name: each for name, each in sizes.items() if len(each) > 1}
 
     def keep_bytecode_apart(self, shared: Path) -> None:
-        """That of the standard library goes to `shared`. A variable would not reach `-I`."""
+        """Sends all bytecode to `bytecode_folder`, and the standard library's on to `shared`.
+
+        It uses a .pth file, since `python -I` would ignore a variable.
+        """
         self.bytecode_folder.mkdir()
         line = f"import sys; sys.pycache_prefix = {str(self.bytecode_folder)!a}\n"
         (self.site_packages / "00_wheelbisect.pth").write_text(line)
@@ -103,22 +116,26 @@ class Environment:
         return sorted(root for root in roots - _STRAYS if root.isidentifier())
 
     def page(self, package: str, words: Sequence[str]) -> str:
-        """The one in its metadata whose label has the earliest of these words."""
+        """The URL in the package's metadata whose label has the earliest of these words."""
         if package not in self.records:
             return ""
         metadata = PathDistribution(self.records[package].parent).metadata
         pages = [page.partition(",")[::2] for page in metadata.get_all("Project-URL", [])]
         pages += [("home", url) for url in metadata.get_all("Home-page", [])]
-        return next((url.strip() for w in words for label, url in pages if w in label.lower()), "")
+        for word in words:
+            for label, url in pages:
+                if word in label.lower():
+                    return str(url).strip()
+        return ""
 
     def tracker(self, package: str) -> str:
         return self.page(package, ("issue", "bug", "tracker", *_SOURCE_PAGES))
 
     def release_notes(self, package: str) -> str:
+        if notes := self.page(package, ("change", "release", "news", "history")):
+            return notes
         source = _REPOSITORY.match(self.tracker(package))
-        return self.page(package, ("change", "release", "news", "history")) or (
-            f"{source[0]}/releases" if source else ""
-        )
+        return f"{source[0]}/releases" if source else ""
 
     def is_binary(self, package: str) -> bool:
         """Whether a job can use it with no import: it holds a native program, or no Python."""
@@ -131,9 +148,8 @@ class Environment:
         return {}
 
     def _is_binary(self, package: str) -> bool:
-        files = [
-            file for name in self.files(package) if (file := self.site_packages / name).is_file()
-        ]
+        paths = (self.site_packages / name for name in self.files(package))
+        files = [path for path in paths if path.is_file()]
         programs = (file for file in files if file.parent.name == "bin")
         has_python = any(file.suffix == ".py" and file.stat().st_size for file in files)
         return not has_python or any(not file.read_bytes().startswith(b"#!") for file in programs)
@@ -157,7 +173,7 @@ class Environment:
                 print(f"{name},,", file=record)
 
     def fingerprint(self, package: str, overlaps: Collection[str] = ()) -> str:
-        """Changes when one of the wheel's files is edited, replaced or removed.
+        """A digest that changes when one of the wheel's files is edited, replaced or removed.
 
         `overlaps` may have come from any of their wheels, so only a foreign size counts there.
         """
@@ -179,7 +195,7 @@ class Environment:
         return copy_name(metadata) if metadata.stat().st_nlink > 1 else None
 
     def _is_foreign_size(self, overlap: str, size: int) -> bool:
-        """A wheel that records no size may have any."""
+        """Whether no wheel has the file in this size. One that records no size may have any."""
         return all(recorded not in ("", str(size)) for recorded in self.overlaps[overlap])
 
 
@@ -193,7 +209,7 @@ def recorded_files(record: Path) -> list[str]:
 
 
 def _recorded_sizes(record: Path) -> dict[str, str]:
-    """A size may be left empty."""
+    """Each file in a RECORD, with its size, which may be empty."""
     with record.open(newline="", encoding="utf-8") as file:
         rows = (row for row in csv.reader(file) if row and not row[0].endswith(".pyc"))
         return {row[0]: "".join(row[2:3]) for row in rows}
@@ -216,12 +232,12 @@ def library_folders(environment: Environment, versions: Mapping[str, Version]) -
 
 
 def bundled_shims(environment: Environment) -> dict[Path, Version]:
-    """Each one's real file, and the version in its name."""
-    return {
-        file.resolve(): Version(match[1])
-        for file in environment.site_packages.glob("*.libs/*")
-        if (match := _BUNDLED_SHIM.fullmatch(file.name))
-    }
+    """The real file of each cuDNN shim that a wheel bundles, and the version in its name."""
+    shims = {}
+    for file in environment.site_packages.glob("*.libs/*"):
+        if match := _BUNDLED_SHIM.fullmatch(file.name):
+            shims[file.resolve()] = Version(match[1])
+    return shims
 
 
 def _link_folder(environment: Environment, files: list[Path], shims: list[Version]) -> Path:

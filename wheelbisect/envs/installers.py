@@ -25,6 +25,8 @@ _COPIED_INSTEAD = "Failed to hardlink"
 
 
 class Installer(Protocol):
+    """A tool that makes environments."""
+
     name: str
     links_files: bool  # whether its environments share one unpacked copy of each wheel
 
@@ -126,7 +128,7 @@ class VirtualenvInstaller:
         self._runner.stop()
 
     def _variables(self) -> dict[str, str]:
-        """pip gets its index settings from the run, and no `target`, `user` or `constraint`."""
+        """pip's environment: the run's index settings, and no `target`, `user` or `constraint`."""
         sources = self._sources
         settings = {
             "PIP_CONFIG_FILE": os.devnull,

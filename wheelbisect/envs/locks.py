@@ -28,7 +28,8 @@ def using(cache_dir: Path, alone: bool = False) -> AbstractContextManager[None]:
 
 @contextmanager
 def open_cache(cache_dir: Path) -> Iterator[None]:
-    (marks := cache_dir / _MADE_HERE).mkdir(parents=True, exist_ok=True)
+    marks = cache_dir / _MADE_HERE
+    marks.mkdir(parents=True, exist_ok=True)
     with using(cache_dir):
         for name in INSTALLER_CACHES:
             if not (cache_dir / name).exists():
@@ -44,7 +45,7 @@ def is_made_here(cache_dir: Path, name: str) -> bool:
 
 @contextmanager
 def _shared_lock(path: Path, alone: bool) -> Iterator[None]:
-    """Any number may hold it at once. `alone` raises BlockingIOError if one does."""
+    """A lock that any number may hold at once. `alone` raises BlockingIOError if one does."""
     with path.open("a+") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
         yield

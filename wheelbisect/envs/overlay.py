@@ -29,12 +29,14 @@ class _Folder:
 
 
 class Overlay:
+    """Links a base's files into environments."""
+
     def __init__(self, base: Base) -> None:
         self._base = base
 
     @cached_property
     def digest(self) -> str:
-        """Changes when the base gains or loses a file. Edits show through the links."""
+        """A digest that changes when the base gains or loses a file. Edits show through links."""
         base = self._base
         listed = [sorted(each.iterdir()) for each in (base.scripts, *self._conda_lib())]
         return hashlib.sha256(repr((self._sites, listed)).encode()).hexdigest()
@@ -43,7 +45,10 @@ class Overlay:
         own = Environment(folder)
         hidden = {*own.records, *(name for name in self._base.packages if name not in inherited)}
         # NVIDIA's wheels for two CUDA majors hold the same files, which the one that stays keeps.
-        kept = {p for n in inherited if n.startswith("nvidia-") for p in self._paths_of(n, own)}
+        kept: set[str] = set()
+        for name in inherited:
+            if name.startswith("nvidia-"):
+                kept.update(self._paths_of(name, own))
         excluded = {path for name in hidden for path in self._paths_of(name, own)} - kept
         parents = {str(parent) for path in excluded for parent in Path(path).parents}
         for site, tree in self._sites.items():
@@ -60,7 +65,8 @@ class Overlay:
         return [self._base.prefix / "lib"] if self._base.is_conda else []
 
     def _paths_of(self, package: str, own: Environment) -> Iterator[str]:
-        if not (installed := self._base.packages.get(package)):
+        installed = self._base.packages.get(package)
+        if not installed:
             return
         site, record = installed.info.parent.resolve(), installed.info / "RECORD"
         yield str(site / installed.info.name)
@@ -94,10 +100,12 @@ def _scan(path: str) -> _Folder:
     for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
         if not entry.is_dir(follow_symlinks=False):
             found.files.append(entry.name)
-            found.has_libraries |= entry.name.endswith(".so") or ".so." in entry.name
+            if entry.name.endswith(".so") or ".so." in entry.name:
+                found.has_libraries = True
         elif entry.name != "__pycache__":
             found.folders[entry.name] = _scan(entry.path)
-            found.has_libraries |= found.folders[entry.name].has_libraries
+            if found.folders[entry.name].has_libraries:
+                found.has_libraries = True
     return found
 
 
@@ -116,7 +124,7 @@ def _mirror(
 
 
 def _link_conda_files(lib: Path, environment: Environment) -> None:
-    """conda's packages look for their libraries in the prefix's `lib`, and their data beside it."""
+    """Links in the prefix's `lib` and the data beside it, where conda's packages look."""
     own = [file for files in environment.libraries.values() for file in files]
     replaced = [nvidia.LIBRARY_FILES[nvidia.library_of(p) or ""] for p in environment.libraries]
     kept = [file for file in lib.iterdir() if not any(each.match(file.name) for each in replaced)]

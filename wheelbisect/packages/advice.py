@@ -17,7 +17,8 @@ from wheelbisect.result import Install, Result
 
 def advise_project(result: Result, project: Project, has_torch: bool) -> Iterator[Install]:
     limits = list(_limits(result))
-    if (lock := project.lock and project.lock.name) == "poetry.lock":
+    lock = project.lock.name if project.lock else None
+    if lock == "poetry.lock":
         yield from _for_poetry(result, project, limits)
     elif lock == "uv.lock" or project.table("tool", "uv"):
         yield from _for_uv(result, project, limits, has_torch)
@@ -28,18 +29,22 @@ def advise_project(result: Result, project: Project, has_torch: bool) -> Iterato
 
 
 def _limits(result: Result) -> Iterator[Requirement]:
-    """Without a bound that is only where the range ended."""
+    """The pins, without any bound that is only where the range ended."""
     for pin in map(Requirement, result.pins):
         bounds, kept = result.bounds[pin.name], []
         for each in pin.specifier:
-            sides = {"==": "><", "===": "><", "!=": "!"}.get(each.operator, each.operator[0])
-            kept += [f"!={each.version}"] * (sides == "!")
-            kept += [f">={each.version}"] * (">" in sides and bounds.lower != "range")
-            below = each.operator if sides == "<" else "<="
-            kept += [f"{below}{each.version}"] * ("<" in sides and bounds.upper != "range")
-        if kept:
-            is_local = any("+" in each for each in kept)  # which only == can name
-            yield pin if is_local else Requirement(pin.name + ",".join(kept))
+            is_exact = each.operator in ("==", "===")
+            if each.operator == "!=":
+                kept.append(f"!={each.version}")
+            if bounds.lower != "range" and (is_exact or each.operator.startswith(">")):
+                kept.append(f">={each.version}")
+            if bounds.upper != "range" and (is_exact or each.operator.startswith("<")):
+                operator = "<=" if is_exact else each.operator
+                kept.append(f"{operator}{each.version}")
+        if any("+" in each for each in kept):  # a local version, which only == can name
+            yield pin
+        elif kept:
+            yield Requirement(pin.name + ",".join(kept))
 
 
 def _declared(project: Project, limit: Requirement) -> tuple[str, str, Requirement | None]:
@@ -55,32 +60,40 @@ def _joined(result: Result, own: Requirement | None, limit: Requirement) -> tupl
     good = [*bounds.measured, *bounds.partly_measured, *bounds.inferred]
     kept = [each for each in own.specifier if any(each.filter(good, prereleases=True))]
     dropped = [str(each) for each in own.specifier if each not in kept]
-    floor = [f">={bounds.oldest.public}"] * any(each[0] != "<" for each in dropped)
-    extras = f"[{','.join(sorted(own.extras))}]" * bool(own.extras)
-    kept = [each for each in kept if not _is_outdone(each, limit.specifier)]
-    specifiers = [
-        *floor,
-        *sorted(map(str, kept), reverse=True),
-        *sorted(map(str, limit.specifier), reverse=True),
-    ]
-    line = f"{own.name}{extras}{','.join(dict.fromkeys(specifiers))}" + f"; {own.marker}" * bool(
-        own.marker
-    )
-    return line, f" Its {own.name}{','.join(dropped)} admits no good release, and goes." * bool(
-        dropped
-    )
+    specifiers = []
+    if any(not each.startswith("<") for each in dropped):
+        specifiers.append(f">={bounds.oldest.public}")
+    kept = [each for each in kept if not _is_redundant(each, limit.specifier)]
+    specifiers += sorted(map(str, kept), reverse=True)
+    specifiers += sorted(map(str, limit.specifier), reverse=True)
+    extras = f"[{','.join(sorted(own.extras))}]" if own.extras else ""
+    line = f"{own.name}{extras}{','.join(dict.fromkeys(specifiers))}"
+    if own.marker:
+        line += f"; {own.marker}"
+    if not dropped:
+        return line, ""
+    return line, f" Its {own.name}{','.join(dropped)} admits no good release, and goes."
 
 
-def _is_outdone(own: Specifier, limit: SpecifierSet) -> bool:
-    """Such as `<9` beside `<8.2`."""
-    closer = (each for each in limit if each.operator[0] == own.operator[0] in "<>")
-    return any(own.contains(each.version, prereleases=True) for each in closer)
+def _is_redundant(own: Specifier, limit: SpecifierSet) -> bool:
+    """Whether the limit has a tighter bound on the same side, as `<8.2` is to `<9`."""
+    side = own.operator[0]
+    if side not in "<>":
+        return False
+    same_side = (each for each in limit if each.operator.startswith(side))
+    return any(own.contains(each.version, prereleases=True) for each in same_side)
+
+
+def _add_command(tool: str, kind: str, group: str, line: str) -> str:
+    flags = [f"--{kind}", group] if kind else []
+    return shlex.join([tool, "add", *flags, line])
 
 
 def _for_uv(
     result: Result, project: Project, limits: Sequence[Requirement], has_torch: bool
 ) -> Iterator[Install]:
-    commands, remarks, lists = [], [], dict[str, list[str]]()
+    commands, remarks = [], []
+    lists: dict[str, list[str]] = {}
     for limit in limits:
         kind, group, own = _declared(project, limit)
         if has_torch and nvidia.comes_with_torch(limit.name):
@@ -89,24 +102,28 @@ def _for_uv(
             lists.setdefault("override-dependencies", []).append(f"{pin}; sys_platform == 'linux'")
         elif own:
             line, remark = _joined(result, own, limit)
-            commands.append(shlex.join(["uv", "add", *[f"--{kind}", group] * bool(kind), line]))
+            commands.append(_add_command("uv", kind, group, line))
             remarks.append(remark)
         else:
             lists.setdefault("constraint-dependencies", []).append(str(limit))
     settings, names = project.table("tool", "uv"), {limit.name for limit in limits}
-    kept = {key: [x for x in settings.get(key, ()) if _name(x) not in names] for key in lists}
-    lines = [f"{key} = {json.dumps([*kept[key], *new])}" for key, new in lists.items()]
+    lines = []
+    for key, new in lists.items():
+        kept = [line for line in settings.get(key, ()) if _name(line) not in names]
+        lines.append(f"{key} = {json.dumps([*kept, *new])}")
     # A table such as [tool.uv.sources] does not open [tool.uv].
     has_table = re.search(r"(?m)^\s*\[\s*tool\.uv\s*\]", project.text)
     if lines and has_table:
         remarks.append(" The lines go under [tool.uv], in place of any of the same name.")
+    elif lines:
+        lines.insert(0, "[tool.uv]")
     if lines or commands:
         yield Install(
             "uv-project",
             "In your uv project." + "".join(remarks),
             commands or ["uv lock"],
             "pyproject.toml" if lines else None,
-            ["[tool.uv]"] * bool(lines and not has_table) + lines,
+            lines,
         )
 
 
@@ -124,11 +141,13 @@ def _for_poetry(
     for limit in limits:
         kind, group, own = _declared(project, limit)
         for title, table in groups.items():
-            for given in (given for name, given in table.items() if _name(name) == limit.name):
-                kind, group = "group" * (title != "main"), title
-                own = own or _from_poetry(limit.name, given)
+            for name, given in table.items():
+                if _name(name) == limit.name:
+                    kind = "" if title == "main" else "group"
+                    group = title
+                    own = own or _from_poetry(limit.name, given)
         line, remark = _joined(result, own, limit)
-        commands.append(shlex.join(["poetry", "add", *[f"--{kind}", group] * bool(kind), line]))
+        commands.append(_add_command("poetry", kind, group, line))
         remarks.append(remark)
     if commands:
         yield Install("poetry", "In your Poetry project." + "".join(remarks), commands)

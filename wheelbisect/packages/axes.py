@@ -21,7 +21,7 @@ def package_of(key: str, cuda: int | None) -> str:
 def select_axis(
     key: str, package: str, releases: Mapping[Version, Wheel], config: Config, index: Index
 ) -> Axis:
-    """The axis may come out empty, or without its baseline: another Python or CUDA may do."""
+    """The axis for a range. It may be empty or lack its baseline: another Python or CUDA may do."""
     # For any Python, so that an older release never passes for the latest.
     offered = (w for w in index.wheels(package) if not (w.is_local or w.yanked))
     pre = config.options.pre
@@ -34,7 +34,8 @@ def select_axis(
     if key in config.baselines:
         wanted = config.baselines[key].among(ordinary)
         matches = _select(wanted, releases, pre=False) or _select(wanted, releases, pre)
-        baseline = next(iter([v for v in matches if v in versions] or matches), None)
+        candidates = [version for version in matches if version in versions] or matches
+        baseline = candidates[0] if candidates else None
     is_watch = key in config.baselines and config.options.fail_on in ("regression", "never")
     if (versions or is_watch) and baseline and baseline not in versions:
         versions = sorted([*versions, baseline])
@@ -42,7 +43,7 @@ def select_axis(
 
 
 def any_python_releases(index: Index, package: str) -> dict[Version, Wheel]:
-    """A base's copy stands for its release, which else counts as yanked if all its wheels are."""
+    """One wheel of each release, for any Python: a base's if there is one, else one not yanked."""
     wheels = sorted(index.wheels(package), key=lambda w: (w.version, w.is_local, not w.yanked))
     return {wheel.version: wheel for wheel in wheels}
 
@@ -50,7 +51,8 @@ def any_python_releases(index: Index, package: str) -> dict[Version, Wheel]:
 def published(index: Index, package: str, pre: bool = False) -> list[Version]:
     """Every release with a wheel for this platform: any of them could hold a change."""
     found = {Version(w.version.public) for w in index.wheels(package) if not w.place}
-    found.update(map(Version, index.fetched[package].published if package in index.fetched else ()))
+    if package in index.fetched:
+        found.update(map(Version, index.fetched[package].published))
     return sorted(version for version in found if pre or not version.is_prerelease)
 
 
@@ -76,23 +78,26 @@ def no_release_error(index: Index, package: str, wanted: Range) -> BadInputError
 
 
 def rank_build(version: Version) -> tuple[bool, bool, Version]:
-    """The best goes last. An index has builds for one CUDA only if the user has asked for those."""
+    """A sort key for one release's builds, with the best last.
+
+    A CUDA build wins, since an index has those only if the user has asked for them.
+    """
     return (version.local or "").startswith("cu"), not version.local, version
 
 
 def _select(wanted: Range, releases: Mapping[Version, Wheel], pre: bool) -> list[Version]:
-    held = [
-        version
-        for version, wheel in releases.items()
-        if not wheel.place
-        and wanted.takes(version, pre or wheel.is_in_base)
-        and (wheel.is_in_base or wanted.names(version) or not wheel.yanked)
-    ]
+    copies, taken = [], []
+    for version, wheel in releases.items():
+        if wheel.place:
+            if wheel.place in wanted.places:
+                copies.append(version)
+        elif wanted.takes(version, pre or wheel.is_in_base):
+            is_hidden = wheel.yanked and not (wheel.is_in_base or wanted.names(version))
+            if not is_hidden:
+                taken.append(version)
     # Builds such as 2.6.0 and 2.6.0+cpu are one release.
     own = next((version.local for version, wheel in releases.items() if wheel.is_in_base), "")
-    ordered = sorted(held, key=lambda v: (releases[v].is_in_base, v.local == own, rank_build(v)))
-    plain = {version.public: version for version in ordered}
-    copies = [version for version, wheel in releases.items() if wheel.place in wanted.places]
-    return sorted(
-        {*plain.values(), *(v for v in held if v.local and str(v) in wanted.named), *copies}
-    )
+    taken.sort(key=lambda v: (releases[v].is_in_base, v.local == own, rank_build(v)))
+    best_builds = {version.public: version for version in taken}
+    named_builds = [version for version in taken if version.local and str(version) in wanted.named]
+    return sorted({*best_builds.values(), *named_builds, *copies})

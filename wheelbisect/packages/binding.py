@@ -30,7 +30,7 @@ def pyproject_binding(homes: Mapping[str, Location]) -> list[str]:
 
 
 def needed(lines: Iterable[str], unbound: Collection[str] = ()) -> list[Requirement]:
-    """Of uv's answer, what the job's requirements lead to: the project alone is no reason.
+    """The packages in uv's answer that the job's requirements lead to, and not only the project.
 
     An `unbound` package may be a stranger's, so what it requires is not followed.
     """

@@ -49,6 +49,8 @@ _PURE = b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 class WheelBuilder:
+    """Builds wheels from source, and keeps them in the cache."""
+
     def __init__(
         self,
         index: Index,
@@ -61,31 +63,18 @@ class WheelBuilder:
         self._uv, self._store = Uv(index.sources.for_building(), cache_dir), cache_dir / "builds"
 
     def build(self, locked: Locked) -> Wheel:
-        folder = path if (path := local_path(locked.source)) and path.is_dir() else None
-        if folder and not (project := read_project(folder)).is_package:
-            return self._keep(_application(project))
-        files = (
-            list(_source_files(folder, self._uv.cache_dir)) if folder else [*filter(None, [path])]
-        )
-        stamps = [(file, (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+        path = local_path(locked.source)
+        folder = path if path and path.is_dir() else None
+        files = [path] if path else []
+        if folder:
+            project = read_project(folder)
+            if not project.is_package:
+                return self._keep(_application(project))
+            files = list(_source_files(folder, self._uv.cache_dir))
         # A branch may have moved on.
         is_fixed = "git+" not in locked.source or re.search(r"@[0-9a-f]{40}\b", locked.source)
-        # Another index's package of that name and version is another package.
         home = None if locked.source else self._index.home(locked.name)
-        origin = locked.source or home or self._index.sources.general
-        work = self._store / _digest(
-            repr(
-                (
-                    locked.name,
-                    locked.version,
-                    origin,
-                    locked.is_editable,
-                    self._python,
-                    sorted(self._axes),
-                    stamps,
-                )
-            ).encode()
-        )
+        work = self._store / self._key(locked, home, files)
         work.mkdir(parents=True, exist_ok=True)
         with FileLock(work / "lock"):
             if not (is_fixed and (work / "wheel").exists()):
@@ -98,8 +87,19 @@ class WheelBuilder:
                 (work / "wheel").symlink_to(Link(wheel.url).file_path)
         return _wheel((work / "wheel").resolve())
 
+    def _key(self, locked: Locked, home: Location | None, files: list[Path]) -> str:
+        """A digest of all that the build depends on."""
+        stamps = []
+        for file in files:
+            status = file.stat()
+            stamps.append((file, status.st_size, status.st_mtime_ns))
+        # Another index's package of that name and version is another package.
+        origin = locked.source or home or self._index.sources.general
+        package = locked.name, locked.version, origin, locked.is_editable
+        return _digest(repr((*package, self._python, sorted(self._axes), stamps)).encode())
+
     def _fetch_archive(self, locked: Locked, home: Location, work: Path) -> str:
-        """Asked for it by name, uv would look on the other indexes too."""
+        """The file URL of the package's source archive. By name, uv would try other indexes too."""
         link = self._index.source_archive(locked.name, locked.version, home)
         if not link:
             raise BadInputError(
@@ -128,7 +128,7 @@ class WheelBuilder:
         line = f"{locked.name}=={locked.version}"
         if folder:
             _copy(folder, files, copy)
-            line = f"{'-e ' * locked.is_editable}{copy.as_uri()}"
+            line = f"-e {copy.as_uri()}" if locked.is_editable else copy.as_uri()
         elif locked.source:
             line = f"{locked.name} @ {locked.source}" if locked.name else locked.source
         # Not on the command line, where any user could read its credentials.
@@ -145,25 +145,29 @@ class WheelBuilder:
         shutil.rmtree(target)
         if folder and not (locked.is_editable and _made_code(folder, files, copy)):
             old, new = (os.fsencode(each) for each in (copy, folder))
-            found |= {
-                n: d.replace(old, new) for n, d in found.items() if n.endswith((".pth", ".py"))
-            }
+            for name, data in found.items():
+                if name.endswith((".pth", ".py")):
+                    found[name] = data.replace(old, new)
             shutil.rmtree(copy)
         return {name: data for name, data in found.items() if not _OF_THE_INSTALLER.fullmatch(name)}
 
     def _keep(self, files: _Files) -> Wheel:
-        """Under its content's digest, so that an edit to editable source builds nothing anew."""
-        info = min((n for n in files if n.endswith(".dist-info/WHEEL")), key=len).removesuffix(
-            "/WHEEL"
-        )
+        """Packs the files as a wheel.
+
+        It is stored under its content's digest, so an edit to editable source builds nothing anew.
+        """
+        markers = [name for name in files if name.endswith(".dist-info/WHEEL")]
+        info = min(markers, key=len).removesuffix("/WHEEL")
         files[f"{info}/METADATA"] = re.sub(
             rb"(?m)^Requires-Dist: (.*?)\r?$", self._without_bounds, files[f"{info}/METADATA"]
         )
         stem, files = info.removesuffix(".dist-info"), dict(_with_scripts(files, info))
         files[f"{info}/RECORD"] = "".join(f'"{n}",,\n' for n in (*files, f"{info}/RECORD")).encode()
-        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
             for name, data in sorted(files.items()):
-                (member := zipfile.ZipInfo(name)).external_attr = 0o100755 << 16
+                member = zipfile.ZipInfo(name)
+                member.external_attr = 0o100755 << 16
                 archive.writestr(member, data)
         tag = re.findall(r"Tag: *(\S+)", files[f"{info}/WHEEL"].decode())[-1]
         path = self._store / _digest(content.getvalue()) / f"{stem}-{tag}.whl"
@@ -173,7 +177,7 @@ class WheelBuilder:
         return _wheel(path)
 
     def _without_bounds(self, line: re.Match[bytes]) -> bytes:
-        """The user asked for those releases of an axis, whatever their own project allows."""
+        """The line with no bounds on an axis, whose releases the user has asked for."""
         requirement = Requirement(line[1].decode())
         if nvidia.axis_key(requirement.name) in self._axes:
             requirement.specifier = SpecifierSet()
@@ -181,10 +185,9 @@ class WheelBuilder:
 
 
 def _application(project: Project) -> _Files:
-    """It is never built: its modules are imported from where they lie."""
-    name = (
-        project.name or canonicalize_name(re.sub(r"[\W_]+", "-", f"app-{project.folder.name}-0"))
-    ).replace("-", "_")
+    """The wheel's files for a project that is never built, and is imported from where it lies."""
+    made_up = canonicalize_name(re.sub(r"[\W_]+", "-", f"app-{project.folder.name}-0"))
+    name = (project.name or made_up).replace("-", "_")
     if "dependencies" in project.table("tool", "poetry") and not project.lock:
         raise BadInputError(f"{project.folder} has no poetry.lock", "Run poetry lock.")
     lines = ["Metadata-Version: 2.1", f"Name: {name}", "Version: 0"]
@@ -198,17 +201,23 @@ def _application(project: Project) -> _Files:
 
 def _source_files(folder: Path, cache_dir: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
-        inner = (Path(parent, name) for name in sorted(folders) if not _LEFT_OUT.fullmatch(name))
-        is_venv = [(f, (f / "pyvenv.cfg").exists() or (f / "conda-meta").exists()) for f in inner]
-        folders[:] = [each.name for each, skip in is_venv if not skip and each != cache_dir]
-        folders[:] = _not_ignored(Path(parent), folders) if parent == str(folder) else folders
-        yield from filter(
-            Path.is_file, (Path(parent, name) for name in sorted(names) if name != ".git")
-        )
+        kept = [name for name in sorted(folders) if _holds_source(Path(parent, name), cache_dir)]
+        if parent == str(folder):
+            kept = _not_ignored(folder, kept)
+        folders[:] = kept
+        for name in sorted(names):
+            if name != ".git" and Path(parent, name).is_file():
+                yield Path(parent, name)
+
+
+def _holds_source(folder: Path, cache_dir: Path) -> bool:
+    if _LEFT_OUT.fullmatch(folder.name) or folder == cache_dir:
+        return False
+    return not ((folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists())
 
 
 def _not_ignored(folder: Path, names: list[str]) -> list[str]:
-    """Such as a folder of data sets or of checkpoints."""
+    """The names that git does not ignore, as it may a folder of data sets or checkpoints."""
     ignored = _git(folder, "check-ignore", "--", *names).splitlines() if names else []
     return [name for name in names if name not in ignored]
 
@@ -218,7 +227,8 @@ def _copy(folder: Path, files: Collection[Path], copy: Path) -> None:
         _git(folder, "clone", "--shared", "--no-checkout", ".", str(copy))
         _git(copy, "reset")
     for file in files:
-        (own := copy / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        own = copy / file.relative_to(folder)
+        own.parent.mkdir(parents=True, exist_ok=True)
         if file.stat().st_size > _LARGEST_COPIED and file.suffix not in _CODE:
             own.symlink_to(file)
         else:
@@ -232,14 +242,14 @@ def _git(folder: Path, *words: str) -> str:
 
 
 def _made_code(folder: Path, files: Collection[Path], copy: Path) -> bool:
-    """Then the editable install must go on pointing at the copy."""
+    """Whether the build wrote code into the copy, which an editable install must then point at."""
     own = {file.relative_to(folder): file.stat().st_mtime_ns for file in files}
     code = (file for file in copy.rglob("*") if file.suffix in _CODE)
     return any(own.get(file.relative_to(copy)) != file.stat().st_mtime_ns for file in code)
 
 
 def _with_scripts(files: Mapping[str, bytes], info: str) -> Iterator[tuple[str, bytes]]:
-    """An installer writes those of the entry points itself."""
+    """The files, with scripts where a wheel has them. An installer writes the entry points'."""
     declared = files.get(f"{info}/entry_points.txt", b"").decode()
     for name, data in files.items():
         if not name.startswith("bin/"):

@@ -17,7 +17,7 @@ from wheelbisect.model import (
     moved,
 )
 from wheelbisect.packages.axes import published
-from wheelbisect.packages.dependencies import Dependencies, Mend
+from wheelbisect.packages.dependencies import Dependencies, Fallback
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.plan import Recipe
 from wheelbisect.packages.resolver import Lock
@@ -43,7 +43,7 @@ class CommonPlan(ABC):
     baselines: dict[str, str]
     dependencies: Dependencies = field(default_factory=Dependencies)
     own: Mapping[Cell, Dependencies] = field(default_factory=dict)
-    mended: Mapping[Cell, Mend] = field(default_factory=dict)
+    fallbacks: Mapping[Cell, Fallback] = field(default_factory=dict)
     _builds: TorchBuilds
     _held: Lock = field(default_factory=dict)  # the wheels that a cell keeps where it can
     # A memo. A new plan in which any recipe differs must be given its own.
@@ -190,6 +190,7 @@ class CommonPlan(ABC):
 
 
 def torch_caveats(build: TorchBuild, exact: Mapping[str, Version]) -> Iterator[str]:
+    """A sentence for each library that is older than the one that torch was built against."""
     for package, version in exact.items():
         library = nvidia.library_of(package)
         if library and build.is_too_old(library, version):
@@ -200,8 +201,12 @@ def torch_caveats(build: TorchBuild, exact: Mapping[str, Version]) -> Iterator[s
 
 
 def clash(wheels: Lock) -> str | None:
-    """cuDNN's and NCCL's wheels for two CUDA majors install the same files over each other."""
+    """Why these wheels cannot be installed together, if they cannot.
+
+    cuDNN's and NCCL's wheels for two CUDA majors install the same files over each other.
+    """
     for library in ("cudnn", "nccl"):
-        if len(both := [name for name in wheels if nvidia.library_of(name) == library]) > 1:
+        both = [name for name in wheels if nvidia.library_of(name) == library]
+        if len(both) > 1:
             return f"it would hold both {' and '.join(both)}; choose the other major with --cuda"
     return None

@@ -26,19 +26,21 @@ _ONCE_IN_EVERY_VENV = re.compile(r"No module named '(pkg_resources|distutils|set
 
 @dataclass(frozen=True)
 class Dependencies:
+    """A rule for choosing the packages beside the axes."""
+
     day: date | None = None  # None for the newest
     added: tuple[str, ...] = ()  # that a release needs, and does not ask for
     older: tuple[tuple[str, Version], ...] = ()  # where the index gives no dates
 
     def __str__(self) -> str:
-        parts = [f"dependencies as of {self.day}"] * bool(self.day)
+        parts = [f"dependencies as of {self.day}"] if self.day else []
         parts += [f"{package} {version}" for package, version in self.older]
         return " and ".join([*(parts or ["today's dependencies"]), *self.added])
 
 
 @dataclass(frozen=True)
-class Mend:
-    """A cell crashed with some dependencies, and runs with others."""
+class Fallback:
+    """A change of dependencies with which a cell that crashed runs."""
 
     before: Dependencies
     after: Dependencies
@@ -63,14 +65,21 @@ def alternatives(
     others: Mapping[str, Wheel],
     output: str,
 ) -> Iterator[Dependencies]:
-    """For these releases, which crashed in `lock`. `others` is what the newest cell installs."""
+    """Other dependencies to try for these releases, which crashed in `lock`.
+
+    `others` is what the newest cell installs.
+    """
     lacking = [name for name in others if name not in lock and _is_named(name, output)]
-    lacking += ["setuptools"] * bool(_ONCE_IN_EVERY_VENV.search(output))
+    if _ONCE_IN_EVERY_VENV.search(output):
+        lacking.append("setuptools")
     plain = Dependencies(added=tuple(dict.fromkeys([*tried.added, *lacking])))
-    if days := list(filter(None, map(index.release_day, releases))):
+    days = list(filter(None, map(index.release_day, releases)))
+    if days:
         yield replace(plain, day=min(days))
+        yield plain
+        return
     yield plain
-    for suspect in [] if days else _suspects(index, releases, lock, output):
+    for suspect in _suspects(index, releases, lock, output):
         for version in _earlier(index, python, lock[suspect], releases):
             yield replace(plain, older=((suspect, version),))
 
@@ -82,12 +91,13 @@ def _is_named(package: str, output: str) -> bool:
 def _suspects(
     index: Index, releases: list[Wheel], lock: Mapping[str, Wheel], output: str
 ) -> list[str]:
-    """Those that the crash names, and then those that the releases themselves require."""
+    """The packages that the crash names, and then those that the releases themselves require."""
     required = {canonicalize_name(item.name) for item in _demands(index, releases)}
     own = {wheel.package for wheel in releases}
     names = [n for n in lock if n not in own and n != "torch" and not nvidia.comes_with_torch(n)]
     named = [name for name in names if _is_named(name, output)]
-    return list(dict.fromkeys([*named, *filter(required.__contains__, names)]))[:_MOST_SUSPECTS]
+    unnamed = [name for name in names if name in required and name not in named]
+    return [*named, *unnamed][:_MOST_SUSPECTS]
 
 
 def _earlier(index: Index, python: Version, held: Wheel, releases: list[Wheel]) -> list[Version]:

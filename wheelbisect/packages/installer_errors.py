@@ -55,23 +55,24 @@ def building_error(output: str) -> CannotRunError:
         return fault
     if _BROKEN_WHEEL.search(output) and "Permission denied" not in output:
         return UninstallableError(summary)
-    tip = "Mend that, and run again with --resume: finished builds and samples are kept."
+    tip = "Fix that, and run again with --resume: finished builds and samples are kept."
     return CannotRunError(f"{step}: {summary}", tip)
 
 
 def source_error(name: str, output: str) -> Error:
     step = f"{name} has no wheel, and could not be built"
     tip = "Check its name and version, or install it in a venv and give that as --good or --base."
-    return _fault_of_the_machine(step, output) or BadInputError(
-        f"{step}: {_summarise(output)}", tip
-    )
+    if fault := _fault_of_the_machine(step, output):
+        return fault
+    return BadInputError(f"{step}: {_summarise(output)}", tip)
 
 
 def _fault_of_the_machine(step: str, output: str) -> CannotRunError | None:
     if says_full(output):
         return DiskFullError(f"{step}: the disk filled up")
     line = " ".join(output.split())
-    if (found := _STATUS.search(line)) or _BROKEN_LINK.search(line):
+    found = _STATUS.search(line)
+    if found or _BROKEN_LINK.search(line):
         status = int(found[1] or found[2]) if found else None
         return NetworkError(f"{step}: {_summarise(output)}", status)
     return None

@@ -26,19 +26,25 @@ def make_installs(result: Result, plan: Plan) -> list[Install]:
         return _plain(list(pins.values()), "") if pins else []
     others = [pin for name, pin in pins.items() if name not in (*held, "torch")]
     wanted = [pins[name] for name in held]
-    if fitting := next((build for build in builds if _fits(build, wanted)), None):
-        return _plain([_exact(fitting), *wanted, *others], f"{_requires(fitting, held)}.")
+    for build in builds:
+        if _fits(build, wanted):
+            return _plain([_exact(build), *wanted, *others], f"{_requires(build, held)}.")
     installs = _forced(builds[0], wanted, others)
     if "torch" not in result.axes and (other := _other_torch(plan, wanted)):
         why = f"{_requires(other, held)}. That torch was not measured here."
         installs += _plain([_exact(other), *wanted, *others], why, form="torch")
-    for install in installs[:2] if _needs_skip(result, builds[0]) else ():
-        install.remark += f" Set {_SKIP_CHECK} for a cuDNN older than this torch was built against."
+    if _needs_skip(result, builds[0]):
+        remark = f" Set {_SKIP_CHECK} for a cuDNN older than this torch was built against."
+        for install in installs[:2]:
+            install.remark += remark
     return installs
 
 
 def make_holds(result: Result, plan: Plan) -> list[str]:
-    """If the pins admit a release that crashed with other dependencies: those of their newest."""
+    """Pins of the dependencies, if the pins admit a release that crashed with other ones.
+
+    They are those that the newest admitted release ran with.
+    """
     pins = list(map(Requirement, result.pins))
 
     def is_admitted(versions: Mapping[str, str]) -> bool:
@@ -46,7 +52,7 @@ def make_holds(result: Result, plan: Plan) -> list[str]:
 
     good = (c for c in result.cells if c.standing in ("baseline", "good") and c.status == "ok")
     cells = [tuple(c.versions.items()) for c in good if is_admitted(c.versions)]
-    if not pins or not plan.mended.keys() & {*cells}:
+    if not pins or not plan.fallbacks.keys() & {*cells}:
         return []
     with suppress(CannotRunError):  # a lost index must not cost the result
         return [f"{name}=={version}" for name, version in plan.unlike_today(cells[-1]).items()]
@@ -55,7 +61,8 @@ def make_holds(result: Result, plan: Plan) -> list[str]:
 
 def _measured_builds(result: Result, plan: Plan) -> Iterator[TorchBuild]:
     """The torch releases that ran inside the pins, the newest first."""
-    cells = [baseline := tuple(result.baseline.items())]
+    baseline = tuple(result.baseline.items())
+    cells = [baseline]
     if torch := result.bounds.get("torch"):
         versions = reversed([*torch.partly_measured, *torch.measured])
         cells = [with_version(baseline, "torch", version) for version in versions]
@@ -69,7 +76,10 @@ def _other_torch(plan: Plan, wanted: Sequence[str]) -> TorchBuild | None:
 
 
 def _fits(build: TorchBuild, wanted: Sequence[str]) -> bool:
-    """A torch that does not require the package at all would load another one, with no error."""
+    """Whether this torch itself requires a version that each pin admits.
+
+    One that does not require the package at all would load another one, with no error.
+    """
     return all(
         pin.name in build.requires and pin.specifier.contains(build.requires[pin.name], True)
         for pin in map(Requirement, wanted)
@@ -108,7 +118,7 @@ def _plain(requirements: list[str], why: str, form: str = "requirement") -> list
 
 
 def _forced(build: TorchBuild, wanted: Sequence[str], others: Sequence[str]) -> list[Install]:
-    names = [name for pin in wanted if (name := Requirement(pin).name) in build.requires]
+    names = [pin.name for pin in map(Requirement, wanted) if pin.name in build.requires]
     own = " and ".join(f"{name} {build.requires[name]}" for name in names)
     # An override drops torch's own marker, and these wheels are not made for every system.
     overrides = json.dumps([f"{pin}; sys_platform == 'linux'" for pin in wanted])

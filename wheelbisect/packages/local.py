@@ -36,7 +36,9 @@ def local_wheels(config: Config, base: Base | None) -> list[Wheel]:
         labels: set[str] = set()
         for place, copy in copies.items():
             label = ".".join(re.findall("[a-z0-9]+", Path(place).name.lower())) or "folder"
-            labels.add(label := f"{label}.{len(labels)}" if label in labels else label)
+            if label in labels:
+                label = f"{label}.{len(labels)}"
+            labels.add(label)
             wheels += _copy_wheels(copy, place, label, config.cache_dir)
     return wheels
 
@@ -65,7 +67,7 @@ def _find(library: str, place: str) -> LibraryCopy:
 
 
 def _copy_wheels(copy: LibraryCopy, place: str, label: str, cache_dir: Path) -> Iterator[Wheel]:
-    """One for each CUDA major that it may belong to."""
+    """The stub wheels of a library copy, one for each CUDA major that it may belong to."""
     try:
         release, cuda = copy.ask_version()
     except ProbeError as error:
@@ -74,7 +76,8 @@ def _copy_wheels(copy: LibraryCopy, place: str, label: str, cache_dir: Path) -> 
             "It must be whole, and built for this platform.",
         ) from None
     state = [(str(f), f.stat().st_size, f.stat().st_mtime_ns) for f in copy.files.values()]
-    for major in [cuda] if cuda else nvidia.CUDA_MAJORS:
+    majors = [cuda] if cuda else nvidia.CUDA_MAJORS
+    for major in majors:
         package, version = nvidia.package_name(copy.library, major), Version(f"{release}+{label}")
         inside = nvidia.wheel_folder(copy.library, major)
         links = tuple((f"{inside}/{name}", file) for name, file in copy.files.items())
@@ -92,7 +95,8 @@ def _stub(folder: Path, package: str, version: Version) -> Wheel:
     stem = f"{package.replace('-', '_')}-{version}"
     path = folder / f"{stem}-py3-none-any.whl"
     if not path.exists():
-        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
             metadata = f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n"
             archive.writestr(f"{stem}.dist-info/METADATA", metadata)
         write_whole(path, content.getvalue())

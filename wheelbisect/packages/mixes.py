@@ -40,9 +40,12 @@ class Requirements:
             list(pool.map(self._read, wheels))
         waiting = [*roots, *(item for wheel in wheels for item in self.of(wheel))]
         for item in waiting:
-            if item.extras - (known := self._extras.setdefault(name_of(item), set())):
-                known |= item.extras
-                for wheel in (wheel for wheel in wheels if wheel.package == name_of(item)):
+            known = self._extras.setdefault(name_of(item), set())
+            if item.extras <= known:
+                continue
+            known |= item.extras
+            for wheel in wheels:
+                if wheel.package == name_of(item):
                     self._applying.pop(wheel, None)
                     waiting += self.of(wheel)
 
@@ -70,72 +73,90 @@ class Requirements:
         package: str,
         preferred: Iterable[Wheel],
         demands: Collection[Requirement],
-        settled: Mapping[str, Wheel | None],
+        decided: Mapping[str, Wheel | None],
         index: Index,
     ) -> Wheel | None:
-        """The first release that meets the demands, and suits what is settled. Else the newest."""
+        """The first release that meets the demands, and suits the packages already decided.
+
+        The preferred ones are tried first, and then the index's from the newest.
+        """
 
         def newest_first() -> Iterator[Wheel]:
             yield from reversed(index.ordinary_releases(package, self.python).values())
 
         fitting = (w for w in chain(preferred, newest_first()) if all(meets(w, d) for d in demands))
         for wheel in islice(fitting, _MOST_TRIED):
-            own = (item for item in self.of(wheel) if name_of(item) in settled)
-            if all(meets(settled[name_of(item)], item) for item in own):
+            own = (item for item in self.of(wheel) if name_of(item) in decided)
+            if all(meets(decided[name_of(item)], item) for item in own):
                 return wheel
         return None
 
     def filled(
         self, lock: Lock, wanted: Iterable[Requirement], preferred: Lock, index: Index
     ) -> Lock:
-        """With what it lacks of these, and all that those need."""
+        """The lock with what it lacks of these requirements, and all that those need."""
         lock, waiting = dict(lock), list(wanted)
         for item in waiting:
-            if (name := name_of(item)) not in lock:
-                demands = [each for each in waiting if name_of(each) == name]
-                first = filter(None, [preferred.get(name)])
-                if not (wheel := self.choose(name, first, demands, lock, index)):
-                    raise UninstallableError(f"no wheel of {item} suits the other packages")
-                self.read([wheel], demands)
-                lock[name] = wheel
-                waiting += self.of(wheel)
+            name = name_of(item)
+            if name in lock:
+                continue
+            demands = [each for each in waiting if name_of(each) == name]
+            first = [preferred[name]] if name in preferred else []
+            wheel = self.choose(name, first, demands, lock, index)
+            if not wheel:
+                raise UninstallableError(f"no wheel of {item} suits the other packages")
+            self.read([wheel], demands)
+            lock[name] = wheel
+            waiting += self.of(wheel)
         return lock
 
 
 class Mixer:
+    """Makes sets of wheels with some packages from the bad state, and the rest from the good."""
+
     def __init__(self, requirements: Requirements, good: Lock, bad: Lock) -> None:
         self._requirements, self.good, self.bad = requirements, good, bad
         names = sorted({*good, *bad})
         changed = {name for name in names if _version(good.get(name)) != _version(bad.get(name))}
-        self.changed = sorted(changed, key=lambda name: (*self._standing(name, changed), name))
+        self.changed = sorted(changed, key=lambda name: (*self._order(name, changed), name))
 
-    def _standing(self, name: str, changed: Collection[str]) -> tuple[bool, bool, bool, int]:
-        """Libraries go first, since an old torch takes new ones. Of packages that move together,
-        the last is the one that people install: pydantic, and not pydantic-core."""
+    def _order(self, name: str, changed: Collection[str]) -> tuple[bool, bool, bool, int]:
+        """The sort key of a changed package.
+
+        Libraries go first, since an old torch takes new ones. Of packages that move together,
+        the last is the one that people install: pydantic, and not pydantic-core.
+        """
         wheel = self.bad.get(name) or self.good[name]
-        own = sum(name_of(item) in changed for item in self._requirements.of(wheel))
+        required = [item for item in self._requirements.of(wheel) if name_of(item) in changed]
         is_stem = any(other != name and other.startswith(name) for other in changed)
-        return not nvidia.library_of(name), name == "torch", is_stem, own
+        return not nvidia.library_of(name), name == "torch", is_stem, len(required)
 
     @cached_property
     def needs(self) -> dict[str, set[str]]:
         """What must go over to the bad state when each package does."""
         needs: dict[str, set[str]] = {name: set() for name in self.changed}
         for name in self.changed:
-            for own, other in ((self.good, self.bad), (self.bad, self.good)):
-                for item in self._requirements.of(own[name]) if name in own else ():
-                    target = name_of(item)
-                    is_swapped = nvidia.library_of(target) and target in own and target in other
-                    holds = meets(own.get(target), item) and not meets(other.get(target), item)
-                    if holds and target in needs and not is_swapped:
-                        mover, follower = (name, target) if own is self.bad else (target, name)
-                        needs[mover].add(follower)
+            for target in self._unmet_in_other(name, self.good, self.bad):
+                needs[target].add(name)
+            needs[name].update(self._unmet_in_other(name, self.bad, self.good))
             # Those of two CUDA majors hold the same files.
             is_in_both = name in self.good and name in self.bad
             if "torch" in needs and nvidia.comes_with_torch(name) and not is_in_both:
                 needs[name].add("torch")
                 needs["torch"].add(name)
         return needs
+
+    def _unmet_in_other(self, name: str, own: Lock, other: Lock) -> Iterator[str]:
+        """The changed packages of which this one accepts only its own state's version."""
+        if name not in own:
+            return
+        for item in self._requirements.of(own[name]):
+            target = name_of(item)
+            is_swapped = nvidia.library_of(target) and target in own and target in other
+            if is_swapped or target not in self.changed:
+                continue
+            if meets(own.get(target), item) and not meets(other.get(target), item):
+                yield target
 
     def between(self, package: str, pre: bool = False) -> list[Wheel]:
         """One build of each release, from the good state's towards the bad state's."""
@@ -144,18 +165,15 @@ class Mixer:
         old, new = self.good[package].version, self.bad[package].version
         low, high = sorted(Version(each.public) for each in (old, new))
         releases = self._requirements.index.releases(package, self._requirements.python)
-        pre |= old.is_prerelease or new.is_prerelease
-        inside = [
-            wheel
-            for version, wheel in releases.items()
-            if low < Version(version.public) < high
-            and not wheel.yanked
-            and (pre or not version.is_prerelease)
-        ]
-        labels = [None, new.local, old.local]
-        inside.sort(
-            key=lambda w: max((n for n, x in enumerate(labels) if x == w.version.local), default=-1)
-        )
+        pre = pre or old.is_prerelease or new.is_prerelease
+        inside = []
+        for version, wheel in releases.items():
+            is_hidden = wheel.yanked or (version.is_prerelease and not pre)
+            if low < Version(version.public) < high and not is_hidden:
+                inside.append(wheel)
+        # The good state's kind of build is best, then the bad state's, then a plain one.
+        merit = {None: 1, new.local: 2, old.local: 3}
+        inside.sort(key=lambda wheel: merit.get(wheel.version.local, 0))
         builds = {wheel.version.public: wheel for wheel in inside}
         return sorted(builds.values(), key=lambda wheel: wheel.version, reverse=new < old)
 
@@ -164,18 +182,17 @@ class Mixer:
 
         Other packages move only where they must, or where they are `along`.
         """
-        settled, broken = dict(named), ""
+        decided, broken = dict(named), ""
         lock = {**self.good, **{name: self.bad.get(name) for name in along}, **named}
         while unmet := list(self._unmet(lock, named)):
-            open_ = [(w, item) for w, item in unmet if not {w.package, name_of(item)} <= {*settled}]
-            if not open_:
-                broken = (
-                    f"{unmet[0][0].package} {unmet[0][0].version} requires {_bare(unmet[0][1])}"
-                )
+            movable = [(w, r) for w, r in unmet if {w.package, name_of(r)} - decided.keys()]
+            if not movable:
+                wheel, item = unmet[0]
+                broken = f"{wheel.package} {wheel.version} requires {_bare(item)}"
                 break
-            wheel, item = open_[0]
-            mover = wheel.package if name_of(item) in settled else name_of(item)
-            lock[mover] = settled[mover] = self._moved(mover, lock, settled, item)
+            wheel, item = movable[0]
+            mover = wheel.package if name_of(item) in decided else name_of(item)
+            lock[mover] = decided[mover] = self._moved(mover, lock, decided, item)
         return {name: wheel for name, wheel in lock.items() if wheel}, broken
 
     def _unmet(
@@ -185,35 +202,38 @@ class Mixer:
             for item in self._requirements.of(wheel):
                 target = name_of(item)
                 is_swapped = target in named and nvidia.library_of(target) and lock[target]
-                if not (
-                    is_swapped or meets(lock.get(target), item) or self._is_waived(wheel, target)
-                ):
+                if is_swapped or meets(lock.get(target), item):
+                    continue
+                if not self._is_waived(wheel, target):
                     yield wheel, item
 
     def _is_waived(self, wheel: Wheel, target: str) -> bool:
-        """One of the two states does without it."""
+        """Whether one of the two states itself breaks this wheel's requirement of the target."""
         states = [each for each in (self.good, self.bad) if wheel.package in each]
-        states = [s for s in states if s[wheel.package].version == wheel.version] or states
-        return any(
-            name_of(item) == target and not meets(state.get(target), item)
-            for state in states
-            for item in self._requirements.of(state[wheel.package])
-        )
+        same_version = [each for each in states if each[wheel.package].version == wheel.version]
+        for state in same_version or states:
+            for item in self._requirements.of(state[wheel.package]):
+                if name_of(item) == target and not meets(state.get(target), item):
+                    return True
+        return False
 
     def _moved(
         self,
         package: str,
         lock: Mapping[str, Wheel | None],
-        settled: Mapping[str, Wheel | None],
+        decided: Mapping[str, Wheel | None],
         cause: Requirement,
     ) -> Wheel | None:
         if package != name_of(cause) and package not in self.bad:
             return None
-        holders = (wheel for name, wheel in lock.items() if wheel and name in settled)
-        demands = [r for w in holders for r in self._requirements.of(w) if name_of(r) == package]
-        demands += [cause] * (name_of(cause) == package)
+        demands = []
+        for name, holder in lock.items():
+            if holder and name in decided:
+                demands += [r for r in self._requirements.of(holder) if name_of(r) == package]
+        if name_of(cause) == package:
+            demands.append(cause)
         ends = filter(None, (self.bad.get(package), self.good.get(package)))
-        firm = {n: w for n, w in settled.items() if not nvidia.library_of(n)}
+        firm = {n: w for n, w in decided.items() if not nvidia.library_of(n)}
         preferred, index = [*ends, *self.between(package)], self._requirements.index
         wheel = self._requirements.choose(package, preferred, demands, firm, index)
         if not wheel:

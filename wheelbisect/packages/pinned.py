@@ -14,8 +14,9 @@ _DEFAULT_FILE_HOST = "files.pythonhosted.org"
 
 
 def wheels_of(index: Index, locked: Locked) -> list[Wheel]:
-    """For any Python."""
-    named = [wheel for url in locked.wheels if (wheel := Wheel.from_link(Link(url)))]
+    """The wheels that may stand for a locked package, for any Python."""
+    parsed = [Wheel.from_link(Link(url)) for url in locked.wheels]
+    named = [wheel for wheel in parsed if wheel]
     hosts = {urlsplit(wheel.url).hostname for wheel in named}
     if locked.index or (hosts <= {_DEFAULT_FILE_HOST} and not locked.is_direct):
         return [*of_version(index.wheels(locked.name), locked), *named]

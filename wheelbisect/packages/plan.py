@@ -14,7 +14,7 @@ from wheelbisect.model import (
     Moved,
     Status,
 )
-from wheelbisect.packages.dependencies import Dependencies, Mend
+from wheelbisect.packages.dependencies import Dependencies, Fallback
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.resolver import Lock
 from wheelbisect.packages.toolchain import Toolchain
@@ -76,7 +76,7 @@ class Plan(Protocol):
         """The dependencies of the cells that crash with the shared ones."""
 
     @property
-    def mended(self) -> Mapping[Cell, Mend]:
+    def fallbacks(self) -> Mapping[Cell, Fallback]:
         """The cells that crashed until they were given other dependencies."""
 
     @property

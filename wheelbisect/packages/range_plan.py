@@ -16,16 +16,11 @@ from wheelbisect.config.settings import Config
 from wheelbisect.config.states import markers_for
 from wheelbisect.config.states.requirements import pins_among
 from wheelbisect.errors import BadInputError, CannotRunError, UninstallableError
-from wheelbisect.model import (
-    PYTHON,
-    Cell,
-    is_setting,
-    label,
-)
+from wheelbisect.model import PYTHON, Cell, is_setting, label
 from wheelbisect.packages.axes import package_of
 from wheelbisect.packages.builds import WheelBuilder
 from wheelbisect.packages.common_plan import CommonPlan, clash, torch_caveats
-from wheelbisect.packages.dependencies import Dependencies, Mend, alternatives
+from wheelbisect.packages.dependencies import Dependencies, Fallback, alternatives
 from wheelbisect.packages.index.cache import DAY, IndexCache
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.owners import within_reach
@@ -101,14 +96,15 @@ class RangePlan(CommonPlan):
         return list(self._walk(1))
 
     def require_few_cells(self) -> None:
-        if (count := prod(map(len, self.axes.values()))) > MOST_CELLS:
+        count = prod(len(values) for values in self.axes.values())
+        if count > MOST_CELLS:
             raise BadInputError(
                 f"{count} cells are more than the limit of {MOST_CELLS}",
                 "Narrow a range, add --per minor, or use bisect, which has no limit.",
             )
 
     def _walk(self, step: int) -> Iterator[Cell]:
-        """From the oldest, or with -1 from the newest."""
+        """Every cell from the oldest, or with a step of -1 from the newest."""
         for values in product(*(each[::step] for each in self.axes.values())):
             yield tuple(zip(self.axes, values, strict=True))
 
@@ -136,10 +132,12 @@ class RangePlan(CommonPlan):
 
     @property
     def caveats(self) -> list[str]:
-        """Of the cells that share a set of dependencies, the last explains why."""
-        shared = [cell for cell in self.mended if cell not in self.own][-1:]
-        installed = self.installed([*shared, *self.own])
-        return [self.mended[c].explain(c, each, c in self.own) for c, each in installed.items()]
+        # Of the cells that share a set of dependencies, the last explains why.
+        shared = [cell for cell in self.fallbacks if cell not in self.own][-1:]
+        caveats = []
+        for cell, versions in self.installed([*shared, *self.own]).items():
+            caveats.append(self.fallbacks[cell].explain(cell, versions, cell in self.own))
+        return caveats
 
     def free(self, cell: Cell, requirements: Sequence[Requirement]) -> Self:
         if self.recipe(cell).status != "uninstallable":
@@ -149,7 +147,7 @@ class RangePlan(CommonPlan):
         return self._with_recipe(cell, freed._make_recipe(cell, self._held, Dependencies()))
 
     def alternatives(self, cell: Cell, output: str) -> Iterator[Dependencies]:
-        """For a cell that crashed. A base is the user's own choice, as torch is for a library."""
+        # There are none for a base, which is the user's own choice, as torch is for a library.
         lock, python = self.recipe(cell).wheels, self.python(cell).version
         releases = [lock[p] for p, _ in cell if not (nvidia.library_of(p) or is_setting(p))]
         if releases and not self.base:
@@ -159,12 +157,12 @@ class RangePlan(CommonPlan):
             )
 
     def with_own(self, cell: Cell, dependencies: Dependencies) -> Self:
-        mend = Mend(self.dependencies, dependencies, self.installed([cell])[cell])
+        fallback = Fallback(self.dependencies, dependencies, self.installed([cell])[cell])
         held = self._held if dependencies.older else {}
         return replace(
             self._with_recipe(cell, self._make_recipe(cell, held, dependencies)),
             own={**self.own, cell: dependencies},
-            mended={**self.mended, cell: mend},
+            fallbacks={**self.fallbacks, cell: fallback},
         )
 
     def spread(self, cell: Cell) -> Iterator[Self]:
@@ -227,13 +225,15 @@ class RangePlan(CommonPlan):
         build = self.torch_build(cell)
         if obstacle := self._obstacle(build, exact):
             return Recipe(status="unsupported", detail=obstacle)
-        caveats = (
-            [c for p, v in exact.items() for c in self.base.objections(p, v)] if self.base else []
-        )
+        caveats: list[str] = []
+        if self.base:
+            for package, version in exact.items():
+                caveats += self.base.objections(package, version)
         if build:
             caveats += torch_caveats(build, exact)
             exact["torch"] = build.version
-        if any(wheel.place for p, v in exact.items() if (wheel := self.index.local(p, v))):
+        local = [self.index.local(package, version) for package, version in exact.items()]
+        if any(wheel and wheel.place for wheel in local):
             # A copy requires nothing, yet must run beside the libraries that the wheels do.
             exact = {p: w.version for p, w in held.items() if nvidia.library_of(p)} | exact
         try:
@@ -251,6 +251,7 @@ class RangePlan(CommonPlan):
 def open_plan(
     config: Config, sources: Sources, target: Target, progress: Progress
 ) -> Iterator[RangePlan]:
+    """The plan for the config's ranges. Its index stays open until the block ends."""
     base = read_base(config.base) if config.base else None
     local = local_wheels(config, base)
     if local and config.ranges and _needs_no_index(config, local):
@@ -263,9 +264,8 @@ def open_plan(
             sources = within_reach(replace(sources, indexes=(), find_links=files))
     cache = IndexCache(config.cache_dir / "answers")
     with closing(Index(sources, target.platform, local, cache)) as index:
-        if (
-            config.options.resume
-        ):  # a release that came out since must not change the run's environments
+        if config.options.resume:
+            # A release that came out since must not change the run's environments.
             cache.trusted_seconds = _LONGEST_PAUSE
         elif _is_exact(config, index):
             cache.trusted_seconds = DAY
@@ -276,7 +276,7 @@ def open_plan(
 def _with_built(
     config: Config, index: Index, target: Target, base: Base | None, progress: Progress
 ) -> Config:
-    """What the project and the requirements files have no wheel of is then required by its URL."""
+    """The config, once what its project and files have no wheel of is built and required by URL."""
     contents, uv = config.contents, Uv(index.sources, config.cache_dir)
     if not (contents.sources or contents.requirements):
         return config
@@ -286,7 +286,9 @@ def _with_built(
     pinned |= {each.name: each for each in contents.locked}
     index.prefetch(n for n, each in pinned.items() if not (each.is_direct or n in index.in_base))
     lacking, by_url = [], []
-    for each in (each for name, each in pinned.items() if name not in index.in_base):
+    for each in pinned.values():
+        if each.name in index.in_base:
+            continue
         wheels = wheels_of(index, each)
         wheel = best_of(wheels, each, index, python.version)
         if not wheels:
@@ -295,11 +297,13 @@ def _with_built(
             by_url.append(Requirement(f"{each.name} @ {wheel.url}"))
     builder = WheelBuilder(index, config.cache_dir, python, config.ranges, progress)
     built: dict[str, Requirement] = {}
-    for source in (
-        each for each in (*lacking, *contents.sources) if each.name not in index.in_base
-    ):
+    for source in (*lacking, *contents.sources):
+        if source.name in index.in_base:
+            continue
         wheel = builder.build(source)
-        extras = source.extras | (built[wheel.package].extras if wheel.package in built else set())
+        extras = source.extras
+        if wheel.package in built:
+            extras |= built[wheel.package].extras
         built[wheel.package] = Requirement(f"{wheel.package}[{','.join(extras)}] @ {wheel.url}")
     rest = (r for r in config.extra_requirements if canonicalize_name(r.name) not in built)
     return replace(
@@ -319,9 +323,9 @@ def _is_exact(config: Config, index: Index) -> bool:
 
 
 def _needs_no_index(config: Config, local: Sequence[Wheel]) -> bool:
-    return all(
-        wanted.names_only(
-            [w.version for w in local if w.is_in_base and nvidia.axis_key(w.package) == key]
-        )
-        for key, wanted in (*config.ranges.items(), *config.baselines.items())
-    )
+    """Whether the ranges name only what the base has, or library copies."""
+    for key, wanted in (*config.ranges.items(), *config.baselines.items()):
+        in_base = [w.version for w in local if w.is_in_base and nvidia.axis_key(w.package) == key]
+        if not wanted.names_only(in_base):
+            return False
+    return True

@@ -21,23 +21,27 @@ _LONGEST_LIST = 12
 
 
 def reproducing_command(plan: Plan, result: Result) -> list[str]:
-    """The options left out are settled by exact versions, or belong to this machine."""
+    """The command, without this machine's options and those that exact versions replace."""
     options = plan.config.options
-    words = ["wheelbisect", result.mode, *(() if options.good else _axes(plan, result.baseline))]
+    words = ["wheelbisect", result.mode]
+    if not options.good:
+        words += _axes(plan, result.baseline)
     kept = [key for key, each in options.declared.items() if each.reproduced]
-    kept += ["with", "with-requirements"] if options.good or plan.config.built else []
+    if options.good or plan.config.built:
+        kept += ["with", "with-requirements"]
     words += map(_portable, options.as_flags(kept))
     if PYTHON in plan.axes:
         words += ["--python", ",".join(map(_portable, plan.config.pythons))]
     elif not plan.base:
         python = plan.toolchain.python.version
         words += ["--python", f"{python.major}.{python.minor}"]
-    if options.good:
-        words += ["--bad", _portable(plan.config.contents.states[1].name)] * (not options.bad)
-    else:
+    if not options.good:
         words += [*_for_what_was_held(plan, result), *_for_what_moved(plan, result)]
-    command = [_portable(word) for word in options.command]
-    return [*words, *(["--", *command] if command else [])]
+    elif not options.bad:
+        words += ["--bad", _portable(plan.config.contents.states[1].name)]
+    if options.command:
+        words += ["--", *map(_portable, options.command)]
+    return words
 
 
 def _for_what_was_held(plan: Plan, result: Result) -> Iterator[str]:
@@ -48,7 +52,7 @@ def _for_what_was_held(plan: Plan, result: Result) -> Iterator[str]:
 
 
 def _for_what_moved(plan: Plan, result: Result) -> Iterator[str]:
-    """No one version stands for a package that moved, so it keeps its requirement, and its day."""
+    """The flags for packages that moved: their requirements and a day, for want of one version."""
     for item in (*plan.config.extra_requirements, *map(Requirement, plan.dependencies.added)):
         name = canonicalize_name(item.name)
         is_needed = item.extras or item.url or name not in (*result.fixed, *plan.axes)
@@ -69,17 +73,23 @@ def _axes(plan: Plan, baseline: Mapping[str, str]) -> Iterator[str]:
         wheels = [version for version in versions if version not in copies]
         offered = {w.version for w in plan.index.wheels(package) if not w.place}
         text = ",".join([*named.values(), *_exact_range(wheels, offered)])
-        is_flag = key in (*nvidia.TITLES, "torch")
-        yield from (f"--{key}", text) if is_flag else ("--pkg", f"{key}={text}")
-        # One that nobody chose stays so, since naming it changes what counts as a regression.
-        if key in plan.config.baselines and (home := baseline[package]) in (*named, *wheels):
-            yield from ("--baseline", f"{key}={named.get(home, home)}")
+        if key in (*nvidia.TITLES, "torch"):
+            yield from (f"--{key}", text)
+        else:
+            yield from ("--pkg", f"{key}={text}")
+        # A baseline that nobody chose stays so: naming it changes what counts as a regression.
+        if key in plan.config.baselines and baseline[package] in (*named, *wheels):
+            chosen = baseline[package]
+            yield from ("--baseline", f"{key}={named.get(chosen, chosen)}")
     if plan.config.libraries and plan.toolchain.cuda:
         yield from ("--cuda", str(plan.toolchain.cuda))
 
 
 def _exact_range(versions: Sequence[str], offered: set[Version]) -> list[str]:
-    """An item is a prefix, so releases that it would also take are shut out by name."""
+    """The items of a range that takes just these versions.
+
+    An item is a prefix, so releases that it would also take are shut out by name.
+    """
     if not versions:
         return []
     forms = [list(versions)]
@@ -100,5 +110,5 @@ def _folder(place: str) -> str:
 
 
 def _portable(word: str) -> str:
-    """Paths inside the working folder become relative to it."""
+    """The word with no private path. One inside the working folder becomes relative to it."""
     return anonymise(re.sub(rf"(^|=){re.escape(str(Path.cwd()))}/", r"\1", word))

@@ -43,6 +43,8 @@ class _Resolution(Struct):
 
 
 class Resolver:
+    """Turns a cell's exact versions and the job's requirements into a set of wheels."""
+
     def __init__(
         self, uv: Uv, index: Index, config: Config, extra: Sequence[Requirement] = ()
     ) -> None:
@@ -62,9 +64,10 @@ class Resolver:
         What cannot be as of the chosen day is as of the day of the release that forces it.
         """
         exact, index = {**dict(chosen.older), **exact}, self._index
-        swapped = not self._varies_python and self._swapper.swap(python.version, exact, held)
-        if swapped and swapped.keys() >= {*chosen.added}:
-            return swapped
+        if not self._varies_python:
+            swapped = self._swapper.swap(python.version, exact, held)
+            if swapped and all(package in swapped for package in chosen.added):
+                return swapped
         lock, preferred = self._with_base(python, exact, held, chosen.added), dict(held)
         if not chosen.day:
             return lock
@@ -105,9 +108,15 @@ class Resolver:
         constraints: Sequence[str],
         added: Sequence[str],
     ) -> Lock:
-        """uv looks for a release only in the first index that has it, even if just for another
-        Python. The wheel that pip would take is then named by URL, which is slower to resolve."""
-        direct = {p: wheel for p, v in exact.items() if (wheel := self._index.local(p, v))}
+        """Resolves with uv, and tries again where uv has overlooked a wheel or a pre-release.
+
+        uv looks for a release only in the first index that has it, even if just for another
+        Python. The wheel that pip would take is then named by URL, which is slower to resolve.
+        """
+        direct = {}
+        for package, version in exact.items():
+            if wheel := self._index.local(package, version):
+                direct[package] = wheel
         for package in filter(nvidia.comes_with_torch, exact.keys() - direct.keys()):
             # It is overridden, and so would lose its own index.
             if self._index.home(package):
@@ -121,17 +130,17 @@ class Resolver:
             try:
                 return self._run_uv(python, pins, held, constraints, added, pre) | direct
             except NoSolutionError as error:
-                hidden = {
-                    package: wheel
-                    for package in (exact.keys() - direct.keys()) & error.without_wheels
-                    if (wheel := self._index.releases(package, python.version).get(exact[package]))
-                }
-                # A nightly may require others, which uv takes only when it is told to.
-                if not hidden and (
-                    pre or not (pre := any(v.is_prerelease for v in exact.values()))
-                ):
+                hidden = {}
+                for package in (exact.keys() - direct.keys()) & error.without_wheels:
+                    releases = self._index.releases(package, python.version)
+                    if exact[package] in releases:
+                        hidden[package] = releases[exact[package]]
+                if hidden:
+                    direct |= hidden
+                elif not pre and any(version.is_prerelease for version in exact.values()):
+                    pre = True  # a nightly may require others, which uv takes only when told to
+                else:
                     raise
-                direct |= hidden
 
     def _run_uv(
         self,
@@ -153,11 +162,15 @@ class Resolver:
             "overrides": overrides,
             "constraints": [*constraints, *map(str, self._constraints)],
         }
-        flags = [*self._target(python), *["--prerelease=allow"] * pre]
+        flags = self._target(python)
+        if pre:
+            flags.append("--prerelease=allow")
         resolved = self._from_own_indexes(files, flags, python)
         index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
         lock: Lock = {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
-        for name in lock.keys() & _BUILT_WITH_TORCH - pins.keys() if "torch" in lock else ():
+        if "torch" not in lock:
+            return lock
+        for name in (lock.keys() & _BUILT_WITH_TORCH) - pins.keys():
             label = lock["torch"].version.local
             twin = Version(lock[name].version.public + (f"+{label}" if label else ""))
             if not lock[name].is_local:
@@ -167,7 +180,10 @@ class Resolver:
     def _from_own_indexes(
         self, files: Mapping[str, Sequence[str]], flags: Sequence[str], python: Python
     ) -> list[Requirement]:
-        """uv is asked again where its answer brings up a further package that has its own index."""
+        """uv's answer, with each package that has an index of its own bound to it.
+
+        uv is asked again whenever its answer brings up a further such package.
+        """
         required = list(map(Requirement, files["in"]))
         by_url = {_name(item) for item in required if item.url}
         by_url.update(self._index.in_base.keys() - map(_name, required))  # which have stubs
@@ -176,11 +192,11 @@ class Resolver:
         while True:
             project = {_PROJECT: pyproject_binding(homes)} if homes else {}
             answer = self._answer({**files, **project}, flags)
-            error, settled = NoSolutionError(answer.problem), by_url | homes.keys()
+            error, decided = NoSolutionError(answer.problem), by_url | homes.keys()
             found = (item for item in map(requirement_in, answer.lines) if not item.url)
-            unbound = self._homes(map(_name, found), settled)
+            unbound = self._homes(map(_name, found), decided)
             names = [_name(item) for item in needed(answer.lines, unbound) if not item.url]
-            further = self._homes([*names, *map(canonicalize_name, error.named)], settled)
+            further = self._homes([*names, *map(canonicalize_name, error.named)], decided)
             if further:
                 homes |= further
             elif answer.problem:
@@ -189,7 +205,7 @@ class Resolver:
                 return needed(answer.lines)
 
     def _surely_needed(self, required: Sequence[Requirement], python: Python) -> Iterator[str]:
-        """These, and what those of them require whose wheel is already settled."""
+        """The names of these requirements, and of what those with a known wheel require."""
         index, markers = self._index, markers_for(python.version)
 
         def applies(item: Requirement) -> bool:
@@ -221,8 +237,12 @@ class Resolver:
     def _answer(self, files: Mapping[str, Sequence[str]], flags: Sequence[str]) -> _Resolution:
         index = self._index
         key = files, flags, index.sources, self._offered
-        is_local = not index.sources.indexes and all(Link(w.url).is_file for w in index.flat)
-        is_local &= _PROJECT not in files and not any(item.url for item in self._requirements)
+        is_local = (
+            not index.sources.indexes
+            and all(Link(wheel.url).is_file for wheel in index.flat)
+            and _PROJECT not in files
+            and not any(item.url for item in self._requirements)
+        )
         ask = partial(network.persist, partial(self._ask_uv, files, flags))
         answer = index.cache.recall(key, _Resolution, DAY)
         if answer and answer.lines and answer.offered == self._offered_of(answer.lines):
@@ -230,7 +250,10 @@ class Resolver:
         return index.cache.get(key, _Resolution, ask, is_final=is_local)
 
     def _offered_of(self, lines: Sequence[str]) -> str:
-        """While that stays the same, so does uv's answer, which takes it a second to give."""
+        """A digest of the wheels on offer for these packages.
+
+        While it stays the same, so does uv's answer, which takes uv a second to give.
+        """
         names = [_name(item) for item in map(requirement_in, lines) if not item.url]
         self._index.prefetch(names)
         wheels = [(w.filename, w.yanked) for name in names for w in self._index.wheels(name)]
@@ -254,7 +277,8 @@ class Resolver:
             if not done.returncode:
                 lines = [*filter(None, Path(paths["out"]).read_text("utf-8").splitlines())]
                 return _Resolution(lines, offered=self._offered_of(lines))
-        if not isinstance(error := resolving_error(done.stderr), NoSolutionError):
+        error = resolving_error(done.stderr)
+        if not isinstance(error, NoSolutionError):
             raise error
         # uv takes an index that refuses it for one that lacks the package.
         for package in error.not_found:
@@ -264,15 +288,10 @@ class Resolver:
         return _Resolution([], str(error))
 
     def _target(self, python: Python) -> list[str]:
-        platform = self._index.platform
-        other = ["--python-platform", platform.uv_name] if platform != this_platform() else []
-        return [
-            "--python",
-            str(python.path),
-            "--python-version",
-            python.version.base_version,
-            *other,
-        ]
+        flags = ["--python", str(python.path), "--python-version", python.version.base_version]
+        if self._index.platform != this_platform():
+            flags += ["--python-platform", self._index.platform.uv_name]
+        return flags
 
     def _wheel(self, requirement: Requirement, python: Python) -> Wheel:
         if requirement.url:
@@ -308,7 +327,7 @@ class Swapper:
     def swap(
         self, python: Version, exact: Mapping[str, Version], held: Mapping[str, Wheel]
     ) -> dict[str, Wheel] | None:
-        """None where anything else might have to move, or that cannot be told."""
+        """The held wheels with these versions put in, or None if anything else might move."""
         if exact.keys() - held.keys() or any(wheel.is_local for wheel in held.values()):
             return None
         lock = dict(held)

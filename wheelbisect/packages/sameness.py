@@ -14,7 +14,7 @@ _VARIES_BY_INSTALLER = re.compile(r"\.\./|[^/]*\.(dist-info|data)/|.*\.pyc$")
 
 
 def same_wheels(index: Index, one: Wheel, other: Wheel) -> bool:
-    """False also where that cannot be told."""
+    """Whether two wheels are known to hold the same files."""
     if one.url == other.url or (one.sha256 and one.sha256 == other.sha256):
         return True
     with suppress(UnreadableWheelError):
@@ -23,7 +23,7 @@ def same_wheels(index: Index, one: Wheel, other: Wheel) -> bool:
 
 
 def records_differ(index: Index, one: Wheel | Installed, other: Wheel | Installed) -> bool:
-    """By the hashes in their RECORDs, since an installed package has no archive."""
+    """Whether their RECORDs are known to differ. An installed package has no archive to compare."""
     with suppress(OSError, UnreadableWheelError):
         return _recorded(index, one) != _recorded(index, other)
     return False

@@ -1,5 +1,8 @@
-"""The index of a run with `--good`. Each state is looked up in its own sources, and a package's
-other releases come only from the locations that hold one of its two ends."""
+"""The index of a run with `--good`.
+
+Each state is looked up in its own sources, and a package's other releases come only from the
+locations that hold one of its two ends.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -20,17 +23,21 @@ from wheelbisect.system.host import Platform
 
 @dataclass(eq=False)
 class Side:
+    """The good or the bad state, with an index of its own sources."""
+
     state: State
     index: Index
     packages: dict[str, Locked] = field(default_factory=dict)
 
     @property
-    def is_silent(self) -> bool:
-        """A venv or a plain freeze does not say where its packages came from."""
+    def names_no_index(self) -> bool:
+        """Whether it leaves out where its packages came from, as a venv or a plain freeze does."""
         return not (self.state.is_lock or self.state.index_options)
 
 
 class StateIndex(Index):
+    """An index that lists each package from where the two states have it."""
+
     def __init__(
         self, config: Config, sources: Sources, platform: Platform, cache: IndexCache
     ) -> None:
@@ -46,8 +53,8 @@ class StateIndex(Index):
         )
         self._python: Version | None = None
 
-    def settle(self, python: Version) -> None:
-        """The sides' packages are all known now, and so is the Python that picks their wheels."""
+    def use_python(self, python: Version) -> None:
+        """Sets the Python that picks the wheels, once the sides' packages are all known."""
         self._python, self._wheels, self._releases = python, {}, {}
 
     def knows_every_release(self, package: str) -> bool:
@@ -62,16 +69,16 @@ class StateIndex(Index):
         return best_of(self.candidates(side, locked), locked, self, python)
 
     def candidates(self, side: Side, locked: Locked) -> list[Wheel]:
-        """For any Python."""
+        """The wheels that may stand for a side's package, for any Python."""
         if side.state.is_lock or side.state.day or locked.is_direct:
             return wheels_of(side.index, locked)
-        if not side.is_silent:
+        if not side.names_no_index:
             return self._over_binding(side, locked) or wheels_of(side.index, locked)
         other = self._other(side)
         if self.builds_from(side, locked.name) is other.index:
             return of_version(other.index.wheels(locked.name), locked)
         # What the other state takes from an index of its own is most likely from there too.
-        theirs = [] if other.is_silent else self.own_wheels(other, locked.name)
+        theirs = [] if other.names_no_index else self.own_wheels(other, locked.name)
         lent = [wheel for wheel in theirs if wheel.version == locked.version]
         twin = other.packages.get(locked.name)
         is_compared = locked.takes_any_build and twin and twin.version == locked.version
@@ -80,14 +87,17 @@ class StateIndex(Index):
         return wheels_of(side.index, locked) or of_version(theirs, locked)
 
     def builds_from(self, side: Side, package: str) -> Index:
-        """The other side's, where only that binds the package, to an index with no wheel of it."""
+        """The index to take a package's source from.
+
+        It is the other side's where only that binds the package, to an index with no wheel of it.
+        """
         other = self._other(side).index
-        if side.is_silent and other.home(package) and not other.wheels(package):
+        if side.names_no_index and other.home(package) and not other.wheels(package):
             return other
         return side.index
 
     def own_wheels(self, side: Side, package: str) -> list[Wheel]:
-        """Those from a location that the side does not share with the whole run."""
+        """A package's wheels from locations that the side does not share with the whole run."""
         shared = {*self.shared.indexes[-1:], *self.shared.find_links}
         if not side.state.is_lock:
             shared.update(self.shared.locations)
@@ -97,11 +107,14 @@ class StateIndex(Index):
         return self.bad if side is self.good else self.good
 
     def _over_binding(self, side: Side, locked: Locked) -> list[Wheel]:
-        """A file's own index lines say more about it than the project's sources do."""
+        """A bound package's wheels from the file's own index lines, which win over the project."""
         if not side.index.home(locked.name):
             return []
-        own = [each for each in side.index.sources.general if each not in self.shared.general]
-        return of_version((w for each in own for w in self.listed(locked.name, each)), locked)
+        wheels = []
+        for location in side.index.sources.general:
+            if location not in self.shared.general:
+                wheels += self.listed(locked.name, location)
+        return of_version(wheels, locked)
 
     def _fetch(self, package: str) -> list[Wheel]:
         sides = [side for side in (self.good, self.bad) if package in side.packages]

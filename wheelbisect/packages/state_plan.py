@@ -84,7 +84,7 @@ class StatePlan(CommonPlan):
         return self.ends
 
     def require_few_cells(self) -> None:
-        """`grid` takes one cell for each package."""
+        """Does nothing, since `grid` takes only one cell for each package."""
 
     def narrowed(self, along: Mapping[str, Collection[str]]) -> Self:
         """A plan whose axes are the releases of these suspects, between the two states.
@@ -148,10 +148,13 @@ class StatePlan(CommonPlan):
         if is_the_users:
             return Recipe(wheels)
         exact = {n: w.version for n, w in wheels.items() if not cuda or nvidia.cuda_of(n) == cuda}
-        if obstacle := self._obstacle(build, exact) or clash(wheels):
+        obstacle = self._obstacle(build, exact) or clash(wheels)
+        if obstacle:
             return Recipe(status="unsupported", detail=obstacle)
-        caveats = [broken, *(torch_caveats(build, exact) if build else ())]
-        return Recipe(wheels, caveat="; ".join(filter(None, caveats)))
+        caveats = [broken] if broken else []
+        if build:
+            caveats += torch_caveats(build, exact)
+        return Recipe(wheels, caveat="; ".join(caveats))
 
     def _wheel(self, package: str, version: str) -> Wheel | None:
         for lock in (self._mixer.good, self._mixer.bad):
@@ -169,7 +172,8 @@ def _choose_python(config: Config, uv: Uv, index: StateIndex, target: Target) ->
     if given := given_python(config, uv, target, None):
         is_asked = "python" not in config.contents.options
         return given if is_asked else (given[0], "the one that the states were made for")
-    python = suited_python(index, uv, running := running_python())
+    running = running_python()
+    python = suited_python(index, uv, running)
     return python, "the one that runs wheelbisect" if python == running else "it has the wheels"
 
 
@@ -185,6 +189,7 @@ def _oldest_first(versions: list[str]) -> list[str]:
 def open_state_plan(
     config: Config, sources: Sources, target: Target, progress: Progress
 ) -> Iterator[StatePlan]:
+    """The plan for the config's two states. Its index stays open until the block ends."""
     cache = IndexCache(config.cache_dir / "answers")
     # No newer listing could change what a file or a venv holds.
     is_exact = not any(state.day for state in config.contents.states)

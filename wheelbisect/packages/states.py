@@ -35,6 +35,8 @@ _UNLISTED = ("pip", "setuptools", "wheel", "distribute")  # by pip freeze
 
 @dataclass
 class Sides:
+    """The wheels of the good and the bad state."""
+
     good: Lock = field(default_factory=dict)
     bad: Lock = field(default_factory=dict)
     unvaried: Moved = field(default_factory=dict)  # what differs, and is held all the same
@@ -43,6 +45,8 @@ class Sides:
 
 
 class SideReader:
+    """Finds or builds a wheel for every package of the two states."""
+
     def __init__(
         self,
         config: Config,
@@ -54,9 +58,9 @@ class SideReader:
         self._config, self._requirements, self._index = config, requirements, index
         self._python, self._progress = python, progress
         self._good, self._bad = config.contents.states
-        base = (
-            self._good.base if self._good.base and python.path == self._good.base.python else None
-        )
+        base = self._good.base
+        if base and python.path != base.python:
+            base = None
         self.base = base
         self._extras: dict[str, frozenset[str]] = {}
         self._in_base = {w.package: w for w in base_wheels(base, config.cache_dir)} if base else {}
@@ -79,7 +83,7 @@ class SideReader:
         for name in sorted(sides.good.keys() & sides.bad.keys() - forced.keys()):
             self._hold_if_ambiguous(sides, name)
         _note_conda_builds(sides, self._good, self._bad)
-        index.settle(self._python.version)
+        index.use_python(self._python.version)
         return sides
 
     def _build(self, locked: Locked, index: Index) -> Wheel:
@@ -115,44 +119,61 @@ class SideReader:
         return {name: _locked(wheel) for name, wheel in lock.items()}
 
     def _is_in_base(self, name: str, old: Locked | None, new: Locked | None) -> bool:
-        """And is the same on both sides, as is plain with no index asked."""
+        """Whether the base has it and both sides are plainly the same, with no index asked."""
         is_a_guess = bool(new and new.takes_any_build and self._bad.index_options)
         return name in self._in_base and _same(old, new) and not is_a_guess
 
     def _place(self, sides: Sides, name: str, old: Locked | None, new: Locked | None) -> None:
-        if name in _UNLISTED and bool(self._good.base) != bool(self._bad.base):
-            old, new = (old, new or old) if self._good.base else (old or new, new)
+        """Gives each side its wheel of a package."""
+        if name in _UNLISTED and self._good.base and not self._bad.base:
+            new = new or old
+        elif name in _UNLISTED and self._bad.base and not self._good.base:
+            old = old or new
         if self._is_in_base(name, old, new):
             sides.good[name] = sides.bad[name] = self._in_base[name]
             return
         index, python = self._index, self._python.version
-        before = old and index.wheel(index.good, old, python)
-        after = new and index.wheel(index.bad, new, python)
+        before = index.wheel(index.good, old, python) if old else None
+        after = index.wheel(index.bad, new, python) if new else None
         # conda's build would differ from the other side's wheel in more than its version.
         if old and not old.source and not (before and self.base and self.base.is_conda):
             before = self._in_base.get(name, before)
-        if (before or not old) and (after or not new):
-            sides.good |= {name: before} if before else {}
-            sides.bad |= {name: after} if after else {}
+        if (old and not before) or (new and not after):
+            self._hold_unvaried(sides, name, old, new, before)
             return
+        if before:
+            sides.good[name] = before
+        if after:
+            sides.bad[name] = after
+
+    def _hold_unvaried(
+        self, sides: Sides, name: str, old: Locked | None, new: Locked | None, before: Wheel | None
+    ) -> None:
+        """Gives both sides one wheel of a package of which a side has none, built if need be."""
+        index = self._index
         ends = [each for each in (old, new) if each]
-        kept = next(
-            (each for each in ends if each.is_editable and local_path(each.source)), ends[0]
-        )
-        held = (self._in_base.get(name) or before) if kept is old else None
-        own = index.builds_from(index.good if kept is old else index.bad, name)
-        sides.good[name] = sides.bad[name] = held or self._build(kept, own)
-        sides.built += [name] * (not held)
+        editable = [each for each in ends if each.is_editable and local_path(each.source)]
+        kept = (editable or ends)[0]
+        if kept is old:
+            side, wheel = index.good, self._in_base.get(name) or before
+        else:
+            side, wheel = index.bad, None
+        if not wheel:
+            wheel = self._build(kept, index.builds_from(side, name))
+            sides.built.append(name)
+        sides.good[name] = sides.bad[name] = wheel
         if not _same(old, new):
             sides.unvaried[name] = _describe(old), _describe(new)
 
     def _hold_if_ambiguous(self, sides: Sides, name: str) -> None:
-        """A cell and a pin know a package by its version, so one version must be one file."""
+        """Gives both sides one file where they have one version, which is all that a pin knows."""
         index, before, after = self._index, sides.good[name], sides.bad[name]
         if before.version != after.version or name in sides.unvaried:
             return
         # A state that names no index may have been given a stranger's file.
-        takes_bad = index.good.is_silent and not index.bad.is_silent and not before.is_in_base
+        takes_bad = (
+            index.good.names_no_index and not index.bad.names_no_index and not before.is_in_base
+        )
         sides.good[name] = sides.bad[name] = after if takes_bad else before
         if self._files_differ(name, before, after):
             sides.unvaried[name] = str(before.version), f"{after.version} (other files)"
@@ -183,26 +204,23 @@ class SideReader:
                 # conda's builds and another Python are reported as such.
                 if base.is_conda or base.python_version.release[:2] != python.release[:2]:
                     return False
-                ends += [base.packages[name]] if name in base.packages else []
+                if name in base.packages:
+                    ends.append(base.packages[name])
             elif locked.is_direct or locked.index or side.state.index_options:
                 ends += filter(None, [index.wheel(side, locked, python)])
         return len(ends) == 2 and records_differ(index, *ends)
 
     def _add_the_jobs(self, sides: Sides, own: list[Wheel]) -> None:
-        """What a state lacks is the same on both sides, as is what `--with` forbids in one."""
+        """Adds the job's requirements that a state lacks, in the same version on both sides."""
         requirements, config = self._requirements, self._config
         wanted = list(filter(requirements.applies, config.requirements))
         asked = (Requirement(f"{name}[{','.join(each)}]") for name, each in self._extras.items())
         requirements.read([*sides.good.values(), *sides.bad.values()], [*wanted, *asked])
         for item in filter(requirements.applies, config.extra_requirements):
-            ends = [lock.get(name := name_of(item)) for lock in (sides.good, sides.bad)]
-            if not all(meets(wheel, item) for wheel in ends if wheel):
-                sides.good.pop(name, None), sides.bad.pop(name, None)
-                if wheel := next((wheel for wheel in ends if meets(wheel, item)), None):
-                    sides.good[name] = sides.bad[name] = wheel
+            _apply_requirement(sides, item)
 
         def lacking(state: State, lock: Lock) -> Iterator[Requirement]:
-            """A file that people write may leave out what its packages need."""
+            """What the lock must hold. A hand-written file may leave out what its packages need."""
             wheels: Iterable[Wheel] = lock.values() if state.requirements else own
             declared = (item for wheel in wheels for item in requirements.of(wheel))
             return chain(wanted, (item for item in declared if name_of(item) not in sides.unvaried))
@@ -225,11 +243,11 @@ class SideReader:
                     side.packages.setdefault(name, _locked(wheel))
 
     def _filling(self, side: Side) -> Index:
-        """A file with index lines is filled from those, and any other state from both sides'."""
+        """The index to fill a side from: its file's own index lines, or else both sides'."""
         return side.index if side.state.index_options else self._index
 
     def _own_builds(self, added: Lock) -> Lock:
-        """What two files leave to pip is the same release, in the build that each index has."""
+        """The bad side's builds of the releases that both files leave to pip."""
         index, builds = self._index, {}
         if not (self._good.requirements and self._bad.requirements):
             return {}
@@ -240,6 +258,19 @@ class SideReader:
         return builds
 
 
+def _apply_requirement(sides: Sides, item: Requirement) -> None:
+    """Where `--with` forbids one side's version, gives both the other's, or else neither."""
+    name = name_of(item)
+    ends = [lock[name] for lock in (sides.good, sides.bad) if name in lock]
+    allowed = [wheel for wheel in ends if meets(wheel, item)]
+    if allowed == ends:
+        return
+    sides.good.pop(name, None)
+    sides.bad.pop(name, None)
+    if allowed:
+        sides.good[name] = sides.bad[name] = allowed[0]
+
+
 def _locked(wheel: Wheel) -> Locked:
     if wheel.origin:
         return Locked(wheel.package, wheel.version)
@@ -248,12 +279,17 @@ def _locked(wheel: Wheel) -> Locked:
 
 def _prefetch(index: StateIndex, names: Collection[str]) -> list[list[Wheel]]:
     """The candidates for each side's package of each of these names."""
-    sides = index.good, index.bad
-    ends = [(side, side.packages[n]) for side in sides for n in names if n in side.packages]
-    for side in sides:
+
+    def candidates(end: tuple[Side, Locked]) -> list[Wheel]:
+        side, locked = end
+        return [] if locked.source else index.candidates(side, locked)
+
+    ends = []
+    for side in (index.good, index.bad):
         side.index.flat  # noqa: B018 - once, and not in each thread
+        ends += [(side, side.packages[name]) for name in names if name in side.packages]
     with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(lambda end: [] if end[1].source else index.candidates(*end), ends))
+        return list(pool.map(candidates, ends))
 
 
 def _same(old: Locked | None, new: Locked | None) -> bool:
@@ -283,7 +319,7 @@ def _conda_records(state: State) -> dict[str, _CondaRecord]:
 
 
 def _note_conda_builds(sides: Sides, good: State, bad: State) -> None:
-    """Only wheels are varied, so a fault that lies in one of conda's builds cannot show."""
+    """Notes conda's builds that differ. Only wheels are varied, so a fault there cannot show."""
     old, new = _conda_records(good), _conda_records(bad)
     for name in sorted({*old, *new} - {"python"}):
         ends = old.get(name), new.get(name)
@@ -293,29 +329,32 @@ def _note_conda_builds(sides: Sides, good: State, bad: State) -> None:
             is_compiled = any(each and each.subdir != "noarch" for each in ends)
             # A file may well be a list of that same environment.
             differs = (good.base and bad.base) or sides.good.get(name) != sides.bad.get(name)
-            sides.conda_builds += [name] * bool(is_compiled and differs)
+            if is_compiled and differs:
+                sides.conda_builds.append(name)
         elif old and new:  # such as MKL, which no wheel stands for
             before, after = (f"{each.version} {each.build}" if each else None for each in ends)
             sides.unvaried[name] = before, after
 
 
 def suited_python(index: StateIndex, uv: Uv, running: Python) -> Python:
-    """A freeze does not say which Python it came from, but its wheels may."""
+    """The Python that has wheels of the most packages, since a freeze does not name its own."""
     names = {*index.good.packages, *index.bad.packages}
     offered = list(filter(None, _prefetch(index, names)))
 
     def lacking(python: Version) -> int:
-        return sum(all(w.rank(python, index.platform) is None for w in each) for each in offered)
+        """How many packages have no wheel for it."""
+        count = 0
+        for wheels in offered:
+            if all(wheel.rank(python, index.platform) is None for wheel in wheels):
+                count += 1
+        return count
 
-    minor = running.version.minor
-    minors = (
-        range(OLDEST_PYTHON.minor, minor + _NEWER_PYTHONS + 1) if lacking(running.version) else ()
-    )
-    versions = {
-        f"3.{each}": lacking(Version(f"3.{each}.99"))
-        for each in sorted(minors, key=lambda m: abs(m - minor))
-    }
-    better = sorted(
-        (v for v in versions if versions[v] < lacking(running.version)), key=versions.__getitem__
-    )
-    return next(filter(None, (find_python(uv, version) for version in better)), running)
+    own_minor, own_count = running.version.minor, lacking(running.version)
+    if not own_count:
+        return running
+    minors = range(OLDEST_PYTHON.minor, own_minor + _NEWER_PYTHONS + 1)
+    counts = {minor: lacking(Version(f"3.{minor}.99")) for minor in minors}
+    for minor in sorted(minors, key=lambda each: (counts[each], abs(each - own_minor))):
+        if counts[minor] < own_count and (python := find_python(uv, f"3.{minor}")):
+            return python
+    return running

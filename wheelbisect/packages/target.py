@@ -26,7 +26,8 @@ def read_target(path: Path, needs_gpu: bool) -> Target:
     tip = "On that host, run: wheelbisect doctor --json host.json"
     text = read_small_text(path, "machine report")
     try:
-        if (found := msgspec.json.decode(text, type=Versioned).format) > FORMAT:
+        found = msgspec.json.decode(text, type=Versioned).format
+        if found > FORMAT:
             raise BadInputError(f"{path.name} has the newer format {found}", "Update wheelbisect.")
         machine = msgspec.json.decode(text, type=MachineReport)
         python = Version(machine.python)

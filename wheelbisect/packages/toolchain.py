@@ -35,6 +35,8 @@ from wheelbisect.system.gpu import Gpu
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The CUDA major, the Python and the torch of a run, and the axes that they allow."""
+
     cuda: int | None
     python: Python
     axes: tuple[Axis, ...]
@@ -64,7 +66,7 @@ class _Option:
 
     @property
     def merit(self) -> tuple[bool, int, int]:
-        """The cells that torch accepts as they are count before those that it does not."""
+        """A sort key, with the best last. Cells that torch accepts as they are count first."""
         fitting = round(self.cells * self.torch.share) if self.torch else self.cells
         return not self.obstacle, fitting, self.cells
 
@@ -83,7 +85,10 @@ class ToolchainChooser:
         self._torch, self._gpu, self._fixed = torch, gpu, fixed
 
     def choose(self, needs_torch: bool, installs: Callable[[Python, Version], bool]) -> Toolchain:
-        """`installs` tells whether the other requirements can stand beside a torch release."""
+        """The toolchain that can install the most cells.
+
+        `installs` tells whether the other requirements can stand beside a torch release.
+        """
         majors = self._cuda_majors()
         given = self._fixed.python
         python, why = given or (running_python(), "the one that runs wheelbisect")
@@ -134,7 +139,8 @@ class ToolchainChooser:
         return supported
 
     def _known_packages(self, cuda: int | None) -> int:
-        return sum(bool(self._index.wheels(package_of(k, cuda))) for k in self._config.ranges)
+        packages = [package_of(key, cuda) for key in self._config.ranges]
+        return len([package for package in packages if self._index.wheels(package)])
 
     def _missing(self, cuda: int | None) -> list[BadInputError]:
         config, errors = self._config, []
@@ -153,11 +159,10 @@ class ToolchainChooser:
         axes = []
         for key in self._config.ranges:
             package = package_of(key, cuda)
-            releases = (
-                self._index.releases(package, python)
-                if python
-                else any_python_releases(self._index, package)
-            )
+            if python:
+                releases = self._index.releases(package, python)
+            else:
+                releases = any_python_releases(self._index, package)
             axes.append(select_axis(key, package, releases, self._config, self._index))
         return tuple(axes)
 
@@ -189,12 +194,13 @@ class ToolchainChooser:
                 yield f"{workload.name} requires Python {workload.requires_python}, not {python}"
 
     def _other_pythons(self, running: Version) -> list[Version]:
-        """Nearest first, so that a tie goes to the least surprising one."""
+        """The other Pythons to try, nearest first, so a tie goes to the least surprising."""
         required = [canonicalize_name(r.name) for r in self._config.requirements if not r.url]
         keys = [key for key in self._config.ranges if key not in nvidia.TITLES]
-        tags = {
-            t.interpreter for p in keys + required for w in self._index.wheels(p) for t in w.tags
-        }
+        tags: set[str] = set()
+        for package in (*keys, *required):
+            for wheel in self._index.wheels(package):
+                tags.update(tag.interpreter for tag in wheel.tags)
         built_for = [int(tag[3:]) for tag in tags if tag.startswith("cp3") and tag[3:].isdigit()]
         minors = range(OLDEST_PYTHON.minor, max([running.minor + 2, *built_for]) + 1)
         nearest = sorted(set(minors) - {running.minor}, key=lambda m: (abs(m - running.minor), -m))
@@ -208,7 +214,8 @@ class ToolchainChooser:
                 why = self._fixed.cuda[1]
             elif len(majors) == 1:
                 why = "the only major that has these releases"
-                why += " and that the driver supports" if self._gpu else ""
+                if self._gpu:
+                    why += " and that the driver supports"
             elif any(self._most_cells(cuda) < option.cells for cuda in majors):
                 why = "it has the most releases in the range"
             elif option.torch:
@@ -280,12 +287,18 @@ def given_python(
 
 
 def python_axis(config: Config, uv: Uv) -> dict[str, Python]:
-    """By name: a version as it was given, and a path by its version. Empty if it is no axis."""
+    """The Pythons to compare, by name, or none if only one was given.
+
+    A version is named as it was given, and a path by its version.
+    """
+    if len(config.pythons) < 2:
+        return {}
     found: dict[str, Python] = {}
-    for request in config.pythons if config.pythons[1:] else ():
+    for request in config.pythons:
         python = requested_python(uv, request)
-        if twin := next((name for name, other in found.items() if other == python), None):
-            raise BadInputError(f"--python {twin} and {request} are the same", "Give another.")
+        for twin, other in found.items():
+            if other == python:
+                raise BadInputError(f"--python {twin} and {request} are the same", "Give another.")
         name = str(python.version) if "/" in request else request
         found[f"{name} ({len(found) + 1})" if name in found else name] = python
     return found

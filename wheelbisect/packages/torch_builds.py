@@ -39,6 +39,8 @@ _DEFAULT_BUILDS = {
 
 @dataclass(frozen=True)
 class TorchBuild:
+    """One build of a torch release, and the NVIDIA libraries that it was made for."""
+
     version: Version
     cuda: Minor | None  # None for a CPU build
     pins: dict[str, Version]  # by library: cudnn, cublas, nccl
@@ -51,7 +53,10 @@ class TorchBuild:
         return _OLDER_CUDNN_HEADERS.get((_minor(self.version), pinned), pinned)
 
     def is_too_old(self, library: str, version: Version) -> bool:
-        """Older than the headers: torch refuses such a cuDNN, and may miss symbols in the rest."""
+        """Whether a library is older than the headers that torch was built against.
+
+        torch refuses such a cuDNN, and may miss symbols in the others.
+        """
         return _minor(version) < (self.built_against(library) or (0, 0))
 
     def refuses(self, package: str, version: Version, gpu: Gpu | None) -> str | None:
@@ -75,8 +80,12 @@ class TorchBuild:
             return f"{name} needs CUDA {self.cuda[0]}, and driver {gpu.driver} is too old for it"
         if not self.pins:  # a conda or source build may hold kernels for any card
             return None
-        has_volta = self.cuda < (13, 0) and (2, 8) <= _minor(self.version) <= (2, 10)
-        lowest_sm = 50 if self.cuda < (12, 8) else 70 if has_volta else 75
+        if self.cuda < (12, 8):
+            lowest_sm = 50
+        elif self.cuda < (13, 0) and (2, 8) <= _minor(self.version) <= (2, 10):
+            lowest_sm = 70
+        else:
+            lowest_sm = 75
         if gpu.sm < lowest_sm:
             return f"{name} needs sm_{lowest_sm} or newer, and this GPU is sm_{gpu.sm}"
         if self.cuda < (12, 8) and gpu.sm >= nvidia.BLACKWELL:
@@ -85,13 +94,15 @@ class TorchBuild:
 
 
 class TorchBuilds:
+    """Reads torch builds from their wheels' metadata, each once."""
+
     def __init__(self, index: Index, base_cuda: Version | None) -> None:
         """`base_cuda` is what the base's torch says that it was built for."""
         self._index, self._base_cuda = index, base_cuda
         self._builds: dict[Version, TorchBuild | None] = {}
 
     def read(self, wheel: Wheel) -> TorchBuild | None:
-        """None where nothing can be learnt short of a large download."""
+        """The wheel's build, or None where nothing can be learnt short of a large download."""
         if wheel.version not in self._builds:
             try:
                 build = _from_pins(wheel.version, self._pins(wheel, [""]))
@@ -105,21 +116,23 @@ class TorchBuilds:
     def _pins(self, wheel: Wheel, extras: Iterable[str]) -> dict[str, Version]:
         pins: dict[str, Version] = {}
         markers = {"platform_machine": self._index.platform.machine}
-        installed = wheel.installed
-        for requirement in (
-            self._index.metadata(wheel).requirements if installed is None else installed
-        ):
+        requirements = wheel.installed
+        if requirements is None:
+            requirements = tuple(self._index.metadata(wheel).requirements)
+        for requirement in requirements:
             marker, pinned = requirement.marker, _pinned(requirement)
-            if pinned and (
-                not marker or any(marker.evaluate(markers | {"extra": e}) for e in extras)
-            ):
-                name = canonicalize_name(requirement.name)
-                pins[name] = pinned
-                if name == "cuda-toolkit":  # the metapackage through which cuBLAS is pinned
-                    local = self._index.local(name, pinned)
-                    for toolkit in [local] if local else self._index.wheels(name):
-                        if toolkit.version == pinned:
-                            pins |= self._pins(toolkit, ["", *requirement.extras])
+            if not pinned:
+                continue
+            if marker and not any(marker.evaluate(markers | {"extra": e}) for e in extras):
+                continue
+            name = canonicalize_name(requirement.name)
+            pins[name] = pinned
+            if name == "cuda-toolkit":  # the metapackage through which cuBLAS is pinned
+                local = self._index.local(name, pinned)
+                toolkits = [local] if local else self._index.wheels(name)
+                for toolkit in toolkits:
+                    if toolkit.version == pinned:
+                        pins |= self._pins(toolkit, ["", *requirement.extras])
         return pins
 
 
@@ -129,14 +142,25 @@ def _pinned(requirement: Requirement) -> Version | None:
 
 
 def _from_pins(version: Version, pins: dict[str, Version]) -> TorchBuild:
-    libraries = {library: v for name, v in pins.items() if (library := nvidia.library_of(name))}
-    runtimes = [v for n, v in pins.items() if re.match("cuda-toolkit|nvidia-cuda-runtime", n)]
-    major = next(filter(None, map(nvidia.cuda_of, pins)), None)
-    cuda = _minor(runtimes[0]) if runtimes else (major, 0) if major else None
-    if not cuda and (label := re.match(r"cu(\d+)(\d)\b", version.local or "")):
-        cuda = int(label[1]), int(label[2])  # those for Arm have held their libraries themselves
+    libraries = {}
+    for name, pinned in pins.items():
+        if library := nvidia.library_of(name):
+            libraries[library] = pinned
     requires = {name: pinned for name, pinned in pins.items() if nvidia.comes_with_torch(name)}
-    return TorchBuild(version, cuda, libraries, requires)
+    return TorchBuild(version, _cuda_of(version, pins), libraries, requires)
+
+
+def _cuda_of(version: Version, pins: dict[str, Version]) -> Minor | None:
+    for name, pinned in pins.items():
+        if name.startswith(("cuda-toolkit", "nvidia-cuda-runtime")):
+            return _minor(pinned)
+    for name in pins:
+        if major := nvidia.cuda_of(name):
+            return major, 0
+    # Builds for Arm have held their libraries themselves, and so pin none.
+    if label := re.match(r"cu(\d+)(\d)\b", version.local or ""):
+        return int(label[1]), int(label[2])
+    return None
 
 
 def default_builds(further: Iterable[Version]) -> list[TorchBuild]:

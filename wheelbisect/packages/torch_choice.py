@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from math import prod
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -35,12 +36,7 @@ class TorchChooser:
         ]
         # A file's `torch==X` is the build that pip would take, and no other.
         lines = (*config.contents.requirements, *constraints)
-        self._is_frozen = any(
-            each.operator == "==" and "*" not in each.version
-            for item in lines
-            if canonicalize_name(item.name) == "torch"
-            for each in item.specifier
-        )
+        self._is_frozen = any(map(_pins_torch, lines))
 
     def choose(
         self,
@@ -72,7 +68,7 @@ class TorchChooser:
         return f"no index has a usable wheel of torch{wanted} for Python {python}"
 
     def _candidates(self, python: Version) -> Iterator[TorchBuild]:
-        """Newest first, and one release's builds by their rank. Those after --as-of go last."""
+        """The allowed builds, newest and best first. Those after --as-of go last."""
         own = self._index.in_base.get("torch")
         if own and self._allows(own.version):
             yield from filter(None, [self._builds.read(own)])
@@ -82,7 +78,9 @@ class TorchChooser:
         wheels = [wheel for wheel in wheels if self._allows(wheel.version)]
         if self._is_frozen:
             wheels = sorted(wheels, key=lambda wheel: wheel.version)[-1:]
-        named = {s.version for each in self._specifiers for s in each if s.operator == "=="}
+        named: set[str] = set()
+        for specifiers in self._specifiers:
+            named.update(each.version for each in specifiers if each.operator == "==")
         later = [w for w in wheels if (self._index.release_day(w) or date.min) > self._day]
         for wheel in [*(each for each in reversed(wheels) if each not in later), *later]:
             hidden = wheel.yanked or wheel.version.is_prerelease
@@ -117,23 +115,40 @@ class TorchChooser:
         return prod(fitting), prod(running)
 
 
+def _pins_torch(item: Requirement) -> bool:
+    if canonicalize_name(item.name) != "torch":
+        return False
+    return any(each.operator == "==" and "*" not in each.version for each in item.specifier)
+
+
 def explain_torch(choice: TorchChoice, axes: Sequence[Axis], gpu: Gpu | None, in_base: bool) -> str:
-    build = choice.build
-    libraries = filter(None, (nvidia.library_of(axis.package) for axis in axes))
-    headers = " and ".join(
-        f"{nvidia.TITLES[library]} {built[0]}.{built[1]}"
-        for library in libraries
-        if (built := build.built_against(library))
-    )
-    machine = "this driver and GPU" if gpu else ""
+    """The sentence that says why this torch was chosen."""
+    headers = _headers(choice.build, axes)
+    marked = "Cells that it does not fit are marked"
     if in_base:
-        marked = f", built against {headers}. Cells that it does not fit are marked"
-        return f"torch {build.version}: the base's{marked if headers and choice.share < 1 else ''}."
-    if choice.share < 1:
-        return (
-            f"torch {build.version}: no release fits the whole range, and this one, built against"
-            f" {headers}, fits the most. Cells that it does not fit are marked."
+        why = "the base's"
+        if headers and choice.share < 1:
+            why += f", built against {headers}. {marked}"
+    elif choice.share < 1:
+        why = (
+            f"no release fits the whole range, and this one, built against {headers}, fits the"
+            f" most. {marked}"
         )
-    fits = ", and ".join(filter(None, ["the whole range" if headers else "", machine]))
-    why = f"the newest that fits {fits}" if fits else "the newest that the requirements allow"
-    return f"torch {build.version}: {why}{f' (built against {headers})' if headers else ''}."
+    elif headers:
+        machine = ", and this driver and GPU" if gpu else ""
+        why = f"the newest that fits the whole range{machine} (built against {headers})"
+    elif gpu:
+        why = "the newest that fits this driver and GPU"
+    else:
+        why = "the newest that the requirements allow"
+    return f"torch {choice.build.version}: {why}."
+
+
+def _headers(build: TorchBuild, axes: Sequence[Axis]) -> str:
+    """The versions of the axes' libraries that it was built against, in words."""
+    names = []
+    for axis in axes:
+        library = nvidia.library_of(axis.package)
+        if library and (built := build.built_against(library)):
+            names.append(f"{nvidia.TITLES[library]} {built[0]}.{built[1]}")
+    return " and ".join(names)

@@ -25,6 +25,8 @@ OLDEST_PYTHON = Version("3.9")  # what the worker runs on
 
 @dataclass(frozen=True)
 class Uv:
+    """The uv program, set up with a run's sources and cache."""
+
     sources: Sources
     cache_dir: Path
 
@@ -35,7 +37,7 @@ class Uv:
     def run(
         self, *arguments: str, stubs: Iterable[Path] = (), given: str = ""
     ) -> subprocess.CompletedProcess[str]:
-        """`stubs` are further folders of wheels, and `given` is its standard input."""
+        """Runs uv. `stubs` are further folders of wheels, and `given` is its standard input."""
         find_links = (*self.sources.find_links, *(folder.as_uri() for folder in stubs))
         return subprocess.run(
             self.command(*arguments),
@@ -47,7 +49,7 @@ class Uv:
         )
 
     def variables(self) -> dict[str, str]:
-        """Settings go in variables: any user can read a command line, credentials and all."""
+        """uv's environment. It holds the settings, since any user can read a command line."""
         sources = self.sources
         settings = {
             # On the environments' file system, so that they can be hardlinks into it.

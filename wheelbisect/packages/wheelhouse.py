@@ -75,13 +75,14 @@ def _listed(plan: Plan, packages: set[str]) -> Iterator[tuple[str, Listed]]:
 def download(
     client: httpx2.Client, wheel: Wheel, folder: Path, on_bytes: Callable[[int], None]
 ) -> None:
-    """`on_bytes` is told the size of each piece that arrives."""
+    """Puts a checked wheel into the folder. `on_bytes` is told the size of each piece."""
     target, partial = folder / wheel.filename, folder / f"{wheel.filename}.part"
     link = Link(wheel.url)
     if target.exists() and _is_whole(target, wheel):
         return
     # What was left may be of another file with the same name, so that gets a second try.
-    for _ in range(1 + partial.exists()):
+    attempts = 2 if partial.exists() else 1
+    for _ in range(attempts):
         if link.is_file:
             shutil.copyfile(link.file_path, partial)
         else:
@@ -100,7 +101,9 @@ def _receive(
     client: httpx2.Client, wheel: Wheel, partial: Path, on_bytes: Callable[[int], None]
 ) -> None:
     start = partial.stat().st_size if partial.exists() else 0
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    headers = {"Accept-Encoding": "identity"}
+    if start:
+        headers["Range"] = f"bytes={start}-"
     try:
         with client.stream("GET", wheel.url, headers=headers) as response:
             if start and response.status_code == httpx2.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
@@ -117,7 +120,7 @@ def _receive(
 
 
 def _is_whole(path: Path, wheel: Wheel) -> bool:
-    """A download has its own name only once it passes this."""
+    """Whether the file passes its hash check, or else its zip check."""
     if wheel.sha256:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest() == wheel.sha256.lower()

@@ -26,7 +26,7 @@ _DEFAULT_INDEX = re.compile(r"https://pypi\.(python\.)?org/simple/?")
 
 @dataclass(frozen=True)
 class OwnIndex:
-    """One that a lock, a project or a script names."""
+    """An index that a lock, a project or a script names."""
 
     url: str
     is_flat: bool = False  # a folder or page of files, as for --find-links
@@ -52,6 +52,8 @@ class Locked:
 
 @dataclass
 class State:
+    """What one word of `--good`, `--bad` or `--with-requirements` stands for."""
+
     name: str  # as it was given
     packages: list[Locked] = field(default_factory=list)
     # These two are what a requirements file says, pinned or not.
@@ -70,7 +72,7 @@ class State:
 
 @dataclass(frozen=True)
 class SavedFile:
-    """In the working tree, or at a git revision."""
+    """A file in the working tree, or at a git revision."""
 
     path: Path
     revision: str = ""
@@ -80,12 +82,12 @@ class SavedFile:
 
     def read(self) -> str:
         try:
-            is_large = not self.revision and self.path.stat().st_size > _LARGEST_FILE
-            data = (
-                b"" if is_large else self._from_git() if self.revision else self.path.read_bytes()
-            )
-            if is_large or len(data) > _LARGEST_FILE:
-                raise BadInputError(f"{self.path.name} is over 32 MiB, the limit for such a file")
+            if self.revision:
+                data = self._from_git()
+            else:
+                self._check_size(self.path.stat().st_size)
+                data = self.path.read_bytes()
+            self._check_size(len(data))  # a pipe has no size until it is read
             # PowerShell saves as UTF-16, and this reads the mark at its start.
             return "\n".join(data.decode(json.detect_encoding(data)).splitlines())
         except OSError as error:
@@ -93,6 +95,10 @@ class SavedFile:
         except UnicodeDecodeError as error:
             tip = f"Save it as UTF-8. {FORMATS}"
             raise BadInputError(f"cannot read {self.path.name}: {error}", tip) from None
+
+    def _check_size(self, size: int) -> None:
+        if size > _LARGEST_FILE:
+            raise BadInputError(f"{self.path.name} is over 32 MiB, the limit for such a file")
 
     def _from_git(self) -> bytes:
         folder = next(each for each in self.path.parents if each.is_dir())
@@ -109,7 +115,7 @@ class SavedFile:
 
 
 def markers_for(python: Version) -> dict[str, str]:
-    """This machine's, with that Python."""
+    """The environment markers of this machine, with that Python."""
     here = {name: str(value) for name, value in default_environment().items()}
     return here | {
         **dict.fromkeys(["python_full_version", "implementation_version"], str(python)),
@@ -119,7 +125,7 @@ def markers_for(python: Version) -> dict[str, str]:
 
 
 def is_default_index(url: str) -> bool:
-    """The user's mirror stands in for it."""
+    """Whether this is the public index, which the user's own default index stands in for."""
     return bool(_DEFAULT_INDEX.fullmatch(url))
 
 

@@ -28,6 +28,8 @@ _NEWEST_MINOR = 30
 
 @dataclass
 class Contents:
+    """What the states, the requirements files and the project ask for."""
+
     states: tuple[State, ...] = ()  # the good and the bad, or none
     requirements: list[Requirement] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
@@ -40,14 +42,14 @@ class Contents:
     declared: Declared = field(default_factory=Declared)  # by --project
 
     def beneath(self, words: Words) -> Words:
-        """Flags win over a file's options, or go before them."""
+        """The flags with the files' options added. A flag wins, or goes first in a list."""
         lists = ("extra-index-url", "find-links", "trusted-host")
         joined = {k: [*words.get(k, []), *self.options[k]] for k in lists if k in self.options}
         return {**self.options, **words, **joined}
 
 
 def read_contents(options: RunOptions, axes: Collection[str], wanted: Collection[str]) -> Contents:
-    """`wanted` are the packages that the job asks for."""
+    """Reads every state that the options name. `wanted` are the packages that the job asks for."""
     project = read_project(options.project) if options.project else None
     folder = project.folder if project else None
     sides = _locate_sides(options, folder)
@@ -58,44 +60,62 @@ def read_contents(options: RunOptions, axes: Collection[str], wanted: Collection
     contents = Contents(project=project)
     python = _python(options, contents, [found for _, found in (*sides, *files)], wanted)
     markers = markers_for(python)
-    states = [read_state(word, found, markers, wanted) for word, found in (*sides, *files)]
-    compared, added = states[: len(sides)], states[len(sides) :]
-    shared = _take_shared_options(compared)
-    for key, word in (*shared, *(option for state in added for option in state.index_options)):
-        contents.options[key] = list(dict.fromkeys([*contents.options.get(key, []), word]))
+    compared = [read_state(word, found, markers, wanted) for word, found in sides]
+    added = [read_state(word, found, markers, wanted) for word, found in files]
+    _add_index_options(contents, compared, added)
     contents.states = tuple(_whole(state, markers) for state in compared)
     for state in added:
         _add(contents, state, axes)
-    contents.files = [file for state in states for file in (state.file, *state.included) if file]
+    for state in (*compared, *added):
+        if state.file:
+            contents.files += [state.file, *state.included]
     if project:
         contents.declared = read_declared(project, markers, wanted)
         _add_declared(contents, [*contents.states, *added], axes)
         contents.sources.append(Locked(project.name, None, project.folder.as_uri(), True))
-    elif contents.states and (file := contents.states[1].file) and file.name in LOCKS:
-        is_in_project = file.with_name("pyproject.toml").is_file()
-        contents.project = read_project(file.parent) if is_in_project else None
-    if len(indexes := contents.options.get("index-url", [])) > 1:
-        contents.options.setdefault("extra-index-url", []).extend(indexes[1:])
+    elif contents.states:
+        contents.project = _project_of_lock(contents.states[1].file)
     contents.sources = [each for each in contents.sources if each.name not in axes]
     return contents
 
 
+def _project_of_lock(file: Path | None) -> Project | None:
+    if file and file.name in LOCKS and file.with_name("pyproject.toml").is_file():
+        return read_project(file.parent)
+    return None
+
+
+def _add_index_options(contents: Contents, compared: list[State], added: list[State]) -> None:
+    """Adds the index lines that serve the whole run. A second default index is an extra one too."""
+    lines = _take_shared_options(compared)
+    for state in added:
+        lines += state.index_options
+    for key, word in lines:
+        words = contents.options.setdefault(key, [])
+        if word not in words:
+            words.append(word)
+    indexes = contents.options.get("index-url", [])
+    if len(indexes) > 1:
+        contents.options.setdefault("extra-index-url", []).extend(indexes[1:])
+
+
 def _take_shared_options(sides: list[State]) -> list[tuple[str, str]]:
-    """Index lines that both states have serve the whole run. The others stay with their state."""
+    """Removes and returns the index lines that both states have. They serve the whole run."""
     shared = []
-    for key, word in (option for state in sides for option in state.index_options):
-        if key == "trusted-host" or all((key, word) in state.index_options for state in sides):
-            shared.append((key, word))
+    for state in sides:
+        for key, word in state.index_options:
+            if key == "trusted-host" or all((key, word) in each.index_options for each in sides):
+                shared.append((key, word))
     for state in sides:
         state.index_options = [option for option in state.index_options if option not in shared]
     return shared
 
 
 def _add_declared(contents: Contents, states: list[State], axes: Collection[str]) -> None:
-    """What the project takes from a folder, a repository or a URL, unless a state has it."""
-    settled = {each.name for state in states for each in state.packages}
+    """Adds what the project takes from a folder, a repository or a URL, unless a state has it."""
+    in_states = {each.name for state in states for each in state.packages}
     for each in contents.declared.packages.values():
-        if each.name in settled or nvidia.axis_key(each.name) in axes:
+        if each.name in in_states or nvidia.axis_key(each.name) in axes:
             continue
         _require_sources([each])
         if each.source:
@@ -112,13 +132,15 @@ def _locate_sides(options: RunOptions, project: Path | None) -> list[tuple[str, 
     good = locate(options.good, "good", project)
     word = options.bad or default_bad(good)
     bad = locate(word, "bad", project)
-    places = {
-        each.base.prefix if isinstance(each, State) and each.base else id(each)
-        for each in (good, bad)
-    }
-    if len(places) == 1 or (good == bad and isinstance(good, SavedFile)):
+    if _is_same_place(good, bad):
         raise BadInputError(f"the good and the bad state are both {word}", "Give another --bad.")
     return [(options.good, good), (word, bad)]
+
+
+def _is_same_place(good: State | SavedFile, bad: State | SavedFile) -> bool:
+    if isinstance(good, SavedFile) or isinstance(bad, SavedFile):
+        return good == bad
+    return bool(good.base and bad.base and good.base.prefix == bad.base.prefix)
 
 
 def _python(
@@ -127,34 +149,45 @@ def _python(
     located: list[State | SavedFile],
     wanted: Collection[str],
 ) -> Version:
-    """The one that markers are read for. Where the files choose it, it joins their options."""
+    """The Python that markers are read for. Where the files choose it, it joins their options."""
     running = Version(platform.python_version().rstrip("+"))
     bases = [each.base for each in located if isinstance(each, State) and each.base]
     if not located:
         return running
-    if asked := options.base or (options.python or "").partition(",")[0].strip():
+    asked = options.base or (options.python or "").partition(",")[0].strip()
+    if asked:
         return _version(str(asked), running)
     if bases:
         contents.options["python"] = [str(bases[0].python)]
         return bases[0].python_version
     files = [each for each in located if isinstance(each, SavedFile)]
     allowed = [read_state("", each, markers_for(running), wanted).requires_python for each in files]
+    folders = [each.path.parent for each in files]
     if contents.project:
         declared = contents.project.table("project").get("requires-python", "")
         allowed.append(SpecifierSet(declared))
-    folders = [*(each.path.parent for each in files), *[p.folder for p in [contents.project] if p]]
-    noted = (file for folder in folders if (file := folder / ".python-version").is_file())
-    choices = [_VERSION.search(SavedFile(file).read()) for file in noted]
-    versions = [*(_version(each[1], running) for each in choices if each), running]
-    versions += (_version(f"3.{minor}", running) for minor in range(9, _NEWEST_MINOR))
-    python = next((v for v in versions if all(v in each for each in allowed)), running)
-    if python != running:
-        contents.options["python"] = [f"{python.major}.{python.minor}"]
-    return python
+        folders.append(contents.project.folder)
+    for python in _python_candidates(folders, running):
+        if all(python in specifiers for specifiers in allowed):
+            if python != running:
+                contents.options["python"] = [f"{python.major}.{python.minor}"]
+            return python
+    return running
+
+
+def _python_candidates(folders: Iterable[Path], running: Version) -> list[Version]:
+    """The versions in the folders' `.python-version`, then the running one, then any other."""
+    versions = []
+    for folder in folders:
+        file = folder / ".python-version"
+        if file.is_file() and (match := _VERSION.search(SavedFile(file).read())):
+            versions.append(_version(match[1], running))
+    others = [_version(f"3.{minor}", running) for minor in range(9, _NEWEST_MINOR)]
+    return [*versions, running, *others]
 
 
 def _version(request: str, running: Version) -> Version:
-    """With no patch level given, a late one, since uv takes the newest."""
+    """The version that a request names. Its patch level defaults to a late one, as uv's does."""
     if match := _VERSION.fullmatch(request):
         is_running = Version(match[1]).release == running.release[:2] and not match[2]
         return running if is_running else Version(match[1] + (match[2] or ".99"))
@@ -180,7 +213,7 @@ def _require_sources(packages: Iterable[Locked]) -> None:
 
 
 def _add(contents: Contents, state: State, axes: Collection[str]) -> None:
-    """The axes' own pins are dropped, so that a freeze or a lock can be used as it is."""
+    """Adds a state without its pins of the axes, so that a freeze or a lock works as it is."""
     if state.day:
         contents.options["as-of"] = [str(state.day)]
     _require_sources(state.packages)
@@ -204,5 +237,6 @@ def _add(contents: Contents, state: State, axes: Collection[str]) -> None:
 
 
 def _gives_way(package: str, axes: Collection[str]) -> bool:
+    """Whether an axis decides the package's version, in place of a file's pin."""
     follows_torch = "torch" in axes and nvidia.comes_with_torch(package)
     return follows_torch or nvidia.axis_key(package) in axes

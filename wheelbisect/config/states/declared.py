@@ -20,6 +20,8 @@ _Table = Mapping[str, Any]
 
 @dataclass
 class Declared:
+    """The indexes and sources that a project declares."""
+
     indexes: list[OwnIndex] = field(default_factory=list)
     bound: dict[str, OwnIndex] = field(default_factory=dict)  # by package
     packages: dict[str, Locked] = field(default_factory=dict)  # that come from no index
@@ -60,14 +62,14 @@ def index_named(name: str, indexes: Collection[OwnIndex], owner: str) -> OwnInde
 
 
 def indexes_beside(lock: Path) -> list[OwnIndex]:
-    """A lock gives only URLs. Their names, and so their logins, are in its project."""
+    """The indexes of the project beside a lock, which has their names and so their logins."""
     with suppress(BadInputError, ValueError, TypeError, AttributeError):
         return _indexes(read_project(lock.parent))
     return []
 
 
 def read_declared(project: Project, markers: dict[str, str], wanted: Collection[str]) -> Declared:
-    """`wanted` are taken from their sources too, where the project itself does not need them."""
+    """Reads a project's sources, also those of `wanted` packages that it does not need."""
     declared = Declared()
     try:
         for owner in _with_workspace(project):
@@ -84,7 +86,7 @@ def read_declared(project: Project, markers: dict[str, str], wanted: Collection[
 def _follow(
     project: Project, markers: dict[str, str], wanted: Collection[str], declared: Declared
 ) -> None:
-    """And the sources of each folder that it depends on, as uv does."""
+    """Adds the project's sources, and those of each folder that it depends on, as uv does."""
     owners = _with_workspace(project)
     indexes = [index for owner in owners for index in _indexes(owner)]
     needed = set(wanted)
@@ -119,7 +121,7 @@ def _indexes(project: Project) -> list[OwnIndex]:
 
 
 def _poetry_sources(project: Project, markers: dict[str, str]) -> dict[str, dict[str, Any]]:
-    """In uv's terms. Poetry itself writes a folder's or a repository's URL into the wheel."""
+    """Poetry's index bindings, in uv's terms. It writes other sources into the wheel itself."""
     found: dict[str, dict[str, Any]] = {}
     for name, given in project.table("tool", "poetry", "dependencies").items():
         for each in _listed(given):

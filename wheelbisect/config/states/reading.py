@@ -29,7 +29,7 @@ class _DirectUrl(msgspec.Struct):
 
 
 def locate(word: str, flag: str, project: Path | None) -> State | SavedFile:
-    """A file is not read yet, since its markers need to know the Python."""
+    """The state or file that a word names. A file is read later, once the Python is known."""
     path = Path(word[:1000]).expanduser()
     if path.is_dir() or (path.parent.name == "bin" and path.name.startswith("python")):
         base = read_base(path.absolute(), f"--{flag}")
@@ -42,7 +42,7 @@ def locate(word: str, flag: str, project: Path | None) -> State | SavedFile:
     revision, _, name = word.partition(":")
     if not (revision and name) or "://" in word:
         raise BadInputError(f"--{flag} {word} does not exist", FORMATS)
-    folders = [Path.cwd(), *[project] * bool(project), *_top_of_repository()]
+    folders = [Path.cwd(), project, *_top_of_repository()]
     paths = [(folder / name.strip()).resolve() for folder in filter(None, folders)]
     return SavedFile(next(filter(Path.exists, paths), paths[0]), revision.strip())
 
@@ -85,12 +85,14 @@ def _installed(name: str, installed: Installed) -> Locked:
         origin = msgspec.json.decode(text, type=_DirectUrl)
     except (OSError, msgspec.DecodeError):
         return Locked(name, installed.version)
-    remember_url(url := origin.url)
-    if (path := local_path(url)) and not path.exists():  # where conda had built it
+    url, path = origin.url, local_path(origin.url)
+    remember_url(url)
+    if path and not path.exists():  # where conda had built it
         return Locked(name, installed.version)
     if is_wheel(url):
         return Locked(name, installed.version, wheels=(url,), is_direct=True)
     if vcs := origin.vcs_info:
         url = f"{vcs.get('vcs')}+{url}@{vcs.get('commit_id')}"
-    url += f"#subdirectory={origin.subdirectory}" * bool(origin.subdirectory)
+    if origin.subdirectory:
+        url += f"#subdirectory={origin.subdirectory}"
     return Locked(name, installed.version, url, origin.dir_info.get("editable", False))

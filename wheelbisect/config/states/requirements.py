@@ -39,9 +39,7 @@ def _read(
     if file in parents:
         raise BadInputError(f"{file.path.name} includes itself", "Take out that -r line.")
     for line in _lines(file):
-        flag, value = option.groups() if (option := _OPTION.fullmatch(line)) else ("", line)
-        value = re.split(r"\s+--(?:hash|config-settings)", value)[0]
-        value = value.strip("'\"") if flag and value[:1] in "'\"" else value
+        flag, value = _split_option(line)
         if flag in ("", "-e", "--editable"):
             _add(state, value, file, markers, bool(flag), is_constraints)
         elif flag in ("-r", "--requirement", "-c", "--constraint"):
@@ -58,10 +56,23 @@ def _read(
             raise BadInputError(f"{file.path.name}: {flag[:40]} cannot be used here", FORMATS)
 
 
+def _split_option(line: str) -> tuple[str, str]:
+    """A line's flag, which is empty for a requirement, and its value without any hashes."""
+    option = _OPTION.fullmatch(line)
+    flag, value = option.groups() if option else ("", line)
+    value = re.split(r"\s+--(?:hash|config-settings)", value)[0]
+    if flag and value.startswith(("'", '"')):
+        value = value.strip("'\"")
+    return flag, value
+
+
 def _lines(file: SavedFile) -> Iterator[str]:
+    """The file's lines, with comments removed, continuations joined and variables expanded."""
     text = re.sub(r"(?m)(^|[ \t])#.*", "", file.read())
-    for line in filter(None, map(str.strip, re.sub(r"\\[ \t]*(\n|$)", " ", text).splitlines())):
-        yield re.sub(r"\$\{\w+\}", lambda match: os.path.expandvars(match[0]), line)
+    text = re.sub(r"\\[ \t]*(\n|$)", " ", text)
+    for line in text.splitlines():
+        if line.strip():
+            yield re.sub(r"\$\{\w+\}", lambda match: os.path.expandvars(match[0]), line.strip())
 
 
 def _add(
@@ -80,7 +91,8 @@ def _add(
             f"{file.path.name}: {line[:80]!r} is not a requirement",
             f"Write it as for pip: scipy==1.15.0\n{FORMATS}",
         ) from None
-    remember_url(url := requirement.url or "")
+    url = requirement.url or ""
+    remember_url(url)
     if is_constraint:
         state.constraints.append(requirement)
     elif not url or is_wheel(url):
@@ -106,27 +118,29 @@ def _named(line: str, file: SavedFile) -> str:
 
 
 def _find(location: str, file: SavedFile) -> Path:
-    """pip starts from the working folder, but a file may be given from anywhere."""
-    paths = file.beside(location).path, Path(location).expanduser().resolve()
-    found = (
-        p for p in paths for each in (p, p / "pyproject.toml", p / "setup.py") if each.is_file()
-    )
-    return next(found, paths[0])
+    """The path that a line means: from the file's folder, or else the working one, as in pip."""
+    beside = file.beside(location).path
+    for path in (beside, Path(location).expanduser().resolve()):
+        if any(each.is_file() for each in (path, path / "pyproject.toml", path / "setup.py")):
+            return path
+    return beside
 
 
 def pinned_packages(state: State, markers: dict[str, str]) -> Iterator[Locked]:
-    """Each requirement needs one version, from its own line or from a constraint."""
+    """The state's requirements, each with the version that its line or a constraint pins."""
     pins: dict[str, Locked] = {}
     for locked in pins_among([*state.requirements, *state.constraints], markers):
-        if (other := pins.setdefault(locked.name, locked)).version != locked.version:
+        other = pins.setdefault(locked.name, locked)
+        if other.version != locked.version:
             raise BadInputError(
                 f"{state.name} pins {locked.name} to both {other.version} and {locked.version}",
                 "Keep one.",
             )
     names = {canonicalize_name(r.name): r for r in state.requirements if _applies(r, markers)}
     built = {each.name for each in state.packages}
-    if loose := [item for name, item in names.items() if name not in (*pins, *built)]:
-        more = f" and {len(loose) - 1} more" * (len(loose) > 1)
+    loose = [item for name, item in names.items() if name not in (*pins, *built)]
+    if loose:
+        more = f" and {len(loose) - 1} more" if len(loose) > 1 else ""
         raise BadInputError(
             f"{state.name} is not pinned: it gives no one version of {loose[0]}{more}",
             "Give the output of pip freeze or a lock file. Or give it as --with-requirements, and a"
@@ -136,7 +150,8 @@ def pinned_packages(state: State, markers: dict[str, str]) -> Iterator[Locked]:
 
 
 def pins_among(requirements: Iterable[Requirement], markers: dict[str, str]) -> list[Locked]:
-    return [pin for item in requirements if _applies(item, markers) and (pin := _locked(item))]
+    pins = [_locked(item) for item in requirements if _applies(item, markers)]
+    return [pin for pin in pins if pin]
 
 
 def _applies(requirement: Requirement, markers: dict[str, str]) -> bool:

@@ -54,7 +54,7 @@ def read_record(client: httpx2.Client, wheel: Wheel) -> bytes:
 
 
 def read_checksums(client: httpx2.Client, wheel: Wheel) -> dict[str, int]:
-    """Of each file. A wheel that was only packed again has the same."""
+    """The checksum of each file. A wheel that was only packed again has the same."""
     with _open(client, wheel) as (archive, _):
         files = (member for member in archive.infolist() if not member.is_dir())
         return {f.filename: f.CRC for f in files if not f.filename.endswith(".dist-info/RECORD")}
@@ -119,7 +119,8 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self.size)[whence])
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self.size}
+        self._position = max(0, starts[whence] + offset)
         return self._position
 
     def readinto(self, buffer: "memoryview | bytearray") -> int:  # type: ignore[override]

@@ -27,7 +27,10 @@ class IndexCache:
     def get(
         self, key: object, kind: type[_Answer], ask: Callable[[], _Answer], is_final: bool = False
     ) -> _Answer:
-        """`is_final` where the key holds all that the answer depends on."""
+        """The stored answer if it can be trusted, or else a new one.
+
+        Set `is_final` where the key holds all that the answer depends on.
+        """
         known = self.recall(key, kind, math.inf if is_final else self.trusted_seconds)
         if known is not None:
             return known
@@ -41,18 +44,22 @@ class IndexCache:
 
     def recall(self, key: object, kind: type[_Answer], age: float = math.inf) -> _Answer | None:
         with suppress(OSError, msgspec.DecodeError):
-            if (file := self._file(key)) and time.time() - file.stat().st_mtime < age:
+            file = self._file(key)
+            if file and time.time() - file.stat().st_mtime < age:
                 return msgspec.json.decode(file.read_bytes(), type=kind)
         return None
 
     def renew(self, key: object, ask: Callable[[], _Answer]) -> _Answer:
         answer = ask()
         text = msgspec.json.encode(answer).decode()
-        if (file := self._file(key)) and redact(text) == text:  # a signed link is a secret
+        file = self._file(key)
+        if file and redact(text) == text:  # a signed link is a secret
             with suppress(OSError):  # it is only a saving
                 file.parent.mkdir(parents=True, exist_ok=True)
                 write_whole(file, text.encode())
         return answer
 
     def _file(self, key: object) -> Path | None:
-        return self._folder and self._folder / hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+        if not self._folder:
+            return None
+        return self._folder / hashlib.sha256(repr(key).encode()).hexdigest()[:32]

@@ -55,8 +55,9 @@ def _ask_uv(url: str) -> str:
 def open_client(sources: Sources) -> PyPIClient:
     try:
         context = ssl.create_default_context()
-        for file in sources.trusted_files() if sources.certificates else ():
-            context.load_verify_locations(file)
+        if sources.certificates:
+            for file in sources.trusted_files():
+                context.load_verify_locations(file)
         if sources.client_cert:
             context.load_cert_chain(sources.client_cert)
     except OSError as error:

@@ -79,7 +79,7 @@ def extend_listing(folder: Path, packages: Mapping[str, Listed]) -> None:
 
 
 class _StrictFetcher:
-    """unearth would turn a status into words. This raises it first, with its number."""
+    """A fetcher that raises a status with its number, before unearth turns it into words."""
 
     def __init__(self, client: httpx2.Client) -> None:
         self._client = client
@@ -115,6 +115,8 @@ class _Listing(Struct):
 
 
 class Index:
+    """The wheels that a run's sources offer. Each page is read once."""
+
     def __init__(
         self,
         sources: Sources,
@@ -127,8 +129,10 @@ class Index:
         self.in_base = {wheel.package: wheel for wheel in local if wheel.is_in_base}
         self.copies = [wheel for wheel in local if wheel.place]
         self._local = {(wheel.package, wheel.version): wheel for wheel in local}
-        folders = (Link(url).file_path for url in sources.find_links if Link(url).is_file)
-        self.fetched = {p: each for f in folders for p, each in read_listing(f).items()}
+        self.fetched: dict[str, Listed] = {}
+        for link in map(Link, sources.find_links):
+            if link.is_file:
+                self.fetched.update(read_listing(link.file_path))
         self.client = client or open_client(sources)
         self.shared = sources  # those that belong to no one state
         self._pinned = dict(sources.pinned)
@@ -141,7 +145,7 @@ class Index:
         self.client.close()
 
     def view(self, sources: Sources) -> "Index":
-        """With other sources, whose logins this one knows. No page is asked for twice."""
+        """An index of other sources, which shares this one's logins and the pages read so far."""
         other = Index(sources, self.platform, (), self.cache, self.client)
         other._pages, other._metadata = self._pages, self._metadata
         return other
@@ -193,16 +197,17 @@ class Index:
 
     def remembered(self, package: str) -> set[Version]:
         """The releases that are known with no network."""
-        urls = self._addresses(package)
-        stored = (self.cache.recall(self._key(url), _Listing) for url in urls)
-        links = [each.link() for listing in stored if listing for each in listing.files]
-        links += [
-            link for url in self.sources.find_links if Link(url).is_file for link in self._list(url)
-        ]
+        links = []
+        for url in self._addresses(package):
+            if listing := self.cache.recall(self._key(url), _Listing):
+                links += [file.link() for file in listing.files]
+        for url in self.sources.find_links:
+            if Link(url).is_file:
+                links += self._list(url)
         return {wheel.version for wheel in self._parse(links) if wheel.package == package}
 
     def refresh(self, package: str) -> None:
-        """Where a remembered listing turns out to be behind."""
+        """Lists a package again, where a remembered listing turns out to be behind."""
         trusted, self.cache.trusted_seconds = self.cache.trusted_seconds, 0
         if trusted:
             for url in self._addresses(package):
@@ -216,11 +221,12 @@ class Index:
             self._metadata[wheel] = None
             read = partial(read_metadata, self.client, wheel)
             with suppress(UnreadableWheelError):
-                self._metadata[wheel] = (
-                    read()
-                    if Link(wheel.url).is_file
-                    else self.cache.get(wheel.identity, Metadata, read, is_final=True)
-                )
+                if Link(wheel.url).is_file:
+                    self._metadata[wheel] = read()
+                else:
+                    self._metadata[wheel] = self.cache.get(
+                        wheel.identity, Metadata, read, is_final=True
+                    )
         if found := self._metadata[wheel]:
             return found
         raise UnreadableWheelError(wheel.filename)
@@ -236,7 +242,7 @@ class Index:
         return {v: wheel for v, wheel in found if not (wheel.yanked or v.is_prerelease)}
 
     def release_day(self, wheel: Wheel) -> date | None:
-        """That of its release's first wheel: those for a new Python may have come much later."""
+        """The day of the release's first wheel. Those for a new Python may have come much later."""
         if wheel.is_local:
             return None
         # No index is asked about a package that is only named by URL: its own would be another.
@@ -250,16 +256,20 @@ class Index:
         earlier = [each for version, each in releases.items() if version <= wheel.version]
         if (self.release_day(wheel) or day) <= day or not earlier:
             return wheel
-        was_out = (
-            each for each in reversed(earlier) if (self.release_day(each) or date.max) <= day
-        )
-        return next(was_out, earlier[0])
+        for each in reversed(earlier):
+            released = self.release_day(each)
+            if released and released <= day:
+                return each
+        return earlier[0]
 
     def _best_wheels(self, package: str, python: Version) -> dict[Version, Wheel]:
-        ranks = ((wheel, wheel.rank(python, self.platform)) for wheel in self.wheels(package))
-        ranked = [(wheel, -1 if wheel.is_local else r) for wheel, r in ranks if r is not None]
+        ranks = {}
+        for wheel in self.wheels(package):
+            rank = wheel.rank(python, self.platform)
+            if rank is not None:
+                ranks[wheel] = -1 if wheel.is_local else rank
         best: dict[Version, Wheel] = {}
-        for wheel, _ in sorted(ranked, key=lambda it: (it[0].version, it[0].yanked, it[1])):
+        for wheel in sorted(ranks, key=lambda each: (each.version, each.yanked, ranks[each])):
             best.setdefault(wheel.version, wheel)
         return best
 
@@ -273,7 +283,8 @@ class Index:
                 break
         # A local copy of a yanked wheel is still yanked.
         yanked = {wheel.filename for wheel in listed if wheel.yanked}
-        yanked.update(self.fetched[package].yanked if package in self.fetched else ())
+        if package in self.fetched:
+            yanked.update(self.fetched[package].yanked)
         own = (wheel for wheel in self.flat if wheel.package == package)
         days = {wheel.filename: wheel.uploaded for wheel in listed}
         flat = [replace(w, yanked=w.filename in yanked, uploaded=days.get(w.filename)) for w in own]
@@ -332,7 +343,10 @@ class Index:
         return _with_dates(list(parse(page)), page.content)
 
     def _is_one_of_several(self, page: str) -> bool:
-        """A lock's index is not: if it shuts us out, another must not answer in its place."""
+        """Whether the page is on one of several general indexes.
+
+        A lock's index is not: if it shuts us out, another must not answer in its place.
+        """
         indexes = self.sources.indexes
         return len(indexes) > 1 and any(page.startswith(f"{i.rstrip('/')}/") for i in indexes)
 
@@ -344,30 +358,32 @@ class Index:
         return False
 
     def sizes(self, wheels: Iterable[Wheel]) -> dict[Wheel, Sizes]:
-        """Without those whose size cannot be learnt."""
+        """The sizes of these wheels, where they can be learnt."""
 
         def read(wheel: Wheel) -> Sizes | None:
             key = "sizes", wheel.identity
-            if not (found := self.cache.recall(key, Sizes)) and (
-                found := read_sizes(self.client, wheel)
-            ):
+            if known := self.cache.recall(key, Sizes):
+                return known
+            found = read_sizes(self.client, wheel)
+            if found:
                 self.cache.renew(key, lambda: found)
             return found
 
+        distinct = list(dict.fromkeys(wheels))
         with ThreadPoolExecutor(8) as pool:
-            sizes = zip(
-                distinct := list(dict.fromkeys(wheels)), pool.map(read, distinct), strict=True
-            )
+            sizes = zip(distinct, pool.map(read, distinct), strict=True)
             return {wheel: size for wheel, size in sizes if size}
 
     def _parse(self, links: Iterable[Link]) -> list[Wheel]:
-        return [w for link in links if (w := Wheel.from_link(link)) and w.fits(self.platform)]
+        wheels = map(Wheel.from_link, links)
+        return [wheel for wheel in wheels if wheel and wheel.fits(self.platform)]
 
 
 def _with_dates(links: list[Link], page: bytes) -> list[Link]:
-    """unearth reads upload times from JSON only. Indexes such as PyTorch's give them in HTML."""
+    """The links with the upload times in an HTML page, as PyTorch's. unearth reads only JSON's."""
     if b"data-upload-time" in page:
-        (parser := IndexHTMLParser()).feed(page.decode(errors="replace"))
+        parser = IndexHTMLParser()
+        parser.feed(page.decode(errors="replace"))
         times = {
             Link(a.get("href") or "").filename: a.get("data-upload-time") for a in parser.anchors
         }

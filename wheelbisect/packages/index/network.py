@@ -23,6 +23,7 @@ class NetworkError(CannotRunError):
 
 
 def persist(attempt: Callable[[], _Answer]) -> _Answer:
+    """Calls `attempt`, and again after each pause while its network fault may pass."""
     for pause in PAUSES:
         try:
             return attempt()

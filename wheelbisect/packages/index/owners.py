@@ -19,7 +19,7 @@ from wheelbisect.packages.index.sources import (
 
 
 def sources_of(config: Config) -> Sources:
-    """Those of the whole run, without what only the good or the bad state has."""
+    """The sources of the whole run, without what only the good or the bad state has."""
     options, declared = config.options, config.contents.declared
     sources = read_sources(options.words, options.installer, config.workloads, declared.uv_tables)
     logins = known_locations(config)
@@ -50,7 +50,7 @@ def with_state(sources: Sources, state: State, config: Config) -> Sources:
 
 
 def known_locations(config: Config) -> list[str]:
-    """All that the flags, the settings and the files name, each with its login if it has one."""
+    """Every location in the flags, the settings and the files, with its login if it has one."""
     contents = config.contents
     named = list(contents.declared.indexes)
     for state in (*contents.states, *contents.locks):
@@ -64,7 +64,7 @@ def known_locations(config: Config) -> list[str]:
 
 
 def within_reach(sources: Sources) -> Sources:
-    """With --no-index, the find-links stand in for every index and every folder that is gone."""
+    """The sources that can be used. With --no-index, the find-links stand in for the rest."""
     if sources.indexes:
         return sources
 
@@ -113,7 +113,7 @@ def _with_lock(
 
 
 def _with_lines(sources: Sources, state: State, logins: Collection[str]) -> Sources:
-    """As in pip, the file's --index-url takes the place of the default index."""
+    """The sources with a file's index lines. As in pip, its --index-url replaces the default."""
 
     def words(key: str) -> list[str]:
         return [word for each, word in state.index_options if each == key]
@@ -140,7 +140,7 @@ def _location(index: OwnIndex, logins: Collection[str]) -> Location:
 
 
 def _with_login(url: str, logins: Collection[str]) -> str:
-    """A lock leaves the login out of an index's URL."""
+    """The URL with a login that is known for it, since a lock leaves that out."""
     return next((each for each in (url, *logins) if "@" in each and same_place(each, url)), url)
 
 

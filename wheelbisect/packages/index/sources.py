@@ -38,6 +38,8 @@ class Location:
 
 @dataclass(frozen=True)
 class Sources:
+    """The indexes and find-links of a run, and how to reach them."""
+
     indexes: tuple[str, ...]  # in order of priority, so the default index is last
     find_links: tuple[str, ...]
     trusted_hosts: tuple[str, ...] = ()
@@ -55,7 +57,7 @@ class Sources:
 
     @property
     def general(self) -> list[Location]:
-        """Those that serve any package."""
+        """The locations that serve any package."""
         flat = [Location(url, is_flat=True) for url in self.find_links]
         return [*flat, *map(Location, self.indexes)]
 
@@ -67,13 +69,13 @@ class Sources:
         return list(dict.fromkeys(urls))
 
     def for_logins(self) -> "Sources":
-        """For wheels that are named by URL. uv asks no index then, but takes its login."""
+        """The sources for installing wheels by URL. uv asks no index then, but takes its login."""
         remote = (url for url in self.locations if not url.startswith("file:"))
         others = [url for url in remote if url not in (*self.indexes, *self.find_links)]
         return replace(self, indexes=(*others, *self.indexes))
 
     def for_building(self) -> "Sources":
-        """What a build requires is in no lock, so it is looked for on the lock's indexes first."""
+        """The sources for what a build requires. That is in no lock, so a lock's go first."""
         indexes = [each.url for each in self.preferred if not each.is_flat]
         flat = [each.url for each in self.preferred if each.is_flat]
         return replace(
@@ -84,20 +86,25 @@ class Sources:
         )
 
     def trusted_files(self) -> list[Path]:
-        """Listing and installing trust all of these, whichever tool they were set for."""
+        """The certificates that listing and installing trust, whichever tool they were set for."""
         system = ssl.get_default_verify_paths()
-        usual = (file for file in (system.openssl_cafile, system.cafile) if file)
-        named = [Path(each).expanduser() for each in self.certificates]
-        files = [
-            f for each in named for f in (sorted(each.glob("*.0")) if each.is_dir() else [each])
-        ]
-        return list(dict.fromkeys([*filter(Path.is_file, map(Path, usual)), *files]))
+        usual = [Path(file) for file in (system.openssl_cafile, system.cafile) if file]
+        files = [file for file in usual if file.is_file()]
+        for name in self.certificates:
+            path = Path(name).expanduser()
+            if path.is_dir():
+                files += sorted(path.glob("*.0"))
+            else:
+                files.append(path)
+        return list(dict.fromkeys(files))
 
     def certificate_bundle(self, folder: Path) -> str | None:
-        """An installer takes one file, and then trusts no other."""
-        if not (content := b"\n".join(file.read_bytes() for file in self.trusted_files())):
+        """One file of all the trusted certificates, since an installer takes only one."""
+        content = b"\n".join(file.read_bytes() for file in self.trusted_files())
+        if not content:
             return None
-        if not (bundle := folder / f"{hashlib.sha256(content).hexdigest()[:32]}.pem").exists():
+        bundle = folder / f"{hashlib.sha256(content).hexdigest()[:32]}.pem"
+        if not bundle.exists():
             folder.mkdir(parents=True, exist_ok=True)
             write_whole(bundle, content)
         return str(bundle)
@@ -109,15 +116,18 @@ def read_sources(
     workloads: Sequence[Workload] = (),
     projects: Sequence[tuple[Mapping[str, Any], Path]] = (),
 ) -> Sources:
-    """`projects` are further tables of uv's settings, each with its folder."""
+    """The sources that the flags and uv's and pip's settings name.
+
+    `projects` are further tables of uv's settings, each with its folder.
+    """
     scripts = [(each.uv_settings, each.path.parent) for each in workloads if each.uv_settings]
     uv_layers = [_uv_environment(), *starmap(_uv_layer, [*scripts, *projects, *_uv_files()])]
     pip_layers = [_pip_settings()]
     configured = uv_layers + pip_layers if installer == "uv" else pip_layers + uv_layers
     layers: list[Words] = [options, *configured]
 
-    def every(key: str, among: list[Any] = layers) -> list[str]:
-        return [word.strip() for layer in among for word in layer.get(key, []) if word.strip()]
+    def every(key: str, among: Sequence[Words] = layers) -> list[str]:
+        return _words_in(among, key)
 
     def first(key: str) -> str | None:
         return next(iter(every(key)), None)
@@ -130,7 +140,8 @@ def read_sources(
     no_index = (first("no-index") or "").lower() in _TRUE
     strategy = first("index-strategy") or "first-index"
     proxy = first("proxy")
-    proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy  # as pip reads it
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"  # as pip reads it
     remember_url(proxy or "")
     bundles = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
     return Sources(
@@ -148,17 +159,27 @@ def read_sources(
 
 
 def configured_locations(options: Words) -> tuple[str, ...]:
-    """All that the flags and the settings name, also those that a run would not use."""
+    """Every location that the flags and the settings name, also those that a run would not use."""
     tables = list(_uv_files())
     layers = [options, _uv_environment(), _pip_settings(), *starmap(_uv_layer, tables)]
-    words = [word.strip() for each in layers for key in LOCATION_KEYS for word in each.get(key, [])]
+    words = []
+    for layer in layers:
+        for key in LOCATION_KEYS:
+            words += _words_in([layer], key)
     for table, folder in tables:
         words += [with_credentials(each.url, each.name) for each in uv_indexes(table, folder)]
-    return as_urls(filter(None, words))
+    return as_urls(words)
+
+
+def _words_in(layers: Iterable[Words], key: str) -> list[str]:
+    words = []
+    for layer in layers:
+        words += [word.strip() for word in layer.get(key, []) if word.strip()]
+    return words
 
 
 def same_place(url: str, other: str) -> bool:
-    """Whatever their logins."""
+    """Whether two URLs are the same, whatever their logins."""
 
     def bare(text: str) -> str:
         parts = urlsplit(text)
@@ -184,8 +205,11 @@ def as_urls(locations: Iterable[str]) -> tuple[str, ...]:
 
 def _pip_settings() -> _Layer:
     written, layer = read_pip_settings(), {}
-    for key in filter(written.__contains__, (*_PIP_LISTS, *_PIP_VALUES)):
-        layer[key] = written[key].split() if key in _PIP_LISTS else [written[key]]
+    for key, value in written.items():
+        if key in _PIP_LISTS:
+            layer[key] = value.split()
+        elif key in _PIP_VALUES:
+            layer[key] = [value]
     return layer
 
 
@@ -194,11 +218,11 @@ def _uv_environment() -> _Layer:
         return [word for name in names for word in os.environ.get(name, "").split(separator)]
 
     def indexes(*names: str) -> list[str]:
-        named = (word.partition("=") for word in words(*names))
-        return [
-            name + equals + url if "/" in name else with_credentials(url, name)
-            for name, equals, url in named
-        ]
+        urls = []
+        for word in words(*names):
+            name, _, url = word.partition("=")  # NAME=URL, or a URL alone
+            urls.append(word if "/" in name else with_credentials(url, name))
+        return urls
 
     return {
         "index-url": indexes("UV_DEFAULT_INDEX", "UV_INDEX_URL"),
@@ -245,18 +269,20 @@ def _uv_layer(table: Mapping[str, Any], folder: Path) -> _Layer:
 
     locations = {key: values(key) for key in ("index-url", "extra-index-url", "find-links")}
     for index in table.get("index", []):
-        if not index.get("explicit"):
-            key = "index-url" if index.get("default") else "extra-index-url"
-            key = "find-links" if index.get("format") == "flat" else key
-            locations[key].append(with_credentials(index.get("url", ""), index.get("name", "")))
-    return {
-        **{
-            key: [url if "://" in url else str(folder / url) for url in urls]
-            for key, urls in locations.items()
-        },
-        **{key: values(key) for key in ("no-index", "index-strategy", "keyring-provider")},
-        "trusted-host": values("allow-insecure-host"),
-    }
+        if index.get("explicit"):
+            continue
+        if index.get("format") == "flat":
+            key = "find-links"
+        elif index.get("default"):
+            key = "index-url"
+        else:
+            key = "extra-index-url"
+        locations[key].append(with_credentials(index.get("url", ""), index.get("name", "")))
+    layer = {key: values(key) for key in ("no-index", "index-strategy", "keyring-provider")}
+    layer["trusted-host"] = values("allow-insecure-host")
+    for key, urls in locations.items():
+        layer[key] = [url if "://" in url else str(folder / url) for url in urls]
+    return layer
 
 
 def with_credentials(url: str, index_name: str) -> str:
@@ -274,7 +300,7 @@ def with_credentials(url: str, index_name: str) -> str:
 
 
 def read_pip_settings() -> dict[str, str]:
-    """By long option. Asking pip itself takes most of a second."""
+    """pip's settings, by long option. Asking pip itself takes most of a second."""
     parser = configparser.RawConfigParser()
     parser.optionxform = _long_option  # type: ignore[method-assign, assignment]
     for file in _pip_files():
@@ -286,15 +312,16 @@ def read_pip_settings() -> dict[str, str]:
                 f"cannot read pip's settings in {file}: {type(error).__name__}",
                 "`pip config list` says more.",
             ) from None
-    written = [
-        pair for name in ("global", "install") if name in parser for pair in parser.items(name)
-    ]
+    written = []
+    for section in ("global", "install"):
+        if section in parser:
+            written += parser.items(section)
     written += [(_long_option(k[4:]), v) for k, v in os.environ.items() if k.startswith("PIP_")]
     return {key: value for key, value in written if value}
 
 
 def _pip_files() -> Iterable[Path]:
-    """Later ones win."""
+    """pip's configuration files. Later ones win."""
     own = os.environ.get("PIP_CONFIG_FILE")
     if own == os.devnull:
         return
@@ -303,7 +330,8 @@ def _pip_files() -> Iterable[Path]:
     if not (own and Path(own).exists()):
         folders += [Path.home() / ".pip", user_config_path("pip")]
     yield from (folder / "pip.conf" for folder in (*folders, Path(sys.prefix)))
-    yield from [Path(own)] if own else []
+    if own:
+        yield Path(own)
 
 
 def _long_option(name: str) -> str:

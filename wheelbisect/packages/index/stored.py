@@ -22,7 +22,10 @@ _KINDS = {"index": False, "find-links": True}  # of a location, and whether that
 
 
 def stored_words(sources: Sources, used: Sequence[str] = ()) -> dict[str, list[str]]:
-    """`used` include the two states' own. Their files name them again, but not their logins."""
+    """The sources as a result keeps them.
+
+    `used` include the two states' own. Their files name them again, but not their logins.
+    """
     own = [_word(url) for url in used if url not in sources.locations]
     words = {
         "index-url": [_word(url) for url in sources.indexes[-1:]],
@@ -43,7 +46,10 @@ def stored_words(sources: Sources, used: Sequence[str] = ()) -> dict[str, list[s
 
 
 def restore_sources(stored: Words, typed: Words, own: Words, config: Config) -> Sources:
-    """`typed` are the run's flags and its files' lines, and `own` the flags of `explain`."""
+    """The sources of a stored run, with their logins.
+
+    `typed` are the run's flags and its files' lines, and `own` the flags of `explain`.
+    """
     sources = sources_of(config)
     if not stored:  # by an earlier release
         stored = _over_settings(typed, own, sources)
@@ -79,7 +85,10 @@ def _indexes(own: Words, finder: "_Finder") -> tuple[str, ...]:
 
 
 def _over_settings(typed: Words, own: Words, sources: Sources) -> Words:
-    """Such a result has only its flags, and today's default index may not be the one it had."""
+    """The stored words for a result from an earlier release, which has only its flags.
+
+    Today's default index may not be the one that it had, so one must be named.
+    """
     if not {*typed, *own} & {"index-url", "no-index"}:
         raise BadInputError(
             "this result is from an earlier wheelbisect, and does not say which index its run used",
@@ -96,7 +105,7 @@ def _over_settings(typed: Words, own: Words, sources: Sources) -> Words:
 
 
 class _Finder:
-    """From a stored word to its URL, with the login that was masked in it."""
+    """Turns a stored word into its URL, with the login that was masked in it."""
 
     def __init__(self, own: Words, known: Sequence[str], stored: Words) -> None:
         self._own = {key: as_urls(own.get(key, [])) for key in LOCATION_KEYS}
@@ -104,10 +113,13 @@ class _Finder:
         self._known, self._stored, self._is_offline = known, stored, "no-index" in own
 
     def new(self, key: str) -> list[str]:
-        """Not those that only give the login of one of the run's."""
+        """The locations given to `explain`, but for those that only give a masked login."""
         words = []
         for name, given in self._stored.items():
-            words += [w.partition("=")[2] for w in given] if name.startswith("package-") else given
+            if name.startswith("package-"):
+                words += [word.partition("=")[2] for word in given]
+            else:
+                words += given
         masked = [word for word in words if MASK in word]
         return [url for url in self._own[key] if not any(_stands_for(url, w) for w in masked)]
 
@@ -116,13 +128,16 @@ class _Finder:
         return list(dict.fromkeys(url for url in urls if url))
 
     def home(self, word: str, flag: str) -> Location | None:
-        """Where a package's own folder is gone, it comes from what the user named instead."""
+        """A package's own location, or what the user named instead if that folder is gone."""
         if url := self._find(word, flag):
             return Location(url, flag == "find-links")
         return self._replacement(flag)
 
     def _replacement(self, flag: str) -> Location | None:
-        """For a folder that is gone. Other flags would leave its packages to the default index."""
+        """The location named for a folder that is gone.
+
+        Other flags do not count: they would leave its packages to the default index.
+        """
         for key in (flag, "index-url"):
             for url in self.new(key):
                 return Location(url, is_flat=key == "find-links")
@@ -155,7 +170,7 @@ class _Finder:
 
 
 def _stands_for(url: str, word: str) -> bool:
-    """The user may give it with no login, where netrc holds that."""
+    """Whether a URL is the stored one. It may have no login, where netrc holds that."""
     return same_place(_word(url), word)
 
 
@@ -164,7 +179,7 @@ def _kind(location: Location) -> str:
 
 
 def _word(url: str) -> str:
-    """A folder inside the run's own is relative, so that the two can be moved together."""
+    """A URL as it is stored. A folder inside the run's own is relative, so both can be moved."""
     path = local_path(url)
     if not path:
         return redact(url)

@@ -21,6 +21,8 @@ IN_BASE = "base"  # the place of a library that a conda base holds outside any w
 
 @dataclass(frozen=True)
 class Wheel:
+    """One wheel file, or a stub that stands for a base's package or a library copy."""
+
     package: str
     version: Version
     filename: str
@@ -54,12 +56,12 @@ class Wheel:
             requires_python=link.requires_python or "",
             yanked=link.is_yanked,
             has_metadata_file=bool(link.dist_info_metadata),
-            uploaded=link.upload_time and link.upload_time.date(),
+            uploaded=link.upload_time.date() if link.upload_time else None,
         )
 
     @property
     def identity(self) -> str:
-        """Changes when the wheel's content may have."""
+        """A string that changes when the wheel's content may have."""
         link = Link(self.url)
         if link.is_file:
             status = link.file_path.stat()
@@ -78,7 +80,7 @@ class Wheel:
         return any(tag.platform == "any" or tag.platform in platform.tags for tag in self.tags)
 
     def rank(self, python: Version, platform: Platform) -> int | None:
-        """Lower is the better match; None if this Python cannot install the wheel."""
+        """How well it matches this Python, with 0 the best. None if it cannot be installed."""
         order = _tag_order((python.major, python.minor), platform.tags)
         ranks = [order[tag] for tag in self.tags if tag in order]
         return min(ranks) if ranks and allows_python(self.requires_python, python) else None
