@@ -21,7 +21,9 @@ from unittest import mock
 from tabulate import tabulate
 
 from benchmarks.simulation import SOURCES, World, position, releases, simulate
-from wheelbisect.search import confirm, follow, stats
+from wheelbisect.phrases import MAIN
+from wheelbisect.policy import Policy
+from wheelbisect.search import confirmation
 
 SIZES = (11, 40)
 OUTLIER_SHARES = (0, 0.02)
@@ -107,6 +109,7 @@ class Row:
     least_clean: float = 0
     most_clean: float = 1
     limits_cost: bool = False
+    intervals_hold: bool = True
     bisect: bool = True
     sizes: tuple = SIZES
     world: dict = field(default_factory=dict)  # how else it differs from the plain one
@@ -128,7 +131,7 @@ ROWS = [
         "step at the threshold",
         one_step(THRESHOLD),
         CPU,
-        most_clean=stats.TAIL,
+        most_clean=Policy.tail,
         sizes=(2,),
         world={"cases": 1, "scatter": 0.03},
     ),
@@ -137,7 +140,15 @@ ROWS = [
     Row("broken neighbour", broken_neighbour, GPU, 0.98),
     Row("pair", pair, GPU, 0.98),
     Row("nothing, drifting machine", nothing, GPU, least_clean=0.95, world={"wander": 0.01}),
-    Row("nothing, unlucky servers", nothing, GPU, sizes=(11,), world={"layout": 0.03}),
+    # A cell's rounds count as independent, which the forks of one unlucky server are not.
+    Row(
+        "nothing, unlucky servers",
+        nothing,
+        GPU,
+        sizes=(11,),
+        world={"layout": 0.03},
+        intervals_hold=False,
+    ),
     Row("nothing, uneven nodes", nothing, GPU, least_clean=0.95, world=NODES),
     Row("1.2x step, uneven nodes", one_step(1.2), GPU, 0.99, world=NODES),
     *(
@@ -147,15 +158,11 @@ ROWS = [
 ]
 
 
-def _believe(state, leads, is_spare):
-    for lead in leads:
-        confirm._add_step(state, lead, lead.change, 0, 0)
+def _believe(evidence, trial):
+    return dict.fromkeys(trial.open, True)
 
 
-SAFEGUARDS = {
-    "looks": lambda: mock.patch.object(stats, "LOOKS", 1),
-    "confirmation": lambda: mock.patch.object(follow, "confirm", _believe),
-}
+SAFEGUARDS = ("looks", "confirmation")
 
 
 @dataclass(frozen=True)
@@ -167,6 +174,8 @@ class Score:
     environments: int
     spare_environments: int  # below what a bisection of that range may take
     samples: int
+    intervals: int  # that the result prints
+    misses: int  # of those, that do not hold the true ratio
 
 
 def score(row_number, run, without=None):
@@ -177,10 +186,11 @@ def score(row_number, run, without=None):
     planted = row.plant(rng, count)
     axes = {package: releases(count) for package in ("ab" if planted.second_axis else "a")}
     details = {"cases": 1 if row.source == WHOLE else CASES} | row.world
-    with SAFEGUARDS[without]() if without else nullcontext():
-        outcome = simulate(
-            World(axes, planted.effect, row.source, outliers=outliers, **details), rng, row.bisect
-        )
+    world = World(axes, planted.effect, row.source, outliers=outliers, **details)
+    policy = Policy(looks=0.2) if without == "looks" else Policy()
+    believing = mock.patch.object(confirmation, "_judge_figures", _believe)
+    with believing if without == "confirmation" else nullcontext():
+        outcome = simulate(world, rng, row.bisect, policy)
     named = {(f.package, position(f.before), position(f.after), f.kind) for f in outcome.findings}
     wrong = not all(_holds_a_change(finding, planted) for finding in outcome.findings)
     exact = named == set(planted.boundaries) and not wrong
@@ -189,7 +199,30 @@ def score(row_number, run, without=None):
     clean = outcome.verdict == "clean"
     false_clean = clean and planted.worst >= 2 * THRESHOLD - 1 - 1e-9
     spare = math.ceil(math.log2(count)) + 4 - outcome.environments
-    return Score(right, wrong, clean, false_clean, outcome.environments, spare, outcome.samples)
+    held = list(_intervals_hold(outcome, planted))
+    costs = outcome.environments, spare, outcome.samples
+    return Score(right, wrong, clean, false_clean, *costs, len(held), held.count(False))
+
+
+def _intervals_hold(outcome, planted):
+    """For each steady or wall interval of a finding or a cell, whether it holds the true ratio."""
+    result = outcome.result
+    for finding in (*result.findings, *result.small_changes):
+        if finding.interval and finding.metric in MAIN:
+            versions = result.baseline | finding.given
+            before, after = (
+                planted.effect(versions | {finding.package: version}, finding.case)
+                for version in (finding.before, finding.after)
+            )
+            yield finding.interval[0] <= after / before <= finding.interval[1]
+    for cell in result.cells:
+        for case, report in cell.cases.items():
+            for metric, figure in report.metrics.items():
+                if figure.interval and metric in MAIN:
+                    true = planted.effect(cell.versions, case) / planted.effect(
+                        result.baseline, case
+                    )
+                    yield figure.interval[0] <= true <= figure.interval[1]
 
 
 def _holds_a_change(finding, planted):
@@ -212,16 +245,19 @@ def summarise(row, scores):
         median(getattr(each, name) for each in scores)
         for name in ("environments", "spare_environments", "samples")
     )
-    runs = len(scores)
+    runs, intervals = len(scores), sum(each.intervals for each in scores)
+    misses = sum(each.misses for each in scores)
     targets = {
         "right": right >= math.floor(row.least_right * runs),
         "wrong": wrong <= MOST_WRONG * runs,
         "clean": math.floor(row.least_clean * runs) <= clean <= math.ceil(row.most_clean * runs),
         "false clean": false_clean <= MOST_FALSE_CLEAN * runs,
+        "intervals": not row.intervals_hold or misses <= math.ceil(2 * Policy.tail * intervals),
         "environments": not row.limits_cost or spare >= 0,
         "samples": not row.limits_cost or samples <= MOST_SAMPLES,
     }
     shares = [f"{count / runs:.2%}" for count in (right, wrong, clean, false_clean)]
+    shares.append(f"{1 - misses / intervals:.2%}")
     return [*shares, f"{environments:g}", f"{samples:g}"], [
         n for n, met in targets.items() if not met
     ]
@@ -242,8 +278,8 @@ def main():
                 )
                 table.append([row.name, row.source, *figures, ", ".join(misses)])
                 print(*table[-1], sep=" | ", file=sys.stderr, flush=True)
-    headers = ["planted", "noise", "right", "wrong", "clean", "false clean", "environments"]
-    print(tabulate(table, [*headers, "samples", "missed"], tablefmt="github"))
+    headers = ["planted", "noise", "right", "wrong", "clean", "false clean", "intervals hold"]
+    print(tabulate(table, [*headers, "environments", "samples", "missed"], tablefmt="github"))
     sys.exit(any(row[-1] for row in table))
 
 

@@ -16,7 +16,6 @@ from statistics import median
 from tabulate import tabulate
 
 from benchmarks.simulation import FailsAtTimes, World, position, releases, simulate_states
-from wheelbisect.analysis.states import culprits
 
 PACKAGES = 200
 LEAST_RIGHT, MOST_INNOCENT = 0.99, 0.002
@@ -57,7 +56,7 @@ def run(row, seed, packages=PACKAGES):
     untimed = frozenset(() if is_timed else (f"case{number}" for number in range(cases)))
     outcome = simulate_states(world, rng, needs, untimed=untimed)
     named = {(f.package, position(f.after)) for f in outcome.findings}
-    is_right = culprits(outcome.state) == sorted(map(sorted, sets)) and named == {*bad_from.items()}
+    is_right = outcome.result.culprits == sorted(map(sorted, sets)) and named == {*bad_from.items()}
     is_right &= outcome.verdict == ("regression" if sets else "clean")
     return is_right, any(name not in bad_from for name, _ in named), outcome.environments
 

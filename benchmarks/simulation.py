@@ -13,13 +13,16 @@ from functools import cache
 from pathlib import Path
 from statistics import median
 
-from wheelbisect.analysis.findings import make_findings
-from wheelbisect.analysis.verdict import cell_verdicts, judge
+from wheelbisect.analysis.conclude import Conditions, conclude, reported_cells
+from wheelbisect.explanation import FollowUp
 from wheelbisect.measure.turns import WATCHED_CALLS
 from wheelbisect.measure.workers.fork_server import MOST_FORKS
-from wheelbisect.model import CaseResult, Changes, Question, Sample
+from wheelbisect.model import CaseResult, Changes, Inventory, Question, Sample
+from wheelbisect.policy import Policy
 from wheelbisect.progress import Silent
-from wheelbisect.search.search import search
+from wheelbisect.result import Machine, Setup
+from wheelbisect.search.judge import Assessment
+from wheelbisect.search.search import search_range
 from wheelbisect.search.states import search_states
 
 SOURCES = ("h200", "cpu", "cpu-busy", "cpu-whole")
@@ -73,6 +76,7 @@ class World:
     node_spread: float = 0  # half of the rounds land on a node that is this much slower
     unused: tuple = ()
     moved: dict = field(default_factory=dict)  # what `swaps` answers
+    published: dict = field(default_factory=dict)  # where the index has more than the axes
     value: Callable | None = None  # `value(versions, case, cases)` is what the case returns
     build_seconds: float = 60  # a cuDNN that must be downloaded
     fits: int = 16
@@ -124,14 +128,13 @@ class ReplaySampler:
     def vet(self, fast, slow, case):
         pass
 
-    def start_over(self):
-        pass
-
     def swaps(self, before, after):
         return self.world.moved
 
     def mismatch(self, reference, value):
-        return "planted" if len(set(reference)) == 1 and value not in reference else ""
+        if len(set(reference)) == 1 and value not in reference:
+            return CaseResult("wrong-result", detail="planted")
+        return None
 
     def sample(self, cell, round, draw):
         world, cases, is_new = self.world, round.cases[cell], cell not in self.effects
@@ -188,11 +191,18 @@ class ReplaySampler:
 
 @dataclass(frozen=True)
 class Outcome:
-    findings: list
-    verdict: str
+    result: object
     environments: int
     samples: int
-    state: object
+    known: Assessment
+
+    @property
+    def findings(self):
+        return self.result.findings
+
+    @property
+    def verdict(self):
+        return self.result.verdict
 
 
 def releases(count):
@@ -203,20 +213,32 @@ def position(version):
     return int(version.split(".")[1])
 
 
-def simulate(world, rng, bisect=True, **options):
-    sampler = ReplaySampler(world, rng)
-    metrics = dict.fromkeys(sampler.series, ("steady", "cold", "memory")) if world.whole else {}
-    question = Question(world.axes, list(sampler.series), bisect=bisect, metrics=metrics, **options)
-    state = search(question, sampler, Silent())
-    verdicts = cell_verdicts(state)
-    findings = make_findings(
-        state,
-        verdicts,
-        published=lambda package: world.axes.get(package) or world.moved[package],
-        moved=lambda before, after: {},
+def pose(world, sampler, **options):
+    commands = frozenset(sampler.series if world.whole else ())
+    return Question(
+        **{"axes": world.axes, "cases": list(sampler.series), "commands": commands} | options
     )
-    verdict = judge(state, verdicts).verdict
-    return Outcome(findings, verdict, len(sampler.effects), sampler.samples, state)
+
+
+def analyse(world, outcome, states=None):
+    """The result, as the tool would make it of an index that has just the world's releases."""
+    question, published = outcome.evidence.question, world.axes | world.moved | world.published
+    cells = [outcome.evidence.baseline, *reported_cells(outcome, states)]
+    installed = defaultdict(dict, {cell: dict(cell) for cell in cells})
+    inventory = Inventory(published, frozenset(), {}, installed, dict.fromkeys(cells, ""))
+    axes = {name: list(versions) for name, versions in question.axes.items()}
+    setup = Setup(1, "", [], axes, {}, "3.11", None, dict.fromkeys(question.cases, ""), [])
+    return conclude(
+        outcome, FollowUp(), inventory, Conditions(setup, Machine(None, None, "")), states
+    )
+
+
+def simulate(world, rng, bisect=True, policy=None, **options):
+    sampler = ReplaySampler(world, rng)
+    question = pose(world, sampler, bisect=bisect, **options)
+    outcome = search_range(question, policy or Policy(), sampler, Silent())
+    known = Assessment(outcome.evidence)
+    return Outcome(analyse(world, outcome), len(sampler.effects), sampler.samples, known)
 
 
 def simulate_states(world, rng, needs=None, **options):
@@ -227,7 +249,7 @@ def simulate_states(world, rng, needs=None, **options):
 
     def narrow(suspects):
         along.update(suspects)
-        return {name: world.axes[name] for name in suspects}
+        return {name: world.axes[name] for name in suspects}, sampler
 
     def effect(versions, case):
         moved = [name for name, version in versions.items() if version != good[name]]
@@ -237,10 +259,7 @@ def simulate_states(world, rng, needs=None, **options):
         return planted(installed, case)
 
     sampler = ReplaySampler(replace(world, effect=effect), rng)
-    metrics = dict.fromkeys(sampler.series, ("steady", "cold", "memory")) if world.whole else {}
-    question = Question(ends, list(sampler.series), baselines=good, metrics=metrics, bisect=True)
-    found = search_states(replace(question, **options), changes, narrow, sampler, Silent())
-    verdicts = cell_verdicts(found.answer)
-    findings = make_findings(found.answer, verdicts, world.axes.get, lambda before, after: {})
-    verdict = judge(found.answer, verdicts).verdict
-    return Outcome(findings, verdict, len(environments), sampler.samples, found.answer)
+    question = pose(world, sampler, axes=ends, baselines=good, bisect=True, **options)
+    found = search_states(question, Policy(), changes, sampler, narrow, Silent())
+    result = analyse(world, found.outcome, found)
+    return Outcome(result, len(environments), sampler.samples, Assessment(found.outcome.evidence))

@@ -11,6 +11,8 @@ from tests.support.tool import Tool
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, lambda *_: None)  # nor may it inherit what nohup ignores
 
+SLOW_FIXTURES = {"tool", "gpu"}  # which run the command line, or compile a library
+
 # Seeded, and with no clock in the verdict.
 settings.register_profile(
     "seeded",
@@ -51,6 +53,10 @@ def gpu(tmp_path_factory):
     return fake_gpu(tmp_path_factory.mktemp("driver"))
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m is applied
 def pytest_collection_modifyitems(items):
-    """The longest goes first, or it would run on alone at the end."""
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+    # The longest goes first, or it would run on alone at the end.
     items.sort(key=lambda item: not item.get_closest_marker("real_index"))

@@ -9,14 +9,6 @@ from tests.support.tool import CHECKOUT
 
 NESTED = "a nested conditional expression"
 MULTIPLIED = "a literal multiplied by a condition"
-# Files and folders that still hold these idioms. Remove entries as they are rewritten; add none.
-NOT_YET_PLAIN = (
-    "wheelbisect/analysis/",
-    "wheelbisect/explanation/reproducers.py",
-    "wheelbisect/phrases.py",
-    "wheelbisect/render/",
-    "wheelbisect/search/",
-)
 
 
 def is_literal(node: ast.expr) -> bool:
@@ -69,8 +61,7 @@ def test_the_source_is_plain(folder):
     found = []
     for file in files:
         name = file.relative_to(CHECKOUT).as_posix()
-        if not name.startswith(NOT_YET_PLAIN):
-            found += problems(file.read_text(encoding="utf-8"), name)
+        found += problems(file.read_text(encoding="utf-8"), name)
     assert not found, "\n".join(found)
 
 

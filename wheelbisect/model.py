@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -28,6 +29,8 @@ FileUse = Literal["read", "written", "untouched"]  # what a round did first with
 Disturbance = Literal["process", "throttling", "lost"]
 # What a round is for: to time the calls, to time start-up alone, or to see whether a case works.
 Purpose = Literal["time", "start", "check"]
+Stopped = Literal["budget", "interrupted"]
+Find = Literal["regression", "fix", "all"]
 
 # The workloads' imports, as a case with only a `first`. It takes a new fork server.
 IMPORT = "(import)"
@@ -38,15 +41,22 @@ METRICS: tuple[Metric, ...] = ("steady", "first", "cold", "memory")
 FAILURES: tuple[CaseStatus, ...] = ("crashed", "timeout", "out-of-memory", "wrong-result")
 Moved = dict[str, tuple[str | None, str | None]]  # each package's version before and after
 
-OTHER_THRESHOLD = 0.25  # for all metrics but steady
-MEBIBYTE = 1024 * 1024
-# A change smaller than this does not count, whatever its ratio.
-SMALLEST_CHANGE: dict[Metric, float] = {
-    "steady": 5e-8,  # less is lost in the loop that makes the calls
-    "first": 0.005,
-    "cold": 0.005,
-    "memory": 16 * MEBIBYTE,
-}
+
+class Judgement(IntEnum):
+    """How a figure or a cell compares with the baseline, from the best to the worst."""
+
+    BETTER = 0  # by more than the threshold
+    SAME = 1  # its interval lies within the threshold
+    NOT_WORSE = 2  # its interval ends below the threshold
+    UNRESOLVED = 3  # it does not look worse, but its interval reaches past the threshold
+    UNMEASURED = 4  # a figure is missing, or a case did not run
+    SUSPECT = 5  # it looks worse, which is not confirmed
+    WORSE = 6  # a confirmed step accounts for it
+
+    @property
+    def is_good(self) -> bool:
+        """Whether a pin may admit it."""
+        return self < Judgement.UNMEASURED
 
 
 class CaseResult(Struct, omit_defaults=True):
@@ -65,6 +75,7 @@ class CaseResult(Struct, omit_defaults=True):
     # Of a whole process:
     sliceable: bool = False
     one_core: bool = False
+    writes: bool = False  # it was watched, and wrote a file
     matched: str = ""  # the line that --metric read
     unit: str = ""
 
@@ -117,14 +128,15 @@ class Round:
     alone: bool = False  # one process at a time
     cold: bool = False
     independent: bool = False  # no process may be a fork of a server that has served before
+    brief: bool = False  # a check of a few calls, which need not show a late failure
+
+    @property
+    def times_start_alone(self) -> bool:
+        return self.purpose == "start" and self.alone
 
 
 class OutOfTimeError(Exception):
     """Raised by a sampler whose budget is spent."""
-
-
-class StartOverError(Exception):
-    """What the search knows so far has turned out to rest on a wrong footing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,19 +184,35 @@ class Changes:
 class Question:
     axes: Mapping[str, Sequence[str]]
     cases: Sequence[str]
-    threshold: float = 0.05
+    find: Find = "regression"
     baselines: Mapping[str, str] = field(default_factory=dict)
     assumed: frozenset[str] = frozenset()  # the axes whose baseline is only what is installed
     bisect: bool = False
     serial: bool = False
     may_share: bool = False  # the job is the user's, and may use a file or a port of a fixed name
     times_import: bool = False
-    # The metrics of each case that does not have all four.
-    metrics: Mapping[str, Sequence[Metric]] = field(default_factory=dict)
+    commands: frozenset[str] = frozenset()  # the cases that are a whole process
+    prints_figure: bool = False  # and give their figure themselves, through --metric
     untimed: frozenset[str] = frozenset()  # the cases that only pass or fail
     lines: Sequence[Line] = ()  # to search, in place of those that the axes would give
     # If given, a crash that is like none of these is the fault of a mix, and of no release.
     known_crashes: Mapping[str, Sequence[str]] | None = None
+    symptom: tuple[str, Metric | None] | None = None  # the one case and metric to follow
+    has_regression: bool = False  # an earlier question of this run has found one
+
+    @property
+    def seeks_gains(self) -> bool:
+        """A variable or a Python is mostly tried in the hope of a gain."""
+        return self.find == "all" or any(map(is_setting, self.axes))
+
+    def metrics_of(self, case: str) -> Sequence[Metric]:
+        if case == IMPORT:
+            return ("first",)
+        if case in self.untimed:
+            return ()
+        if case not in self.commands:
+            return METRICS
+        return ("steady", "memory") if self.prints_figure else ("steady", "cold", "memory")
 
     def is_chosen(self, package: str) -> bool:
         """Whether the user gave its baseline, so that an older release can be a regression too."""
@@ -290,11 +318,19 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class Precautions:
+    """What it took to keep a job's samples from seeing each other."""
+
+    hidden_files: Sequence[str] = ()  # of the job's making, of which each environment got its own
+    shared_files: Sequence[str] = ()  # and those that could not be hidden
+    why_serial: str = ""
+
+
+@dataclass(frozen=True)
 class Inventory:
     """What the indexes and the resolver said about a run's cells, for those who cannot ask."""
 
     published: dict[str, list[str]]  # every release of each package that a cell names
-    excluded: dict[str, list[str]]  # those that the user's ranges shut out
     unlisted: frozenset[str]  # those packages for which no index was read
     copies: dict[str, dict[str, str]]  # each axis's versions that are no wheel, and where
     installed: dict[Cell, dict[str, str]]  # empty for a cell that cannot be installed

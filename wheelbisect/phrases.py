@@ -2,13 +2,19 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import get_args
 
-from wheelbisect.model import MOST_NAMED_AXES, OTHER_THRESHOLD, Metric, Moved, label, shown
-from wheelbisect.result import Figure, Finding, Result
+from wheelbisect.model import MOST_NAMED_AXES, Metric, Moved, label, shown
+from wheelbisect.result import CaseReport, Figure, Finding, Result, Word
 
 MAIN: tuple[Metric, ...] = ("steady", "wall")  # each case has one of these
+JUDGEMENTS: dict[Word | None, str] = {
+    **{word: word for word in get_args(Word)},
+    "not-worse": "not worse",
+    "unmeasured": "incomplete",
+    "suspect": "looks worse",
+}
 _LONGEST_KERNEL = 130
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -19,13 +25,27 @@ def printable(text: str) -> str:
 
 
 def metric(result: Result, name: Metric) -> str:
-    return "own figure" if name == "wall" and result.metric_pattern else name
+    return "printed figure" if name == "wall" and result.metric_pattern else name
 
 
 def main_metric(result: Result) -> str:
     """The names of the metrics that --threshold applies to in this run."""
-    found = {name for cell in result.cells for case in cell.cases.values() for name in case.metrics}
-    return " and ".join(metric(result, name) for name in MAIN if name in found) or "steady"
+    found = measured_metrics(result)
+    names = [metric(result, name) for name in MAIN if name in found]
+    return " and ".join(names) or "steady"
+
+
+def measured_metrics(result: Result) -> set[Metric]:
+    found: set[Metric] = set()
+    for report in case_reports(result):
+        found.update(report.metrics)
+    return found
+
+
+def case_reports(result: Result) -> Iterator[CaseReport]:
+    """The report of every case in every cell."""
+    for each in result.cells:
+        yield from each.cases.values()
 
 
 def amount(result: Result, value: float, metric: Metric) -> str:
@@ -35,8 +55,11 @@ def amount(result: Result, value: float, metric: Metric) -> str:
 
 
 def seconds(value: float) -> str:
-    scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "us")
-    return f"{value * scale:.4g} {unit}"
+    if value >= 1:
+        return f"{value:.4g} s"
+    if value >= 1e-3:
+        return f"{value * 1e3:.4g} ms"
+    return f"{value * 1e6:.4g} us"
 
 
 def size(count: float) -> str:
@@ -46,9 +69,11 @@ def size(count: float) -> str:
 
 
 def number(ratio: float) -> str:
-    return (
-        f"{ratio:.3f}" if 0.8 < ratio < 1.25 else f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.2g}"
-    )
+    if 0.8 < ratio < 1.25:
+        return f"{ratio:.3f}"
+    if ratio >= 0.1:
+        return f"{ratio:.2f}"
+    return f"{ratio:.2g}"
 
 
 def ratio_text(ratio: float, interval: tuple[float, float] | None) -> str:
@@ -58,11 +83,17 @@ def ratio_text(ratio: float, interval: tuple[float, float] | None) -> str:
     return f"{number(ratio)}x{bounds}"
 
 
+def direction(metric: Metric, is_worse: bool) -> str:
+    if metric == "memory":
+        return "more" if is_worse else "less"
+    return "slower" if is_worse else "faster"
+
+
 def answer(figure: Figure, metric: Metric) -> str:
-    if figure.answer != "different":
-        return figure.answer
-    worse, better = ("more", "less") if metric == "memory" else ("slower", "faster")
-    return worse if (figure.ratio or 0) > 1 else better
+    """Its judgement, in the metric's cell_versions words."""
+    if figure.judgement in ("worse", "better"):
+        return direction(metric, figure.judgement == "worse")
+    return JUDGEMENTS[figure.judgement]
 
 
 def versions(cell: Mapping[str, str]) -> str:
@@ -70,25 +101,29 @@ def versions(cell: Mapping[str, str]) -> str:
 
 
 def is_wide(result: Result) -> bool:
-    """Whether its cells are many-sided but near the baseline, and so best named by that."""
+    """Whether there are so many axes that a cell is named by how it differs from the baseline."""
     if result.states:
         return len(result.axes) != 1
     return result.mode == "bisect" and len(result.axes) > MOST_NAMED_AXES
 
 
-def cell(result: Result, own: Mapping[str, str]) -> str:
+def cell(result: Result, cell_versions: Mapping[str, str]) -> str:
     if not is_wide(result):
-        return versions(own)
-    differing = tuple(pair for pair in own.items() if pair not in result.baseline.items())
+        return versions(cell_versions)
+    differing = tuple(pair for pair in cell_versions.items() if pair not in result.baseline.items())
     if result.states and not differing:
         return "the good state"
-    is_whole = len(differing) == len(result.changed) > 1 and not result.findings
-    return "the bad state" if is_whole else label(differing, tuple(result.baseline.items()))
+    is_bad_state = len(differing) == len(result.changed) > 1 and not result.findings
+    return "the bad state" if is_bad_state else label(differing, tuple(result.baseline.items()))
 
 
-def cell_name(result: Result, own: Mapping[str, str]) -> str:
+def cell_name(result: Result, cell_versions: Mapping[str, str]) -> str:
     """For a list of cells, in which the axes go without saying."""
-    return cell(result, own) if is_wide(result) else " with ".join(map(shown, own.values()))
+    return (
+        cell(result, cell_versions)
+        if is_wide(result)
+        else " with ".join(map(shown, cell_versions.values()))
+    )
 
 
 def moved_text(moved: Moved) -> str:
@@ -103,7 +138,9 @@ def change(finding: Finding) -> str:
         return finding.kind
     word = {"more-memory": "more memory", "fixed": "less memory"}.get(finding.kind, finding.kind)
     size = extent(max(finding.ratio, 1 / finding.ratio), finding.ratio)
-    return f"{'at least ' * finding.at_least}{size} {word}"
+    if finding.at_least:
+        return f"at least {size} {word}"
+    return f"{size} {word}"
 
 
 def extent(factor: float, like: float) -> str:
@@ -116,8 +153,8 @@ def figure_name(result: Result, finding: Finding) -> str:
 
 
 def culprit(finding: Finding) -> str:
-    """Names one release only where nothing else lies between the two that were measured."""
-    package, given = finding.package, finding.given and f", only with {versions(finding.given)}"
+    """The release at fault, or a span of releases if some in between were not measured."""
+    package = finding.package
     if finding.cause == "drift":
         where = f"{package} drifts from {finding.before} to {finding.after}, with no single step"
     elif finding.untested:
@@ -125,35 +162,54 @@ def culprit(finding: Finding) -> str:
         where = f"one of the {count} {package} releases {finding.untested[0]} to {finding.after}"
     else:
         where = f"{package} {shown(finding.after)}"
-    return where + (given or "")
+    if finding.given:
+        where += f", only with {versions(finding.given)}"
+    return where
 
 
 def largest(findings: Sequence[Finding]) -> Finding:
-    """The one that says most: a failure, or else a time. In its case, the plainest metric."""
+    """The most important finding: a failure, or else the largest change in time.
 
-    def weight(finding: Finding) -> tuple[bool, bool, float]:
-        size = abs(math.log(finding.ratio)) if finding.ratio else math.inf
-        return not finding.is_gain, finding.metric != "memory", size
+    Of the metrics in which that case changed, the first that shows half of the change is chosen.
+    """
+    top = max(findings, key=lambda f: (not f.is_gain, f.metric != "memory", _magnitude(f)))
+    alike = [f for f in findings if (f.case, f.after, f.kind) == (top.case, top.after, top.kind)]
+    return next(finding for finding in alike if _magnitude(finding) >= _magnitude(top) / 2)
 
-    top = max(findings, key=weight)
-    kin = [f for f in findings if (f.case, f.after, f.kind) == (top.case, top.after, top.kind)]
-    return next(finding for finding in kin if weight(finding)[2] >= weight(top)[2] / 2)
+
+def _magnitude(finding: Finding) -> float:
+    return abs(math.log(finding.ratio)) if finding.ratio else math.inf
 
 
 def kernel(name: str) -> str:
-    """Without what all have in common, and with only the outermost of a template's arguments."""
+    """A GPU kernel's short name: no common prefix, and only the outermost template arguments."""
     if name.startswith("_Z"):  # too long for the demangler, which gives up
-        words: list[str] = []
-        while length := re.search(r"\d+(?=[A-Za-z])", name):
-            end = length.end() + int(length[0])
-            words, name = [*words, name[length.end() : end]], name[end:]
-        return clip("::".join(dict.fromkeys(words)), _LONGEST_KERNEL)
+        return clip("::".join(dict.fromkeys(_mangled_words(name))), _LONGEST_KERNEL)
     name = re.sub(r"^void |\(anonymous namespace\)::|at::native::|(?<=>)\([^<>]*\)$", "", name)
     if len(name) > _LONGEST_KERNEL and "<" in name:
-        depths = accumulate((char == "<") - (char == ">") for char in name)
-        kept = (c for c, depth in zip(name, depths, strict=True) if depth + (c == ">") < 2)
-        name = "".join(kept).partition(">(")[0].removesuffix(">") + ">"
+        name = _without_inner_templates(name).partition(">(")[0].removesuffix(">") + ">"
     return clip(name, _LONGEST_KERNEL)
+
+
+def _mangled_words(name: str) -> Iterator[str]:
+    """The identifiers in a mangled C++ name, each of which follows its length."""
+    while length := re.search(r"\d+(?=[A-Za-z])", name):
+        end = length.end() + int(length[0])
+        yield name[length.end() : end]
+        name = name[end:]
+
+
+def _without_inner_templates(name: str) -> str:
+    kept = ""
+    depth = 0
+    for char in name:
+        if char == "<":
+            depth += 1
+        if depth < 2:
+            kept += char
+        if char == ">":
+            depth -= 1
+    return kept
 
 
 def percent(share: float) -> str:
@@ -166,27 +222,31 @@ def is_timed(result: Result) -> bool:
 
 def method(result: Result) -> str:
     untimed = (
-        "One failure of an untimed case counts. A boundary is confirmed by fresh runs of both"
+        "One failure of a case counts. Its boundary is confirmed by more runs of both"
         " sides, until chance would put its failures on one side less than once in 200 times."
     )
-    return " ".join([*[_timing(result)] * is_timed(result), *[untimed] * bool(result.untimed)])
+    parts = []
+    if is_timed(result):
+        parts.append(_timing(result))
+    if result.untimed:
+        parts.append(untimed)
+    return " ".join(parts)
 
 
 def _timing(result: Result) -> str:
     text = (
         "Each sample is one process; those of a round take shuffled turns. Ratios come with 99%"
         f" intervals. A change counts from {percent(result.threshold)} for {main_metric(result)},"
-        f" and from {percent(OTHER_THRESHOLD)} for first, cold and memory. Each finding was"
-        " confirmed with fresh samples."
+        f" and from {percent(result.threshold_of('first'))} for first, cold and memory. Each"
+        " finding was confirmed with fresh samples."
     )
-    cases = (
-        case for cell in result.cells for case in cell.cases.values() if "steady" in case.metrics
-    )
-    if calls := sorted({case.calls for case in cases if case.calls}):
+    warm = [case for case in case_reports(result) if "steady" in case.metrics]
+    calls = sorted({case.calls for case in warm if case.calls})
+    if calls:
         span = " to ".join(dict.fromkeys(f"{count:,}" for count in (calls[0], calls[-1])))
         text += f" Each case was watched for {span} calls in one process."
     if result.metric_pattern:
-        text += f" The job's own figure is the last match of {result.metric_pattern} in its output."
+        text += f" The printed figure is the last match of {result.metric_pattern} in its output."
     if result.higher_is_better:
         text += " Higher is better, so its ratios are inverted: above 1 is slower."
     return text
@@ -199,7 +259,7 @@ def machine(result: Result) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def clip(text: str, longest: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 from msgspec import Struct
@@ -13,7 +13,19 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
 from wheelbisect.errors import BadInputError
-from wheelbisect.model import CaseStatus, Disturbance, Loaded, Metric, Moved, Status, order
+from wheelbisect.model import (
+    CaseStatus,
+    Disturbance,
+    Find,
+    Judgement,
+    Loaded,
+    Metric,
+    Moved,
+    Status,
+    Stopped,
+    order,
+)
+from wheelbisect.policy import Policy
 
 FORMAT = 1
 PIPED = "-"
@@ -21,11 +33,31 @@ ONE_CALL_SHARE = 0.5  # of a change, from which one function is called its cause
 
 Answer = Literal["baseline", "same", "different", "unresolved"]
 Kind = Literal["slower", "faster", "more-memory", "wrong-result", "fails", "fixed"]
-Verdict = Literal["regression", "clean", "inconclusive"]
+Verdict = Literal["regression", "clean", "inconclusive", "fixed", "not-fixed"]
+Standing = Literal["baseline", "good", "doubtful", "bad"]
+Word = Literal[
+    "baseline", "better", "same", "not-worse", "unresolved", "unmeasured", "suspect", "worse"
+]
 Place = Literal["gpu", "host", "both"]
 Edge = Literal["worse", "unmeasured", "range"]  # what lies beyond a pin's bound
 
-SCHEMA_FILE = Path(__file__).parent / "report/result.schema.json"
+# A judgement as the JSON spells it, and the two coarser keys that follow from it.
+WORDS: dict[Judgement, Word] = dict(zip(Judgement, get_args(Word)[1:], strict=True))
+ANSWERS: dict[Word, Answer] = {
+    **dict.fromkeys(get_args(Word), "unresolved"),
+    "baseline": "baseline",
+    "same": "same",
+    "better": "different",
+    "worse": "different",
+}
+STANDINGS: dict[Word, Standing] = {
+    **dict.fromkeys(get_args(Word), "good"),
+    "baseline": "baseline",
+    "unmeasured": "doubtful",
+    "suspect": "doubtful",
+    "worse": "bad",
+}
+
 _LARGEST_RESULT = 1024**3
 _TIP = "Give a file that grid or bisect wrote with --json, or see: wheelbisect report --list"
 
@@ -37,6 +69,7 @@ class Figure(Struct):
     ratio: float | None  # against the baseline
     interval: tuple[float, float] | None
     at_least: bool = False  # its calls were cut off
+    judgement: Word | None = None  # which `Result` fills in for an earlier release's
 
 
 class CaseReport(Struct):
@@ -53,12 +86,13 @@ class CellReport(Struct):
     versions: dict[str, str]
     status: Status
     samples: int
-    standing: Literal["baseline", "good", "doubtful", "bad"] | None
+    standing: Standing | None
     detail: str
     caveat: str
     moved: Moved  # against the baseline
     loaded: dict[str, Loaded]
     cases: dict[str, CaseReport]
+    judgement: Word | None = None
 
 
 class Shift(Struct):
@@ -115,6 +149,7 @@ class Workaround(Struct):
     interval: tuple[float, float] | None = None
     detail: str = ""  # why it does not cure
     summary: str = ""  # the detail with nothing from the job, which may be shown to anyone
+    settled: bool = True  # if not, it may cure it or not
 
 
 class Profile(Struct):
@@ -173,6 +208,7 @@ class Bounds(Struct):
     lower: Edge
     upper: Edge
     every_release_loses: bool
+    not_run: list[str] = []  # of those that are shut out
 
     @property
     def oldest(self) -> Version:
@@ -208,6 +244,7 @@ class Mix(Struct):
     status: Literal["ok", "fails", "skipped"]
     detail: str
     ratios: dict[str, float]  # against the good state, by case and metric
+    judgement: Word | None = None
 
 
 class Machine(Struct):
@@ -262,10 +299,10 @@ class Result(Setup):
     reason: str  # why the verdict is inconclusive
     pins: list[str]
     unused: list[str]
-    stopped: Literal["budget", "interrupted"] | None
+    stopped: Stopped | None
     notes: list[str]
     copies: dict[str, dict[str, str]] = {}  # each axis's versions that are no wheel, and where
-    metric_pattern: str | None = None  # if set, `wall` is the job's own figure
+    metric_pattern: str | None = None  # if set, `wall` is the figure that the job prints
     higher_is_better: bool = False
     uncompared: dict[str, str] = {}  # why a case's value was not compared, or not all of it
     unproven: list[str] = []
@@ -283,12 +320,58 @@ class Result(Setup):
     job: Job | None = None
     indexes: dict[str, list[str]] = {}  # where its packages came from, by option, with no login
     remedy: str = ""  # what would settle an inconclusive run
+    find: Find = "regression"
+    small_changes: list[Finding] = []  # confirmed, but below the threshold
     # With --good:
     states: list[str] = []  # the good and the bad, as they were named
     changed: Moved = {}
     culprits: list[list[str]] = []
     mixes: list[Mix] = []
     remainder: str = ""  # how the bad state does with the culprits held back
+
+    def __post_init__(self) -> None:
+        for cell in self.cells:
+            if not cell.judgement:
+                _judge_stored_cell(self, cell)
+
+    def threshold_of(self, metric: Metric) -> float:
+        return self.threshold if metric in ("steady", "wall") else Policy.other_threshold
+
+
+def _judge_stored_cell(result: Result, cell: CellReport) -> None:
+    """Earlier releases stored only a cell's `standing`, and each figure's `answer`."""
+    main: list[Word] = []
+    for case, report in cell.cases.items():
+        for metric, figure in report.metrics.items():
+            is_found = any((f.case, f.metric) == (case, metric) for f in result.findings)
+            limit = 1 + result.threshold_of(metric)
+            figure.judgement = _stored_judgement(figure, limit, is_found and cell.standing == "bad")
+            if metric in ("steady", "wall"):
+                main.append(figure.judgement)
+    by_standing: dict[Standing | None, Word] = {
+        "baseline": "baseline",
+        "good": min(
+            max(main, key=get_args(Word).index, default="same"),
+            "unresolved",
+            key=get_args(Word).index,
+        ),
+        "doubtful": "suspect",
+        "bad": "worse",
+        None: "unmeasured",
+    }
+    cell.judgement = by_standing[cell.standing]
+
+
+def _stored_judgement(figure: Figure, limit: float, is_past_a_finding: bool) -> Word:
+    if figure.answer in ("baseline", "same"):
+        return figure.answer
+    if not figure.ratio:
+        return "unmeasured"
+    if figure.answer == "different":
+        return "worse" if figure.ratio > 1 else "better"
+    if figure.ratio > limit:
+        return "worse" if is_past_a_finding else "suspect"
+    return "not-worse" if figure.interval and figure.interval[1] < limit else "unresolved"
 
 
 def to_json(document: Struct) -> str:
@@ -353,7 +436,6 @@ def _check_consistency(result: Result) -> None:
 
 
 def make_schema() -> str:
-    """What SCHEMA_FILE must hold."""
     about = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "wheelbisect result",

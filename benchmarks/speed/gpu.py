@@ -4,11 +4,11 @@
 
 The wheelhouse holds torch, transformers and two releases of cuDNN that differ. `grid` and `bisect`
 run the default workloads over 11 replicas of them, and `flat` bisects those of the older one.
-`script` and `hungry` run jobs of `benchmarks/jobs` on the two real releases. `states` starts from
-two freezes that differ in those and in replicas of five small packages, and builds its mixes as it
-goes. `variable` tries a switch on the newer release. `whisper`, `attention` and `generate` go on to
-`explain`. `jax` and `cupy` take TF32 away from a job on top of this Python's own environment.
-FOLDER gets the cache, the replicas, and each run's result and timed log.
+`script` and `half-the-card` run jobs of `benchmarks/jobs` on the two real releases. `states`
+starts from two freezes that differ in those and in replicas of five small packages, and builds its
+mixes as it goes. `variable` tries a switch on the newer release. `whisper`, `attention` and
+`generate` go on to `explain`. `jax` and `cupy` take TF32 away from a job on top of this Python's
+own environment. FOLDER gets the cache, the replicas, and each run's result and timed log.
 """
 
 import json
@@ -241,8 +241,8 @@ SCENARIOS = {
         higher_is_better=True,
         command=["python", JOBS / "whisper_encoder.py"],
     ),
-    "hungry": lambda bench: settle(
-        bench, "hungry", ["clean"], cudnn=bench.real, workload=JOBS / "hungry.py"
+    "half-the-card": lambda bench: settle(
+        bench, "half-the-card", ["clean"], cudnn=bench.real, workload=JOBS / "half_the_card.py"
     ),
 }
 

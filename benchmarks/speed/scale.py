@@ -17,7 +17,8 @@ from pathlib import Path
 from benchmarks.simulation import ReplaySampler, World, position
 from benchmarks.speed.common import report, timed
 from tests.support.wheels import write_wheel
-from wheelbisect.api.steps import analyse, describe_setup
+from wheelbisect.analysis.conclude import Conditions, conclude
+from wheelbisect.api.steps import describe_setup
 from wheelbisect.config.settings import read_config
 from wheelbisect.doctor.preflight import preflight
 from wheelbisect.explanation import FollowUp
@@ -25,12 +26,13 @@ from wheelbisect.model import Question
 from wheelbisect.packages.index.sources import Sources
 from wheelbisect.packages.range_plan import open_plan
 from wheelbisect.packages.target import Target
+from wheelbisect.policy import Policy
 from wheelbisect.progress import Silent
 from wheelbisect.render.markdown import render_markdown
 from wheelbisect.render.spreadsheet import render_csv
 from wheelbisect.render.terminal import render_terminal
 from wheelbisect.result import to_json
-from wheelbisect.search.search import search
+from wheelbisect.search.search import search_range
 from wheelbisect.system.host import HostSystem
 
 SHAPES = {"two axes": ("10x10", "40x25"), "one axis": ("100", "1000")}
@@ -64,9 +66,12 @@ def measure(sizes, seed, folder):
         assert all(plan.recipe(cell).wheels for cell in plan.cells)
         sampler = UntimedSampler(World(plan.axes, effect), random.Random(seed))
         marks.append(time.perf_counter())
-        state = search(Question(plan.axes, list(sampler.series)), sampler, Silent())
+        outcome = search_range(
+            Question(plan.axes, list(sampler.series)), Policy(), sampler, Silent()
+        )
         marks.append(time.perf_counter())
-        result = analyse(plan, state, FollowUp(), describe_setup(plan, []), machine)
+        conditions = Conditions(describe_setup(plan, []), machine.summarise(on_gpu=False))
+        result = conclude(outcome, FollowUp(), plan.inventory(outcome.evidence.records), conditions)
     for render in (render_terminal, render_markdown, render_csv, to_json):
         render(result)
     assert {finding.after for finding in result.findings} == {f"1.{sizes[0] // 2}"}

@@ -6,15 +6,12 @@ from wheelbisect.analysis.pins import make_bounds
 from wheelbisect.render.pins import explain_bounds
 
 
-def test_measured_and_inferred_releases_are_told_apart():
-    result = make_result([6], "g.gbgg", ["one", "two"])
-    del result.cells[1].cases["two"]
-    result.bounds = make_bounds(result)
-    assert result.pins == ["pkg0>=1.0,<=1.5,!=1.3"]
+def test_releases_that_did_not_run_are_told_from_bad_ones():
+    result = make_result([6], "g.gbgg")
+    assert result.pins == ["pkg0>=1.0,<=1.5,!=1.1,!=1.3"]
     assert list(explain_bounds(result)) == [
-        "Admitted and measured: 1.0, 1.4, 1.5. Admitted, and measured on some cases only: 1.2."
-        " Admitted by inference, between two good releases: 1.1. Shut out:"
-        " 1.3.",
+        "Admitted and measured: 1.0, 1.2, 1.4, 1.5. Shut out: 1.3. Left out, since they did not"
+        " run: 1.1.",
         "The lower bound is only where the range began: no older release was tried. The upper"
         " bound is only where the range ended: no newer release was tried.",
     ]
@@ -27,7 +24,7 @@ def test_upper_bound_says_what_lies_beyond(marks, upper):
 
 def test_lower_bound_from_evidence():
     result = make_result([3], "gbg")
-    result.cells[0].standing, result.pins = "bad", ["pkg0==1.2"]
+    result.cells[0].judgement, result.pins = "worse", ["pkg0==1.2"]
     assert make_bounds(result)["pkg0"].lower == "worse"
 
 

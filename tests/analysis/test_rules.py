@@ -7,13 +7,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from benchmarks.simulation import ReplaySampler, World
-from wheelbisect.analysis.conclude import Conditions, conclude
-from wheelbisect.explanation import FollowUp
-from wheelbisect.model import Inventory, Question
-from wheelbisect.progress import Silent
-from wheelbisect.result import Machine, Setup
-from wheelbisect.search.search import search
+from benchmarks.simulation import World, simulate
+from wheelbisect.policy import Policy
 
 RELEASES = [
     "1.0",
@@ -92,22 +87,9 @@ def is_worse(new, old):
 
 
 def run(truth, rng):
-    sampler = ReplaySampler(World(truth.axes, truth.effect, "cpu", cases=2), rng)
-    question = Question(
-        truth.axes,
-        list(sampler.series),
-        threshold=0.2,
-        baselines=truth.baselines,
-        assumed=frozenset(truth.axes),
-        bisect=truth.bisect,
-    )
-    state = search(question, sampler, Silent())
-    cells = [state.baseline, *state.evidence.records]
-    installed, caveats = {cell: dict(cell) for cell in cells}, dict.fromkeys(cells, "")
-    inventory = Inventory(truth.published, truth.excluded, frozenset(), {}, installed, caveats)
-    setup = Setup(1, "", [], truth.axes, {}, "3.11", None, dict.fromkeys(sampler.series, ""), [])
-    conditions = Conditions(setup, Machine(None, None, ""), 0, [], None, False, False)
-    return conclude(state, FollowUp(), inventory, conditions)
+    world = World(truth.axes, truth.effect, "cpu", cases=2, published=truth.published)
+    options = {"baselines": truth.baselines, "assumed": frozenset(truth.axes)}
+    return simulate(world, rng, truth.bisect, Policy(threshold=0.2), **options).result
 
 
 def check(truth, result):
@@ -131,6 +113,8 @@ def check(truth, result):
     assert ranges.keys() == truth.axes.keys(), "the others' tested range is still reported"
     for name, specifier in ranges.items():
         assert not [*specifier.filter(truth.excluded[name], prereleases=True)], "none is excluded"
+        ran = {cell.versions[name] for cell in result.cells if cell.status == "ok"}
+        assert {*specifier.filter(truth.published[name], prereleases=True)} <= ran, "each has run"
     home = next(cell for cell in result.cells if cell.standing == "baseline")
     working = {case for case, report in home.cases.items() if report.status == "ok"}
     for cell in result.cells:
@@ -143,6 +127,8 @@ def check(truth, result):
             idle = {case for case, report in cell.cases.items() if report.status != "ok"}
             assert cell.status != "uninstallable", "what did no work supports no pin"
             assert not idle & working, "what did no work supports no pin"
+            words = {f.judgement for each in cell.cases.values() for f in each.metrics.values()}
+            assert not words & {"worse", "suspect"}, "a cell and its figures agree"
             for case, report in cell.cases.items():
                 old, new = (truth.effect(each.versions, case) for each in (home, cell))
                 assert not (report.metrics and is_worse(new, old)), "a pin admits nothing worse"

@@ -1,7 +1,5 @@
 """Each shape of change, with made-up wheels in real environments."""
 
-import re
-
 import pytest
 
 from tests.support import cudnn
@@ -15,7 +13,7 @@ OOM = "raise MemoryError"
     [
         ([FAST] * 11 + [SLOW] * 5, [("slower", 10, 11)], ">=1.0,<1.11"),
         ([FAST, 0.012, 0.012, 0.07, 0.07], [("slower", 0, 1), ("slower", 2, 3)], ">=1.0,<1.1"),
-        ([SLOW] * 3 + [FAST] * 2, [("faster", 2, 3)], ">=1.0,<=1.4"),
+        ([SLOW] * 3 + [FAST] * 2, [], ">=1.0,<=1.4"),
         (
             [FAST] * 3 + [SLOW] * 2 + [FAST] * 3,
             [("slower", 2, 3), ("faster", 4, 5)],
@@ -39,7 +37,7 @@ def test_shape(tool, behaviours, expected, pin):
     built = [path for path in tool.cache.glob("envs/*") if path.is_dir()]
     assert len(built) == sum(status != "uninstallable" for status in outcome.statuses.values())
     if len(behaviours) == 16:
-        assert re.search(r"confirming slug .* so far, about \d+ s left", outcome.stderr)
+        assert outcome.stderr.count("Confirming work on slug: 1.10 -> 1.11\n") == 1
         assert "Confirmed: slug 1.10 -> 1.11, work" in outcome.stderr
 
 

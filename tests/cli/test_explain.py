@@ -10,7 +10,7 @@ import pytest
 
 import wheelbisect
 from tests.support.wheels import write_wheel
-from wheelbisect.result import SCHEMA_FILE
+from wheelbisect.result import make_schema
 
 LIBRARY = """
 import os, time
@@ -58,7 +58,7 @@ def explain(tool, *options):
     outcome = tool.run("explain", "run.json", "--dest", "out", *options)
     assert outcome.status == 0, outcome.stderr
     result = json.loads((tool.folder / "out/result.json").read_text())
-    jsonschema.validate(result, json.loads(SCHEMA_FILE.read_text()))
+    jsonschema.validate(result, json.loads(make_schema()))
     (finding,) = (each for each in result["findings"] if each["reproducer"])
     return finding, " ".join(outcome.stdout.split()), (tool.folder / "out/report.md").read_text()
 
@@ -202,7 +202,7 @@ def test_refusals_and_a_spent_budget(tool):
         outcome = tool.run("explain", "run.json", *options)
         assert (outcome.status, said in outcome.stderr) == (2, True), outcome.stderr
     _, said, report = explain(tool, "--case", " Work ")
-    assert "Mended in: slug==1.2" in said
+    assert "Fixed in: slug==1.2" in said
     assert "private" not in report
     _finding, said, _ = explain(tool, "--budget", "0.001")
     assert "The budget ran out" in said

@@ -24,7 +24,7 @@ def test_table_json_and_markdown_give_one_result(tool):
         assert "slug 1.2 (work steady" in text
         assert "slug>=1.0,<1.2" in text
     assert "Building environment 1 of" in outcome.stderr
-    assert "round 1" in outcome.stderr
+    assert "Probing the range\n" in outcome.stderr
 
 
 def test_nothing_changed(tool):

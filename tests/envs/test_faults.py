@@ -156,14 +156,14 @@ import os, slug
 def bench_work():
     started = os.open("started", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.write(started, b".")
-    if os.lseek(started, 0, os.SEEK_CUR) == 4:  # the size may count a neighbour's mark too
+    if os.lseek(started, 0, os.SEEK_CUR) == 5:  # the size may count a neighbour's mark too
         open("cache/filler", "wb").write(bytes(200 * 2**20))
     return slug.work
 """)
     full = tool.measure("grid", "--pkg", "slug=1")
     assert (full.status, "--resume" in full.stderr, "is full" in full.stderr) == (4, True, True)
     small_disk("400m")
-    resuming = tool.resuming_after(3)
+    resuming = tool.resuming_after(4)
     outcome = tool.measure("grid", "--pkg", "slug=1", "--resume")
     assert resuming in outcome.stderr
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}

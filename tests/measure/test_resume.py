@@ -6,7 +6,7 @@ from tests.support import cudnn
 from tests.support.tool import finish, processes_in, wait_until
 from tests.support.wheels import FAST, SLOW, write_slugs
 
-# Each process leaves a line. The fourth waits, so that the signal finds a sample in flight, with
+# Each process leaves a line. The fifth waits, so that the signal finds a sample in flight, with
 # a grandchild that has left its session and ignores SIGTERM.
 WORKLOAD = """
 import subprocess, time, slug
@@ -14,7 +14,7 @@ def bench_work():
     with open("started", "a") as started:
         print(slug.MINOR, file=started, flush=True)
         number = started.tell() // 2
-    if number == 4:
+    if number == 5:
         stubborn = "trap '' TERM; (touch waiting; sleep 1000) &"
         subprocess.run(["sh", "-c", stubborn], start_new_session=True)
         time.sleep(1000)
@@ -41,7 +41,7 @@ def test_resume_measures_no_finished_round_again(tool, number):
     if number != signal.SIGKILL:
         assert (stopped.status, stopped.json["stopped"]) == (130, "interrupted")
         assert stopped.json["verdict"] == "inconclusive"
-    resuming = tool.resuming_after(3)
+    resuming = tool.resuming_after(4)
     (journal,) = tool.cache.glob("runs/*/journal.jsonl")
     with journal.open("a") as file:
         file.write('{"slot":{"block":3,')  # torn by the kill
@@ -56,7 +56,7 @@ def test_resume_measures_no_finished_round_again(tool, number):
 
 def test_edited_workload_is_refused_and_loses_nothing(tool):
     stop_midway(tool, signal.SIGTERM)
-    resuming = tool.resuming_after(3)
+    resuming = tool.resuming_after(4)
     tool.workload.write_text(WORKLOAD + "# edited\n")
     outcome = tool.measure("bisect", *OPTIONS, "--resume")
     assert (outcome.status, outcome.stdout) == (2, "")

@@ -128,7 +128,7 @@ def test_a_job_that_cannot_run_beside_itself_is_run_alone(tool, claim):
     outcome = tool.measure("grid", "--pkg", "slug=1")
     assert outcome.boundaries == {("slug", "slower", "1.1", "1.2")}
     assert outcome.json["pins"] == ["slug>=1.0,<1.2"]
-    assert any("beside a copy of itself" in note for note in outcome.json["notes"])
+    assert any("one at a time" in note for note in outcome.json["notes"])
 
 
 def test_no_stopped_process_outlives_a_kill(tool):
@@ -137,11 +137,11 @@ def test_no_stopped_process_outlives_a_kill(tool):
         with suppress(OSError):
             return any(stat.read_text().rpartition(") ")[2][0] == "T" for stat in stats)
 
-    write_slugs(tool.wheelhouse, [FAST, FAST])
-    hang = "def bench_work(): return lambda: time.sleep(1000 * slug.MINOR)"
+    write_slugs(tool.wheelhouse, [FAST] * 3)
+    hang = "def bench_work(): return lambda: time.sleep(1000 * (slug.MINOR == 1))"
     tool.workload.write_text(f"import time, slug\n{hang}")
     process = tool.begin("grid", "--pkg", "slug=1", "--timeout", "7")
-    wait_until(lambda: tool.samples() and stopped(), process)
+    wait_until(lambda: len(tool.samples()) > 1 and stopped(), process)
     process.kill()
     finish(process)
     wait_until(lambda: not processes_in(tool.folder))
@@ -185,7 +185,10 @@ def test_a_script_is_forked_after_its_imports_but_not_after_its_own_modules(tool
     tool.workload.write_text(
         "import atexit, os, sys, slug\nimport mine\n"
         "assert (__name__, sys.argv[1:]) == ('__main__', ['7'])\n"
-        "assert slug.PID != os.getpid() == mine.PID\natexit.register(print, 'took 1')\nsys.exit()"
+        "assert os.getpid() == mine.PID\nos.mkdir(f'{slug.PID != mine.PID}-{mine.PID}')\n"
+        "atexit.register(print, 'took 1')\nsys.exit()"
     )
     result, _ = found(tool, "--metric", r"took (\d)", "--", "python", "job.py", "7")
     assert (result["verdict"], result["unproven"]) == ("clean", [])
+    is_forked = [file.name.startswith("True") for file in tool.folder.glob("[TF]*-*")]
+    assert any(is_forked) and not all(is_forked)  # a watched run is a fresh process

@@ -14,9 +14,10 @@ from unearth import Link
 
 from tests.promises.record import COMMON, DOCUMENTS, KILLED, interface, key_paths, lay_out
 from tests.support.results import holds
-from tests.support.tool import CHECKOUT, finish
+from tests.support.tool import CHECKOUT
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import UvInstaller
+from wheelbisect.measure.journal import read_header
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.uv import Python
 from wheelbisect.progress import Silent
@@ -64,11 +65,12 @@ def test_result_file_and_finished_run_open_whole(release, tool):
 
 
 @pytest.mark.parametrize("name", KILLED)
-def test_killed_run_resumes_with_its_samples(release, tool, name):
+def test_killed_run_resumes_keeps_its_samples_and_claims_none(release, tool, name):
     command, *options = KILLED[name]
-    # An environment's key holds this machine's paths, so a run made here lends its keys.
+    # An environment's key and the project's hold this machine's paths, so a run here lends its own.
     tool.run(command, *options)
     here = {str(e["slot"]["cell"]): e["slot"]["environment"] for e in tool.samples()}
+    project = read_header(next(tool.cache.glob("runs/*"))).project
     shutil.rmtree(tool.cache / "runs")
     shutil.copytree(release / name, tool.cache / "runs")
     (journal,) = tool.cache.glob("runs/*/journal.jsonl")
@@ -76,14 +78,16 @@ def test_killed_run_resumes_with_its_samples(release, tool, name):
         journal.write_text(
             journal.read_text().replace(slot["environment"], here[str(slot["cell"])])
         )
+    if stored := read_header(journal.parent).project:
+        journal.write_text(journal.read_text().replace(stored, project))
     kept = tool.samples()
 
     outcome = tool.run(command, "--resume", *options)
-    assert f"Resuming with 3 samples from {journal.parent}" in outcome.stderr
+    assert f"An earlier release took the samples in {journal.parent}" in outcome.stderr
+    assert "Resuming with" not in outcome.stderr
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
-    assert tool.samples()[:3] == kept
-    assert "An earlier release took 3 of them without turns" in outcome.stderr
-    assert sum(cell["samples"] for cell in outcome.json["cells"]) == len(tool.samples()) - 3
+    assert tool.samples()[: len(kept)] == kept != []
+    assert sum(cell["samples"] for cell in outcome.json["cells"]) <= len(tool.samples()) - len(kept)
 
 
 def test_an_environment_keeps_the_key_under_which_journals_know_it(tmp_path):
@@ -91,8 +95,3 @@ def test_an_environment_keeps_the_key_under_which_journals_know_it(tmp_path):
     wheel = Wheel.from_link(Link("https://a.test/slug-1.0-py3-none-any.whl#sha256=00"))
     cache = EnvironmentCache(tmp_path, UvInstaller(None, Silent()), python)
     assert cache.key([wheel]) == "a71a76887be8dda2d600"
-
-
-def test_python_dash_m_prints_the_schema_from_its_documented_path(tool):
-    printed = finish(tool.start("report", "--schema")).stdout
-    assert printed == (CHECKOUT / "wheelbisect/report/result.schema.json").read_text()

@@ -15,7 +15,7 @@ from wheelbisect.render.markdown import render_markdown
 from wheelbisect.render.plot import render_plot
 from wheelbisect.render.spreadsheet import render_csv
 from wheelbisect.render.terminal import render_terminal
-from wheelbisect.result import SCHEMA_FILE, make_schema, read_result, to_json
+from wheelbisect.result import make_schema, read_result, to_json
 
 STORED = sorted(Path(__file__).parent.glob("format-*.json"))
 
@@ -29,14 +29,13 @@ def test_stored_result_opens_whole_fits_the_schema_and_renders(path):
     result, _ = read_result(path)
     stored = json.loads(path.read_text())
     assert holds(json.loads(to_json(result)), stored)
-    jsonschema.validate(stored, json.loads(SCHEMA_FILE.read_text()))
+    jsonschema.validate(stored, json.loads(make_schema()))
     for render in (render_markdown, render_terminal):
         assert result.pins[0] in render(result)
     assert render_plot(result, "png").startswith(b"\x89PNG")
 
 
-def test_schema_is_current_and_refuses_a_wrong_result():
-    assert SCHEMA_FILE.read_text() == make_schema()
+def test_schema_refuses_a_wrong_result():
     wrong = json.loads(STORED[0].read_text()) | {"verdict": "fine"}
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(wrong, json.loads(make_schema()))
@@ -59,13 +58,11 @@ def test_ratio_plot_marks_the_boundary_and_the_failure():
     assert picture == render_plot(result, "svg")
 
 
-def test_point_past_a_confirmed_boundary_is_drawn_as_worse_though_its_interval_is_open():
+def test_point_that_only_looks_worse_is_drawn_in_another_way():
     result = make_result([3], "ggb")
     settled = render_plot(result, "svg")
     (case,) = result.cells[-1].cases.values()
-    case.metrics["steady"] = replace(case.metrics["steady"], answer="unresolved")
-    assert render_plot(result, "svg") == settled
-    result.cells[-1].standing = "doubtful"
+    case.metrics["steady"] = replace(case.metrics["steady"], judgement="suspect")
     assert render_plot(result, "svg") != settled
 
 

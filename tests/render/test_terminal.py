@@ -1,13 +1,16 @@
+import re
+
 import msgspec
 import pytest
 
+from tests.support.results import make_result
 from tests.support.tool import CHECKOUT
 from wheelbisect.analysis.notes import make_remedy
-from wheelbisect.analysis.verdict import Judgement
+from wheelbisect.analysis.verdict import Doubt
 from wheelbisect.render import render
 from wheelbisect.render.tables import Table, cells_table
 from wheelbisect.render.terminal import paragraph, render_table
-from wheelbisect.result import read_result
+from wheelbisect.result import Figure, Reproducer, Result, Workaround, read_result, to_json
 
 
 @pytest.fixture
@@ -39,7 +42,7 @@ def test_inconclusive_gives_its_bound_and_what_would_settle_it(result):
     ]
     for figure in (each for each in figures if each.ratio):
         figure.ratio, figure.interval = 1.02, (0.96, 1.083)
-    result.remedy = make_remedy(result, Judgement("inconclusive", "why", is_close=True))
+    result.remedy = make_remedy(result, Doubt("why", is_close=True))
     assert fits(render(result, "table"))
     for text in (render(result, "table"), render(result, "markdown").partition("<details>")[0]):
         assert "reaches 1.083x" in text
@@ -92,7 +95,7 @@ def test_sentences_wrap_before_names_and_ratios():
 
 def test_release_that_is_bad_in_another_way_is_not_called_the_last_good(result):
     assert "last good: 9.14.0.64" in " ".join(render(result, "table").split())
-    result.cells[0].standing = "bad"
+    result.cells[0].judgement = "worse"
     text = " ".join(render(result, "table").split())
     assert "against 9.14.0.64, which is already bad" in text
     assert "last good" not in text
@@ -133,15 +136,44 @@ def test_star_is_explained_beside_a_regression(result):
     assert "- 9.14.0.64: (*) its version check is skipped.\n" in text
 
 
+def as_stored(result):
+    """As an earlier release wrote it, with no judgements."""
+    return msgspec.json.decode(
+        re.sub(r'"judgement": "[\w-]+"', '"judgement": null', to_json(result)), type=Result
+    )
+
+
+def test_cell_that_is_worse_in_another_metric_shows_that_one():
+    result = make_result([3], "ggb", ["work", "load"])
+    cell = result.cells[1]
+    cell.judgement = "worse"
+    cell.cases["load"].metrics["memory"] = Figure(
+        2**28, 3, "different", 1.9, (1.8, 2), False, "worse"
+    )
+    row = cells_table(result).rows[1]
+    assert "worse" in row and "1.90x [1.80, 2.00]" in row
+    assert [text for text in row if text.startswith("load memory: ")]
+    assert "1.010x" not in " ".join(row)
+
+
+@pytest.mark.parametrize(("settled", "said"), [(True, "does not cure"), (False, "was not settled")])
+def test_setting_is_said_not_to_cure_only_once_that_is_settled(settled, said):
+    result = make_result([2], "gb")
+    result.findings[0].reproducer = Reproducer(False, "no call")
+    result.findings[0].workarounds = [Workaround("A=1", "variable", "", settled=settled)]
+    text = " ".join(render(result, "table").split())
+    assert (said in text, "does not cure" in text) == (True, settled)
+
+
 def test_cell_that_is_not_worse_counts_its_cases_so(result):
-    result.cells[1].standing = "good"
+    result.cells[1].standing, result.cells[1].judgement = "good", None
     figures = [case.metrics["steady"] for case in result.cells[1].cases.values()]
     for figure in figures:
         figure.ratio, figure.interval, figure.answer = 0.95, (0.9, 1.01), "unresolved"
-    row = cells_table(result).rows[1]
+    row = cells_table(as_stored(result)).rows[1]
     assert ("not worse" in row, row[-1]) == (True, f"{len(figures)} not worse")
     figures[0].interval = 0.9, 1.1
-    row = cells_table(result).rows[1]
+    row = cells_table(as_stored(result)).rows[1]
     assert ("unresolved" in row, "1 unresolved" in row[-1]) == (True, True)
 
 

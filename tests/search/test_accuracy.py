@@ -28,4 +28,4 @@ def test_it_goes_red_without_confirmation(name):
 
 def test_it_goes_red_without_the_correction_for_looks():
     number = row("step at the threshold")
-    assert (misses(number, 100), misses(number, 100, "looks")) == ([], ["clean"])
+    assert (misses(number, 100), misses(number, 100, "looks")) == ([], ["clean", "intervals"])

@@ -1,6 +1,5 @@
 """The samples that the search saves, counted on replayed noise, and what it must still find."""
 
-import math
 import random
 from statistics import median
 
@@ -8,10 +7,6 @@ import pytest
 
 from benchmarks import simulation
 from benchmarks.simulation import World, position, releases, simulate
-from wheelbisect.model import Question
-from wheelbisect.progress import Silent
-from wheelbisect.search import state
-from wheelbisect.search.search import search
 
 SEEDS = range(10)
 
@@ -47,10 +42,9 @@ def test_plain_step_takes_one_round_a_halving(effect, metric, most):
     assert median(each.samples for each in outcomes) <= most
 
 
-def test_slow_first_call_hides_no_slower_cold_one_if_there_is_time_to_spare(monkeypatch):
-    monkeypatch.setattr(state, "SPARE_SECONDS", 60)
-    for outcome in runs({"first": 2, "cold": 3.5}):
-        assert named(outcome) == {("first", "1.7"), ("cold", "1.7")}
+def test_slow_first_call_hides_no_slower_cold_one():
+    for outcome in runs({"first": 2, "cold": 9}):
+        assert ("cold", "1.7") in named(outcome)
 
 
 def test_slow_first_call_does_not_wait_for_a_close_call_in_steady():
@@ -60,8 +54,7 @@ def test_slow_first_call_does_not_wait_for_a_close_call_in_steady():
     assert max(each.samples for each in outcomes) <= 60
 
 
-def test_gain_from_a_variable_is_confirmed_with_no_time_to_spare(monkeypatch):
-    monkeypatch.setattr(state, "SPARE_SECONDS", 0)
+def test_gain_from_a_variable_is_confirmed():
     gain = {"first": 0.47, "cold": 0.47}
     world = World({"$A": ["1", "2"]}, lambda v, case: gain if v["$A"] == "2" else 1, cases=1)
     for seed in SEEDS:
@@ -76,27 +69,22 @@ def test_small_step_is_followed():
 @pytest.mark.parametrize("at", [5, 17, 33])
 def test_bisected_cell_has_a_ratio_to_the_baseline(at):
     world = World({"a": releases(40)}, lambda v, case: 3 if position(v["a"]) >= at else 1, cases=1)
-    found = simulate(world, random.Random(1)).state
-    column = found.columns.index["case0", "steady"]
-    for cell in set(found.evidence.records) - {found.baseline}:
-        ratio = math.exp(found.evidence.against_reference(cell).mean[column])
-        assert ratio == pytest.approx(world.effect(dict(cell), "case0"), rel=0.1)
+    for cell in simulate(world, random.Random(1)).result.cells[1:]:
+        ratio = cell.cases["case0"].metrics["steady"].ratio
+        assert ratio == pytest.approx(world.effect(cell.versions, "case0"), rel=0.1)
 
 
-def test_what_cannot_change_the_answer_gets_only_the_spare_time(monkeypatch):
-    monkeypatch.setattr(state, "SPARE_SECONDS", 0)
-    for outcome in runs({"steady": 2, "cold": 0.4}):
-        assert named(outcome) == {("steady", "1.7")}
+def test_gain_takes_no_time_from_a_loss():
+    plain, gaining = runs(20), runs({"steady": 20, "memory": 0.5, "cold": 0.9})
+    assert all(named(each) == {("steady", "1.7")} for each in gaining)
+    assert median(each.samples for each in gaining) <= median(each.samples for each in plain)
 
 
-def test_aside_is_not_begun_where_the_spare_time_could_not_confirm_it(monkeypatch):
-    def samples(spare):
-        monkeypatch.setattr(state, "SPARE_SECONDS", spare)
-        monkeypatch.setattr(state, "_SPARE_SHARE", 0)
-        outcomes = runs({"steady": 2, "cold": 0.4}, count=2, at=1)
-        return [each.samples for each in outcomes]
-
-    assert samples(spare=3) == samples(spare=0) < samples(spare=60)
+def test_grid_stops_soon_after_its_answer():
+    for outcome in runs(9, bisect=False, count=13):
+        evidence = outcome.known.evidence
+        (answer,) = (each.rounds[-1] for each in evidence.confirmations if each.has_found)
+        assert len(evidence.rounds) - answer - 1 <= 5
 
 
 def test_plain_step_in_start_up_is_bisected_side_by_side_where_environments_are_cheap():
@@ -104,22 +92,19 @@ def test_plain_step_in_start_up_is_bisected_side_by_side_where_environments_are_
         return {"cold": 5} if case == "case0" and position(versions["a"]) >= 17 else 1
 
     world = World({"a": releases(40)}, planted, cases=5, build_seconds=0.5)
-    sampler = simulation.ReplaySampler(world, random.Random(0))
-    taken, take = [], sampler.take
-    sampler.take = lambda rounds: taken.extend(rounds) or take(rounds)
-    found = search(Question(world.axes, list(sampler.series), bisect=True), sampler, Silent())
-    assert [(step.metric, dict(step.after)["a"]) for step in found.steps] == [("cold", "1.17")]
-    starts = [round for round in taken if round.purpose == "start"]
+    outcome = simulate(world, random.Random(0))
+    assert named(outcome) == {("cold", "1.17")}
+    starts = [round for round in outcome.known.evidence.rounds if round.purpose == "start"]
     assert (len(starts[0].cases), starts[0].alone) == (4, False)
     assert all(round.alone for round in starts if round.independent)
 
 
-def test_small_grid_settles_its_table_with_no_time_to_spare(monkeypatch):
+def test_small_grid_settles_its_table():
     """On an H100, two releases left all 21 cases unresolved, though 19 were within 1%."""
-    monkeypatch.setattr(state, "SPARE_SECONDS", 0)
     shares = []
     for outcome in runs({"cold": 9}, count=2, at=1, bisect=False):
-        found = outcome.state
-        newer = found.evidence.against_reference((("a", "1.1"),))
-        shares.append(newer.same[found.columns.steady & (newer.count > 0)].mean())
+        words = [
+            each.metrics["steady"].judgement for each in outcome.result.cells[1].cases.values()
+        ]
+        shares.append(words.count("same") / len(words))
     assert median(shares) >= 0.8

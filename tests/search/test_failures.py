@@ -8,12 +8,13 @@ import pytest
 from benchmarks.simulation import FailsAtTimes, World, position, releases, simulate
 
 
-def run(seed, share, first_bad, count=11):
+def run(seed, share, first_bad, count=11, is_timed=False, **options):
     def effect(versions, case):
         return FailsAtTimes(share) if position(versions["a"]) >= first_bad else 1
 
-    world = World({"a": releases(count)}, effect, cases=1, build_seconds=1)
-    return simulate(world, random.Random(seed), untimed=frozenset(["case0"]))
+    source, untimed = ("cpu-whole", []) if is_timed else ("h200", ["case0"])
+    world = World({"a": releases(count)}, effect, source, cases=1, build_seconds=1)
+    return simulate(world, random.Random(seed), untimed=frozenset(untimed), **options)
 
 
 @pytest.mark.parametrize("share", [1, 0.7, 0.3])
@@ -25,10 +26,24 @@ def test_failure_is_placed_however_seldom_it_shows(share):
     assert outcomes[True] >= 98
 
 
+@pytest.mark.parametrize("serial", [False, True])
+def test_failure_that_was_seen_in_a_timed_job_is_followed_to_its_release(serial):
+    right = 0
+    for seed in range(20):
+        outcome = run(seed, 0.1, first_bad := 1 + seed % 4, count=5, is_timed=True, serial=serial)
+        evidence = outcome.known.evidence
+        was_seen = evidence.crowded or any(each.failures for each in evidence.records.values())
+        assert not (was_seen and outcome.verdict == "clean")
+        named = [(f.kind, position(f.after)) for f in outcome.findings]
+        assert named in ([], [("fails", first_bad)])
+        right += bool(named)
+    assert right >= 17
+
+
 def test_steady_failure_needs_few_runs_and_none_is_timed():
     outcome = run(0, 1, 6)
     assert outcome.samples <= 25
-    assert not any(record.measured.any() for record in outcome.state.evidence.records.values())
+    assert not any(record.measured().any() for record in outcome.known.evidence.records.values())
 
 
 @pytest.mark.parametrize("early", [None, "case30"])
@@ -52,4 +67,4 @@ def test_failure_that_comes_everywhere_blames_nothing():
 def test_clean_rests_on_many_passes_of_the_newest():
     outcome = run(0, 1, 99)
     assert outcome.verdict == "clean"
-    assert outcome.state.evidence[(("a", "1.10"),)].passed["case0"] == 20
+    assert outcome.known.evidence[(("a", "1.10"),)].passed["case0"] == 30

@@ -5,11 +5,21 @@ from dataclasses import replace
 from itertools import cycle
 
 import pytest
+from packaging.requirements import Requirement
 
-from benchmarks.simulation import ReplaySampler, World, position, releases, simulate
-from wheelbisect.analysis.notes import _blind_spots
-from wheelbisect.analysis.verdict import cell_verdicts, judge
+from benchmarks.simulation import (
+    FailsAtTimes,
+    ReplaySampler,
+    World,
+    analyse,
+    position,
+    releases,
+    simulate,
+)
 from wheelbisect.model import IMPORT, CaseResult, OutOfTimeError
+from wheelbisect.progress import Silent
+from wheelbisect.search.requests import check
+from wheelbisect.search.search import Outcome, take
 
 both_modes = pytest.mark.parametrize("bisect", [True, False], ids=["bisect", "grid"])
 
@@ -35,17 +45,18 @@ def named(outcome):
     [
         ([1] * 8, set(), "clean"),
         ([1] * 4 + [1.02] * 4, set(), "clean"),
-        ([1] * 3 + [0.5] * 5, {("faster", "steady", 2, 3)}, "clean"),
+        ([1] * 3 + [0.5] * 5, set(), "clean"),
+        (
+            [1, 1, 2, 2, 1, 1],
+            {("slower", "steady", 1, 2), ("faster", "steady", 3, 4)},
+            "regression",
+        ),
         (
             [1, 2, 4] + [4] * 17,
             {("slower", "steady", 0, 1), ("slower", "steady", 1, 2)},
             "regression",
         ),
-        (
-            [1, 0.5, 0.7, 0.7],
-            {("faster", "steady", 0, 1), ("slower", "steady", 1, 2)},
-            "regression",
-        ),
+        ([1, 0.5, 0.7, 0.7], {("slower", "steady", 1, 2)}, "regression"),
         ([1] * 5 + [{"cold": 2}] * 6, {("slower", "cold", 4, 5)}, "regression"),
         ([1] * 5 + [{"first": 9, "cold": 1}] * 6, {("slower", "first", 4, 5)}, "regression"),
         ([1] * 7 + [{"memory": 3}] * 4, {("more-memory", "memory", 6, 7)}, "regression"),
@@ -110,25 +121,102 @@ def test_unconfirmed_difference_is_no_finding(monkeypatch):
     monkeypatch.setattr(ReplaySampler, "round", limited)
     outcome = run([1, 3])
     assert (outcome.findings, outcome.verdict) == ([], "inconclusive")
-    assert outcome.state.stopped == "budget"
+    assert outcome.result.stopped == "budget"
 
 
 @pytest.mark.parametrize("version", ["1.0", "1.1"])
 def test_foreign_library_seen_late_withdraws_the_finding(version):
-    state = run([1, 3]).state
-    assert state.steps
-    cell = (("a", version),)
-    state.sampler.effects[cell] = dict.fromkeys(state.question.cases, "wrong-library")
-    state.check({cell: ["case0"]})
-    assert state.steps == []
-    assert judge(state, cell_verdicts(state))[0] == "inconclusive"
+    evidence, cell = run([1, 3]).known.evidence, (("a", version),)
+    assert evidence.steps
+    evidence.sampler.effects[cell] = dict.fromkeys(evidence.question.cases, "wrong-library")
+    take(check("", {cell: ["case0"]}, evidence), evidence, Silent())
+    result = analyse(evidence.sampler.world, Outcome(evidence))
+    assert (result.findings, result.verdict) == ([], "inconclusive")
 
 
-def test_a_small_steady_step_hides_no_large_cold_one(monkeypatch):
-    monkeypatch.setattr("wheelbisect.search.state.SPARE_SECONDS", 60)
-    outcome = run([1, {"steady": 1.1, "cold": 0.5}], bisect=False)
-    assert ("slower", "steady", 0, 1) in named(outcome)
-    assert ("faster", "cold", 0, 1) in named(outcome)
+@both_modes
+def test_every_gain_is_placed_when_all_are_sought(bisect):
+    outcome = run([1, 0.5, 0.7, 0.7], bisect, find="all")
+    assert named(outcome) == {("faster", "steady", 0, 1), ("slower", "steady", 1, 2)}
+    outcome = run([1, {"steady": 1.1, "cold": 0.4}], bisect, find="all")
+    assert named(outcome) == {("slower", "steady", 0, 1), ("faster", "cold", 0, 1)}
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("effects", "expected", "verdict", "pins"),
+    [
+        (["crashed"] * 7 + [1] * 3, {("fixed", "steady", 6, 7)}, "fixed", ["a>=1.7,<=1.9"]),
+        (["crashed"] * 10, set(), "not-fixed", []),
+        ([1] * 3 + [0.5] * 2 + [0.4], {("faster", "steady", 2, 3)}, "fixed", ["a>=1.3,<=1.5"]),
+        ([1] * 3 + [2] * 3, set(), "not-fixed", []),
+        (
+            ["timeout", 1, 1, "timeout"],
+            {("fixed", "steady", 0, 1), ("fails", "steady", 2, 3)},
+            "fixed",
+            ["a>=1.1,<1.3"],
+        ),
+        (["crashed"] * 3 + ["uninstallable"], set(), "inconclusive", []),
+        ([1, 1, "crashed"], set(), "inconclusive", []),
+    ],
+)
+def test_fix(effects, expected, verdict, pins, bisect):
+    outcome = run(effects, bisect, find="fix")
+    assert (named(outcome), outcome.verdict, outcome.result.pins) == (expected, verdict, pins)
+
+
+@pytest.mark.parametrize("share", [1, 0.4])
+def test_fix_of_a_whole_job_that_fails_is_bisected(share):
+    def effect(versions, case):
+        return FailsAtTimes(share) if position(versions["a"]) < 29 else 1
+
+    outcome = simulate(
+        World({"a": releases(40)}, effect, "cpu-whole", 1), random.Random(1), find="fix"
+    )
+    assert (named(outcome), outcome.verdict) == ({("fixed", "wall", 28, 29)}, "fixed")
+    assert outcome.environments <= 10
+
+
+def test_baseline_that_fails_points_to_the_search_for_a_fix():
+    world = World({"a": releases(4)}, lambda v, case: "crashed" if v["a"] == "1.0" else 1, cases=1)
+    assert "add --find fix" in simulate(world, random.Random(1)).result.caveats[0]
+
+
+@both_modes
+def test_confirmed_change_below_the_threshold_is_no_finding_but_is_told(bisect):
+    world = World({"a": releases(2)}, lambda v, case: 1.035 ** position(v["a"]), "cpu", cases=1)
+    for seed in range(5):
+        result = simulate(world, random.Random(seed), bisect).result
+        (small,) = result.small_changes
+        assert (result.verdict, result.findings, small.after) == ("clean", [], "1.1")
+        assert 1 < small.interval[0] < 1.035 < small.interval[1]
+
+
+@both_modes
+def test_a_step_has_one_ratio_and_one_interval(bisect):
+    result = run([1] * 4 + [9] * 4, bisect).result
+    (finding,) = result.findings
+    (figure,) = (
+        c.cases["case0"].metrics["steady"] for c in result.cells if c.versions["a"] == "1.4"
+    )
+    assert (figure.ratio, figure.interval, figure.judgement) == (
+        finding.ratio,
+        finding.interval,
+        "worse",
+    )
+
+
+@pytest.mark.parametrize(("build_seconds", "pin"), [(0.1, "a>=1.0,<1.18,!=1.7"), (60, None)])
+def test_pin_admits_only_releases_that_ran(build_seconds, pin):
+    def effect(versions, case):
+        at = position(versions["a"])
+        return "crashed" if at == 7 else 3 if at >= 18 else 1
+
+    world = World({"a": releases(20)}, effect, cases=1, build_seconds=build_seconds)
+    result = simulate(world, random.Random(1)).result
+    admitted = {*Requirement(result.pins[0]).specifier.filter(releases(20))}
+    assert "1.17" in admitted <= {c.versions["a"] for c in result.cells if c.status == "ok"}
+    assert pin in (None, result.pins[0])
 
 
 def test_unused_library_is_never_blamed():
@@ -169,8 +257,11 @@ def test_failure_in_company_blames_no_release_and_shrinks_the_rounds(monkeypatch
 
     tamper(monkeypatch, crowd)
     outcome = run([1] * 4 + [2] * 4, bisect=False)
-    assert (named(outcome), outcome.state.company) == ({("slower", "steady", 3, 4)}, room)
-    assert not any(outcome.state.flaky())
+    assert (named(outcome), outcome.known.evidence.most_together) == (
+        {("slower", "steady", 3, 4)},
+        room,
+    )
+    assert not outcome.known.evidence.unrepeated_crashes
 
 
 def test_groups_fit_the_memory_and_each_holds_the_baseline(monkeypatch):
@@ -179,7 +270,7 @@ def test_groups_fit_the_memory_and_each_holds_the_baseline(monkeypatch):
     outcome = simulate(World({"a": releases(11)}, cases=2, fits=4), random.Random(1), bisect=False)
     assert outcome.verdict == "clean"
     assert max(map(len, rounds)) == 4
-    assert {cells[0] for cells in rounds} == {outcome.state.baseline}
+    assert {cells[0] for cells in rounds} == {outcome.known.baseline}
 
 
 def test_start_up_is_confirmed_with_the_case_alone(monkeypatch):
@@ -200,7 +291,7 @@ def test_start_up_is_confirmed_with_the_case_alone(monkeypatch):
 
 @both_modes
 @pytest.mark.parametrize("guilty", ["case0", "case1"])
-def test_crash_mended_long_ago_hides_no_small_step(bisect, guilty):
+def test_crash_fixed_long_ago_hides_no_small_step(bisect, guilty):
     def effect(versions, case):
         at = position(versions["a"])
         return (
@@ -237,7 +328,7 @@ def test_noise_among_releases_that_are_far_slower_is_not_followed(monkeypatch):
     assert not any(asked)
 
 
-def test_a_mend_to_almost_nothing_is_found(monkeypatch):
+def test_a_fix_to_almost_nothing_is_found(monkeypatch):
     """Against so short a call, the least change that counts is a huge ratio. The noise is not."""
     seconds = [0.012] * 3 + [0.036] + [0.0005] * 2
 
@@ -251,10 +342,10 @@ def test_a_mend_to_almost_nothing_is_found(monkeypatch):
 
 
 def test_a_release_that_measured_well_is_not_called_worse_for_following_a_bad_one():
-    state = run([1, 2, 1]).state
-    state.steps[:] = [step for step in state.steps if step.worse]
-    verdicts = cell_verdicts(state)
-    assert [verdicts[(("a", v),)].name for v in releases(3)] == ["GOOD", "BAD", "DOUBTFUL"]
+    evidence = run([1, 2, 1]).known.evidence
+    evidence.steps[:] = [step for step in evidence.steps if step.is_worse]
+    cells = analyse(evidence.sampler.world, Outcome(evidence)).cells
+    assert [cell.judgement == "worse" for cell in cells] == [False, True, False]
 
 
 def test_clean_does_not_wait_to_learn_whether_a_gain_passes_the_threshold():
@@ -271,12 +362,12 @@ def test_one_bad_release_is_found_where_environments_are_cheap(build_seconds, fo
 
 
 def test_bisect_says_what_could_hide_between_its_probes():
-    notes = list(_blind_spots(run([1] * 40).state))
+    notes = run([1] * 40).result.notes
     assert notes[0].startswith("A bad window of up to 9 of these a releases could still hide")
 
 
 def test_stark_start_up_change_is_not_crowded_out_by_a_close_call_at_the_same_release(monkeypatch):
-    """The imports of pyparsing 2.4.5 to 3.0.7, which two rounds in company made look scattered."""
+    """The imports of pyparsing 2.4.5 to 3.0.7, which two shared rounds made look scattered."""
     take = ReplaySampler.round
     milliseconds = [21.2, 20.9, 20.3, 59.4, 58.0, 61.7, 67.3, 60.4, 60.8, 60.1, 64.4]
 

@@ -6,7 +6,6 @@ import pytest
 
 from benchmarks import culprits as benchmark
 from benchmarks.simulation import World, position, releases, simulate_states
-from wheelbisect.analysis.states import culprits
 from wheelbisect.search.crashes import is_alike
 
 
@@ -34,14 +33,14 @@ def run(effect, needs=None, names="abcdefgh"):
 
 
 def test_package_that_only_had_to_move_is_no_culprit_and_neither_is_its_follower():
-    assert culprits(run(lambda new: 1 + ("c" in new), {"c": ["f"]}).state) == [["c"]]
-    assert culprits(run(lambda new: 1 + ("f" in new), {"c": ["f"]}).state) == [["f"]]
+    assert run(lambda new: 1 + ("c" in new), {"c": ["f"]}).result.culprits == [["c"]]
+    assert run(lambda new: 1 + ("f" in new), {"c": ["f"]}).result.culprits == [["f"]]
 
 
 @pytest.mark.parametrize("guilty", "cf")
 def test_packages_that_move_together_are_told_apart_where_they_run_apart(guilty):
     outcome = run(lambda new: 1 + (guilty in new), {"c": ["f"], "f": ["c"]})
-    assert culprits(outcome.state) == [[guilty]]
+    assert outcome.result.culprits == [[guilty]]
 
 
 @pytest.mark.parametrize(("needy", "needed"), ["bg", "gb", "be", "eb"])
@@ -51,7 +50,7 @@ def test_mix_that_crashes_for_an_undeclared_need_is_never_blamed(needy, needed):
 
 
 def test_three_that_are_only_bad_together():
-    assert culprits(run(lambda new: 1 + (new >= {*"adg"})).state) == [["a", "d", "g"]]
+    assert run(lambda new: 1 + (new >= {*"adg"})).result.culprits == [["a", "d", "g"]]
 
 
 def test_small_steps_of_many_packages_are_a_regression_with_no_culprit():

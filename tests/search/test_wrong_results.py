@@ -5,8 +5,7 @@ import random
 import pytest
 
 from benchmarks.simulation import ReplaySampler, World, position, releases, simulate
-from wheelbisect.analysis.verdict import CellVerdict, cell_verdicts
-from wheelbisect.model import OutOfTimeError
+from wheelbisect.model import Judgement, OutOfTimeError
 
 
 def run(value, effect=lambda number: 1, count=20, cases=3, **options):
@@ -34,7 +33,7 @@ def test_fast_and_wrong_window_is_neither_a_speed_up_nor_a_slowdown(bisect, case
         lambda n, _: n in wrong, lambda n: 0.5 if n in wrong else 1, cases=cases, bisect=bisect
     )
     assert named(outcome) == {("wrong-result", 5, 6), ("fixed", 12, 13)}
-    unfit = {position(cell[0][1]) for cell, found in cell_verdicts(outcome.state).items() if found}
+    unfit = {position(cell[0][1]) for cell in outcome.known.shut_out}
     assert (outcome.verdict, unfit) == ("regression", set(wrong))
     assert outcome.environments <= (11 if bisect else 20)
 
@@ -53,7 +52,7 @@ def test_random_value_is_no_finding():
 def test_value_that_depends_on_earlier_cases_is_no_finding():
     outcome = run(lambda n, cases: len(cases), lambda n: 2 if n >= 7 else 1)
     assert named(outcome) == {("slower", 6, 7)}
-    assert not any(record.failures for record in outcome.state.evidence.records.values())
+    assert not any(record.failures for record in outcome.known.evidence.records.values())
 
 
 def test_value_that_was_still_being_checked_keeps_its_cell_out_of_the_pin(monkeypatch):
@@ -67,4 +66,4 @@ def test_value_that_was_still_being_checked_keeps_its_cell_out_of_the_pin(monkey
     monkeypatch.setattr(ReplaySampler, "round", limited)
     outcome = run(lambda n, _: n, count=2)
     assert outcome.findings == []
-    assert cell_verdicts(outcome.state)[("a", "1.1"),] == CellVerdict.DOUBTFUL
+    assert outcome.known.cell((("a", "1.1"),)) == Judgement.SUSPECT

@@ -6,7 +6,7 @@ from pathlib import Path
 from wheelbisect.config.option_kinds import Argument
 from wheelbisect.config.options import RunOptions
 from wheelbisect.render import render
-from wheelbisect.result import SCHEMA_FILE, make_schema, read_result
+from wheelbisect.result import read_result
 
 USAGE = Path(__file__).parents[2] / "docs/usage.md"
 GOLDEN = Path(__file__).parents[1] / "render/golden"
@@ -17,7 +17,7 @@ def option_row(option):
     flag = option.metavar.strip("[]") if is_argument else f"--{option.key} {option.metavar}"
     name = f"`{flag.strip()}`"
     name = f"[{name}]({option.page.removeprefix(USAGE.name)})" if option.page else name
-    text = option.help + " Repeatable." * (option.repeatable and not is_argument)
+    text = f"{option.help} Repeatable." if option.repeatable and not is_argument else option.help
     return " | ".join(["", *(t.replace("|", r"\|") for t in (name, text, option.default)), ""])
 
 
@@ -40,6 +40,5 @@ def golden_reports():
 
 if __name__ == "__main__":
     USAGE.write_text(usage_page())
-    SCHEMA_FILE.write_text(make_schema())
     for file, text in golden_reports().items():
         file.write_text(text)

@@ -2,9 +2,8 @@
 
 from itertools import pairwise, product
 
-from wheelbisect.analysis.pins import make_bounds, make_pins
-from wheelbisect.analysis.verdict import CellVerdict
-from wheelbisect.model import METRICS, Loaded
+from wheelbisect.analysis.pins import Grid, make_bounds
+from wheelbisect.model import METRICS, Judgement, Loaded
 from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Machine, Result
 
 # Each mark's standing, answer and ratio. `x` crashes, and `.` is not run.
@@ -22,11 +21,11 @@ def make_result(sizes, marks, cases=("work",)):
     grid = [dict(zip(axes, each, strict=True)) for each in product(*axes.values())]
     marked = [(versions, mark) for versions, mark in zip(grid, marks, strict=True) if mark != "."]
     cells = [make_cell(versions, mark, cases, versions == grid[0]) for versions, mark in marked]
-    cell_verdicts = {
-        tuple(versions.items()): CellVerdict.BAD if mark in "bx" else CellVerdict.GOOD
+    judged = {
+        tuple(versions.items()): Judgement.WORSE if mark in "bx" else Judgement.SAME
         for versions, mark in marked
     }
-    pins = make_pins(axes, tuple(grid[0].items()), cell_verdicts, cell_verdicts, axes, {}, {})
+    pins = Grid(axes, tuple(grid[0].items()), judged, axes).pins()
     result = Result(
         **{"format": 1, "tool": "wheelbisect", "command": ["wheelbisect"], "mode": "grid"},
         **{"axes": axes, "fixed": {}, "python": "3.12", "cuda": None, "reasons": [], "notes": []},

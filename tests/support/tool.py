@@ -114,14 +114,20 @@ class Tool:
         return b"".join(file.read_bytes() for file in files)
 
     def arguments(self, command, *arguments):
-        """For the made-up wheels, with a threshold far above a busy machine's noise."""
+        """For the made-up wheels.
+
+        Calls that sleep are timed at the default threshold. A command that does little but start
+        Python would take dozens of rounds to settle at that, and so gets a wide one.
+        """
         has_job = any(str(each).startswith(("--pytest", "--asv")) for each in arguments)
         workload = () if "--" in arguments or has_job else ("--workload", self.workload)
+        is_command = "--" in arguments or (workload and "bench_" not in self.workload.read_text())
+        threshold = ("--threshold", "60%") if is_command else ()
         flat = "--no-index", "--find-links", self.wheelhouse
         return (
             *(command, *(("--index-url", self.index) if self.index else flat)),
             *("--cache-dir", self.cache),
-            *(*workload, "--device", "cpu", "--threshold", "60%"),
+            *(*workload, "--device", "cpu", *threshold),
             *("--format", "json", *["--no-profile"] * (not self.profiles), *arguments),
         )
 

@@ -10,9 +10,9 @@ import typer.main
 
 from wheelbisect.cli.app import app
 
-for name in ("cli.commands", "api.steps", "render.markdown"):
+for name in ("cli.commands", "api.measuring", "render.markdown"):
     import_module(f"wheelbisect.{name}")
-for name in ("rich.progress", "scipy.special", "pytest"):
+for name in ("scipy.special", "pytest"):
     import_module(name)
 
 # These load much when first used, and typer builds each command anew.

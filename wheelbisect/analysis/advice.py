@@ -10,17 +10,23 @@ from wheelbisect.result import Install, Result
 
 def advise_settings(result: Result) -> Iterator[Install]:
     """The first value, unless another is confirmed better, and worse in nothing."""
-    for axis in filter(is_setting, result.axes if result.verdict != "inconclusive" else ()):
+    if result.verdict == "inconclusive":
+        return
+    for axis in filter(is_setting, result.axes):
         findings = [finding for finding in result.findings if finding.package == axis]
-        losses = [finding for finding in findings if not finding.is_gain]
-        gains = [f for f in findings if all(f.after != loss.after for loss in losses)]
         if not findings:
             continue
-        lead = min(gains, key=lambda finding: finding.ratio or 0) if gains else losses[0]
-        value = lead.after if gains else lead.before
+        worse = {finding.after for finding in findings if not finding.is_gain}
+        gains = [finding for finding in findings if finding.after not in worse]
+        if gains:
+            reason = min(gains, key=lambda finding: finding.ratio or 0)
+            verb, value = "Use", reason.after
+        else:
+            reason = next(finding for finding in findings if not finding.is_gain)
+            verb, value = "Keep", reason.before
         remark = (
-            f"{'Use' if gains else 'Keep'} {_setting(axis, value)}. From {shown(lead.before)} to"
-            f" {shown(lead.after)}, {phrases.figure_name(result, lead)}: {phrases.change(lead)}."
+            f"{verb} {_setting(axis, value)}. From {shown(reason.before)} to {shown(reason.after)},"
+            f" {phrases.figure_name(result, reason)}: {phrases.change(reason)}."
         )
         yield Install("python" if axis == PYTHON else "env", remark, [_command(axis, value)])
 

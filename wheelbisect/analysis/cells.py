@@ -2,37 +2,54 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from statistics import median
 
-from wheelbisect import phrases
-from wheelbisect.model import (
-    IMPORT,
-    METRICS,
-    OTHER_THRESHOLD,
-    SMALLEST_CHANGE,
-    CaseResult,
-    Cell,
-    Metric,
-    Status,
-)
+from wheelbisect.analysis.findings import metric_name, ratio_of
+from wheelbisect.model import IMPORT, Cell, Inventory, Judgement, Status, moved, order
 from wheelbisect.redact import anonymise
 from wheelbisect.result import (
-    Answer,
+    ANSWERS,
+    STANDINGS,
+    WORDS,
     CaseReport,
     CellReport,
-    CpuFigure,
-    CpuReference,
     Figure,
-    Result,
+    Word,
     ratio_interval,
     rounded,
 )
-from wheelbisect.search.evidence import Record, each
-from wheelbisect.search.state import SearchState
-from wheelbisect.search.stats import Mask
+from wheelbisect.search.columns import indices
+from wheelbisect.search.judge import Assessment
+from wheelbisect.search.records import Record
+from wheelbisect.search.steps import Step
 
-_FEWEST_SAMPLES = 3
+
+def cell_reports(
+    known: Assessment, cells: Sequence[Cell], inventory: Inventory, is_rate: bool
+) -> list[CellReport]:
+    """`is_rate` says that the figure which a command prints is kept as its inverse."""
+    axes, reports = known.question.axes, []
+    for cell in sorted(cells, key=lambda cell: [order(axes, *pair) for pair in cell]):
+        record = known.evidence[cell]
+        status, detail = cell_status(record)
+        word = WORDS[known.cell(cell)]
+        if cell == known.baseline and not (record.is_dead and known.compares_figures):
+            word = "baseline"
+        report = CellReport(
+            versions=dict(cell),
+            status=status,
+            samples=0 if record.void else record.samples,
+            standing=None if record.void or status == "unsupported" else STANDINGS[word],
+            detail=detail,
+            caveat=inventory.caveats[cell],
+            moved=moved(inventory.installed, known.baseline, cell),
+            loaded=record.loaded,
+            cases={} if record.void else case_reports(known, cell, is_rate),
+            judgement=word,
+        )
+        reports.append(report)
+    return reports
 
 
 def cell_status(record: Record) -> tuple[Status, str]:
@@ -40,7 +57,8 @@ def cell_status(record: Record) -> tuple[Status, str]:
     if record.void:
         return record.void.status, anonymise(record.void.detail)
     # A case that gave a wrong result has run, and a cell may have been asked only for its imports.
-    if record.values or not record.problems or any(map(record.works, record.passed)):
+    is_wrong = any(problem.status == "wrong-result" for problem in record.problems.values())
+    if is_wrong or not record.problems or any(map(record.works, record.passed)):
         return "ok", ""
     problems = list(record.problems.values())
     problems = [problem for problem in problems if problem.status != "skipped"] or problems
@@ -50,115 +68,79 @@ def cell_status(record: Record) -> tuple[Status, str]:
     return "unsupported" if status == "skipped" else status, anonymise(detail)
 
 
-def confirmed_columns(state: SearchState) -> Mask:
-    """Where a difference may be called one: a step was confirmed, or one that it contains."""
-    mask = state.columns.none()
-    for step in state.steps:
-        if step.metric:
-            last = len(METRICS) if step.metric == "memory" else METRICS.index("memory")
-            for metric in METRICS[METRICS.index(step.metric) : last]:
-                mask[state.columns.index[step.case, metric]] = True
-    return mask
-
-
-def case_reports(state: SearchState, cell: Cell, confirmed: Mask) -> dict[str, CaseReport]:
-    record = state.evidence[cell]
-    if record.void:
-        return {}
-    reports, flaky = {}, {case: result for at, case, result in state.flaky() if at == cell}
-    for case in state.question.cases:
-        problem = record.problems.get(case) or flaky.get(case)
+def case_reports(known: Assessment, cell: Cell, is_rate: bool = False) -> dict[str, CaseReport]:
+    evidence, record = known.evidence, known.evidence[cell]
+    seen = (*evidence.unrepeated_crashes, *evidence.held)
+    unrepeated = {e.case: e.result for e in seen if e.cell == cell and e.result.status != "ok"}
+    reports = {}
+    for case in known.question.cases:
+        problem = record.problems.get(case) or unrepeated.get(case)
         detail = anonymise(problem.detail) if problem else ""
         last_lines = anonymise("\n".join(problem.last_lines)).splitlines() if problem else []
+        has_failed = record.failures[case] > 0 or case in unrepeated
+        is_flaky = has_failed and record.full_passes[case] > 0
         if record.works(case):
-            is_flaky = record.failures[case] > 0 or case in flaky
-            reports[case] = CaseReport("ok", detail, is_flaky, {}, last_lines, record.calls[case])
-            if matched := record.matched.get(case):
-                reports[case].matched = anonymise(matched)
+            matched = anonymise(record.matched.get(case, ""))
+            calls = record.calls[case]
+            reports[case] = CaseReport("ok", detail, has_failed, {}, last_lines, calls, matched)
         elif problem:
-            reports[case] = CaseReport(problem.status, detail, False, {}, last_lines)
-    comparison = state.evidence.against_reference(cell)
-    for column in each(record.measured & record.may_run):
-        case, metric = state.columns.names[column]
-        if case == IMPORT and not confirmed[column]:
+            reports[case] = CaseReport(problem.status, detail, is_flaky, {}, last_lines)
+    for column in indices(record.measured() & record.may_run):
+        case, metric = evidence.columns.names[column]
+        if case == IMPORT and not any(step.case == IMPORT for step in known.steps):
             continue  # it is only screened, and is no case of the user's
-        reports.setdefault(case, CaseReport("ok", "", flaky=False, metrics={}))
-        mean, margin = float(comparison.mean[column]), float(comparison.margin[column])
-        is_home = state.evidence.references.get(case) == state.baseline
-        compared = is_home and comparison.count[column] > 0
-        answer: Answer = "baseline" if cell == state.baseline else "unresolved"
-        if compared and comparison.same[column]:
-            answer = "same"
-        elif compared and comparison.different[column] and confirmed[column]:
-            answer = "different"
-        logs = _like_for_like(state, record, column)
-        reports[case].metrics[metric] = Figure(
-            median=rounded(math.exp(median(logs))),
-            samples=len(logs),
-            answer=answer,
-            ratio=rounded(math.exp(mean)) if compared else None,
-            interval=ratio_interval(mean - margin, mean + margin) if compared else None,
-            at_least=bool(record.cut_off[column]) and metric != "memory",
-        )
+        figure, name = _figure(known, cell, column), metric_name(known.question, case, metric)
+        if name == "wall" and is_rate:
+            figure.median = rounded(1 / figure.median)
+        reports.setdefault(case, CaseReport("ok", "", False, {})).metrics[name] = figure
     return reports
 
 
-def _like_for_like(state: SearchState, record: Record, column: int) -> list[float]:
+def _figure(known: Assessment, cell: Cell, column: int) -> Figure:
+    evidence, record = known.evidence, known.evidence[cell]
+    case, metric = evidence.columns.names[column]
+    found, ratio, interval = evidence.against_reference(cell), None, None
+    word: Word = "baseline" if cell == known.baseline else "unmeasured"
+    if evidence.references.get(case) == known.baseline and found.count[column]:
+        mean, margin = float(found.mean[column]), float(found.margin[column])
+        word = WORDS[known.figure(cell, column)]
+        ratio, interval = rounded(math.exp(mean)), ratio_interval(mean - margin, mean + margin)
+        step = _step_from_the_baseline(known, cell, column)
+        if step:
+            ratio, interval = ratio_of(known, step)
+    logs = _like_for_like(known, record, column)
+    at_least = bool(record.cut_off[column]) and metric != "memory"
+    level = rounded(math.exp(median(logs)))
+    return Figure(level, len(logs), ANSWERS[word], ratio, interval, at_least, word)
+
+
+def _step_from_the_baseline(known: Assessment, cell: Cell, column: int) -> Step | None:
+    """One that ends at this cell, from a release that cannot be told from the baseline.
+
+    The cell's ratio is then the step's, which has had more rounds, and is shown as one figure.
+    """
+    evidence = known.evidence
+    for step in known.attribution.blames:
+        if step.after == cell and (step.case, step.metric) == evidence.columns.names[column]:
+            before = evidence.against_reference(step.before)
+            blur = evidence.between(step.before, step.after).margin[column]
+            if known.figure(step.before, column) in (Judgement.BETTER, Judgement.WORSE):
+                continue
+            if abs(before.mean[column]) <= max(blur, before.error[column]):
+                return step
+    return None
+
+
+def _like_for_like(known: Assessment, record: Record, column: int) -> list[float]:
     """As cases drop out, the rest inherit their start-up costs: show the fullest samples.
 
     But a step in start-up is confirmed with its case alone, and its ratio holds only for that.
     """
-    logs = {b: row[column] for b, row in record.rows.items() if not math.isnan(row[column])}
-    if state.columns.steady[column]:
+    columns = known.evidence.columns
+    logs = {n: row[column] for n, row in record.rows.items() if not math.isnan(row[column])}
+    if columns.steady[column]:
         return list(logs.values())
-    is_confirmed = state.columns.startup[column] and state.steps_of(*state.columns.names[column])
-    count = (min if is_confirmed else max)(record.case_counts[number] for number in logs)
-    return [log for number, log in logs.items() if record.case_counts[number] == count]
-
-
-def cpu_references(
-    result: Result, on_cpu: Mapping[str, Sequence[CaseResult]]
-) -> dict[str, CpuReference]:
-    references = {}
-    thresholds: dict[Metric, float] = {"steady": result.threshold, "first": OTHER_THRESHOLD}
-    for case, samples in on_cpu.items():
-        references[case] = CpuReference(samples[-1].status, anonymise(samples[-1].detail), {})
-        for metric, threshold in thresholds.items():
-            if figures := [each.figures[metric] for each in samples if metric in each.figures]:
-                # Past the slowest CPU sample, since the two were not timed in the same rounds.
-                limit = max(max(figures) * (1 + threshold), max(figures) + SMALLEST_CHANGE[metric])
-                slower = [c.versions for c in result.cells if _median(c, case, metric) > limit]
-                references[case].metrics[metric] = CpuFigure(
-                    rounded(median(figures)),
-                    len(figures),
-                    slower if len(figures) >= _FEWEST_SAMPLES else [],
-                )
-    return references
-
-
-def reference_notes(result: Result) -> Iterator[str]:
-    faster = []
-    for case, reference in result.cpu_reference.items():
-        if reference.status == "timeout":
-            yield f"On the CPU, {case} was {reference.detail}."
-        elif reference.status != "ok":
-            yield f"{case} could not be timed on the CPU: {reference.detail}"
-        elif not any(figure.gpu_slower for figure in reference.metrics.values()):
-            faster.append(case)
-        for metric, figure in reference.metrics.items():
-            if cells := [cell for cell in result.cells if cell.versions in figure.gpu_slower]:
-                names = phrases.listing(phrases.cell_name(result, cell.versions) for cell in cells)
-                ends = [_median(cell, case, metric) for cell in cells]
-                amounts = (phrases.amount(result, end, metric) for end in (min(ends), max(ends)))
-                yield (
-                    f"The GPU is slower than the CPU at {case} {phrases.metric(result, metric)}:"
-                    f" {' to '.join(dict.fromkeys(amounts))} on {names}, against"
-                    f" {phrases.amount(result, figure.median, metric)} on the CPU."
-                )
-    if faster:
-        yield f"The GPU was not found slower than the CPU at {phrases.listing(faster)}."
-
-
-def _median(cell: CellReport, case: str, metric: Metric) -> float:
-    figure = cell.cases[case].metrics.get(metric) if case in cell.cases else None
-    return figure.median if figure else 0
+    counts = {number: len(record.cases_run[number]) for number in logs}
+    has_step = any((step.case, step.metric) == columns.names[column] for step in known.steps)
+    wanted = min(counts.values()) if columns.startup[column] and has_step else max(counts.values())
+    return [log for number, log in logs.items() if counts[number] == wanted]

@@ -1,39 +1,26 @@
 """Puts a finished search together into a result."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from wheelbisect.analysis import states
 from wheelbisect.analysis.caveats import make_caveats
-from wheelbisect.analysis.cells import case_reports, cell_status, confirmed_columns, cpu_references
-from wheelbisect.analysis.findings import make_findings
+from wheelbisect.analysis.cells import cell_reports
+from wheelbisect.analysis.cpu_reference import cpu_references
+from wheelbisect.analysis.findings import make_findings, make_small_changes
 from wheelbisect.analysis.notes import make_notes, make_remedy
 from wheelbisect.analysis.pins import choose_pins, make_bounds
-from wheelbisect.analysis.verdict import (
-    CellVerdict,
-    cell_verdicts,
-    judge,
-    unproven_cases,
-    unused_axes,
-)
+from wheelbisect.analysis.verdict import decide_verdict, unproven_cases, unused_axes
 from wheelbisect.explanation import FollowUp
-from wheelbisect.model import Cell, Inventory, Metric, moved, order
+from wheelbisect.model import Cell, Inventory, Precautions
 from wheelbisect.redact import anonymise
-from wheelbisect.result import CellReport, CpuFigure, Figure, Machine, Result, Setup, rounded
-from wheelbisect.search.state import SearchState
-
-_NAMES: dict[CellVerdict, Literal["good", "doubtful", "bad"]] = {
-    CellVerdict.GOOD: "good",
-    CellVerdict.DOUBTFUL: "doubtful",
-    CellVerdict.BAD: "bad",
-}
-
-_Figure = TypeVar("_Figure", Figure, CpuFigure)
+from wheelbisect.result import Machine, Result, Setup
+from wheelbisect.search.judge import Assessment
+from wheelbisect.search.search import Outcome
+from wheelbisect.search.states import StateSearch
 
 
 @dataclass(frozen=True)
@@ -42,111 +29,96 @@ class Conditions:
 
     setup: Setup
     machine: Machine
-    visible_gpus: int
-    whole_cases: Sequence[str]  # those that are a whole process
-    metric_pattern: str | None
-    higher_is_better: bool
-    wants_cpu_reference: bool
+    precautions: Precautions = Precautions()  # noqa: RUF009
+    visible_gpus: int = 0
+    metric_pattern: str | None = None
+    is_rate: bool = False  # the figure that the pattern reads
+    wants_cpu_reference: bool = False
+    state_names: tuple[str, ...] = ()
+
+
+def reported_cells(outcome: Outcome, found: StateSearch | None) -> list[Cell]:
+    """Mixes only steered the search, and are no cells of the result."""
+    evidence = outcome.evidence
+    if found and found.suspects.symptoms and evidence is found.mixes:
+        return list(evidence.question.lines[0].cells)
+    return list(evidence.records)
 
 
 def conclude(
-    state: SearchState, follow_up: FollowUp, inventory: Inventory, conditions: Conditions
+    outcome: Outcome,
+    follow_up: FollowUp,
+    inventory: Inventory,
+    conditions: Conditions,
+    found: StateSearch | None = None,
 ) -> Result:
-    axes, verdicts = conditions.setup.axes, cell_verdicts(state)
-    judged = judge(state, verdicts, follow_up.shared_files)
-    verdict, reason = judged.verdict, judged.reason
-    unused, records = unused_axes(state), state.evidence.records.values()
-    published = {package: inventory.published[package] for package in axes}
-    pins, tested = (
-        ({}, {}) if verdict == "inconclusive" else choose_pins(state, verdicts, inventory)
-    )
-    findings = make_findings(
-        state,
-        verdicts,
-        inventory.published.__getitem__,
-        partial(moved, inventory.installed),
-        follow_up.causes.get,
-    )
-    result = Result(
-        **asdict(conditions.setup),
-        mode="bisect" if state.question.bisect else "grid",
+    """First what was measured and decided, and then the words about that."""
+    known, shared_files = Assessment(outcome.evidence), conditions.precautions.shared_files
+    question, records = known.question, known.evidence.records.values()
+    verdict, doubt = decide_verdict(known, outcome, shared_files)
+    if found:
+        verdict, doubt = states.revise_verdict(found.changes, verdict, doubt)
+    pins: dict[str, str] = {}
+    tested: dict[str, str] = {}
+    if verdict not in ("inconclusive", "not-fixed"):
+        pins, tested = choose_pins(known, inventory)
+    unused = unused_axes(known)
+    cells = cell_reports(known, reported_cells(outcome, found), inventory, conditions.is_rate)
+    findings = make_findings(known, inventory, follow_up.causes, follow_up.notes_urls)
+    measured = Result(
+        **asdict(replace(conditions.setup, fixed=_held_everywhere(conditions.setup, inventory))),
+        mode="bisect" if question.bisect else "grid",
+        find=question.find,
         machine=conditions.machine,
-        threshold=state.question.threshold,
-        baseline=dict(state.baseline),
-        published=published,
-        cells=_cells(state, inventory, verdicts),
-        findings=[] if follow_up.shared_files else findings,
+        threshold=known.policy.threshold,
+        baseline=dict(known.baseline),
+        published={package: inventory.published[package] for package in question.axes},
+        cells=cells,
+        findings=[] if shared_files else findings,
+        small_changes=[] if shared_files else make_small_changes(known, inventory),
         verdict=verdict,
-        reason=reason,
+        reason=doubt.reason if doubt else "",
         pins=[pin for package, pin in pins.items() if package not in unused],
         tested=[pin for package, pin in tested.items() if package not in unused],
         unused=unused,
-        untimed=[case for case in state.question.cases if case in state.question.untimed],
-        stopped=state.stopped,
+        untimed=[case for case in question.cases if case in question.untimed],
+        stopped=outcome.stopped,
         notes=[],
-        copies={
-            p: {v: anonymise(Path(at).name) for v, at in found.items()}
-            for p, found in inventory.copies.items()
-        },
+        copies=_copy_names(inventory),
         metric_pattern=conditions.metric_pattern and anonymise(conditions.metric_pattern),
-        higher_is_better=conditions.higher_is_better,
+        higher_is_better=conditions.is_rate,
         uncompared=follow_up.uncompared,
-        unproven=unproven_cases(state),
+        unproven=unproven_cases(known),
         gpu_busy=follow_up.gpu_busy,
+        cpu_reference=cpu_references(known, cells, follow_up.on_cpu, conditions.is_rate),
         avoided=dict(sum((record.avoided for record in records), Counter())),
         endured=dict(sum((record.endured for record in records), Counter())),
+        states=list(map(anonymise, conditions.state_names)),
+        changed=states.changed_packages(found.changes) if found else {},
+        culprits=states.culprits(known) if found and not shared_files else [],
+        mixes=states.describe_mixes(found) if found else [],
+        remainder=states.describe_the_rest(found) if found else "",
     )
+    caveats = states.state_caveats(measured, found) if found else []
+    caveats += make_caveats(measured, known, outcome, inventory, conditions.precautions)
+    notes = make_notes(
+        measured, known, inventory.unlisted, conditions.visible_gpus, conditions.wants_cpu_reference
+    )
+    remedy = make_remedy(measured, doubt) if doubt else ""
+    return replace(
+        measured, bounds=make_bounds(measured), caveats=caveats, notes=notes, remedy=remedy
+    )
+
+
+def _held_everywhere(setup: Setup, inventory: Inventory) -> dict[str, str]:
+    held = setup.fixed
     for versions in filter(None, inventory.installed.values()):
-        result.fixed = {name: v for name, v in result.fixed.items() if versions.get(name) == v}
-    result.cpu_reference = cpu_references(result, follow_up.on_cpu)
-    _name_wall_figures(result, conditions.whole_cases)
-    result.remedy = make_remedy(result, judged)
-    result.bounds = make_bounds(result)
-    result.caveats = make_caveats(result, state, follow_up)
-    result.notes = make_notes(
-        result, state, inventory.unlisted, conditions.visible_gpus, conditions.wants_cpu_reference
-    )
-    return result
+        held = {name: version for name, version in held.items() if versions.get(name) == version}
+    return held
 
 
-def _cells(
-    state: SearchState, inventory: Inventory, verdicts: Mapping[Cell, CellVerdict]
-) -> list[CellReport]:
-    axes, confirmed, reports = state.question.axes, confirmed_columns(state), []
-    for cell in sorted(state.evidence.records, key=lambda c: [order(axes, *pair) for pair in c]):
-        record = state.evidence[cell]
-        status, detail = cell_status(record)
-        judged = not record.void and status != "unsupported" and cell in verdicts
-        named = _NAMES[verdicts[cell]] if judged else None
-        reports.append(
-            CellReport(
-                versions=dict(cell),
-                status=status,
-                samples=0 if record.void else record.samples,
-                standing="baseline" if cell == state.baseline and not record.dead else named,
-                detail=detail,
-                caveat=inventory.caveats[cell],
-                moved=moved(inventory.installed, state.baseline, cell),
-                loaded=record.loaded,
-                cases=case_reports(state, cell, confirmed),
-            )
-        )
-    return reports
-
-
-def _name_wall_figures(result: Result, whole: Collection[str]) -> None:
-    """The search knows a whole process's time as its `steady`, and a rate as its inverse."""
-
-    def rename(metrics: dict[Metric, _Figure]) -> dict[Metric, _Figure]:
-        if "steady" in metrics and result.higher_is_better:
-            metrics["steady"].median = rounded(1 / metrics["steady"].median)
-        return {"wall" if name == "steady" else name: each for name, each in metrics.items()}
-
-    for finding in result.findings:
-        if finding.case in whole and finding.metric == "steady":
-            finding.metric = "wall"
-    for case in whole:
-        for report in (cell.cases[case] for cell in result.cells if case in cell.cases):
-            report.metrics = rename(report.metrics)
-        if reference := result.cpu_reference.get(case):
-            reference.metrics = rename(reference.metrics)
+def _copy_names(inventory: Inventory) -> dict[str, dict[str, str]]:
+    names = {}
+    for package, places in inventory.copies.items():
+        names[package] = {version: anonymise(Path(at).name) for version, at in places.items()}
+    return names

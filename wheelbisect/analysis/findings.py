@@ -1,130 +1,168 @@
 """From confirmed steps to the findings of the result."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 from packaging.version import Version
 
-from wheelbisect.analysis.verdict import CellVerdict
+from wheelbisect import nvidia
 from wheelbisect.explanation import Cause
-from wheelbisect.model import ABSENT, METRICS, Cell, Moved, has_releases, order
+from wheelbisect.model import (
+    ABSENT,
+    METRICS,
+    Inventory,
+    Judgement,
+    Metric,
+    Moved,
+    Question,
+    has_releases,
+    moved,
+    order,
+)
 from wheelbisect.redact import anonymise, redact_job_text
 from wheelbisect.result import Finding, Kind, ratio_interval, rounded
-from wheelbisect.search.state import SearchState, Step
+from wheelbisect.search.blame import Blame
+from wheelbisect.search.judge import Assessment
+from wheelbisect.search.steps import Step
 
 _WITHOUT_EXCEPTION = {"timeout": "it does not finish in time", "out-of-memory": "memory runs out"}
 
 
 def make_findings(
-    state: SearchState,
-    cell_verdicts: Mapping[Cell, CellVerdict],
-    published: Callable[[str], Sequence[str]],
-    moved: Callable[[Cell, Cell], Moved],
-    cause: Callable[[Step], Cause | None] = lambda _: None,
+    known: Assessment,
+    inventory: Inventory,
+    causes: Mapping[Step, Cause],
+    notes_urls: Mapping[tuple[str, str], str],
 ) -> list[Finding]:
+    """Regressions first, the earliest boundary first, and the largest change first within it."""
     findings = []
-    for step in state.distinct_steps():
-        if not (kind := _kind(state, step, cell_verdicts)):
-            continue
-        package = step.line.package
-        before, after = step.line.versions[step.before], step.line.versions[step.after]
-        bounds = step.change - step.margin, step.change + step.margin
-        found = cause(step)
-        findings.append(
-            Finding(
-                package=package,
-                kind=kind,
-                case=step.case,
-                metric=step.metric or "steady",
-                before=before,
-                after=after,
-                untested=_untested(state, step, before, after, published(package)),
-                ratio=rounded(math.exp(step.change)) if step.metric else None,
-                interval=ratio_interval(*bounds) if step.metric else None,
-                cause=step.cause,
-                given=step.given,
-                moved=_with_it(step) | moved(step.before, step.after),
-                detail=_detail(state, step),
-                profile=found.profile if found else None,
-                operations=found.operations if found else [],
-                at_least=step.at_least,
-                error=_error(state, step),
-            )
-        )
-    return sorted(findings, key=partial(_importance, state.question.axes))
+    for step in known.named_steps:
+        kind = _kind(known, step)
+        if kind:
+            finding = _finding(known, inventory, step, kind, causes.get(step))
+            library_url = nvidia.RELEASE_NOTES.get(nvidia.library_of(finding.package) or "")
+            finding.notes_url = library_url or notes_urls.get((finding.package, finding.after), "")
+            findings.append(finding)
+    return sorted(findings, key=lambda finding: _importance(known.question.axes, finding))
+
+
+def make_small_changes(known: Assessment, inventory: Inventory) -> list[Finding]:
+    """Those that are confirmed, but lie below the threshold."""
+    found = {step.key for step in known.steps}
+    steps = {s.key: s for s in known.evidence.small_steps if s.key not in found and s.line.package}
+    changes = []
+    for step in steps.values():
+        kind = _kind(known, step)
+        if kind and step.line in known.lines:
+            changes.append(_finding(known, inventory, step, kind, None))
+    return changes
+
+
+def metric_name(question: Question, case: str, metric: Metric) -> Metric:
+    """The search knows a whole process's time as its `steady`."""
+    return "wall" if metric == "steady" and case in question.commands else metric
+
+
+def ratio_of(known: Assessment, step: Step) -> tuple[float | None, tuple[float, float] | None]:
+    """A step's one ratio and interval, from every round that held both its sides."""
+    if not step.metric:
+        return None, None
+    column = known.evidence.columns.index[step.case, step.metric]
+    found = known.evidence.between(step.before, step.after)
+    mean, margin = float(found.mean[column]), float(found.margin[column])
+    return rounded(math.exp(mean)), ratio_interval(mean - margin, mean + margin)
+
+
+def _finding(
+    known: Assessment, inventory: Inventory, step: Step, kind: Kind, cause: Cause | None
+) -> Finding:
+    package, blame = step.line.package, known.attribution.blames.get(step, Blame())
+    after = step.line.versions[step.after]
+    ratio, interval = ratio_of(known, step)
+    finding = Finding(
+        package=package,
+        kind=kind,
+        case=step.case,
+        metric=metric_name(known.question, step.case, step.metric or "steady"),
+        before=step.line.versions[step.before],
+        after=after,
+        untested=_untested(known, step, inventory.published.get(package, ())),
+        ratio=ratio,
+        interval=interval,
+        cause="pair" if blame.given else "release",
+        given=blame.given,
+        moved=_with_it(step) | moved(inventory.installed, step.before, step.after),
+        detail=_detail(known, step),
+        profile=cause.profile if cause else None,
+        operations=cause.operations if cause else [],
+        at_least=known.was_cut_off(step),
+        yanked=after in inventory.yanked.get(package, ()),
+    )
+    if step.is_drift:
+        finding.cause = "drift"
+    if not step.metric:
+        problem = known.evidence[step.bad].problems[step.case]
+        finding.error = problem.error or _WITHOUT_EXCEPTION.get(problem.status, "")
+    return finding
 
 
 def _with_it(step: Step) -> Moved:
     """The other axes that cannot stay behind."""
-    pairs = zip(step.before, step.after, strict=False)
-    return {
-        name: (None if old == ABSENT else old, None if new == ABSENT else new)
-        for (name, old), (_, new) in pairs
-        if old != new and name != step.line.package
-    }
+    found: Moved = {}
+    for (name, old), (_, new) in zip(step.before, step.after, strict=False):
+        if old != new and name != step.line.package:
+            found[name] = (None if old == ABSENT else old, None if new == ABSENT else new)
+    return found
 
 
-def _kind(state: SearchState, step: Step, cell_verdicts: Mapping[Cell, CellVerdict]) -> Kind | None:
-    if step.metric is None and not step.worse:
-        return "fixed"
-    if step.metric is None:
-        problem = state.evidence[step.after].problems[step.case]
-        return "wrong-result" if problem.status == "wrong-result" else "fails"
+def _kind(known: Assessment, step: Step) -> Kind | None:
+    if not step.metric:
+        if not step.is_worse:
+            return "fixed"
+        is_wrong = known.evidence[step.after].problems[step.case].status == "wrong-result"
+        return "wrong-result" if is_wrong else "fails"
     if step.metric != "memory":
-        return "slower" if step.worse else "faster"
-    if step.worse:
+        return "slower" if step.is_worse else "faster"
+    if step.is_worse:
         return "more-memory"
-    return "fixed" if cell_verdicts.get(step.before) == CellVerdict.BAD else None
+    is_sought = known.question.find != "regression" or known.cell(step.before) == Judgement.WORSE
+    return "fixed" if is_sought else None
 
 
-def _untested(
-    state: SearchState, step: Step, before: str, after: str, published: Sequence[str]
-) -> list[str]:
+def _untested(known: Assessment, step: Step, published: Sequence[str]) -> list[str]:
     """The releases between the two that the change could equally belong to."""
-    if not has_releases(state.question.axes, step.line.package):
+    line = step.line
+    if not has_releases(known.question.axes, line.package):
         return []
-    inside = {step.line.versions[cell]: cell for cell in step.line.between(step.before, step.after)}
-    ends = Version(Version(before).public), Version(Version(after).public)
-    releases = {*inside, *(v for v in published if ends[0] < Version(v) < ends[1])}
-    if step.cause == "drift" and step.metric:
-        column = state.columns.index[step.case, step.metric]
-        releases -= {v for v, cell in inside.items() if state.evidence[cell].measured[column]}
+    inside = {line.versions[cell]: cell for cell in line.between(step.before, step.after)}
+    low, high = (Version(Version(line.versions[c]).public) for c in (step.before, step.after))
+    releases = {*inside, *(version for version in published if low < Version(version) < high)}
+    if step.is_drift and step.metric:
+        column = known.evidence.columns.index[step.case, step.metric]
+        releases -= {v for v, cell in inside.items() if known.evidence[cell].measured()[column]}
     return sorted(releases, key=Version)
 
 
-def _error(state: SearchState, step: Step) -> str:
-    if step.metric:
-        return ""
-    problem = state.evidence[step.after if step.worse else step.before].problems[step.case]
-    return problem.error or _WITHOUT_EXCEPTION.get(problem.status, "")
-
-
-def _detail(state: SearchState, step: Step) -> str:
+def _detail(known: Assessment, step: Step) -> str:
     parts = []
-    if step.metric is None:
-        record = state.evidence[step.after if step.worse else step.before]
+    if not step.metric:
+        record = known.evidence[step.bad]
         problem, failures = record.problems[step.case], record.failures[step.case]
         parts.append(f"{problem.status}: {redact_job_text(problem.detail)}")
-        if step.case in state.columns.strict and (passes := record.passed[step.case]):
+        passes = record.full_passes[step.case]
+        if passes:
             parts.append(f"it failed in {failures} of {failures + passes} runs")
-    if step.at_least:
+    if known.was_cut_off(step):
         parts.append("a call was cut off unfinished, and later ones were not timed")
-    for other in state.steps:
-        if step in other.explained_by:
+    for other, blame in known.attribution.blames.items():
+        if step in blame.explained_by:
             release = f"{other.line.package} {other.line.versions[other.after]}"
             parts.append(f"it came with {release}, which is not at fault")
     return anonymise("; ".join(parts))
 
 
 def _importance(axes: Mapping[str, Sequence[str]], finding: Finding) -> tuple[object, ...]:
-    """Regressions first, the earliest boundary first, and the largest change first within it."""
     size = abs(math.log(finding.ratio)) if finding.ratio else math.inf
-    metric = METRICS.index(finding.metric)
-    return (
-        finding.is_gain,
-        finding.package,
-        order(axes, finding.package, finding.after),
-        metric,
-        -size,
-    )
+    metric = METRICS.index(finding.metric) if finding.metric in METRICS else 0
+    place = order(axes, finding.package, finding.after)
+    return finding.is_gain, finding.package, place, metric, -size

@@ -9,13 +9,13 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from wheelbisect import nvidia
-from wheelbisect.analysis.cells import reference_notes
-from wheelbisect.analysis.verdict import Judgement
+from wheelbisect.analysis.cpu_reference import reference_notes
+from wheelbisect.analysis.verdict import Doubt
 from wheelbisect.model import IMPORT, shown
 from wheelbisect.phrases import counted, figure_names, listing
 from wheelbisect.result import Result, loosest_bound, losses
-from wheelbisect.search.leads import find_leads
-from wheelbisect.search.state import SearchState
+from wheelbisect.search.judge import Assessment
+from wheelbisect.search.priorities import candidates_that_matter
 
 _DISTURBANCES = {
     "process": "Another process used the GPU",
@@ -30,47 +30,42 @@ _CTRANSLATE2_WITHOUT_CUDNN = Version("4.6.3")
 def explain_slow_baseline(result: Result) -> Iterator[str]:
     """The baseline that the user gave may be the very release at fault."""
     for package, version in result.baseline.items():
-        if past := [f for f in losses(result, package, version) if not f.is_gain]:
-            is_copy = past[0].before in result.copies.get(package, ())
-            advice = (
+        past = [finding for finding in losses(result, package, version) if not finding.is_gain]
+        if not past:
+            continue
+        note = (
+            f"The baseline itself, {package} {version}, is on the worse side of"
+            f" {figure_names(result, past)}, and the verdict and the pin compare with it."
+        )
+        if past[0].before not in result.copies.get(package, ()):
+            note += (
                 f" To pin what came before, run again with --baseline {package}={past[0].before}."
             )
-            yield (
-                f"The baseline itself, {package} {version}, is on the worse side of"
-                f" {figure_names(result, past)}, and the verdict and the pin compare with it."
-                + ("" if is_copy else advice)
-            )
+        yield note
 
 
 def make_notes(
-    result: Result, state: SearchState, unlisted: Collection[str], gpus: int, wants_cpu: bool
+    result: Result, known: Assessment, unlisted: Collection[str], gpus: int, wants_cpu: bool
 ) -> list[str]:
-    needless = "--cpu-reference was left out, since this run was on the CPU."
-    return [
-        *_stopped(result),
-        *unconfirmed_leads(state),
-        *_company(state),
-        *_disturbances(result),
-        *(() if state.question.lines else explain_slow_baseline(result)),
-        *explain_null_result(result, state, gpus),
-        *reference_notes(result),
-        *[needless] * (wants_cpu and not gpus),
-        *_copies(result),
-        *_unlisted(result, unlisted),
-        *_blind_spots(state),
-    ]
+    notes = [*_stopped(result), *unconfirmed_changes(known), *_crowding(known)]
+    notes += _disturbances(result)
+    if not known.question.lines:
+        notes += explain_slow_baseline(result)
+    notes += [*_unused_releases(result, known, gpus), *_idle_gpu(result, known)]
+    notes += reference_notes(result)
+    if wants_cpu and not gpus:
+        notes.append("--cpu-reference was left out, since this run was on the CPU.")
+    return [*notes, *_copies(result), *_unlisted(result, unlisted), *blind_spots(known)]
 
 
-def make_remedy(result: Result, judged: Judgement) -> str:
+def make_remedy(result: Result, doubt: Doubt) -> str:
     """The one option that would settle an inconclusive run."""
-    if result.verdict != "inconclusive":
-        return ""
     if result.stopped == "budget":
         return "Run it again with --resume and a larger --budget."
     if result.stopped:
         return "Run it again with --resume."
-    if not judged.is_close:
-        return judged.remedy
+    if not doubt.is_close:
+        return doubt.remedy
     bound = loosest_bound(result)
     if bound and bound.most > 1 + result.threshold:
         percent = math.floor(100 * (bound.most - 1)) + 1
@@ -95,24 +90,25 @@ def _disturbances(result: Result) -> Iterator[str]:
         )
 
 
-def unconfirmed_leads(state: SearchState) -> Iterator[str]:
+def unconfirmed_changes(known: Assessment) -> Iterator[str]:
     """How far the search had got with each change that it had not yet confirmed."""
-    cases = defaultdict(list)
-    for lead in find_leads(state, state.lines):
-        case, metric = state.columns.names[lead.column]
-        if lead.is_plain or lead.rounds > 1:
-            before, after = (shown(lead.line.versions[cell]) for cell in (lead.before, lead.after))
-            figure = case if metric == "steady" or case == IMPORT else f"{case} {metric}"
-            cases[f"{lead.line.package} {before} and {after}".strip()].append(figure)
-    for between, names in cases.items():
+    figures = defaultdict(list)
+    for each in candidates_that_matter(known):
+        if each.is_plain or each.rounds > 1:
+            before, after = (shown(each.line.versions[cell]) for cell in (each.before, each.after))
+            is_main = each.metric in ("steady", None) or each.case == IMPORT
+            figure = each.case if is_main else f"{each.case} {each.metric}"
+            figures[f"{each.line.package} {before} and {after}".strip()].append(figure)
+    for between, names in figures.items():
         yield f"Not confirmed: {listing(dict.fromkeys(names))} seems to change between {between}."
 
 
-def _company(state: SearchState) -> Iterator[str]:
-    if state.crowded and not any(state.flaky()):
-        cases = listing(dict.fromkeys(case for _, case, _ in state.crowded))
+def _crowding(known: Assessment) -> Iterator[str]:
+    evidence = known.evidence
+    if evidence.crowded and not evidence.unrepeated_crashes:
+        cases = listing(dict.fromkeys(each.case for each in evidence.crowded))
         yield f"{cases} failed or stalled beside a copy of itself, but not alone."
-    if state.company == 1 and len(state.evidence.records) > 1:
+    if evidence.most_together == 1 and len(evidence.records) > 1:
         yield "The processes ran one at a time, which is noisier than taking turns."
 
 
@@ -125,36 +121,39 @@ def _unlisted(result: Result, packages: Collection[str]) -> Iterator[str]:
     named = {finding.package for finding in result.findings}
     named |= {Requirement(pin).name for pin in result.pins}
     alone = {package for package, versions in result.axes.items() if len(versions) == 1}
-    if unlisted := sorted(named & {*packages} - alone):
+    unlisted = sorted(named & set(packages) - alone)
+    if unlisted:
         yield (
             f"No index was read, so there may be releases of {listing(unlisted)} between these."
             " One of those could hold a change, or lie inside the pin."
         )
 
 
-def _blind_spots(state: SearchState) -> Iterator[str]:
-    if not state.question.bisect:
+def blind_spots(known: Assessment) -> Iterator[str]:
+    """What `bisect` did not look at."""
+    evidence = known.evidence
+    if not known.question.bisect or known.question.find == "fix":
         return
-    if screened := [c for c in state.wanted if c not in state.anchors and state.evidence[c].passed]:
-        yield f"Between the probes, {counted(len(screened), 'cell')} had only a brief look."
-    longest = dict.fromkeys((line.package for line in state.lines), 0)
-    for line in state.lines:
-        anchors = [c for c in line.cells if c in state.wanted and state.evidence[c].passed]
-        gaps = [len(line.between(low, high)) for low, high in pairwise(anchors)]
-        longest[line.package] = max([longest[line.package], *gaps])
+    longest = dict.fromkeys((line.package for line in known.lines), 0)
+    for line in known.lines:
+        good = [cell for cell in line.cells if known.cell(cell).is_good]
+        for low, high in pairwise(good):
+            between = line.between(low, high)
+            if not any(evidence[cell].is_tried for cell in between):
+                longest[line.package] = max(longest[line.package], len(between))
     for package, length in longest.items():
         if length:
             yield (
                 f"A bad window of up to {length} of these {package} releases could still hide"
-                " between the probes. grid measures them all."
+                " between those that ran. grid measures them all."
             )
-    if len(longest) > 1 and not state.question.lines:
+    if len(longest) > 1 and not known.question.lines:
         yield "Only the grid's edges were searched: two inner versions may still be bad as a pair."
 
 
-def explain_null_result(result: Result, state: SearchState, gpus: int) -> Iterator[str]:
+def _unused_releases(result: Result, known: Assessment, gpus: int) -> Iterator[str]:
     """Why a job may show no change, whatever the releases do."""
-    ran = [record for record in state.evidence.records.values() if record.passed]
+    ran = [record for record in known.evidence.records.values() if record.passed]
     if not ran:
         return
     if result.unproven:
@@ -163,25 +162,36 @@ def explain_null_result(result: Result, state: SearchState, gpus: int) -> Iterat
             " the environment's Python or loaded one of its libraries. Start it with plain"
             " `python`, without -I, -E or -S, and let its children inherit their variables."
         )
-    if state.question.lines and result.unused:
-        yield f"Not used by the job, as far as could be seen: {listing(result.unused, 8)}."
-    for package in () if state.question.lines else result.axes:
+    if known.question.lines:
+        if result.unused:
+            yield f"Not used by the job, as far as could be seen: {listing(result.unused, 8)}."
+        return
+    for package in result.axes:
         if all(package in (record.unimported or ()) for record in ran):
             yield f"No case imported {package}."
         elif package in result.unused:
             yield _unused(result, package, gpus)
-    idle = {
-        c: f"{c} {1 - share:.0%}" for c, share in result.gpu_busy.items() if share < _MOSTLY_IDLE
-    }
-    if shares := listing(text for case, text in idle.items() if case in state.columns.whole):
-        own = " Its own figure may not include that time." if result.metric_pattern else ""
-        tip = own or " To time its work alone, have it print a figure for --metric."
-        yield f"The GPU was idle for most of the process, imports included ({shares}).{tip}"
-    if shares := listing(text for case, text in idle.items() if case not in state.columns.whole):
+
+
+def _idle_gpu(result: Result, known: Assessment) -> Iterator[str]:
+    commands: list[str] = []
+    calls: list[str] = []
+    for case, share in result.gpu_busy.items():
+        if share < _MOSTLY_IDLE:
+            (commands if case in known.question.commands else calls).append(
+                f"{case} {1 - share:.0%}"
+            )
+    if commands:
+        tip = "To time its work alone, have it print a figure for --metric."
+        if result.metric_pattern:
+            tip = "The figure that it prints may not include that time."
+        shares = listing(commands)
+        yield f"The GPU was idle for most of the process, imports included ({shares}). {tip}"
+    if calls:
         yield (
-            f"The GPU was idle most of the time ({shares}). Such a job is launch-bound, or bound by"
-            " other work on the host, so a slower kernel would hardly show in it. To test the"
-            " kernels, give each call more work."
+            f"The GPU was idle most of the time ({listing(calls)}). Such a job is launch-bound, or"
+            " bound by other work on the host, so a slower kernel would hardly show in it. To test"
+            " the kernels, give each call more work."
         )
 
 

@@ -1,137 +1,148 @@
-"""Requirements that admit the baseline, and no combination that was found bad."""
+"""Requirements that admit only releases which ran and passed."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelbisect.analysis.verdict import CellVerdict, idle_cases
-from wheelbisect.model import Cell, Inventory, has_releases, order
+from wheelbisect.model import Cell, Inventory, Judgement, has_releases, order
+from wheelbisect.policy import Policy
 from wheelbisect.result import Bounds, CellReport, Edge, Result, losses
-from wheelbisect.search.state import SearchState
-
-_UNFIT = CellVerdict.DOUBTFUL  # is a cell that did not do all of the job's work
+from wheelbisect.search.judge import Assessment
 
 
-def choose_pins(
-    state: SearchState, verdicts: Mapping[Cell, CellVerdict], inventory: Inventory
-) -> tuple[dict[str, str], dict[str, str]]:
+def choose_pins(known: Assessment, inventory: Inventory) -> tuple[dict[str, str], dict[str, str]]:
     """The pins; and, where only some axes are at fault, the good ranges of the others."""
-    axes, records = state.question.axes, state.evidence.records
-    ran = {cell for cell, record in records.items() if record.passed}
-    unfit = (cell for cell, record in records.items() if record.void or idle_cases(state, cell))
-    verdicts = {**verdicts, **{c: max(verdicts.get(c, _UNFIT), _UNFIT) for c in unfit}}
-    grow = partial(
-        make_pins, axes, state.baseline, verdicts, ran, inventory.published, inventory.copies
-    )
-    culprits = {p for step in state.regressions() for p in (step.line.package, *step.given)}
-    bad = [dict(c) for c, verdict in verdicts.items() if verdict == CellVerdict.BAD]
-    if culprits or state.question.lines:
-        found = grow(inventory.excluded, innocent=axes.keys() - culprits)
-        if state.question.lines:  # a state has every version already, but for the culprits'
-            return {p: pin for p, pin in found.items() if p in culprits}, {}
-        pins = {p: SpecifierSet(found[p].removeprefix(p)) for p in found if p in culprits}
-        # Another axis may have older releases that are worse. Those are no reason for a pin.
-        home = dict(state.baseline)
-        rest = axes.keys() - pins
-        bad = [c for c in bad if all(_is_no_older(axes, p, c, home) for p in rest)]
-        # Advice, and no pin, keeps these at the baseline's value.
-        bad = [c for c in bad if all(c[p] == home[p] for p in rest & culprits)]
-        if not any(all(pin.contains(cell[p], True) for p, pin in pins.items()) for cell in bad):
-            return {p: found[p] for p in pins}, {p: found[p] for p in found if p not in pins}
-    return grow(inventory.excluded), {}
+    axes = known.question.axes
+    judged = dict.fromkeys(known.shut_out, Judgement.SUSPECT) | known.cells
+    steps = known.regressions
+    if known.question.find == "fix":
+        steps = known.fixes
+        for cell in judged:
+            if not all(known.is_better(cell, fix) for fix in steps):
+                judged[cell] = Judgement.SUSPECT
+    grid = Grid(axes, known.baseline, judged, inventory.published, inventory.copies, known.policy)
+    grid.keeps_oldest = known.question.find == "fix"
+    blames = known.attribution.blames
+    named = {step.line.package for step in steps}
+    named |= {package for step in steps if step in blames for package in blames[step].given}
+    if not (named or known.question.lines):
+        return grid.pins(), {}
+    found = grid.pins(innocent=axes.keys() - named)
+    pins = {package: pin for package, pin in found.items() if package in named}
+    if known.question.lines:  # a state has every version already, but for the culprits'
+        return pins, {}
+    if grid.admits_worse(pins, named):
+        return grid.pins(), {}
+    return pins, {package: pin for package, pin in found.items() if package not in pins}
 
 
-def make_pins(
-    axes: Mapping[str, Sequence[str]],
-    baseline: Cell,
-    cell_verdicts: Mapping[Cell, CellVerdict],
-    measured: Collection[Cell],
-    published: Mapping[str, Sequence[str]],
-    copies: Mapping[str, Collection[str]],
-    excluded: Mapping[str, Collection[str]],
-    innocent: Collection[str] = (),
-) -> dict[str, str]:
-    """Grows a box of versions from the baseline, one axis at a time. Copies are never pinned.
+@dataclass
+class Grid:
+    """The cells that were judged, from which pins are made."""
 
-    The `innocent` axes will have no pin, so the others' must hold beside their newer releases too.
-    """
-    box, start = {package: {version} for package, version in baseline}, dict(baseline)
-    cells = {cell: dict(cell) for cell in cell_verdicts if len(cell) == len(axes)}
-    pins = {}
-    # Where it takes a pair, the later axis is the one held back: rather a library than torch.
-    for package in sorted(axes, key=lambda name: (name in innocent, name != "torch")):
-        if not has_releases(axes, package):
-            continue
-        others = [name for name in axes if name != package]
-        inside = [c for c, v in cells.items() if all(v[name] in box[name] for name in others)]
-        refused = {cells[c][package] for c in inside if cell_verdicts[c] != CellVerdict.GOOD}
-        refused |= {
-            v[package]
-            for c, v in cells.items()
-            if cell_verdicts[c] == CellVerdict.BAD
-            and package not in innocent
-            and v[package] != start[package]
-            and all(
-                _is_no_older(axes, n, v, start) if n in innocent else v[n] in box[n] for n in others
-            )
-        }
-        good = {cells[c][package] for c in inside if c in measured} - refused
-        releases = sorted({*axes[package], *published[package]}, key=Version)
-        unpinned = copies.get(package, ())
-        admitted = _admitted(releases, good - {*unpinned}, refused)
-        admitted = [r for r in admitted if r not in (*unpinned, *excluded.get(package, ()))]
-        if admitted:
-            home = start[package] if start[package] in admitted else admitted[0]
-            wheels = [release for release in releases if release not in unpinned]
-            box[package] = set(admitted)
-            pins[package] = package + _specifier(wheels, admitted, refused, home)
-    return {package: pins[package] for package in axes if package in pins}
+    axes: Mapping[str, Sequence[str]]
+    baseline: Cell
+    judged: Mapping[Cell, Judgement]
+    published: Mapping[str, Sequence[str]]
+    copies: Mapping[str, Collection[str]] = field(default_factory=dict)  # which are never pinned
+    policy: Policy = field(default_factory=Policy)
+    keeps_oldest: bool = False  # where a pin is narrowed. An installer takes the newest
+
+    def __post_init__(self) -> None:
+        self._home = dict(self.baseline)
+        self._cells = [(dict(c), j) for c, j in self.judged.items() if len(c) == len(self.axes)]
+
+    def pins(self, innocent: Collection[str] = ()) -> dict[str, str]:
+        """Grows a box of versions from the baseline, one axis at a time.
+
+        The `innocent` axes will have no pin, so the others' must hold beside their newer releases.
+        """
+        box, pins = {package: {version} for package, version in self.baseline}, {}
+        # Where it takes a pair, the later axis is the one held back: rather a library than torch.
+        for package in sorted(self.axes, key=lambda name: (name in innocent, name != "torch")):
+            if not has_releases(self.axes, package):
+                continue
+            good, refused = self._sort_releases(package, box, innocent)
+            releases = {*self.axes[package], *self.published[package]}
+            wheels = sorted(releases - set(self.copies.get(package, ())), key=Version)
+            admitted = self._without_many_gaps(wheels, good, refused)
+            if admitted:
+                box[package] = set(admitted)
+                pins[package] = package + _specifier(wheels, admitted, refused)
+        return {package: pins[package] for package in self.axes if package in pins}
+
+    def admits_worse(self, pins: Mapping[str, str], culprits: Collection[str]) -> bool:
+        """Whether these pins alone would let in a cell that is confirmed worse."""
+        specifiers = {package: Requirement(pin).specifier for package, pin in pins.items()}
+        for versions, judgement in self._cells:
+            # Another axis may have older releases that are worse. Those are no reason for a pin.
+            rest = self.axes.keys() - pins.keys()
+            if judgement != Judgement.WORSE or not all(
+                self._is_no_older(versions, p) for p in rest
+            ):
+                continue
+            # Advice, and no pin, keeps a variable at the baseline's value.
+            if any(versions[package] != self._home[package] for package in rest & set(culprits)):
+                continue
+            if all(each.contains(versions[p], prereleases=True) for p, each in specifiers.items()):
+                return True
+        return False
+
+    def _sort_releases(
+        self, package: str, box: Mapping[str, set[str]], innocent: Collection[str]
+    ) -> tuple[set[str], set[str]]:
+        """Those that passed inside the box, and those that did not."""
+        others = [name for name in self.axes if name != package]
+        good: set[str] = set()
+        refused: set[str] = set()
+        for versions, judgement in self._cells:
+            outside = [name for name in others if versions[name] not in box[name]]
+            if not outside:
+                (good if judgement.is_good else refused).add(versions[package])
+            elif judgement == Judgement.WORSE and package not in innocent:
+                is_unpinned = all(n in innocent and self._is_no_older(versions, n) for n in outside)
+                if is_unpinned and versions[package] != self._home[package]:
+                    refused.add(versions[package])
+        return good - refused, refused
+
+    def _without_many_gaps(
+        self, releases: Sequence[str], good: set[str], refused: set[str]
+    ) -> list[str]:
+        """The good ones, as far as a few `!=` keep out those between them that did not run."""
+        admitted: list[str] = []
+        gaps = 0
+        for release in releases if self.keeps_oldest else reversed(releases):
+            if release in good and gaps <= self.policy.most_gaps:
+                admitted.append(release)
+            elif admitted and release not in refused:
+                gaps += 1
+        return sorted(admitted, key=Version)
+
+    def _is_no_older(self, versions: Mapping[str, str], axis: str) -> bool:
+        return order(self.axes, axis, versions[axis]) >= order(self.axes, axis, self._home[axis])
 
 
-def _is_no_older(
-    axes: Mapping[str, Sequence[str]], axis: str, cell: Mapping[str, str], other: Mapping[str, str]
-) -> bool:
-    return order(axes, axis, cell[axis]) >= order(axes, axis, other[axis])
-
-
-def _admitted(releases: Sequence[str], good: set[str], refused: set[str]) -> list[str]:
-    """The good releases, and those between two good ones with nothing refused between."""
-    admitted: list[str] = []
-    waiting: list[str] | None = None
-    for release in releases:
-        if release in good:
-            admitted += [*(waiting or []), release]
-            waiting = []
-        elif release in refused:
-            waiting = None
-        elif waiting is not None:
-            waiting.append(release)
-    return admitted
-
-
-def _specifier(
-    releases: Sequence[str], admitted: Sequence[str], refused: set[str], baseline: str
-) -> str:
+def _specifier(releases: Sequence[str], admitted: Sequence[str], refused: set[str]) -> str:
     low, high = Version(admitted[0]).public, Version(admitted[-1]).public
-    inside = set(admitted)
-    outside = [release for release in releases if release not in inside]
+    outside = [release for release in releases if release not in admitted]
     later = [Version(r).public for r in outside if Version(Version(r).public) > Version(high)]
     upper = f"<={high}"
-    if any(Version(release) > Version(high) for release in refused) and later:
-        # `<2.0` would shut out a good 2.0rc1.
-        upper = f"<{later[0]}" if SpecifierSet(f"<{later[0]}").contains(high, True) else upper
+    is_refused_later = any(Version(release) > Version(high) for release in refused)
+    # `<2.0` would shut out a good 2.0rc1.
+    if is_refused_later and later and SpecifierSet(f"<{later[0]}").contains(high, prereleases=True):
+        upper = f"<{later[0]}"
     bounds = f">={low},{upper}"
-    holes = [f"!={release}" for release in outside if SpecifierSet(bounds).contains(release, True)]
-    text = (
-        f"=={admitted[0]}"
-        if (low, upper) == (high, f"<={high}") and not holes
-        else ",".join([bounds, *holes])
-    )
+    holes = [f"!={release}" for release in SpecifierSet(bounds).filter(outside, prereleases=True)]
+    text = ",".join([bounds, *holes])
+    if text == f">={high},<={high}":
+        text = f"=={admitted[0]}"
     # Local builds of one release cannot always be told apart by ranges.
-    return text if SpecifierSet(text).contains(baseline, True) else f"==={baseline}"
+    if list(SpecifierSet(text).filter(releases, prereleases=True)) != list(admitted):
+        return f"==={admitted[-1]}"
+    return text
 
 
 def make_bounds(result: Result) -> dict[str, Bounds]:
@@ -143,14 +154,14 @@ def make_bounds(result: Result) -> dict[str, Bounds]:
 
     bounds = {}
     for package in specifiers:
-        releases = _releases(result, package)
-        cells = [
-            cell
-            for cell in result.cells
-            if cell.versions.keys() == result.axes.keys()
-            and all(admits(p, cell.versions[p]) for p in specifiers if p != package)
-        ]
-        admitted = [release for release in releases if admits(package, release)]
+        cells = []
+        for cell in result.cells:
+            is_on_the_axes = cell.versions.keys() == result.axes.keys()
+            if is_on_the_axes and all(
+                admits(p, cell.versions[p]) for p in specifiers if p != package
+            ):
+                cells.append(cell)
+        admitted = [release for release in _releases(result, package) if admits(package, release)]
         bounds[package] = _bounds(result, package, admitted, cells)
     return bounds
 
@@ -163,36 +174,28 @@ def _releases(result: Result, package: str) -> list[str]:
 
 
 def _bounds(
-    result: Result, package: str, admitted: Sequence[str], cells: Sequence[CellReport]
+    result: Result, package: str, admitted: list[str], cells: Sequence[CellReport]
 ) -> Bounds:
-    cases = partial(_measured_cases, result)
-    needed = next((cases(c) for c in result.cells if c.standing == "baseline"), set())
-    partly = {cell.versions[package] for cell in cells if cases(cell)}
-    wholly = {cell.versions[package] for cell in cells if cases(cell) >= needed}
-    worse = {cell.versions[package] for cell in cells if cell.standing in ("bad", "doubtful")}
-    low, high = Version(admitted[0]), Version(admitted[-1])
+    ran = {cell.versions[package] for cell in cells}
+    worse = {cell.versions[package] for cell in cells if cell.judgement in ("worse", "suspect")}
+    if result.verdict == "fixed":
+        worse = ran - set(admitted)
 
-    def edge(beyond: Sequence[str]) -> Edge:
-        return "worse" if worse & {*beyond} else "unmeasured" if beyond else "range"
+    def edge(beyond: set[str]) -> Edge:
+        if beyond & worse:
+            return "worse"
+        return "unmeasured" if beyond else "range"
 
     axis = result.axes[package]
-    inside = (
-        r for r in _releases(result, package) if Version(axis[0]) <= Version(r) <= Version(axis[-1])
-    )
+    first, last = Version(axis[0]), Version(axis[-1])
+    in_range = {each for each in _releases(result, package) if first <= Version(each) <= last}
     return Bounds(
-        measured=[release for release in admitted if release in wholly],
-        partly_measured=[release for release in admitted if release in partly - wholly],
-        inferred=[release for release in admitted if release not in partly],
-        shut_out=sorted({*worse, *inside} - {*admitted}, key=Version),
-        lower=edge([version for version in axis if Version(version) < low]),
-        upper=edge([version for version in axis if Version(version) > high]),
-        every_release_loses=all(any(losses(result, package, v)) for v in partly),
+        measured=admitted,
+        partly_measured=[],
+        inferred=[],
+        shut_out=sorted((worse | in_range) - set(admitted), key=Version),
+        lower=edge({version for version in axis if Version(version) < Version(admitted[0])}),
+        upper=edge({version for version in axis if Version(version) > Version(admitted[-1])}),
+        every_release_loses=all(any(losses(result, package, version)) for version in ran),
+        not_run=sorted(in_range - ran, key=Version),
     )
-
-
-def _measured_cases(result: Result, cell: CellReport) -> set[str]:
-    return {
-        case
-        for case, report in cell.cases.items()
-        if report.metrics or (report.status == "ok" and case in result.untimed)
-    }

@@ -1,118 +1,130 @@
 """What a result says of a good and a bad state: what differs, and which packages are at fault."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 
 from wheelbisect import phrases
-from wheelbisect.analysis.verdict import CellVerdict, unconfirmed
-from wheelbisect.model import ABSENT, FAILURES, PYTHON, Changes, Moved
+from wheelbisect.analysis.findings import metric_name
+from wheelbisect.analysis.verdict import Doubt, idle_cases
+from wheelbisect.model import ABSENT, PYTHON, Cell, Changes, Moved
 from wheelbisect.phrases import listing
 from wheelbisect.redact import anonymise
-from wheelbisect.result import Install, Mix, Result, ratio_interval, rounded
-from wheelbisect.search.state import SearchState
+from wheelbisect.result import WORDS, Install, Mix, Result, Verdict, ratio_interval, rounded
+from wheelbisect.search.judge import Assessment
+from wheelbisect.search.mixes import shows_failure
 from wheelbisect.search.states import StateSearch
-from wheelbisect.search.suspects import shows_failure
 
 
 def changed_packages(changes: Changes) -> Moved:
-    varied = {
-        name: (None if old == ABSENT else old, None if new == ABSENT else new)
-        for name, (old, new) in changes.versions.items()
-    }
-    return dict(
-        sorted((varied | {n: v for n, v in changes.unvaried.items() if n != PYTHON}).items())
-    )
+    changed: Moved = {name: pair for name, pair in changes.unvaried.items() if name != PYTHON}
+    for name, (old, new) in changes.versions.items():
+        changed.setdefault(name, (None if old == ABSENT else old, None if new == ABSENT else new))
+    return dict(sorted(changed.items()))
 
 
-def set_mixes_aside(found: StateSearch) -> tuple[list[Mix], str]:
-    """They only steered the search, and are no cells. Also says how the last of them did."""
-    state, remainder = found.mixes, _remainder(found)
-    evidence, symptoms, mixes = state.evidence, found.suspects.symptoms, []
-    figures = dict.fromkeys((each.case, each.metric) for each in symptoms)
-    for cell, record in evidence.records.items() if symptoms else ():
-        comparison, ratios = evidence.against_reference(cell), {}
-        for case, metric in figures:
-            if metric and comparison.count[column := state.columns.index[case, metric]]:
-                name = "wall" if metric == "steady" and case in state.columns.whole else metric
-                ratios[f"{case} {name}"] = rounded(math.exp(comparison.mean[column]))
-        problems = (p for c, p in record.problems.items() if evidence[state.baseline].works(c))
-        detail = record.void.detail if record.void else next((p.detail for p in problems), "")
-        mix = Mix(
-            sorted(name for name, _ in {*cell} - {*state.baseline}), "ok", anonymise(detail), ratios
-        )
-        if record.void or detail:
-            shows = any(shows_failure(evidence, cell, s) for s in symptoms if not s.metric)
-            mix.status = "fails" if shows else "skipped"
-        mixes += [mix] * bool(mix.moved)
-    if symptoms:
-        evidence.keep_only(state.anchors)
-    return mixes, remainder
+def revise_verdict(
+    changes: Changes, verdict: Verdict, doubt: Doubt | None
+) -> tuple[Verdict, Doubt | None]:
+    """For states that are the same, or that differ in what could not be varied."""
+    if not changes.versions:
+        verdict, doubt = "clean", None
+    unseen = [*changes.unvaried, *(f"conda's build of {name}" for name in changes.conda_builds)]
+    if verdict == "clean" and unseen:
+        reason = f"nothing that was varied is worse, but {listing(unseen)} differs too"
+        return "inconclusive", Doubt(reason)
+    return verdict, doubt
 
 
-def _remainder(found: StateSearch) -> str:
-    suspects, state = found.suspects, found.mixes
-    if not suspects.rest or not (record := state.evidence[suspects.rest]).samples:
+def culprits(known: Assessment) -> list[list[str]]:
+    sets = set()
+    for step, blame in known.attribution.blames.items():
+        if step in known.regressions and step.line.package and not blame.explained_by:
+            partners = [
+                p for p, version in blame.given.items() if (p, version) not in known.baseline
+            ]
+            sets.add(frozenset([step.line.package, *partners]))
+    return sorted(sorted(each) for each in sets if not any(other < each for other in sets))
+
+
+def describe_mixes(found: StateSearch) -> list[Mix]:
+    if not found.suspects.symptoms:
+        return []
+    known = Assessment(found.mixes)
+    return [_mix(found, known, cell) for cell in found.mixes.records if cell != known.baseline]
+
+
+def _mix(found: StateSearch, known: Assessment, cell: Cell) -> Mix:
+    evidence, record, symptoms = found.mixes, found.mixes[cell], found.suspects.symptoms
+    comparison, ratios = evidence.against_reference(cell), {}
+    for symptom in (each for each in symptoms if each.metric):
+        assert symptom.metric
+        column = evidence.columns.index[symptom.case, symptom.metric]
+        if comparison.count[column]:
+            name = metric_name(evidence.question, symptom.case, symptom.metric)
+            ratios[f"{symptom.case} {name}"] = rounded(math.exp(comparison.mean[column]))
+    problems = [each for case, each in record.problems.items() if evidence.home.works(case)]
+    moved = sorted(name for name, _ in set(cell) - set(evidence.baseline))
+    mix = Mix(moved, "ok", "", ratios, WORDS[known.cell(cell)])
+    if record.void or problems:
+        mix.detail = anonymise(record.void.detail if record.void else problems[0].detail)
+        shows = any(shows_failure(evidence, cell, each) for each in symptoms if not each.metric)
+        mix.status = "fails" if shows else "skipped"
+    return mix
+
+
+def describe_the_rest(found: StateSearch) -> str:
+    """How the bad state does with the suspects held back."""
+    suspects = found.suspects
+    if not suspects.rest or not found.mixes[suspects.rest.cells[-1]].samples:
         return ""
-    lead = f"With {listing(suspects.held)} held back, the bad state"
-    home, comparison = (
-        state.evidence[state.baseline],
-        state.evidence.against_reference(suspects.rest),
-    )
-    for case, problem in record.problems.items():
-        if home.works(case) and problem.status not in FAILURES:
-            return f"{lead} did not run {case}."
-    if unconfirmed(state, suspects.rest) != CellVerdict.GOOD:
-        return f"{lead} still looks worse, though that is not confirmed."
+    evidence, rest = copy(found.mixes), suspects.rest.cells[-1]
+    evidence.ask(replace(evidence.question, lines=[suspects.rest]))
+    known, subject = Assessment(evidence), f"With {listing(suspects.held)} held back, the bad state"
+    idle = idle_cases(known, rest)
+    if idle:
+        return f"{subject} did not run {idle[0]}."
+    if WORDS[known.cell(rest)] == "unmeasured":
+        return ""
+    if not known.cell(rest).is_good:
+        return f"{subject} still looks worse, though that is not confirmed."
     symptom = suspects.symptoms[-1]
     if not symptom.metric:
-        return f"{lead} passes."
-    column = state.columns.index[symptom.case, symptom.metric]
+        return f"{subject} passes."
+    column = evidence.columns.index[symptom.case, symptom.metric]
+    comparison = evidence.against_reference(rest)
     mean, margin = float(comparison.mean[column]), float(comparison.margin[column])
-    if not comparison.count[column]:
-        return ""
     ratio = phrases.ratio_text(math.exp(mean), ratio_interval(mean - margin, mean + margin))
-    return f"{lead} was not found worse than the good one ({symptom.case}: {ratio})."
-
-
-def describe_states(result: Result, found: StateSearch, names: Sequence[str]) -> None:
-    changes = found.changes
-    result.states, result.changed = list(map(anonymise, names)), changed_packages(changes)
-    result.culprits = culprits(found.answer) if result.findings else []
-    if not changes.versions:
-        result.verdict, result.reason = "clean", ""
-    unseen = [*changes.unvaried, *(f"conda's build of {name}" for name in changes.conda_builds)]
-    if result.verdict == "clean" and unseen:
-        result.verdict = "inconclusive"
-        result.reason = f"nothing that was varied is worse, but {listing(unseen)} differs too"
-    result.caveats[:0] = [*_unvaried(changes), *_loose_ends(result, found)]
-
-
-def culprits(state: SearchState) -> list[list[str]]:
-    sets = {
-        frozenset(
-            [s.line.package, *(p for p, v in s.given.items() if (p, v) not in state.baseline)]
-        )
-        for s in state.regressions()
-        if s.line.package and not s.explained_by
-    }
-    return sorted(sorted(each) for each in sets if not any(other < each for other in sets))
+    return f"{subject} was not found worse than the good one ({symptom.case}: {ratio})."
 
 
 def advise_presence(result: Result, changes: Changes) -> Iterator[Install]:
     """For a culprit that was added or removed, which no range of versions can shut out."""
-    for name in dict.fromkeys(each[0] for each in result.culprits if not each[1:]):
+    for name in dict.fromkeys(each[0] for each in result.culprits if len(each) == 1):
         old, new = changes.versions.get(name, ("", ""))
         if old == ABSENT:
+            remark = f"Do without {name}."
             users = [other for other, needs in changes.needs.items() if name in needs]
-            why = f" The new {listing(users)} requires it, and so must be held back." * bool(users)
-            yield Install("uninstall", f"Do without {name}.{why}", [f"pip uninstall {name}"])
+            if users:
+                remark += f" The new {listing(users)} requires it, and so must be held back."
+            yield Install("uninstall", remark, [f"pip uninstall {name}"])
         elif new == ABSENT:
             yield Install("reinstall", f"Put {name} back.", [f"pip install {name}=={old}"])
 
 
+def state_caveats(result: Result, found: StateSearch) -> list[str]:
+    return [
+        *_unvaried(found.changes),
+        *_what_moved_along(result, found),
+        *_open_ends(result, found),
+    ]
+
+
 def _unvaried(changes: Changes) -> Iterator[str]:
     held = dict(changes.unvaried)
-    if pythons := held.pop(PYTHON, None):
+    pythons = held.pop(PYTHON, None)
+    if pythons:
         yield (
             f"The states differ in Python, {pythons[0]} and {pythons[1]}, and every mix ran on one."
             f" To compare those, use --python {pythons[0]},{pythons[1]}."
@@ -125,21 +137,26 @@ def _unvaried(changes: Changes) -> Iterator[str]:
         yield f"Only wheels are varied, so conda's builds of {names} were not compared."
 
 
-def _loose_ends(result: Result, found: StateSearch) -> Iterator[str]:
-    suspects, named = found.suspects, {name for each in result.culprits for name in each}
-    for name, others in suspects.inseparable.items():
+def _what_moved_along(result: Result, found: StateSearch) -> Iterator[str]:
+    named = {name for each in result.culprits for name in each}
+    for name, others in found.suspects.inseparable.items():
         if others and name in named:
             yield f"{name} only runs with its own {listing(others)}, which may hold the fault."
-    for name, needed in suspects.along.items():
+    for name, needed in found.suspects.along.items():
         if needed and name in named:
             old = listing(sorted(needed))
             yield f"The new {name} does not run with the old {old}, which moved with it."
-    if unsure := [" with ".join(each) for each in suspects.sets if not named & {*each}]:
+
+
+def _open_ends(result: Result, found: StateSearch) -> Iterator[str]:
+    suspects, named = found.suspects, {name for each in result.culprits for name in each}
+    unsure = [" with ".join(each) for each in suspects.sets if named.isdisjoint(each)]
+    if unsure:
         yield f"Suspected, but not confirmed: {listing(unsure)}."
     if len(suspects.symptoms) > len(suspects.sets):
-        what = "The bad state is worse" if not suspects.sets else "The other upgrades are worse too"
-        where = f" It was narrowed to {listing(suspects.span, 8)}." * bool(suspects.span)
+        what = "The other upgrades are worse too" if suspects.sets else "The bad state is worse"
         why = "the run was cut short" if result.stopped else "no one package accounts for it"
+        where = f" It was narrowed to {listing(suspects.span, 8)}." if suspects.span else ""
         yield f"{what} at {suspects.symptoms[-1].case}, but {why}.{where}"
     elif result.verdict == "regression" and not (result.culprits or suspects.sets):
         yield "No one upgrade is worse alone, but all together are. bisect finds the set."

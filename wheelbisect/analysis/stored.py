@@ -20,14 +20,13 @@ def choose_finding(result: Result, wanted: str | None) -> Finding:
         )
     if wanted is None:
         return phrases.largest(result.findings)
-    names = [
-        (f, name + release)
-        for f in result.findings
-        for name in (f.case, f"{f.case}:{f.metric}")
-        for release in ("", f"@{f.after}")
-    ]
+    names = []
+    for finding in result.findings:
+        for name in (finding.case, f"{finding.case}:{finding.metric}"):
+            names += [(finding, name), (finding, f"{name}@{finding.after}")]
     spelled = "".join(wanted.lower().split())
-    if found := [finding for finding, name in names if "".join(name.lower().split()) == spelled]:
+    found = [finding for finding, name in names if "".join(name.lower().split()) == spelled]
+    if found:
         return phrases.largest(found)
     known = dict.fromkeys(name for _, name in names if "@" not in name or "@" in wanted)
     raise BadInputError(f"the run has no finding for --case {wanted!r}", suggest(wanted, known))
@@ -44,7 +43,8 @@ def sides_of(result: Result, finding: Finding) -> tuple[CellReport, CellReport]:
         old, new = (cell.versions.items() for cell in pair)
         return len(old ^ new), len(old ^ result.baseline.items())
 
-    if not (pairs := list(product(side(finding.before), side(finding.after)))):
+    pairs = list(product(side(finding.before), side(finding.after)))
+    if not pairs:
         raise BadInputError("the result lacks the cells of its own finding", "Run it again.")
     return min(pairs, key=distance)
 

@@ -1,282 +1,170 @@
-"""How each cell stands against the baseline, and the verdict of the run."""
+"""The verdict of a run, and why it is inconclusive if it is."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from enum import IntEnum
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from packaging.version import Version
-
-from wheelbisect.model import FAILURES, Cell, Line, Metric, label
+from wheelbisect.model import Cell, Judgement, label
 from wheelbisect.phrases import listing
 from wheelbisect.result import Verdict
-from wheelbisect.search.failures import may_be_lucky
-from wheelbisect.search.state import SearchState, Step
+from wheelbisect.search.judge import Assessment
+from wheelbisect.search.priorities import candidates_that_matter
+from wheelbisect.search.search import Outcome
+from wheelbisect.search.settling import may_be_better
 
 
-class CellVerdict(IntEnum):
-    GOOD = 0
-    DOUBTFUL = 1  # not confirmed bad, but not fit for a pin
-    BAD = 2
+class Doubt(NamedTuple):
+    """Why a run is inconclusive."""
 
-
-class Judgement(NamedTuple):
-    verdict: Verdict
-    reason: str = ""  # why it is inconclusive
+    reason: str
     remedy: str = ""
     is_close: bool = False  # it hangs on an interval that holds the threshold
 
 
-def cell_verdicts(state: SearchState) -> dict[Cell, CellVerdict]:
-    """For the cells that ran, and for the unmeasured cells between them on a searched line."""
-    ran = [cell for cell, record in state.evidence.records.items() if record.samples]
-    found = {cell: unconfirmed(state, cell) for cell in ran if not state.evidence[cell].void}
-    for line in state.lines:
-        known = [line.position[cell] for cell in line.cells if cell in found]
-        for cell in line.cells[min(known, default=0) : max(known, default=0)]:
-            found.setdefault(cell, CellVerdict.GOOD)
-    for case, metric in dict.fromkeys((step.case, step.metric) for step in state.steps):
-        steps = state.steps_of(case, metric)
-        for line in dict.fromkeys([*state.lines, *(step.line for step in steps)]):
-            for cell, standing in _along(state, line, case, metric, steps):
-                found[cell] = max(found.get(cell, standing), standing)
-    for step in state.regressions():
-        for cell, standing in _after_a_gain(state, step):
-            found[cell] = max(found.get(cell, standing), standing)
-        if state.question.lines:  # which all lead away from the good state
-            found[step.after if step.worse else step.before] = CellVerdict.BAD
-    found[state.baseline] = CellVerdict.GOOD
-    return found
+def decide_verdict(
+    known: Assessment, outcome: Outcome, shared_files: Sequence[str] = ()
+) -> tuple[Verdict, Doubt | None]:
+    seeks_fix = known.question.find == "fix"
+    doubt = next(_doubts_about_any_answer(known, shared_files), None)
+    if not doubt and known.is_decided:
+        return ("fixed" if seeks_fix else "regression"), None
+    unsettled = _doubts_about_no_fix(known) if seeks_fix else _doubts_about_clean(known)
+    for doubts in (_doubts_about_what_ran(known), unsettled, _doubts_about_the_run(known, outcome)):
+        doubt = doubt or next(doubts, None)
+    if doubt:
+        return "inconclusive", doubt
+    return ("not-fixed" if seeks_fix else "clean"), None
 
 
-def _after_a_gain(state: SearchState, step: Step) -> Iterator[tuple[Cell, CellVerdict]]:
-    """A loss may only undo a gain, and so not show against the baseline. It counts until mended."""
-    line, evidence = step.line, state.evidence
-    if state.question.is_chosen(line.package):
-        return
-    end = line.position[step.after]
-    gains = [s for s in state.steps_of(step.case, step.metric) if s.line is line and not s.worse]
-    mends = [s for s in gains if line.position[s.before] >= end]
-    if step.metric and len(mends) == len(gains):
-        return
-    last = min((line.position[s.after] for s in mends), default=len(line.cells))
-    for cell in line.cells[line.position[step.before] + 1 : last]:
-        if not step.metric:
-            is_bad, is_good = evidence[cell].fails(step.case), evidence[cell].works(step.case)
-        else:
-            is_bad, is_good = cell == step.after, False
-            column = state.columns.index[step.case, step.metric]
-            before, here = (evidence.against_reference(each) for each in (step.before, cell))
-            if here.count[column]:
-                is_bad |= here.mean[column] - before.mean[column] > step.change / 2
-        if not is_good:
-            yield cell, CellVerdict.BAD if is_bad else CellVerdict.DOUBTFUL
-
-
-def idle_cases(state: SearchState, cell: Cell) -> list[str]:
+def idle_cases(known: Assessment, cell: Cell) -> list[str]:
     """Those that work in the baseline, and did none of their work here."""
-    problems, home = state.evidence[cell].problems, state.evidence[state.baseline]
-    idle = (case for case, problem in problems.items() if problem.status not in FAILURES)
-    return [case for case in idle if home.works(case)]
+    return [case for case in known.working_cases if known.evidence[cell].is_idle(case)]
 
 
-def unconfirmed(state: SearchState, cell: Cell) -> CellVerdict:
-    """A run that was cut short may leave a plain difference without its confirmation."""
-    record, baseline = state.evidence[cell], state.evidence[state.baseline]
-    rows, table, unexplained = state.evidence.table()
-    found = table[rows[cell]]
-    worse = ((unexplained[rows[cell]] - found.guess > found.threshold) & record.may_run).any()
-    failed = any(record.failures[case] and not baseline.failures[case] for case in baseline.passed)
-    failed |= any(flaky == cell for flaky, *_ in state.flaky())
-    unchecked = any(
-        each.cell == cell and each.case in baseline.values for each in state.evidence.unchecked
-    )
-    return CellVerdict.DOUBTFUL if worse or failed or unchecked else CellVerdict.GOOD
+def unused_axes(known: Assessment) -> list[str]:
+    records = known.evidence.records.values()
+    ran = [record.unimported or set() for record in records if record.passed]
+    unimported = set.intersection(*ran) if ran else set()
+    unimported -= {step.line.package for step in known.steps}  # a package of programs or data, say
+    used = {package for record in records for package in record.used}
+    return [p for p in known.question.axes if p not in used or p in unimported]
 
 
-def _along(
-    state: SearchState, line: Line, case: str, metric: Metric | None, steps: list[Step]
-) -> Iterator[tuple[Cell, CellVerdict]]:
-    own = [step for step in steps if step.line is line]
-    measured = {
-        position: standing
-        for position, cell in enumerate(line.cells)
-        if (standing := _measured(state, line, cell, case, metric, steps)) is not None
-    }
-    for position, cell in enumerate(line.cells):
-        if position in measured:
-            yield cell, measured[position]
-            continue
-        below = max((p for p in measured if p < position), default=None)
-        above = min((p for p in measured if p > position), default=None)
-        sides = [measured[p] for p in (below, above) if p is not None]
-        in_step = any(step.overlaps(position, position) for step in own)
-        if any(sides) and (len(sides) == 2 or in_step or state.evidence[cell].samples):
-            record = state.evidence[cell]
-            ran = record.samples and not record.void and case not in idle_cases(state, cell)
-            yield cell, min(sides) if ran and all(sides) else CellVerdict.DOUBTFUL
+def unproven_cases(known: Assessment) -> list[str]:
+    return sorted({case for record in known.evidence.records.values() for case in record.unproven})
 
 
-def _measured(
-    state: SearchState, line: Line, cell: Cell, case: str, metric: Metric | None, steps: list[Step]
-) -> CellVerdict | None:
-    record = state.evidence[cell]
-    if not metric:
-        if record.fails(case) and state.evidence[state.baseline].works(case):
-            return CellVerdict.BAD
-        is_trusted = record.works(case) and not may_be_lucky(state, cell, case)
-        is_end = any(cell in (step.before, step.after) for step in steps)
-        return CellVerdict.GOOD if is_trusted or (is_end and record.works(case)) else None
-    column = state.columns.index[case, metric]
-    if not record.measured[column]:
-        return None
-    comparison = state.evidence.against_reference(cell)
-    worse = comparison.mean[column] > 0
-    if (reference := state.evidence.references.get(case)) in line.position:
-        here, home = line.position[cell], line.position[reference]
-        crossed = [s for s in steps if s.line is line and s.overlaps(*sorted((here, home)))]
-        if not crossed:
-            return CellVerdict.GOOD
-        if any(step.overlaps(here, here) for step in crossed):  # inside a span
-            if worse and not comparison.different[column] and not comparison.same[column]:
-                return CellVerdict.DOUBTFUL
-        elif all(step.worse == (here > home) for step in crossed):
-            is_end = any(cell in (step.before, step.after) for step in crossed)
-            reach = comparison.mean[column] + comparison.guess[column]
-            may_be_mended = not is_end and reach < comparison.threshold[column]
-            return CellVerdict.DOUBTFUL if may_be_mended else CellVerdict.BAD
-    if worse and comparison.different[column]:
-        return CellVerdict.BAD
-    limit = max(comparison.threshold[column], min(abs(step.change) for step in steps) / 2)
-    if comparison.mean[column] <= limit:
-        return CellVerdict.GOOD
-    behind = [s for s in steps if s.line is line and line.position[s.after] <= line.position[cell]]
-    return (
-        CellVerdict.BAD if behind and all(step.worse for step in behind) else CellVerdict.DOUBTFUL
-    )
-
-
-def unused_axes(state: SearchState) -> list[str]:
-    cells = state.evidence.records
-    ran = [record for record in cells.values() if record.passed]
-    unimported = set.intersection(*(record.unimported or set() for record in ran)) if ran else set()
-    is_at_work = {step.line.package for step in state.steps}  # a package of programs or data, say
-    return [
-        package
-        for package in state.question.axes
-        if not state.is_used(package, cells) or package in unimported - is_at_work
-    ]
-
-
-def unproven_cases(state: SearchState) -> list[str]:
-    return sorted({case for record in state.evidence.records.values() for case in record.unproven})
-
-
-def _is_left_behind(state: SearchState, cell: Cell) -> bool:
-    """Older than a baseline that nobody chose, and beyond a gain: being worse is no regression."""
-    own, home = dict(cell), dict(state.baseline)
-    for step in state.steps:
-        package = step.line.package
-        if package in home and not step.worse and not state.question.is_chosen(package):
-            gain = Version(step.line.versions[step.after])
-            if Version(own[package]) < gain <= Version(home[package]):
-                return True
-    return False
-
-
-def judge(
-    state: SearchState, verdicts: Mapping[Cell, CellVerdict], shared_files: Sequence[str] = ()
-) -> Judgement:
-    evidence, baseline, steady = state.evidence, state.baseline, state.columns.steady
-    if not evidence[baseline].passed:
-        return Judgement(
-            "inconclusive",
-            "the baseline could not be measured",
-            "Mend its failure, or choose another --baseline.",
-        )
+def _doubts_about_any_answer(known: Assessment, shared_files: Sequence[str]) -> Iterator[Doubt]:
+    if not known.evidence.home.passed and known.compares_figures:
+        remedy = "Fix its failure, or choose another --baseline."
+        if known.baseline_fails and not known.question.lines:
+            remedy += " To look for a release that fixes it, add --find fix."
+        yield Doubt("the baseline could not be measured", remedy)
     if shared_files:
-        return Judgement(
-            "inconclusive",
-            f"every cell read {listing(shared_files)}, which one of them made",
-            "Have the job keep that file by a relative path.",
-        )
-    if state.regressions() and CellVerdict.BAD in verdicts.values():
-        return Judgement("regression")
-    verdicts = {cell: each for cell, each in verdicts.items() if not _is_left_behind(state, cell)}
-    rows, table, _ = evidence.table()
-    untimed = [case for case in state.question.untimed if evidence[baseline].works(case)]
-    compared = [
-        cell
-        for cell, row in rows.items()
-        if table.count[row][steady].any()
-        or (cell != baseline and any(case in evidence[cell].passed for case in untimed))
-    ]
-    if erratic := sorted(state.erratic):
-        return Judgement(
-            "inconclusive",
-            f"{listing(erratic)} fails at times in the baseline too",
-            "Leave it out with --skip.",
-        )
-    newest = tuple((package, versions[-1]) for package, versions in state.question.axes.items())
-    # Of two states, it is the job as a whole that is asked about.
-    if is_of_states := bool(lines := state.question.lines):
-        newest = next(cell for cell in reversed(lines[-1].cells) if cell != baseline)
+        reason = f"every cell read {listing(shared_files)}, which one of them made"
+        yield Doubt(reason, "Have the job keep that file by a relative path.")
+
+
+def _doubts_about_what_ran(known: Assessment) -> Iterator[Doubt]:
+    evidence, question, baseline = known.evidence, known.question, known.baseline
+    erratic = sorted(evidence.erratic & question.untimed)
+    if erratic:
+        reason = f"{listing(erratic)} fails at times in the baseline too"
+        yield Doubt(reason, "Leave it out with --skip.")
+    compared = [cell for cell in evidence.records if cell != baseline and _is_compared(known, cell)]
     if not compared:
-        return Judgement(
-            "inconclusive",
-            "fewer than two cells could be compared",
-            "Widen the range, to two releases that run.",
-        )
-    if not is_of_states and (unused := unused_axes(state)):
-        return Judgement(
-            "inconclusive", f"no case used {' or '.join(unused)}", "Give a --workload that uses it."
-        )
-    if unproven := unproven_cases(state):
-        return Judgement(
-            "inconclusive",
-            f"nothing shows that {' or '.join(unproven)} ran the cells' releases",
-            "Start the job with plain `python`.",
-        )
+        reason = "fewer than two cells could be compared"
+        yield Doubt(reason, "Widen the range, to two releases that run.")
+    # Of two states, it is the job as a whole that is asked about.
+    unused = unused_axes(known)
+    if unused and not question.lines and known.compares_figures:
+        yield Doubt(f"no case used {' or '.join(unused)}", "Give a --workload that uses it.")
+    unproven = unproven_cases(known)
+    if unproven:
+        reason = f"nothing shows that {' or '.join(unproven)} ran the cells' releases"
+        yield Doubt(reason, "Start the job with plain `python`.")
+    newest = tuple((package, versions[-1]) for package, versions in question.axes.items())
+    if question.lines:
+        newest = next(cell for cell in reversed(question.lines[-1].cells) if cell != baseline)
     if newest not in (baseline, *compared):
-        return Judgement(
-            "inconclusive",
-            "the newest cell could not be measured",
-            "End the range at a release that runs.",
+        yield Doubt(
+            "the newest cell could not be measured", "End the range at a release that runs."
         )
-    for cell in verdicts:
-        if (idle := idle_cases(state, cell)) and not evidence[cell].dead:
-            return Judgement(
-                "inconclusive",
-                f"{listing(idle)} did no work with {label(cell, baseline)}",
-                "Leave it out with --skip, or that release with !=.",
+    for cell, record in evidence.records.items():
+        idle = idle_cases(known, cell)
+        if idle and not record.is_dead:
+            reason = f"{listing(idle)} did no work with {label(cell, baseline)}"
+            yield Doubt(reason, "Leave it out with --skip, or that release with !=.")
+
+
+def _is_compared(known: Assessment, cell: Cell) -> bool:
+    evidence, record = known.evidence, known.evidence[cell]
+    if record.void:
+        return False
+    if (
+        record.failures.total()
+        or evidence.against_reference(cell).count[evidence.columns.steady].any()
+    ):
+        return True
+    is_untimed = known.question.untimed if known.compares_figures else known.question.cases
+    return any(record.passed[case] for case in is_untimed)
+
+
+def _doubts_about_clean(known: Assessment) -> Iterator[Doubt]:
+    evidence = known.evidence
+    # What lies past a harm that is no regression is older than a baseline that nobody chose.
+    cells = [cell for cell in evidence.records if cell not in known.shut_out]
+    suspects = [cell for cell in cells if known.cell(cell) == Judgement.SUSPECT]
+    for cell in suspects:
+        failed = [case for case in known.working_cases if evidence[cell].fails(case)]
+        failed += [each.case for each in evidence.unrepeated_crashes if each.cell == cell]
+        if failed:
+            reason = f"{listing(dict.fromkeys(failed))} failed with {label(cell, known.baseline)}"
+            yield Doubt(
+                f"{reason}, but too seldom to be confirmed", "Make the failure more likely."
             )
-    if state.regressions() or any(verdicts.values()):
-        return Judgement(
-            "inconclusive",
-            "a cell looks worse than the baseline, but that is not confirmed",
-            is_close=True,
+    if suspects:
+        yield Doubt(
+            "a cell looks worse than the baseline, but that is not confirmed", is_close=True
         )
-    unresolved, not_worse = 0, table.not_worse
-    for cell in state.anchors.keys() & rows.keys() & verdicts.keys():
-        record = evidence[cell]
-        due = (
-            steady
-            & state.columns.timed
-            & (record.may_run | record.cut_off)
-            & evidence.referred(others_than=cell)
-        )
-        unresolved += int((due & ~not_worse[rows[cell]]).sum())
+    table, unresolved = evidence.table(), 0
+    for cell in set(known.probes) & set(cells):
+        if known.cell(cell) != Judgement.WORSE:
+            due = evidence.columns.steady & evidence[cell].may_run & evidence.has_reference()
+            due &= ~evidence.is_reference(cell)
+            unresolved += int((due & (known.figures[table.row(cell)] > Judgement.NOT_WORSE)).sum())
     if unresolved:
-        return Judgement(
-            "inconclusive", f"comparisons still unresolved: {unresolved}", is_close=True
-        )
-    if state.given_up:
-        return Judgement(
-            "inconclusive",
-            "what is installed looked bad, but that was not found again",
-            "Name a good release with --baseline.",
-        )
-    if state.stopped == "budget" and any(state.untried(cell) for cell in state.anchors):
-        return Judgement("inconclusive", "the budget ran out before every case had run")
-    if state.stopped == "interrupted":
-        return Judgement("inconclusive", "the run was interrupted")
-    return Judgement("clean")
+        yield Doubt(f"comparisons still unresolved: {unresolved}", is_close=True)
+
+
+def _doubts_about_no_fix(known: Assessment) -> Iterator[Doubt]:
+    evidence, home = known.evidence, known.evidence.home
+    later = [cell for cell in known.probes if cell != known.baseline]
+    if any(not candidate.is_worse for candidate in candidates_that_matter(known)):
+        yield Doubt("a release looks better than the baseline, but that is not confirmed")
+    if known.baseline_fails:
+        for cell in later:
+            if any(home.fails(case) and evidence[cell].works(case) for case in home.failures):
+                yield Doubt(f"{label(cell, known.baseline)} passed, but that may have been luck")
+        return
+    for cell in later:
+        failing = [case for case in known.working_cases if evidence[cell].fails(case)]
+        if failing:
+            where = label(cell, known.baseline)
+            reason = f"{listing(failing)} works in the baseline, and not with {where}"
+            yield Doubt(reason, "To place that, leave out --find fix.")
+    rows = [evidence.table().row(cell) for cell in later]
+    if may_be_better(known)[rows].any():
+        yield Doubt("some intervals still allow a gain of the threshold")
+
+
+def _doubts_about_the_run(known: Assessment, outcome: Outcome) -> Iterator[Doubt]:
+    evidence = known.evidence
+    if outcome.given_up:
+        reason = "what is installed looked bad, but that was not found again"
+        yield Doubt(reason, "Name a good release with --baseline.")
+    for cell in known.probes:
+        record = evidence[cell]
+        if outcome.stopped and not (record.void or all(map(record.has_run, known.question.cases))):
+            yield Doubt("the run ended before every case had run")
+    if outcome.stopped == "interrupted":
+        yield Doubt("the run was interrupted")

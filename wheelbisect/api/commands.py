@@ -78,12 +78,12 @@ def bisect(request: Request) -> Result:
 def _run(request: Request, bisect: bool) -> Result:
     machine = check_machine(request.config, request.progress)
     machine.require_success()
-    from wheelbisect.api import steps
+    from wheelbisect.api import measuring, steps
 
     with steps.open_workspace(request.config, machine, request.arguments, request.progress) as work:
-        result = steps.measure(work, bisect, request.started, request.outputs)
+        result = measuring.measure(work, bisect, request.started, request.outputs)
     request.outputs.write(result)
-    steps.require_baseline(result)
+    measuring.require_baseline(result)
     return result
 
 
@@ -176,7 +176,9 @@ def workloads(options: ListOptions) -> Catalogue:
     outputs, catalogue = OutputFiles(options), Catalogue(FORMAT, {}, {})
     for name, path in bundled.workloads().items():
         workload = read_workload(name, path)
-        parameters = {parameter for case in workload.cases.values() for parameter in case}
+        parameters: set[str] = set()
+        for case in workload.cases.values():
+            parameters.update(case)
         catalogue.workloads[name] = ListedWorkload(
             workload.summary,
             list(workload.cases),
@@ -195,7 +197,8 @@ def info(options: CacheOptions) -> CacheSummary:
     from wheelbisect.storage import CacheContents, summarise
 
     outputs = OutputFiles(options)
-    outputs.write(summary := summarise(CacheContents(read_cache_dir(options))))
+    summary = summarise(CacheContents(read_cache_dir(options)))
+    outputs.write(summary)
     return summary
 
 

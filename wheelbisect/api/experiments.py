@@ -26,6 +26,7 @@ from wheelbisect.measure.standard_input import Input, Pipe, restore_input
 from wheelbisect.model import IMPORT, Cell, OutOfTimeError, has_releases, with_version
 from wheelbisect.packages.plan import Plan
 from wheelbisect.packages.state_plan import StatePlan
+from wheelbisect.policy import Policy
 from wheelbisect.result import Finding, Reproducer, Result, Workaround, to_json
 
 
@@ -51,8 +52,9 @@ class _Experiments:
 
     def open_trial(self, plan: Plan, sampler: ProcessSampler) -> Trial:
         config = plan.config
-        how = self.result.threshold, config.options.serial, self.work.progress
-        return Trial(sampler, config.cases, self.change.good, *how)
+        policy, progress = Policy(threshold=self.result.threshold), self.work.progress
+        serial = config.options.serial
+        return Trial(sampler, config.cases, self.change.good, policy, serial, progress)
 
     def try_script(self, file: Path) -> Trial:
         plan = self.work.plan
@@ -85,7 +87,7 @@ def experiment(
             profiler = Profiler(sampler, plan.config.options.serial)
             _find_operations(lab, sampler, profiler, is_stale)
             inputs = _find_reproducer(lab, sampler, profiler)
-            _find_workarounds(lab, sampler)
+            _find_workarounds(lab)
         except OutOfTimeError:
             finding.caveats.append("The budget ran out, so this is what was known by then.")
         run.finish(to_json(result))
@@ -148,14 +150,21 @@ def _trackers(lab: _Experiments, sampler: ProcessSampler) -> Iterator[str]:
 def _find_reproducer(lab: _Experiments, sampler: ProcessSampler, profiler: Profiler) -> bytes:
     plan, finding, bad = lab.work.plan, lab.finding, lab.change.bad
     environment, python = sampler.built(bad).environment, plan.python(bad).version
-    ends = (finding.before, finding.after)[:: 1 if lab.change.is_worse else -1]
+    if lab.change.is_worse:
+        good_version, bad_version = finding.before, finding.after
+    else:
+        good_version, bad_version = finding.after, finding.before
+    owners = {}
+    for package in environment.records:
+        for module in environment.top_level_modules(package):
+            owners[module] = package
     setting = Setting(
         finding.package,
-        good=ends[0],
-        bad=ends[1],
+        good=good_version,
+        bad=bad_version,
         installed=plan.installed([bad])[bad],
         moved=[*finding.given, *finding.moved],
-        owners={m: p for p in environment.records for m in environment.top_level_modules(p)},
+        owners=owners,
         python=f"{python.major}.{python.minor}",
         device="cuda" if plan.gpu else "cpu",
     )
@@ -170,20 +179,23 @@ def _find_reproducer(lab: _Experiments, sampler: ProcessSampler, profiler: Profi
     return search.inputs_file.read_bytes() if search.best.needs_inputs else b""
 
 
-def _find_workarounds(lab: _Experiments, sampler: ProcessSampler) -> None:
+def _find_workarounds(lab: _Experiments) -> None:
     plan, finding, bad = lab.work.plan, lab.finding, lab.change.bad
-    called = [*finding.operations, *(finding.profile.library_calls if finding.profile else ())]
-    device, candidates = "cuda" if plan.gpu else "cpu", {}
+    called = list(finding.operations)
+    if finding.profile:
+        called += finding.profile.library_calls
+    device = "cuda" if plan.gpu else "cpu"
+    candidates = {}
     for each in switches_for([call.name for call in called], plan.recipe(bad).wheels, device):
-        candidates[cell := with_switch(bad, each)] = each
+        cell = with_switch(bad, each)
+        candidates[cell] = each
         plan = plan.like(cell, bad)
     plan, newest = _newest(plan, lab.result, finding, bad)
     candidates |= newest
-    sampler.use_plan(plan)
     finding.workarounds = list(candidates.values())
     if not candidates:
         return
-    trial = lab.open_trial(plan, sampler)
+    trial = lab.open_trial(plan, lab.open_sampler(plan))
     if not WorkaroundSearch(
         lab.change, plan.config.cases, trial, candidates, lab.work.progress
     ).run():
@@ -199,7 +211,8 @@ def _newest(
         return plan, {}
     releases = plan.index.ordinary_releases(package, plan.python(bad).version)
     last = max(map(Version, result.axes.get(package, [finding.after])))
-    if (newest := max(releases, default=last)) <= last:
+    newest = max(releases, default=last)
+    if newest <= last:
         return plan, {}
     cell = with_version(bad, package, str(newest))
     # The run's other versions were held for its own range, and need not suit this one.

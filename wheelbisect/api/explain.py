@@ -39,11 +39,9 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
     from wheelbisect.packages.index.stored import restore_sources
 
     options.parse_all()
-    budget, dest, outputs = (
-        Budget(time.monotonic(), options.budget),
-        _dest(options),
-        OutputFiles(options),
-    )
+    budget = Budget(time.monotonic(), options.budget)
+    dest = _dest(options)
+    outputs = OutputFiles(options)
     if len(options.run) > 1:
         raise BadInputError("explain takes one run", "Give only one.")
     if given:
@@ -70,7 +68,8 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
             progress.say(f"warning: {finding.caveats[0]} Its calls are traced again.")
         machine = commands.check_machine(config, progress)
         machine.require_success()
-        if (gpu := machine.summarise(bool(config.gpus)).gpu) != result.machine.gpu:
+        gpu = machine.summarise(bool(config.gpus)).gpu
+        if gpu != result.machine.gpu:
             finding.caveats.append(f"The search ran on {result.machine.gpu}, and explain on {gpu}.")
         progress.say(
             f"Explaining {phrases.culprit(finding)}: {phrases.figure_name(result, finding)}"
@@ -117,7 +116,9 @@ def _job_folder(result: Result) -> Path:
 def _edited_files(result: Result) -> Iterator[str]:
     from wheelbisect.measure.history import file_digest
 
-    for name, digest in result.job.files.items() if result.job else ():
+    if not result.job:
+        return
+    for name, digest in result.job.files.items():
         if file_digest(Path(name).expanduser()) != digest:
             yield name
 
@@ -138,7 +139,7 @@ def _write(dest: Path, result: Result, finding: Finding, inputs: bytes) -> list[
 
     found = finding.reproducer or Reproducer(False, "")
     found.has_inputs = bool(inputs)
-    files = {SCRIPT: found.script.encode() * found.is_whole, INPUTS: inputs}
+    files = {SCRIPT: found.script.encode() if found.is_whole else b"", INPUTS: inputs}
     files |= {REPORT: render_upstream(result, finding).encode(), RESULT: result.to_json().encode()}
     try:
         dest.mkdir(parents=True, exist_ok=True)

@@ -45,8 +45,9 @@ class Result(result.Result, _Shown, dict=True):
     def to_json(self) -> str:
         """A stored result comes back as it was written: a later release may have added keys."""
         stored: str | None = vars(self).get("stored")
-        is_unchanged = stored and msgspec.json.decode(stored, type=Result) == self
-        return stored if stored and is_unchanged else super().to_json()
+        if stored and msgspec.json.decode(stored, type=Result) == self:
+            return stored
+        return super().to_json()
 
     def to_csv(self) -> str:
         return render(self, "csv")
@@ -77,11 +78,15 @@ class OutputFiles:
         if options.format == "csv" and not of_result:
             raise BadInputError("only the result of a run has a CSV form", "Use --format json.")
         kinds = _FILES if of_result else _FILES[:2]
-        self._files: dict[str, Path] = {k: path for k in kinds if (path := getattr(options, k))}
+        self._files: dict[str, Path] = {}
+        for kind in kinds:
+            if getattr(options, kind):
+                self._files[kind] = getattr(options, kind)
         places: dict[Path, str] = {}
         for kind, path in self._files.items():
             _require_writable(kind, path)
-            if (other := places.setdefault(path.resolve(), kind)) != kind:
+            other = places.setdefault(path.resolve(), kind)
+            if other != kind:
                 cause = f"--{other} and --{kind} name the same file"
                 raise BadInputError(cause, "Give each its own.")
 

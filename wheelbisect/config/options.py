@@ -28,6 +28,7 @@ from wheelbisect.config.quantities import (
     parse_percent,
     parse_size,
 )
+from wheelbisect.model import Find
 
 
 def _path_if(is_path: Callable[[str], bool]) -> Callable[[str, Path], str]:
@@ -105,7 +106,7 @@ class ResultOptions(CacheOptions):
     plot: File = File("FILE", "Also draw the result, as .png or .svg.", page="reports.md")
     pins: File = File("FILE", "Write the pins as a requirements file.", page="reports.md")
     verbose: Switch = Switch("Print every table and note before the answer.", page="reports.md")
-    check: Switch = Switch("Exit 1 on a regression, 3 if inconclusive.")
+    check: Switch = Switch("Exit 1 on a regression or with no fix, 3 if inconclusive.")
     fail_on: Parsed[str | None] = choice(
         "inconclusive|regression|never",
         "The mildest verdict that fails. --check is the first.",
@@ -258,12 +259,20 @@ class RunOptions(ResultOptions):
         anchor=_verbatim,
         reproduced=True,
     )
+    find: Parsed[Find] = choice(
+        "regression|fix|all",
+        "fix seeks the oldest release that cures the baseline; all places gains too.",
+        page="releases.md#fixes-and-gains",
+        reproduced=True,
+    )
     pass_fail: Switch = Switch(
         "Judge by exit status and returned values, with no timing. 125 skips a release.",
         page="workloads.md#pass-or-fail",
         reproduced=True,
     )
-    higher_is_better: Switch = Switch("The --metric figure is a rate.", reproduced=True)
+    higher_is_better: Switch = Switch(
+        "The --metric figure is a rate, where its unit does not say.", reproduced=True
+    )
     threshold: Parsed[float] = Parsed(
         "PERCENT",
         "The smallest steady or wall change that counts.",

@@ -135,7 +135,7 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
         extra_requirements=(*extra, *contents.requirements),
         contents=contents,
         # Not resolved: a venv's interpreter is a link that leads out of it.
-        base=options.base and options.base.absolute(),
+        base=options.base.absolute() if options.base else None,
         gpus=gpus,
         slurm=read_slurm(options, gpus),
         cache_dir=read_cache_dir(options),
@@ -186,6 +186,10 @@ def _require_one_question(
             "--good finds its own axes, and is their baseline and their base",
             "Leave out the others. To vary a package on top of a state, use --with-requirements.",
         )
+    if options.good and options.find == "fix":
+        raise BadInputError(
+            "--find fix searches a range of releases", "Give one with --pkg, in place of --good."
+        )
     if options.baseline and has_settings and not has_ranges:
         raise BadInputError("the first value of --env or --python is its baseline", "Put it first.")
     varies = has_ranges or has_settings or options.good or options.bad
@@ -206,7 +210,7 @@ def _ranges(options: RunOptions) -> tuple[dict[str, Range], int | None]:
         if nvidia.axis_key(name) in ranges:
             raise BadInputError(f"{name} is an axis twice", "Join its ranges with a comma.")
         ranges[nvidia.axis_key(name)] = _range(nvidia.axis_key(name), text)
-    majors = {major for name, _ in written if (major := nvidia.cuda_of(name))}
+    majors = set(filter(None, [nvidia.cuda_of(name) for name, _ in written]))
     if options.cuda:
         majors.add(int(options.cuda))
     if len(majors) > 1:
@@ -268,7 +272,8 @@ def _params(options: RunOptions) -> tuple[dict[str, str], list[str]]:
         if not equals:
             raise BadInputError(f"--param {word!r} is not NAME=VALUE", "For example: size=512")
         remember_if_secret(name.strip(), value)
-        if (name := name.strip().replace("-", "_")) in params:
+        name = name.strip().replace("-", "_")
+        if name in params:
             warnings[name] = (
                 f"--param {name} is given more than once, and only its last value is used. To"
                 " compare values, have the job read a variable, and give --env NAME=A,B."

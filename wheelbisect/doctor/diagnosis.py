@@ -19,11 +19,9 @@ from wheelbisect.packages.local import local_wheels
 from wheelbisect.packages.torch_builds import TorchBuild, TorchBuilds
 from wheelbisect.system.base import Base, read_base
 from wheelbisect.system.host import this_platform
-from wheelbisect.system.libraries import LibraryCopy, copy_under, system_copies
+from wheelbisect.system.libraries import LibraryCopy, Source, copy_under, system_copies
 from wheelbisect.system.processes import ProbeError, probe
 from wheelbisect.version import TOOL
-
-_WHEEL = "a wheel"
 
 
 def examine(config: Config, first: Preflight) -> Diagnosis:
@@ -69,14 +67,14 @@ def find_copies(base: Base | None) -> list[Copy]:
     sites = base.sites if base else [Path(entry) for entry in sys.path]
     copies = []
     for library in nvidia.TITLES:
-        sources: dict[Path, tuple[LibraryCopy, str]] = {}
+        sources: dict[Path, tuple[LibraryCopy, Source]] = {}
         for site in sites:
             if in_wheel := copy_under(library, site / "nvidia"):
-                sources[in_wheel.folder.resolve()] = (in_wheel, _WHEEL)
+                sources[in_wheel.folder.resolve()] = (in_wheel, Source.WHEEL)
         for copy, source in system_copies(library):
             sources.setdefault(copy.folder.resolve(), (copy, source))
         for copy, source in sources.values():
-            copies.append(Copy(library, _version(copy), str(copy.folder), source))
+            copies.append(Copy(library, _version(copy), str(copy.folder), source.value))
     return copies
 
 
@@ -84,7 +82,7 @@ def check_copies(copies: list[Copy]) -> Iterator[Check]:
     for copy in copies:
         name = f"{nvidia.TITLES[copy.library]} {copy.version or 'that does not load'}"
         message = f"{name} is in {copy.folder}, from {copy.source}"
-        if copy.source in (_WHEEL, "the CUDA toolkit"):
+        if copy.source in (Source.WHEEL, Source.TOOLKIT):
             yield Check("libraries", "ok", message)
         else:
             yield Check(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from wheelbisect.model import CaseResult, Cell, Metric
 from wheelbisect.result import Operation, Profile
-from wheelbisect.search.state import Step
+from wheelbisect.search.steps import Step
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Change:
     is_worse: bool
     is_wrong: bool = False  # it fails by what it returns
     size: float = 0  # the log of after / before
-    level: float | None = None  # before's seconds or bytes; None for a job's own figure
+    level: float | None = None  # before's seconds or bytes; None for a figure that the job prints
     at_least: bool = False
     is_whole: bool = False  # the case is a whole process
 
@@ -45,11 +45,7 @@ class Cause:
 @dataclass
 class FollowUp:
     causes: dict[Step, Cause] = field(default_factory=dict)
-    # Files of the job's making: each environment got its own, or they all read the same.
-    hidden_files: list[str] = field(default_factory=list)
-    shared_files: list[str] = field(default_factory=list)
-    why_serial: str = ""
-    is_rate: bool = False  # the figure that --metric reads
+    notes_urls: dict[tuple[str, str], str] = field(default_factory=dict)  # by package and release
     # These are keyed by case.
     uncompared: dict[str, str] = field(default_factory=dict)
     on_cpu: dict[str, list[CaseResult]] = field(default_factory=dict)

@@ -2,16 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from wheelbisect.config.settings import Config
 from wheelbisect.explanation import Cause, Change, FollowUp
 from wheelbisect.explanation.profiles import Profiler
 from wheelbisect.measure.sampler import ProcessSampler
-from wheelbisect.model import METRICS, Case, CaseResult, Cell, Metric, OutOfTimeError, label
+from wheelbisect.model import METRICS, Case, CaseResult, Cell, Metric, has_releases, label
 from wheelbisect.progress import Progress
+from wheelbisect.redact import redact
 from wheelbisect.result import Profile
-from wheelbisect.search.state import SearchState, Step
+from wheelbisect.search.evidence import Evidence
+from wheelbisect.search.judge import Assessment
+from wheelbisect.search.search import Outcome, noting_a_stop
+from wheelbisect.search.steps import Step
 
 _MOST_AT_A_BOUNDARY = 6
 _CPU_SAMPLES = 5
@@ -20,100 +24,120 @@ _CPU_PATIENCE_SECONDS = 60
 
 
 def follow_up_on(
-    config: Config, state: SearchState, sampler: ProcessSampler, progress: Progress
+    config: Config, outcome: Outcome, sampler: ProcessSampler, progress: Progress
 ) -> FollowUp:
-    home, follow_up = state.evidence[state.baseline], FollowUp()
-    cases = [case for case in config.cases if home.works(case.name)]
+    """If the budget or Ctrl-C ends it, the outcome says so."""
+    known, follow_up = Assessment(outcome.evidence), FollowUp()
+    cases = [case for case in config.cases if known.evidence.home.works(case.name)]
     for case in cases:
-        if not config.compares:
-            follow_up.uncompared[case.name] = "--tolerance is off"
-        elif case.workload.suite:
-            if case.workload.name == "asv":  # a test has its own assertions
-                follow_up.uncompared[case.name] = "asv drops what it returns"
-        elif case.name not in home.values:
-            follow_up.uncompared[case.name] = "it was cut off"
-        elif reason := sampler.values.uncompared(home.values[case.name]):
+        reason = _why_uncompared(config, known.evidence, sampler, case)
+        if reason:
             follow_up.uncompared[case.name] = reason
-    cases = [case for case in cases if case.is_timed]
-    try:
-        if not config.options.no_profile and state.stopped != "interrupted":
-            _find_causes(config, state, sampler, progress, follow_up.causes)
-        if cases and state.stopped != "interrupted":
-            if config.gpus and not state.steps:
-                progress.say("No change was found. Looking at how busy the GPU is.")
-                follow_up.gpu_busy = sampler.gpu_busy(state.baseline, cases)
-            for case in cases if config.gpus and config.options.cpu_reference else ():
-                progress.say(f"Timing {case.name} on the CPU")
-                follow_up.on_cpu[case.name] = list(_time_on_cpu(config, state, sampler, case))
-    except OutOfTimeError:
-        state.stopped = "budget"
-    except KeyboardInterrupt:
-        state.stopped = "interrupted"
+    for step in known.named_steps:
+        package = step.line.package
+        if has_releases(known.question.axes, package):
+            url = sampler.built(step.after).environment.release_notes(package)
+            follow_up.notes_urls[package, step.line.versions[step.after]] = redact(url)
+    if outcome.stopped != "interrupted":
+        with noting_a_stop(outcome):
+            if not config.options.no_profile:
+                _find_causes(known, sampler, progress, follow_up.causes)
+            timed = [case for case in cases if case.is_timed]
+            if timed and config.gpus:
+                _look_at_the_gpu(config, known, sampler, timed, progress, follow_up)
     why = "--no-profile was given" if config.options.no_profile else "the run was cut short"
-    for step in state.distinct_steps():
+    for step in known.named_steps:
         follow_up.causes.setdefault(step, Cause(Profile(problem=why)))
     return follow_up
 
 
+def _why_uncompared(config: Config, evidence: Evidence, sampler: ProcessSampler, case: Case) -> str:
+    if not config.compares:
+        return "--tolerance is off"
+    if case.workload.suite:  # a test has its own assertions
+        return "asv drops what it returns" if case.workload.name == "asv" else ""
+    if case.name not in evidence.home.values:
+        return "it was cut off"
+    return sampler.values.uncompared(evidence.home.values[case.name])
+
+
 def _find_causes(
-    config: Config,
-    state: SearchState,
-    sampler: ProcessSampler,
-    progress: Progress,
-    found: dict[Step, Cause],
+    known: Assessment, sampler: ProcessSampler, progress: Progress, found: dict[Step, Cause]
 ) -> None:
     """Fills `found` as it goes, so that a run that is cut short keeps what it has."""
     counts: Counter[tuple[Cell, Cell]] = Counter()
     changes = {}
-    for step in sorted(state.distinct_steps(), key=_importance):
+    for step in sorted(known.named_steps, key=_importance):
         counts[step.before, step.after] += 1
         # A suite's failures are mostly of one cause.
-        most = 1 if step.case in state.question.untimed else _MOST_AT_A_BOUNDARY
+        most = 1 if step.case in known.question.untimed else _MOST_AT_A_BOUNDARY
         if counts[step.before, step.after] <= most:
-            changes[step] = _change(config, state, step)
+            changes[step] = _change(known, step)
         else:
             found[step] = Cause(Profile(problem="its boundary has larger findings"))
-    profiler = Profiler(sampler, serial=state.company == 1)
+    profiler = Profiler(sampler, serial=known.evidence.most_together == 1)
     for step, change in changes.items():
-        where = f"{label(step.before, state.baseline)} -> {step.line.versions[step.after]}"
+        where = f"{label(step.before, known.baseline)} -> {step.line.versions[step.after]}"
         progress.say(f"Profiling {where}: {step.case} {step.metric or ''}".strip())
         found[step] = profiler.cause(change, list(changes.values()))
 
 
-def _importance(step: Step) -> tuple[bool, bool, float, int]:
-    metric = METRICS.index(step.metric) if step.metric else -1
-    return not step.worse, bool(step.metric), -abs(step.change), metric
+def _importance(step: Step) -> tuple[bool, float, int]:
+    return not step.is_worse, -abs(step.change), METRICS.index(step.metric or "steady")
 
 
-def _change(config: Config, state: SearchState, step: Step) -> Change:
-    is_whole = any(case.command for case in config.cases if case.name == step.case)
-    own_unit = is_whole and config.figure_rule and step.metric == "steady"
-    problem = state.evidence[step.after if step.worse else step.before].problems.get(step.case)
+def _change(known: Assessment, step: Step) -> Change:
+    evidence, is_whole = known.evidence, step.case in known.question.commands
+    size, level, is_wrong = 0.0, None, False
+    if step.metric:
+        column = evidence.columns.index[step.case, step.metric]
+        size = float(evidence.between(step.before, step.after).mean[column])
+        if not (is_whole and known.question.prints_figure and step.metric == "steady"):
+            level = math.exp(evidence[step.before].levels()[column])
+    else:
+        is_wrong = evidence[step.bad].problems[step.case].status == "wrong-result"
     return Change(
-        *(step.before, step.after, step.case, step.metric, step.worse),
-        is_wrong=bool(not step.metric and problem and problem.status == "wrong-result"),
-        size=step.change,
-        level=math.exp(step.level) if step.metric and not own_unit else None,
-        at_least=step.at_least,
+        *(step.before, step.after, step.case, step.metric, step.is_worse),
+        is_wrong=is_wrong,
+        size=size,
+        level=level,
+        at_least=known.was_cut_off(step),
         is_whole=is_whole,
     )
 
 
+def _look_at_the_gpu(
+    config: Config,
+    known: Assessment,
+    sampler: ProcessSampler,
+    cases: Sequence[Case],
+    progress: Progress,
+    follow_up: FollowUp,
+) -> None:
+    if not known.steps:
+        progress.say("No change was found. Looking at how busy the GPU is.")
+        follow_up.gpu_busy = sampler.gpu_busy(known.baseline, cases)
+    if config.options.cpu_reference:
+        for case in cases:
+            progress.say(f"Timing {case.name} on the CPU")
+            follow_up.on_cpu[case.name] = list(_time_on_cpu(config, known.evidence, sampler, case))
+
+
 def _time_on_cpu(
-    config: Config, state: SearchState, sampler: ProcessSampler, case: Case
+    config: Config, evidence: Evidence, sampler: ProcessSampler, case: Case
 ) -> Iterator[CaseResult]:
     metrics: tuple[Metric, ...] = ("steady", "first")
-    slowest = {metric: _slowest(state, case, metric) for metric in metrics}
+    slowest = {metric: _slowest(evidence, case, metric) for metric in metrics}
     limit = config.options.timeout
     if not case.command:
         limit = min(limit, _CPU_PATIENCE_SECONDS + 10 * max(slowest.values()))
     for _ in range(_CPU_SAMPLES):
-        result = sampler.on_cpu(state.baseline, case, limit)
+        result = sampler.on_cpu(evidence.baseline, case, limit)
         yield result
         if all(result.figures.get(m, math.inf) > _PLAINLY_SLOWER * slowest[m] for m in metrics):
             return
 
 
-def _slowest(state: SearchState, case: Case, metric: Metric) -> float:
-    column, records = state.columns.index[case.name, metric], state.evidence.records.values()
-    return max((math.exp(r.levels()[column]) for r in records if r.measured[column]), default=0)
+def _slowest(evidence: Evidence, case: Case, metric: Metric) -> float:
+    column, records = evidence.columns.index[case.name, metric], evidence.records.values()
+    return max((math.exp(r.levels()[column]) for r in records if r.measured()[column]), default=0)

@@ -80,11 +80,11 @@ class Profiler:
         traces = self._sampler.trace(cells, change.case, tracing, cold, self._serial, slowest)
         is_crash = not change.metric and not change.is_wrong
         may_fail = [change.bad] if is_crash else []
-        failures = []
+        statuses = []
         for cell, trace in zip(cells, traces, strict=True):
             if cell not in may_fail:
-                failures.append(trace.failure)
-        if tracing.rewrites and any(each.startswith("crashed") for each in failures):
+                statuses.append(trace.status)
+        if tracing.rewrites and "crashed" in statuses:
             self._unrewritten.add(change.case)
             return self.trace(cells, change, tracing, cold)
         for cell, trace in zip(cells, traces, strict=True):
@@ -128,7 +128,7 @@ class Profiler:
             else:
                 why = "it did not fail under the tracer"
             return Cause(Profile(problem=anonymise(why)))
-        detail = phrases.clip(trace.failure.partition(": ")[2] or trace.failure, 300)
+        detail = phrases.clip(trace.detail or trace.failure, 300)
         found = Operation(call.name, anonymise(call.arguments), 1, None, None)
         found.detail = anonymise(detail)
         return Cause(Profile(), [found])

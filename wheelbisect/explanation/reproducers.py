@@ -16,10 +16,10 @@ from wheelbisect.explanation.operations import MAIN_SHARE
 from wheelbisect.explanation.outputs import differing_attribute
 from wheelbisect.explanation.profiles import Profiler
 from wheelbisect.explanation.scripts import CASE, INPUTS, Body, Header, make_body, write_script
-from wheelbisect.explanation.trials import FEWEST_ROUNDS, Trial
+from wheelbisect.explanation.trials import Trial
 from wheelbisect.measure.specs import Part, Tracing
 from wheelbisect.measure.workers.recordings import Script, ScriptStep
-from wheelbisect.model import IMPORT, Metric
+from wheelbisect.model import IMPORT, CaseResult, Metric
 from wheelbisect.progress import Progress
 from wheelbisect.redact import anonymise, redact_job_text
 from wheelbisect.redact.public import public_axis, public_value
@@ -64,7 +64,8 @@ class ReproducerSearch:
         if operations and operations[0].share is not None:
             share, own = by_function(operations)[0]
             operations = own if share >= ONE_CALL_SHARE else []
-        if not (operations := operations[:_MOST_OPERATIONS]):
+        operations = operations[:_MOST_OPERATIONS]
+        if not operations:
             self.best = _none("no single call explains the change")
             return
         if any(map(self._imports_own_code, operations)):
@@ -72,10 +73,12 @@ class ReproducerSearch:
             return
         script = self._record(operations)
         self._search(script, operations)
-        if not self.best.shows and (callers := _callers_that_add(script, operations)):
+        callers = _callers_that_add(script, operations)
+        if callers and not self.best.shows:
             alone = self.best
             self._search(self._record(callers), callers)
-            self.best = self.best if self.best.shows else alone
+            if not self.best.shows:
+                self.best = alone
 
     def _imports_own_code(self, operation: Operation) -> bool:
         if not operation.name.startswith("import "):
@@ -92,7 +95,8 @@ class ReproducerSearch:
         if self.inputs_file.exists() and self.inputs_file.stat().st_size:
             self._progress.say("Made-up inputs do not show it. Trying the job's own values.")
             self._try_all(script, operations, real_inputs=True)
-        self.best = self.best if self.best.shows else made_up
+        if not self.best.shows:
+            self.best = made_up
 
     def _record(self, operations: Sequence[Operation], values: Path | None = None) -> Script:
         """On the bad side, unless the case does not finish there."""
@@ -104,8 +108,9 @@ class ReproducerSearch:
         (trace,) = self._profiler.trace([change.bad if finishes else change.good], change, tracing)
         if trace.problem:
             trace.script.problems = {0: trace.problem}
-        for step in trace.script.steps if change.is_whole else ():  # its set-up was timed too
-            step.is_timed = step.wanted is not None
+        if change.is_whole:  # its set-up was timed too
+            for step in trace.script.steps:
+                step.is_timed = step.wanted is not None
         return trace.script
 
     def _try_all(self, script: Script, operations: Sequence[Operation], real_inputs: bool) -> None:
@@ -135,8 +140,12 @@ class ReproducerSearch:
             body = make_body(script.steps, chosen, differing_attribute(operation), real_inputs)
             return self._text(body, script, operation), operation
 
-        calls = [[s for s in script.steps if s.wanted == at] for at in range(len(operations))]
-        if not (calls := [sorted(each, key=lambda step: step.number) for each in calls if each]):
+        calls = []
+        for at in range(len(operations)):
+            steps = [step for step in script.steps if step.wanted == at]
+            if steps:
+                calls.append(sorted(steps, key=lambda step: step.number))
+        if not calls:
             return
         yield from map(write, (calls[0][:1], calls[0]))
         if self._change.metric:
@@ -146,13 +155,19 @@ class ReproducerSearch:
             yield from map(write, calls[1:])
 
     def _text(self, body: Body, script: Script, operation: Operation) -> str:
-        metric, is_import = self._change.metric, operation.name.startswith("import ")
-        shows = "import" if is_import else metric if metric in ("memory", "cold") else "time"
+        metric, shows = self._change.metric, "time"
+        if not metric:
+            shows = "value"
+        elif operation.name.startswith("import "):
+            shows = "import"
+        elif metric in ("memory", "cold"):
+            shows = metric
         # A package may do its harm as it is imported, by patching another.
         more = [m for m in script.imported if self._setting.owners.get(m) == self._setting.package]
-        more = [] if {*more} & {module.partition(".")[0] for module in body.modules} else more
+        if {*more} & {module.partition(".")[0] for module in body.modules}:
+            more = []
         header = self._header([*body.modules, *more], operation)
-        return write_script(body, header, more, shows if metric else "value")
+        return write_script(body, header, more, shows)
 
     def _try(self, text: str, operation: Operation) -> Reproducer:
         change = self._change
@@ -179,40 +194,45 @@ class ReproducerSearch:
         return max(found, self._judge(trial, CASE, other), key=_strength)
 
     def _judge(self, trial: Trial, case: str, metric: Metric) -> Reproducer:
-        bad = self._change.bad
+        bad, fewest = self._change.bad, trial.policy.fewest_rounds
         while True:
             trial.measure({bad: [case]}, metric)
             outcome = trial.outcome(bad, case, metric)
-            if failure := trial.failure(trial.good, CASE) or trial.failure(bad, CASE):
+            failure = trial.failure(trial.good, CASE) or trial.failure(bad, CASE)
+            if failure:
                 return _broken(failure)
-            is_hopeless = outcome.rounds >= FEWEST_ROUNDS - 1 and not outcome.looks_worse
-            is_vague = outcome.margin > outcome.mean / 2 and outcome.rounds < 2 * FEWEST_ROUNDS
+            is_hopeless = outcome.rounds >= fewest - 1 and not outcome.looks_worse
+            is_vague = outcome.margin > outcome.mean / 2 and outcome.rounds < 2 * fewest
             if (outcome.is_worse and not is_vague) or is_hopeless or not outcome.is_open:
                 break
         if not outcome.ratio:
             return _none("the script could not be timed")
         level = trial.level(case, metric)
         figures = rounded(level), rounded(level * outcome.ratio)
-        detail = "" if outcome.is_worse else "the calls alone do not show the change"
+        detail = ""
+        if not outcome.is_worse and outcome.looks_worse:
+            detail = "the machine is too noisy to tell whether the calls alone show the change"
+        elif not outcome.is_worse:
+            detail = "the calls alone do not show the change"
         shown = metric, outcome.ratio, outcome.interval, figures
         return Reproducer(outcome.is_worse, detail, "", *shown, summary=detail)
 
     def _judge_failure(self, trial: Trial, operation: Operation) -> Reproducer:
-        bad, failures = self._change.bad, []
-        for _ in range(FEWEST_ROUNDS - 1):
+        bad, failure = self._change.bad, None
+        for _ in range(trial.policy.fewest_rounds - 1):
             trial.check({bad: [CASE]})
-            failures.append(trial.failure(bad, CASE))
-            if failure := trial.failure(trial.good, CASE):
-                return _broken(failure)
-        status, _, detail = failures[-1].partition(": ")
-        if self._change.is_wrong:
-            is_same = status == "wrong-result"
+            broken, failure = trial.failure(trial.good, CASE), trial.failure(bad, CASE)
+            if broken:
+                return _broken(broken)
+            if not failure:
+                break
+        if failure and self._change.is_wrong and failure.status == "wrong-result":
+            summary = "its result differs"
+        elif failure and not self._change.is_wrong and is_alike(failure.detail, [operation.detail]):
+            summary = "it fails as the job does"
         else:
-            is_same = bool(status) and is_alike(detail, [operation.detail])
-        if all(failures) and is_same:
-            summary = "its result differs" if self._change.is_wrong else "it fails as the job does"
-            return Reproducer(True, anonymise(redact_job_text(detail)), summary=summary)
-        return _none("the calls alone do not show the change")
+            return _none("the calls alone do not show the change")
+        return Reproducer(True, anonymise(redact_job_text(failure.detail)), summary=summary)
 
     def _header(self, modules: Sequence[str], operation: Operation) -> Header:
         setting = self._setting
@@ -228,17 +248,21 @@ class ReproducerSearch:
         is_held = {name: "torch" in pins and nvidia.comes_with_torch(name) for name in pins}
         overrides = [pins[name] for name in pins if is_held[name] and name == setting.package]
         dependencies = [pin for name, pin in pins.items() if not is_held[name]]
-        what = "is wrong" if self._change.is_wrong else "fails"
-        what = {None: what, "memory": "takes more memory"}.get(self._change.metric, "is slower")
+        summary = self._summary(operation)
+        return Header(setting.python, dependencies, overrides, summary, setting.device)
+
+    def _summary(self, operation: Operation) -> str:
+        change, setting = self._change, self._setting
         good = public_value(setting.package, setting.good, "(A)")
         bad = public_value(setting.package, setting.bad, "(B)")
-        summary = (
-            f"{operation.name} {what} with {public_axis(setting.package)} {bad} than with"
-            f" {good}. Run `uv run repro.py` with each."
-        )
-        if not self._change.metric:
-            summary = summary.replace(" than with ", ", and not with ")
-        return Header(setting.python, dependencies, overrides, summary, setting.device)
+        release = f"{public_axis(setting.package)} {bad}"
+        if change.metric:
+            symptom = "takes more memory" if change.metric == "memory" else "is slower"
+            claim = f"{symptom} with {release} than with {good}"
+        else:
+            symptom = "is wrong" if change.is_wrong else "fails"
+            claim = f"{symptom} with {release}, and not with {good}"
+        return f"{operation.name} {claim}. Run `uv run repro.py` with each."
 
 
 def _callers_that_add(script: Script, operations: Sequence[Operation]) -> list[Operation]:
@@ -247,7 +271,8 @@ def _callers_that_add(script: Script, operations: Sequence[Operation]) -> list[O
     for place, (name, arguments) in sorted(script.callers.items()):
         added = operations[place]
         if added.calls_before is not None and added.calls > added.calls_before:
-            name += " backward" * added.name.endswith(" backward")
+            if added.name.endswith(" backward"):
+                name += " backward"
             callers[name, arguments] = replace(added, name=name, arguments=arguments)
     return list(callers.values())
 
@@ -257,10 +282,14 @@ def _none(summary: str, detail: str = "") -> Reproducer:
     return Reproducer(False, anonymise(redact_job_text(detail)) or summary, summary=summary)
 
 
-def _broken(failure: str) -> Reproducer:
+def _broken(failure: CaseResult) -> Reproducer:
     summary = "without the rest of the job, the calls do not work"
-    return _none(summary, f"without the rest of the job, it ends as {failure}")
+    return _none(
+        summary, f"without the rest of the job, it ends as {failure.status}: {failure.detail}"
+    )
 
 
 def _strength(found: Reproducer) -> tuple[bool, float]:
-    return found.shows, (found.ratio or 0) * found.shows
+    if not found.shows:
+        return False, 0
+    return True, found.ratio or 0

@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wheelbisect.measure.sampler import ProcessSampler
-from wheelbisect.model import IMPORT, Case, Cell, Metric, Question, Round, Sample
+from wheelbisect.model import IMPORT, Case, CaseResult, Cell, Metric, Question
+from wheelbisect.policy import Policy
 from wheelbisect.progress import Progress
 from wheelbisect.result import ratio_interval, rounded
-from wheelbisect.search.state import SearchState
+from wheelbisect.search import requests
+from wheelbisect.search.evidence import Evidence
+from wheelbisect.search.search import take_and_isolate
 
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 20
-_PATIENCE_SECONDS = 90  # for one cell's rounds beyond the fewest
+_STAGE = "Running both sides"
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,10 @@ class Outcome:
 
     mean: float
     margin: float
-    guess: float  # of its standard error
+    error: float
     threshold: float
     rounds: int
+    is_worse: bool  # by the search's own test
     is_open: bool  # whether another round may be taken
 
     @property
@@ -34,31 +37,8 @@ class Outcome:
         return ratio_interval(self.mean - self.margin, self.mean + self.margin)
 
     @property
-    def is_worse(self) -> bool:
-        return self.rounds >= FEWEST_ROUNDS and self.mean > max(self.threshold, self.margin)
-
-    @property
     def looks_worse(self) -> bool:
-        return self.mean + self.guess > self.threshold
-
-
-class _Fixed:
-    """A sampler whose environments are what they are, with no other dependencies to try."""
-
-    def __init__(self, sampler: ProcessSampler) -> None:
-        self._sampler, self.width, self.mismatch = sampler, sampler.width, sampler.values.mismatch
-
-    def take(self, rounds: Sequence[Round]) -> list[list[Sample]]:
-        return self._sampler.take(rounds)
-
-    def vet(self, fast: Cell, slow: Cell, case: str) -> None:
-        """The run that is being explained has done that."""
-
-    def start_over(self) -> None:
-        """Nothing here voids a sample."""
-
-    def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
-        return {}
+        return self.mean + self.error > self.threshold
 
 
 class Trial:
@@ -67,67 +47,74 @@ class Trial:
         sampler: ProcessSampler,
         cases: Sequence[Case],
         good: Cell,
-        threshold: float,
+        policy: Policy,
         serial: bool,
         progress: Progress,
     ) -> None:
-        whole: list[Metric] = ["steady", "memory", "cold"]
         question = Question(
             axes={axis: [value] for axis, value in good},
             cases=[case.name for case in cases],
-            threshold=threshold,
             serial=serial,
             times_import=True,
+            commands=frozenset(case.name for case in cases if case.command),
             untimed=frozenset(case.name for case in cases if not case.is_timed),
-            metrics={case.name: whole for case in cases if case.command},
         )
-        self.good, self._state = good, SearchState(question, _Fixed(sampler), progress)
+        self.good, self.policy, self._progress = good, policy, progress
+        self._evidence = Evidence(question, policy, sampler)
         self._begun: set[tuple[Cell, str]] = set()
 
     def measure(self, wanted: Mapping[Cell, Sequence[str]], metric: Metric) -> None:
         """One round. A cell's first fills its caches, and need not be taken alone."""
-        state, columns = self._state, self._state.columns
-        needs = {
-            cell: sum((columns.only(columns.index[c, metric]) for c in cases), columns.none())
-            for cell, cases in wanted.items()
-        }
-        cases = {cell: [c for c in each if c != IMPORT] for cell, each in wanted.items()}
-        cases[self.good] = list(dict.fromkeys(c for each in cases.values() for c in each))
+        evidence, columns = self._evidence, self._evidence.columns
+        cases = {cell: [case for case in each if case != IMPORT] for cell, each in wanted.items()}
+        cases[self.good] = list(dict.fromkeys(case for each in cases.values() for case in each))
         if not cases[self.good]:  # an import is timed beside a case
-            cases = {cell: list(state.question.cases[:1]) for cell in cases}
+            cases = {cell: list(evidence.question.cases[:1]) for cell in cases}
         is_start_up = metric in ("first", "cold")
         new = {cell: each for cell, each in cases.items() if (cell, each[0]) not in self._begun}
         self._begun |= {(cell, each[0]) for cell, each in new.items()}
         if new and is_start_up:
-            state.take([state.round({self.good: cases[self.good]} | new, "start", False, False)])
-        state.measure(needs, alone=is_start_up)
+            round = requests.make_round(evidence, {self.good: cases[self.good]} | new, "start")
+            self._take(requests.Request(_STAGE, [round]))
+        needs = {}
+        for cell, each in wanted.items():
+            needs[cell] = (
+                columns.mask([columns.index[case, metric] for case in each]) & columns.timed
+            )
+        self._take(requests.time(_STAGE, needs, evidence, alone=is_start_up))
 
     def check(self, wanted: Mapping[Cell, Sequence[str]]) -> None:
         """Whether they work, and return what the good cell does."""
-        cases = dict.fromkeys(case for each in wanted.values() for case in each)
-        self._state.check({self.good: list(cases), **wanted})
+        cases = [case for each in wanted.values() for case in each]
+        self._take(requests.check(_STAGE, {self.good: cases, **wanted}, self._evidence))
 
     def outcome(self, cell: Cell, case: str, metric: Metric) -> Outcome:
-        state = self._state
-        column, row = state.columns.index[case, metric], state.evidence.against_reference(cell)
-        is_open = state.may_ask(cell)[column] and state.evidence[self.good].may_run[column]
-        figures = (float(each[column]) for each in (row.mean, row.margin, row.guess, row.threshold))
-        mean, margin, guess, threshold = figures
-        rounds = int(row.count[column])
-        is_quick = rounds < FEWEST_ROUNDS or 2 * state.evidence[cell].seconds < _PATIENCE_SECONDS
-        is_open = is_open and is_quick and rounds < MOST_ROUNDS
-        return Outcome(mean, margin, guess, threshold, rounds, bool(is_open))
+        evidence, policy = self._evidence, self.policy
+        column, found = evidence.columns.index[case, metric], evidence.against_reference(cell)
+        rounds, mean = int(found.count[column]), float(found.mean[column])
+        is_early = rounds < policy.fewest_rounds
+        has_time = is_early or 2 * evidence[cell].seconds < policy.trial_seconds
+        may_run = evidence.may_ask(cell)[column] and evidence.home.may_run[column]
+        return Outcome(
+            mean=mean,
+            margin=float(found.margin[column]),
+            error=float(found.error[column]),
+            threshold=float(found.threshold[column]),
+            rounds=rounds,
+            is_worse=bool(not is_early and mean > 0 and found.differs[column]),
+            is_open=bool(may_run and has_time and rounds < policy.trial_rounds),
+        )
 
     def level(self, case: str, metric: Metric) -> float:
         """The good cell's figure."""
-        column = self._state.columns.index[case, metric]
-        return math.exp(self._state.evidence[self.good].levels()[column])
+        return math.exp(self._evidence.home.levels()[self._evidence.columns.index[case, metric]])
 
-    def failure(self, cell: Cell, case: str) -> str:
-        """Its status and the detail, or nothing if the case has not failed there."""
-        record = self._state.evidence[cell]
+    def failure(self, cell: Cell, case: str) -> CaseResult | None:
+        """Why the case does not work there, if it does not."""
+        record = self._evidence[cell]
         if record.void:
-            return f"{record.void.status}: {record.void.detail}"
-        problem = record.problems.get(case)
-        is_failing = problem and (record.fails(case) or case not in record.passed)
-        return f"{problem.status}: {problem.detail}" if problem and is_failing else ""
+            return CaseResult("unsupported", detail=record.void.detail)
+        return None if record.works(case) else record.problems.get(case)
+
+    def _take(self, request: requests.Request | None) -> None:
+        take_and_isolate(request, self._evidence, self._progress)

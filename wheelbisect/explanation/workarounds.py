@@ -4,14 +4,15 @@ import os
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from wheelbisect import phrases
 from wheelbisect.explanation import Change
-from wheelbisect.explanation.trials import FEWEST_ROUNDS, Outcome, Trial
-from wheelbisect.model import IMPORT, Case, Cell, Metric
+from wheelbisect.explanation.trials import Outcome, Trial
+from wheelbisect.model import IMPORT, Case, CaseResult, Cell, Metric
 from wheelbisect.progress import Progress
 from wheelbisect.redact import anonymise, redact_job_text
 from wheelbisect.result import Workaround
@@ -42,7 +43,8 @@ def switches_for(
 
 
 def with_switch(cell: Cell, workaround: Workaround) -> Cell:
-    if not (match := _VARIABLE.fullmatch(workaround.setting)):
+    match = _VARIABLE.fullmatch(workaround.setting)
+    if not match:
         return (*cell, (f"${switch.VARIABLE}", workaround.setting))
     name, value = match.groups()
     if name.endswith("_FLAGS"):  # beside the user's own
@@ -50,13 +52,18 @@ def with_switch(cell: Cell, workaround: Workaround) -> Cell:
     return (*cell, (f"${name}", value))
 
 
-def _note(workaround: Workaround, summary: str, detail: str = "") -> None:
-    """Only the detail may name a case or quote the job."""
+def _settle(workaround: Workaround, summary: str, detail: str = "") -> None:
+    """With no summary, it cures. Only the detail may name a case or quote the job."""
+    workaround.settled, workaround.cures = True, not summary
     workaround.summary, workaround.detail = summary, detail or summary
 
 
-def _masked(failure: str) -> str:
-    return anonymise(redact_job_text(failure))
+def _leave_open(workaround: Workaround, why: str) -> None:
+    workaround.settled, workaround.summary, workaround.detail = False, why, why
+
+
+def _quoted(failure: CaseResult) -> str:
+    return anonymise(redact_job_text(f"{failure.status}: {failure.detail}"))
 
 
 class WorkaroundSearch:
@@ -73,8 +80,9 @@ class WorkaroundSearch:
         self._change, self._cases, self._trial = change, cases, trial
         self._candidates, self._progress = candidates, progress
         self._case = cases[0].name if change.case == IMPORT else change.case
+        self._fewest_rounds = trial.policy.fewest_rounds
         for each in candidates.values():
-            _note(each, "the budget ran out before it was settled")
+            _leave_open(each, "the budget ran out first")
 
     def run(self) -> bool:
         """False if the change itself no longer shows, so that nothing can be said to cure it."""
@@ -83,21 +91,20 @@ class WorkaroundSearch:
         hopeful = self._time(metric) if metric else self._check()
         if hopeful is None:
             for each in self._candidates.values():
-                _note(each, "the change itself did not show again")
+                _leave_open(each, "the change itself did not show again")
             return False
-        for cell, harm in self._harms(hopeful).items():
-            self._candidates[cell].cures = not harm
-            _note(self._candidates[cell], "it cures this, but harms a case" if harm else "", harm)
+        self._check_for_harm(hopeful)
         return True
 
     def _check(self) -> list[Cell] | None:
         trial, bad = self._trial, self._change.bad
-        cells = [bad, *self._candidates]
-        trial.check(dict.fromkeys(cells, (self._case,)))
+        trial.check(dict.fromkeys([bad, *self._candidates], (self._case,)))
         if not trial.failure(bad, self._case) or trial.failure(trial.good, self._case):
             return None
-        for _ in range(FEWEST_ROUNDS - 1):
-            if cells := [cell for cell in self._candidates if not self._has_failed(cell)]:
+        cells = list(self._candidates)
+        for _ in range(self._fewest_rounds - 1):
+            cells = [cell for cell in cells if not self._has_failed(cell)]
+            if cells:
                 trial.check(dict.fromkeys(cells, (self._case,)))
         return [cell for cell in cells if not self._has_failed(cell)]
 
@@ -106,88 +113,107 @@ class WorkaroundSearch:
         cells, hopeful = [bad, *self._candidates], []
         while cells:
             trial.measure(dict.fromkeys(cells, (case,)), metric)
-            outcomes = {cell: trial.outcome(cell, case, metric) for cell in cells}
-            if own := outcomes.pop(bad, None):
-                is_seen = own.rounds and own.mean > max(own.threshold, abs(self._change.size) / 2)
-                if is_seen or own.is_worse:
+            for cell in list(cells):
+                outcome = trial.outcome(cell, case, metric)
+                if cell != bad:
+                    cures = self._judge(cell, outcome)
+                    if cures:
+                        hopeful.append(cell)
+                    if cures is not None:
+                        cells.remove(cell)
+                elif outcome.is_worse or (outcome.rounds and outcome.mean > self._half(outcome)):
                     cells.remove(bad)
-                elif not own.is_open or (own.rounds >= FEWEST_ROUNDS and not own.looks_worse):
+                elif not outcome.is_open or self._is_gone(outcome):
                     return None
-            for cell, outcome in outcomes.items():
-                workaround = self._candidates[cell]
-                workaround.ratio, workaround.interval = outcome.ratio, outcome.interval
-                if self._has_failed(cell):
-                    workaround.ratio = workaround.interval = None
-                elif self._is_cured(outcome):
-                    hopeful.append(cell)
-                elif why := self._why_not(outcome):
-                    _note(workaround, why)
-                else:
-                    continue
-                cells.remove(cell)
         return hopeful
 
-    def _is_cured(self, outcome: Outcome) -> bool:
-        """It looks like the good side, and is known to take back at least half of the change."""
-        most = max(outcome.threshold, abs(self._change.size) / 2)
-        is_near = outcome.mean < outcome.threshold and outcome.mean + outcome.margin < most
-        return outcome.rounds >= FEWEST_ROUNDS and is_near
+    def _half(self, outcome: Outcome) -> float:
+        return max(outcome.threshold, abs(self._change.size) / 2)
 
-    def _why_not(self, outcome: Outcome) -> str:
-        size, excess = abs(self._change.size), outcome.mean - outcome.threshold
-        if (
-            outcome.rounds >= 2
-            and excess > 0
-            and outcome.mean > size / 2
-            and excess > outcome.guess
-        ):
-            return "the change stays"
-        if outcome.rounds >= FEWEST_ROUNDS and excess > 2 * outcome.guess:
-            return "it takes back only a part of the change"
-        return "" if outcome.is_open else "the machine is too noisy to tell"
+    def _is_gone(self, outcome: Outcome) -> bool:
+        return outcome.rounds >= self._fewest_rounds and not outcome.looks_worse
+
+    def _judge(self, cell: Cell, outcome: Outcome) -> bool | None:
+        """Whether it cures the change. None while more rounds may tell."""
+        workaround = self._candidates[cell]
+        if self._has_failed(cell):
+            workaround.ratio = workaround.interval = None
+            return False
+        workaround.ratio, workaround.interval = outcome.ratio, outcome.interval
+        # It looks like the good side, and is known to take back at least half of the change.
+        is_near = outcome.mean < outcome.threshold
+        is_known = outcome.mean + outcome.margin < self._half(outcome)
+        if outcome.rounds >= self._fewest_rounds and is_near and is_known:
+            return True
+        if outcome.is_worse:
+            stays = outcome.mean > self._half(outcome)
+            _settle(workaround, "the change stays" if stays else "it takes back only a part of it")
+        elif outcome.is_open:
+            return None
+        else:
+            _leave_open(workaround, "the machine is too noisy to tell")
+        return False
 
     def _has_failed(self, cell: Cell) -> bool:
-        if failure := self._trial.failure(cell, self._case):
-            _note(self._candidates[cell], "the job fails or gives another result", _masked(failure))
+        failure = self._trial.failure(cell, self._case)
+        if failure:
+            _settle(
+                self._candidates[cell], "the job fails or gives another result", _quoted(failure)
+            )
         return bool(failure)
 
-    def _harms(self, cells: Sequence[Cell]) -> dict[Cell, str]:
-        """What each does to the run's cases that the bad side alone does not."""
+    def _check_for_harm(self, cells: Sequence[Cell]) -> None:
+        """Settles those that cure the change, by what they do to the run's other cases."""
         trial, bad = self._trial, self._change.bad
-        harms = dict.fromkeys(cells, "")
         is_known = self._change.metric == "steady" and self._change.case != IMPORT
         timed = [
-            c.name for c in self._cases if c.is_timed and (c.name, is_known) != (self._case, True)
+            c.name for c in self._cases if c.is_timed and not (is_known and c.name == self._case)
         ]
         untimed = [c.name for c in self._cases if not c.is_timed and c.name != self._case]
-        if not cells or not (timed or untimed):
-            return harms
-        self._progress.say("Checking that what cures it harms no case")
-        if untimed:
+        if cells and (timed or untimed):
+            self._progress.say("Checking that what cures it harms no case")
+        if cells and untimed:
             trial.check(dict.fromkeys((bad, *cells), untimed))
-        wanted = dict.fromkeys(cells, timed)
-        while wanted := {cell: cases for cell, cases in wanted.items() if cases}:
-            union = list(dict.fromkeys(case for cases in wanted.values() for case in cases))
-            trial.measure({bad: union, **wanted}, "steady")
-            for cell, cases in wanted.items():
-                slower = {case: self._excess(cell, case) for case in cases}
-                # One that looks slower and can no longer be settled counts against it too.
-                over = {case: each for case, each in slower.items() if each.mean > each.threshold}
-                for case in [c for c, each in over.items() if each.is_worse or not each.is_open][
-                    :1
-                ]:
-                    ratio = phrases.number(over[case].ratio or 0)
-                    harms[cell] = f"it cures this, but {case} takes {ratio}x as long"
-                unsure = (c for c, each in slower.items() if c in over or each.rounds < 2)
-                wanted[cell] = [c for c in unsure if slower[c].is_open and not harms[cell]]
+        slower = self._slower_cases(cells, timed)
         for cell in cells:
+            workaround = self._candidates[cell]
+            _settle(workaround, "")
+            if cell in slower:
+                case, outcome = slower[cell]
+                harm = f"{case} takes {phrases.number(outcome.ratio or 0)}x as long"
+                _settle(workaround, "it cures this, but harms a case", f"it cures this, but {harm}")
+                if not outcome.is_worse:
+                    _leave_open(workaround, "it cures this, but may slow another case")
             for case in (*timed, *untimed):
-                if (failure := trial.failure(cell, case)) and not trial.failure(bad, case):
-                    harms[cell] = f"it cures this, but {case} ends as {_masked(failure)}"
-        return harms
+                failure = trial.failure(cell, case)
+                if failure and not trial.failure(bad, case):
+                    harm = f"it cures this, but {case} ends as {_quoted(failure)}"
+                    _settle(workaround, "it cures this, but harms a case", harm)
+
+    def _slower_cases(
+        self, cells: Sequence[Cell], cases: list[str]
+    ) -> dict[Cell, tuple[str, Outcome]]:
+        """For each cell, one case that is slower, or that looks so and cannot be settled."""
+        slower: dict[Cell, tuple[str, Outcome]] = {}
+        wanted = dict.fromkeys(cells, cases)
+        while any(wanted.values()):
+            wanted = {cell: own for cell, own in wanted.items() if own}
+            union = list(dict.fromkeys(case for own in wanted.values() for case in own))
+            self._trial.measure({self._change.bad: union, **wanted}, "steady")
+            for cell, own in wanted.items():
+                unsure = []
+                for case in own:
+                    outcome = self._excess(cell, case)
+                    is_over = outcome.mean > outcome.threshold
+                    if is_over and (outcome.is_worse or not outcome.is_open):
+                        slower.setdefault(cell, (case, outcome))
+                    elif outcome.is_open and (is_over or outcome.rounds < 2):
+                        unsure.append(case)
+                wanted[cell] = [] if cell in slower else unsure
+        return slower
 
     def _excess(self, cell: Cell, case: str) -> Outcome:
         """Over the good side or the bad, whichever is the slower."""
         own, bad = (self._trial.outcome(c, case, "steady") for c in (cell, self._change.bad))
         mean = own.mean - max(bad.mean, 0)
-        return Outcome(mean, own.margin, own.guess, own.threshold, own.rounds, own.is_open)
+        return replace(own, mean=mean, is_worse=own.is_worse and mean > own.margin)

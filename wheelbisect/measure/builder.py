@@ -67,10 +67,6 @@ class CellBuilder:
         self.build([cell])
         return self._built[cell]
 
-    @property
-    def cells(self) -> list[BuiltCell]:
-        return [each for each in self._built.values() if isinstance(each, BuiltCell)]
-
     def key(self, cell: Cell) -> str:
         """A key for the cell's environment, variables and input, and the files hidden from it."""
         key = self._environment_key(cell)

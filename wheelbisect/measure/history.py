@@ -15,6 +15,7 @@ from wheelbisect.config.settings import Config
 from wheelbisect.errors import BadInputError, CannotRunError
 from wheelbisect.measure.journal import (
     JOURNAL,
+    METHOD,
     RESULT,
     RESULT_SO_FAR,
     SOURCES,
@@ -46,28 +47,39 @@ def list_runs(cache_dir: Path) -> list[Path]:
 
 
 def result_file(folder: Path) -> Path | None:
-    return next(
-        (file for name in (RESULT, RESULT_SO_FAR) if (file := folder / name).exists()), None
+    for name in (RESULT, RESULT_SO_FAR):
+        if (folder / name).exists():
+            return folder / name
+    return None
+
+
+def _latest_result(cache_dir: Path) -> Path:
+    for folder in reversed(list_runs(cache_dir)):
+        file = result_file(folder)
+        if file:
+            return file
+    raise BadInputError(
+        f"no run in {cache_dir} has a result", "Give a result file, or that run's --cache-dir."
     )
 
 
 def find_result(cache_dir: Path, given: str | None) -> Path:
     """`given` is a result file, a run's folder, or the start of a run's name."""
     if given is None:
-        if found := [file for folder in list_runs(cache_dir) if (file := result_file(folder))]:
-            return found[-1]
-        raise BadInputError(
-            f"no run in {cache_dir} has a result", "Give a result file, or that run's --cache-dir."
-        )
+        return _latest_result(cache_dir)
     path = Path(given).expanduser()
     if path.exists() and not path.is_dir():
         return path
-    named = [run for run in list_runs(cache_dir) if run.name.startswith(given.strip().lower())]
-    if len(runs := [path] if (path / JOURNAL).exists() else named) > 1:
+    if (path / JOURNAL).exists():
+        runs = [path]
+    else:
+        runs = [run for run in list_runs(cache_dir) if run.name.startswith(given.strip().lower())]
+    if len(runs) > 1:
         raise BadInputError(f"{len(runs)} runs have a name that starts with {given!r}", _TIP)
     if not runs:
         raise BadInputError(f"there is no result file or run {given!r}", _TIP)
-    if file := result_file(runs[0]):
+    file = result_file(runs[0])
+    if file:
         return file
     raise BadInputError(
         f"the run {runs[0].name} has no result: it is still going, or was killed",
@@ -77,44 +89,54 @@ def find_result(cache_dir: Path, given: str | None) -> Path:
 
 def make_header(config: Config, gpu: Gpu | None, question: Question) -> Header:
     """A new budget, executor or output file still resumes the same run."""
-    asked = question.bisect, question.axes, question.baselines, question.threshold
+    asked = question.bisect, question.axes, question.baselines, config.options.threshold
     rules = (
         *(config.options.timeout, config.options.installer, list(map(str, config.requirements))),
         *(config.figure_rule, config.compares, config.tolerance, config.base),
         *config.variables.items(),
         *sorted(question.untimed),
+        *({question.find} - {"regression"}),
     )
     exact = [(case.name, case.workload.digest, case.arguments) for case in config.cases]
     named = [(each.name, each.command) for each in config.workloads]
     arguments = sorted({pair for case in config.cases for pair in case.arguments.items()}, key=str)
+    device = (gpu.name, gpu.driver) if gpu else None
     return Header(
         format=1,
-        command_key=_digest((*asked, exact, *rules, gpu and (gpu.name, gpu.driver))),
+        command_key=_digest((*asked, exact, *rules, device)),
         lineage=_digest((*asked, named, arguments, *rules, bool(gpu))),
         gpu=gpu.model if gpu else "",
         workloads={each.name: each.digest for each in config.workloads},
         project=_digest((Path.cwd(), sorted(config.folders), config.options.as_of)),
+        budget=config.options.budget,
+        method=METHOD,
     )
 
 
 def resume(cache_dir: Path, header: Header) -> Run | None:
     """None if this command has no run here, or its latest is finished."""
-    headers = {run: old for run in reversed(list_runs(cache_dir)) if (old := read_header(run))}
-    headers = {run: old for run, old in headers.items() if old.project in ("", header.project)}
+    headers = {}  # of this project's runs, the latest first
+    for run in reversed(list_runs(cache_dir)):
+        stored = read_header(run)
+        if stored and stored.project in ("", header.project):
+            headers[run] = stored
     same = next(
         (run for run, old in headers.items() if old.command_key == header.command_key), None
     )
     if same and not (same / RESULT).exists():
-        if edited := [file for file, old in _read_sources(same).items() if _of_file(file) != old]:
+        edited = [file for file, old in _read_sources(same).items() if _of_file(file) != old]
+        if edited:
             names = listing(Path(file).name for file in edited)
             raise _edited(f"{names}, which the job loaded,")
         try:
             return Run(same)
         except Timeout:
             raise CannotRunError(f"the run {same.name} is still going", _AFRESH) from None
-    kin = next((run for run, old in headers.items() if old.lineage == header.lineage), None)
-    if kin and not (kin / RESULT).exists():
-        _refuse_if_changed(headers[kin], header)
+    # What an earlier release measured would not be used, so an edit since then loses nothing.
+    current = {run: old for run, old in headers.items() if old.method == METHOD}
+    related = next((run for run, old in current.items() if old.lineage == header.lineage), None)
+    if related and not (related / RESULT).exists():
+        _refuse_if_changed(headers[related], header)
     return None
 
 
@@ -123,7 +145,8 @@ def _refuse_if_changed(old: Header, new: Header) -> None:
         raise CannotRunError(
             f"cannot resume: the samples so far are from {old.gpu}, and this is {new.gpu}", _AFRESH
         )
-    if edited := [name for name, digest in new.workloads.items() if old.workloads[name] != digest]:
+    edited = [name for name, digest in new.workloads.items() if old.workloads[name] != digest]
+    if edited:
         raise _edited(f"the workload {', '.join(edited)}")
 
 
@@ -140,7 +163,9 @@ def note_sources(run: Run, config: Config, loaded: Collection[Path]) -> None:
     files = {str(file) for file in loaded if not file.is_relative_to(ours)}
     known = _read_sources(run.folder)
     files -= {*known, *(str(each.path.resolve()) for each in config.workloads)}
-    if new := {file: digest for file in files if (digest := _of_file(file))}:
+    digests = {file: _of_file(file) for file in files}
+    new = {file: digest for file, digest in digests.items() if digest}
+    if new:
         write_whole(run.folder / SOURCES, json.dumps(known | new).encode())
 
 
@@ -176,11 +201,12 @@ def _read_sources(folder: Path) -> dict[str, str]:
 def _of_file(file: str) -> str:
     """A large one goes by its size and time. Empty if it is no file."""
     with suppress(OSError):
-        if stat.S_ISREG((status := Path(file).stat()).st_mode):
-            is_large = status.st_size > _LARGEST_DIGESTED
-            return _digest(
-                (status.st_size, status.st_mtime_ns) if is_large else Path(file).read_bytes()
-            )
+        status = Path(file).stat()
+        if not stat.S_ISREG(status.st_mode):
+            return ""
+        if status.st_size > _LARGEST_DIGESTED:
+            return _digest((status.st_size, status.st_mtime_ns))
+        return _digest(Path(file).read_bytes())
     return ""
 
 

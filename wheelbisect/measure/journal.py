@@ -68,7 +68,8 @@ class RecordedRounds:
         for entry in entries:
             rounds[entry.slot.cpu_reference, entry.slot.block][entry.slot.cell] = entry
         self.last = max((number for _, number in rounds), default=0)
-        self.usable = self.outdated = 0  # samples
+        self.usable = 0  # samples
+        self.outdated = 0
         self._by_request: dict[frozenset[Slot], list[dict[Cell, Sample]]] = defaultdict(list)
         for found in rounds.values():
             slots = [entry.slot for entry in found.values()]
@@ -100,6 +101,8 @@ class Header(msgspec.Struct):
     gpu: str = ""
     workloads: dict[str, str] = {}  # each one's digest
     project: str = ""  # a digest of the job's folders; empty in a run whose samples took no turns
+    budget: float | None = None  # with which the run began
+    method: int = 1
 
 
 class Run:
@@ -118,6 +121,11 @@ class Run:
         run = cls(Path(tempfile.mkdtemp(dir=runs, prefix=time.strftime("%Y%m%d-%H%M%S-"))))
         run._write(JOURNAL, msgspec.json.encode(header).decode() + "\n")
         return run
+
+    @property
+    def first_budget(self) -> float | None:
+        header = read_header(self.folder)
+        return header.budget if header else None
 
     @property
     def values_folder(self) -> Path:

@@ -60,6 +60,7 @@ class _History:
     primed: bool = False
     observed: bool = False  # for many calls
     watched: bool = False
+    writes: bool = False
     irregular: bool = False
     cut_off_alone: bool = False
     longest: float = 0
@@ -74,6 +75,7 @@ class _History:
         self.primed |= primes
         self.observed |= result.calls > 1 and "steady" in result.figures
         self.irregular |= result.irregular
+        self.writes |= result.writes
         if result.status == "ok" and not result.cut_off:
             self.first_seconds = min(self.first_seconds, result.first_seconds)
             self.longest = max(self.longest, result.longest)
@@ -97,6 +99,7 @@ class ProcessSampler:
         self._first_readings: dict[str, CaseResult] = {}
         self._on_gpu: dict[str, tuple[Cell, bool]] = {}  # in the first cell that ran each case
         self._is_rate: dict[str, bool] = {}
+        self._swaps: dict[tuple[Cell, Cell], Mapping[str, Sequence[str]]] = {}
         self.width = executor.width
         tolerance = Tolerance(bool(plan.gpu), plan.config.tolerance)
         self.values = ValueStore(run.values_folder, tolerance)
@@ -104,7 +107,8 @@ class ProcessSampler:
     def take(self, rounds: Sequence[Round], watched: tuple[Path, ...] = ()) -> list[list[Sample]]:
         slots = [self._slots(round) for round in rounds]
         found = [self._run.recorded.claim(each) or {} for each in slots]
-        if new := [number for number, samples in enumerate(found) if not samples]:
+        new = [number for number, samples in enumerate(found) if not samples]
+        if new:
             started, cells = time.monotonic(), {c: None for n in new for c in rounds[n].cases}
             unbuilt = [cell for cell in cells if cell not in self._history]
             self._builder.build(list(cells))
@@ -123,10 +127,6 @@ class ProcessSampler:
             [samples[c] for c in round.cases] for round, samples in zip(rounds, found, strict=True)
         ]
 
-    @property
-    def built_cells(self) -> list[BuiltCell]:
-        return self._builder.cells
-
     def is_whole(self, case: str) -> bool:
         return case != IMPORT and bool(self._cases[case].command)
 
@@ -134,7 +134,8 @@ class ProcessSampler:
         """One case alone, in a cell that has run, with the GPU hidden."""
         key, names = self._builder.key(cell), (case.name,)
         slot = Slot(0, cell, key, names, False, cpu_reference=True, size=1, purpose="time")
-        if not (found := self._run.recorded.claim([slot]) or {}):
+        found = self._run.recorded.claim([slot]) or {}
+        if not found:
             spec = SampleSpec(self.built(cell), (case,), self._run.jit_folder("cpu"))
             spec = replace(spec, primed=frozenset(names), cpu_reference=True, limit=limit)
             round = RoundSpec(self._run.recorded.number([slot]), (spec,), True, True)
@@ -150,7 +151,8 @@ class ProcessSampler:
         return self._executor.call(partial(Device.coverage, spec=spec))
 
     def list_cases(self, cell: Cell, suite: Case) -> tuple[CaseResult, dict[str, bool]]:
-        if isinstance(built := self._builder[cell], Sample):
+        built = self._builder[cell]
+        if isinstance(built, Sample):
             return CaseResult("unsupported", detail=built.detail), {}
         spec = SampleSpec(built, (suite,), None, "list_cases")
         return self._executor.call(partial(Device.list_cases, spec=spec))
@@ -188,7 +190,8 @@ class ProcessSampler:
 
     def _learn(self, sample: Sample, alone: bool) -> None:
         for case, result in sample.cases.items():
-            (history := self._history[sample.cell][case]).learn(result, sample.primes, alone)
+            history = self._history[sample.cell][case]
+            history.learn(result, sample.primes, alone)
             history.watched |= bool(sample.uses)
             if history.longest:
                 self._baselines.setdefault(case, history)
@@ -205,7 +208,7 @@ class ProcessSampler:
                 sample.cases[case] = CaseResult("unsupported", detail=_FELL_BACK)
 
     def _convert_units(self, sample: Sample) -> None:
-        """To the unit in which each case first printed its own figure."""
+        """To the unit in which each case first printed its figure."""
         rule = self._plan.config.figure_rule
         for case, result in sample.cases.items():
             if not (rule and result.matched):
@@ -219,11 +222,22 @@ class ProcessSampler:
             elif "steady" in result.figures:
                 result.figures["steady"] = cost
 
-    def use_plan(self, plan: Plan) -> None:
-        self._plan = self._builder._plan = plan
+    def mismatch(self, reference: Sequence[str], value: str) -> CaseResult | None:
+        """How a value is wrong beside the baseline's, if it is."""
+        summary, *diff = self.values.mismatch(reference, value).split("\n")
+        return CaseResult("wrong-result", detail=summary, last_lines=diff) if summary else None
+
+    def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
+        if (before, after) not in self._swaps:
+            self._swaps[before, after] = self._plan.swaps(before, after)
+        return self._swaps[before, after]
+
+    def vet(self, fast: Cell, slow: Cell, case: str) -> None:
+        """Nothing here voids a sample. A search has a `VettingSampler` in front of this one."""
 
     def built(self, cell: Cell) -> BuiltCell:
-        if isinstance(built := self._builder[cell], Sample):
+        built = self._builder[cell]
+        if isinstance(built, Sample):
             raise CannotRunError(f"{label(cell)} can no longer be built: {built.detail}")
         return built
 
@@ -239,7 +253,8 @@ class ProcessSampler:
         """A cell that cannot be built has its sample at once."""
         numbered, specs = self._run.recorded.number(slots), []
         for cell in round.cases:
-            if isinstance(built := self._builder[cell], Sample):
+            built = self._builder[cell]
+            if isinstance(built, Sample):
                 self._run.append([Entry(numbered[cell], found.setdefault(cell, built))])
             else:
                 specs.append(self._spec(round, built, filling))
@@ -283,7 +298,10 @@ class ProcessSampler:
         if case.workload.is_built_in:
             return False
         if case.command:  # which also shows the files that it writes
-            return round.purpose == "check" or not self._history[cell][case.name].primed
+            writes = any(each[case.name].writes for each in self._history.values())
+            return (round.purpose == "check" and writes) or not self._history[cell][
+                case.name
+            ].primed
         if round.purpose != "check":
             return False
         # An untimed case always runs alone, and is watched only for the files that it loads.
@@ -306,7 +324,7 @@ class ProcessSampler:
             # It would save little, and hide a hang.
             cut_off=cut_off if cut_off < config.options.timeout / 4 else math.inf,
             first_seconds=baseline.first_seconds if baseline else math.inf,
-            watch=round.purpose == "check" or irregular or not own.observed,
+            watch=not round.brief and (round.purpose == "check" or irregular or not own.observed),
             sliceable=own.sliceable and own.primed,
             one_core=own.one_core,
             least_wall=min(own.shortest, baseline.shortest) if baseline else 0,

@@ -29,7 +29,8 @@ _UNITS = (
 _NEVER_A_RESULT = re.compile(
     "|".join(
         [
-            rf"(?<![\w.])(?:{_NUMBER}|\?)(?:,\d{{3}})*(?:\.\d+)? ?(?:{_UNITS})(?![A-Za-z])",
+            rf"(?<![\w.])(?:{_NUMBER}|\?|{IGNORED})(?:,\d{{3}})*(?:\.\d+)?"
+            rf" ?(?:{_UNITS})(?![A-Za-z])",
             rf"(?<=\d[hm])\d+(?:\.\d+)?(?:m|{_TIME_UNIT})(?![A-Za-z])",
             r"(?<![\w.])\d+\.\d+x\b",  # a speed-up
             r"(?<![\w.])v?\d+\.\d+\.\d+(?:[\w.+-]*\w)?",  # a version

@@ -134,19 +134,12 @@ class CommonPlan(ABC):
         released = [package for package in packages if has_releases(self.axes, package)]
         return Inventory(
             published={package: self.published(package) for package in packages},
-            excluded={package: self._excluded(package) for package in self.axes},
             unlisted=frozenset(p for p in released if not self.index.knows_every_release(p)),
             copies=self.copies,
             installed=self.installed(cells),
             caveats={cell: self.recipe(cell).caveat for cell in cells},
             yanked={package: self._yanked(package) for package in released},
         )
-
-    def _excluded(self, package: str) -> list[str]:
-        wanted = self.config.ranges.get(nvidia.axis_key(package))
-        if not wanted:
-            return []
-        return [v for v in self.published(package) if wanted.excludes(Version(v))]
 
     def _yanked(self, package: str) -> list[str]:
         """The published versions of which every wheel is yanked, oldest first."""

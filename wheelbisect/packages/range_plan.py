@@ -176,6 +176,8 @@ class RangePlan(CommonPlan):
         if lock not in candidates:
             candidates.append(lock)
         for held in candidates:
+            if own:  # the cells that needed their own may run with these too
+                yield replace(plan, own={}, _held=held, _recipes={})
             yield replace(plan, _held=held, _recipes={other: self.recipe(other) for other in own})
 
     def unlike_today(self, cell: Cell) -> dict[str, Version]:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -26,37 +28,71 @@ _MOST_ROWS = 8
 _LONGEST_ARGUMENTS = 240
 
 
+@dataclass(frozen=True)
+class CostRow:
+    """What one call, kernel or function costs on each side of a finding."""
+
+    name: str
+    kind: Literal["call", "library call", "kernel", "function"]
+    change: str
+    before: str
+    after: str
+
+    @property
+    def is_call(self) -> bool:
+        return self.kind in ("call", "library call")
+
+
 def cause(finding: Finding) -> str:
-    """For the headline. Empty where the profile does not tell."""
-    profile, operations = finding.profile or Profile(), finding.operations
+    """The cause in one line, for the headline. Empty where the profile does not tell."""
+    profile = finding.profile or Profile()
+    operations = finding.operations
     if not operations:
         if profile.unexplained:
             return f"no single call explains it: {profile.unexplained}"
         return _place(profile)
     if operations[0].share is None:
         return f"{signature(operations[0])}: {operations[0].detail}"
-    (share, own), *others = by_function(operations)
-    shapes = f" and {phrases.counted(len(own) - 1, 'other shape')}" * (len(own) > 1)
-    if share < ONE_CALL_SHARE:
-        shares = (f"{each[0].name} {part:.0%}" for part, each in [(share, own), *others])
+    functions = by_function(operations)
+    if not is_one_call(finding):
+        shares = [f"{calls[0].name} {share:.0%}" for share, calls in functions]
         return f"no single call explains it; the largest shares are {phrases.listing(shares, 3)}"
-    calls = phrases.counted(sum(each.calls for each in own), "call")
-    brief = signature(replace(own[0], arguments=_STRIDES.sub("", own[0].arguments)))
-    text = f"{brief}{shapes}, {calls}, {_cost(own)}, {share:.0%} of the change"
-    grown = [f"the time is in {each.name}" for each in own[0].functions[:1]]
-    return "; ".join([text, *(grown or filter(None, [_place(profile)]))])
+    share, calls = functions[0]
+    first = calls[0]
+    text = signature(replace(first, arguments=_STRIDES.sub("", first.arguments)))
+    if len(calls) > 1:
+        text += f" and {phrases.counted(len(calls) - 1, 'other shape')}"
+    count = phrases.counted(sum(each.calls for each in calls), "call")
+    text += f", {count}, {_cost(calls)}, {share:.0%} of the change"
+    if first.functions:
+        return f"{text}; the time is in {first.functions[0].name}"
+    place = _place(profile)
+    return f"{text}; {place}" if place else text
+
+
+def is_one_call(finding: Finding) -> bool:
+    """Whether the calls of one function explain the finding."""
+    if not finding.operations:
+        return False
+    if finding.operations[0].share is None:  # it fails, is wrong, or was cut off
+        return True
+    share, _ = by_function(finding.operations)[0]
+    return share >= ONE_CALL_SHARE
 
 
 def signature(operation: Operation) -> str:
-    arguments = phrases.clip(operation.arguments, _LONGEST_ARGUMENTS)
-    return operation.name + f"({arguments})" * (not operation.name.startswith("import "))
+    if operation.name.startswith("import "):
+        return operation.name
+    return f"{operation.name}({phrases.clip(operation.arguments, _LONGEST_ARGUMENTS)})"
 
 
 def _cost(operations: Sequence[Operation]) -> str:
-    if peaks := [each.bytes for each in operations if each.bytes]:
+    peaks = [each.bytes for each in operations if each.bytes]
+    if peaks:
         return " -> ".join(phrases.size(sum(side)) for side in zip(*peaks, strict=True))
-    ends = zip(*((each.before or 0, each.after or 0) for each in operations), strict=True)
-    times = (phrases.seconds(sum(side)) if any(side) else "not made" for side in ends)
+    before = sum(each.before or 0 for each in operations)
+    after = sum(each.after or 0 for each in operations)
+    times = [phrases.seconds(total) if total else "not made" for total in (before, after)]
     # The tracer has its cost, so these can exceed the job's own times.
     return " -> ".join(times) + " when traced"
 
@@ -64,27 +100,34 @@ def _cost(operations: Sequence[Operation]) -> str:
 def _place(profile: Profile) -> str:
     if not profile.where or not profile.gpu_seconds:
         return ""
-    how = ", where other kernels run" * any(each.before is None for each in profile.kernels)
     if profile.where == "host":
-        return "the time is on the host" + (", in a start-up that compiles" * _compiles(profile))
-    return f"the time is on {'the host and on ' * (profile.where == 'both')}the GPU{how}"
+        if _compiles(profile):
+            return "the time is on the host, in a start-up that compiles"
+        return "the time is on the host"
+    place = "the host and on the GPU" if profile.where == "both" else "the GPU"
+    if any(each.before is None for each in profile.kernels):
+        place += ", where other kernels run"
+    return f"the time is on {place}"
 
 
 def explain(result: Result, finding: Finding) -> str:
     boundary, profile = tables.boundary(finding), finding.profile
-    lead = f"{boundary}, {phrases.figure_name(result, finding)}, {phrases.change(finding)}"
+    subject = f"{boundary}, {phrases.figure_name(result, finding)}, {phrases.change(finding)}"
     if not profile or (profile.problem and not profile.seconds):
         why = profile.problem if profile else "this result is from a release that took no profiles"
-        return f"{lead}: not profiled, since {why}."
-    said = f": {why}." if (why := cause(finding)) else "."
-    return " ".join([lead + said, *_details(finding, profile)])
+        return f"{subject}: not profiled, since {why}."
+    why = cause(finding)
+    sentence = f"{subject}: {why}." if why else f"{subject}."
+    return " ".join([sentence, *_details(finding, profile)])
 
 
 def _details(finding: Finding, profile: Profile) -> Iterator[str]:
     unit = "The process" if finding.metric == "wall" else "A call"
     if profile.seconds and finding.kind in ("slower", "faster"):
-        gpu = profile.gpu_seconds and f", and the GPU's work in it {_move(profile.gpu_seconds)}"
-        yield f"{unit} went {_move(profile.seconds)}{gpu or ''}."
+        text = f"{unit} went {_move(profile.seconds)}"
+        if profile.gpu_seconds:
+            text += f", and the GPU's work in it {_move(profile.gpu_seconds)}"
+        yield f"{text}."
         if not (profile.where or profile.problem or profile.unexplained or finding.operations):
             yield "So the change did not show under the profiler."
     if profile.compiled_bytes and _compiles(profile):
@@ -97,28 +140,33 @@ def _details(finding: Finding, profile: Profile) -> Iterator[str]:
 
 
 def costs_table(finding: Finding) -> Table:
-    """Each call, with its kernels and functions under it. With no call, those of the whole case."""
-    profile, rows = finding.profile or Profile(), []
-    operations = [each for each in finding.operations if each.share is not None][:_MOST_ROWS]
-    for each in operations:
-        ends = (
-            map(phrases.size, each.bytes)
-            if each.bytes
-            else map(_seconds, (each.before, each.after))
-        )
-        rows.append([Code(signature(each)), "call", _calls(each), *ends])
-        if each.name not in [other.name for other in operations[: operations.index(each)]]:
-            rows += [*_shift_rows("kernel", each.kernels), *_shift_rows("function", each.functions)]
-    if not operations:
-        groups = [
-            _shift_rows("kernel", profile.kernels),
-            _shift_rows("function", profile.functions),
-        ]
-        rows += [row for group in groups[:: -1 if profile.where == "host" else 1] for row in group]
-    for each in [call for call in profile.library_calls if call not in operations][:_MOST_ROWS]:
-        ends = map(_seconds, (each.before, each.after))
-        rows.append([Code(signature(each)), "library call", _calls(each), *ends])
+    rows = [[Code(r.name), r.kind, r.change, r.before, r.after] for r in cost_rows(finding)]
     return Table("", ["name", "what", "change", shown(finding.before), shown(finding.after)], rows)
+
+
+def cost_rows(finding: Finding) -> Iterator[CostRow]:
+    """Each call, with its kernels and functions under it. With no call, those of the whole case."""
+    profile = finding.profile or Profile()
+    operations = [each for each in finding.operations if each.share is not None][:_MOST_ROWS]
+    seen = set()
+    for each in operations:
+        if each.bytes:
+            before, after = map(phrases.size, each.bytes)
+        else:
+            before, after = _seconds(each.before), _seconds(each.after)
+        yield CostRow(signature(each), "call", _calls(each), before, after)
+        if each.name not in seen:
+            seen.add(each.name)
+            yield from _shift_rows("kernel", each.kernels)
+            yield from _shift_rows("function", each.functions)
+    if not operations:
+        kernels = _shift_rows("kernel", profile.kernels)
+        functions = _shift_rows("function", profile.functions)
+        yield from (functions + kernels if profile.where == "host" else kernels + functions)
+    library_calls = [call for call in profile.library_calls if call not in operations]
+    for each in library_calls[:_MOST_ROWS]:
+        before, after = _seconds(each.before), _seconds(each.after)
+        yield CostRow(signature(each), "library call", _calls(each), before, after)
 
 
 def _calls(operation: Operation) -> str:
@@ -126,9 +174,9 @@ def _calls(operation: Operation) -> str:
     return phrases.counted(operation.calls, "call") + share
 
 
-def _shift_rows(kind: str, shifts: Sequence[Shift]) -> list[list[str]]:
+def _shift_rows(kind: Literal["kernel", "function"], shifts: Sequence[Shift]) -> list[CostRow]:
     return [
-        [Code(phrases.kernel(s.name)), kind, _change(s), *map(_seconds, (s.before, s.after))]
+        CostRow(phrases.kernel(s.name), kind, _change(s), _seconds(s.before), _seconds(s.after))
         for s in shifts[:_MOST_ROWS]
     ]
 
@@ -138,51 +186,73 @@ def remedies(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
     if not finding.reproducer:
         return
     yield from (("Caveat", caveat) for caveat in finding.caveats)
-    yield "Reproducer", reproduction(result, finding.reproducer)
+    text = reproduction(result, finding.reproducer)
+    if not finding.reproducer.shows or _lacks_inputs(finding.reproducer):
+        text = f"none: {text}"
+    yield "Reproducer", text
     cures = [each for each in finding.workarounds if each.cures]
     for each in cures:
-        name = "Mended in" if each.kind == "release" else "Workaround"
+        name = "Fixed in" if each.kind == "release" else "Workaround"
         yield name, f"{each.setting} ({verdict_on(each)})"
     if not cures:
-        tried = f"none of the {len(finding.workarounds)} that were tried cures it"
-        is_one = len(finding.workarounds) == 1
-        tried = f"none: {finding.workarounds[0].setting} does not cure it" if is_one else tried
-        none = "none: no known switch bears on it, and there is no newer release"
-        yield "Workaround", tried if finding.workarounds else none
+        yield "Workaround", _no_cure(finding.workarounds)
+
+
+def _no_cure(tried: Sequence[Workaround]) -> str:
+    unsettled = [each.setting for each in tried if not each.settled]
+    if unsettled:
+        return f"none is known: it was not settled whether {phrases.listing(unsettled, 2)} cures it"
+    if len(tried) > 1:
+        return f"none of the {len(tried)} that were tried cures it"
+    if tried:
+        return f"none: {tried[0].setting} does not cure it"
+    return "none: no known switch bears on it, and there is no newer release"
 
 
 def reproduction(result: Result, found: Reproducer) -> str:
+    """What the reproducer shows, or why there is none."""
     figures = found.detail
     if found.metric and found.ratio and found.figures:
         ends = " -> ".join(phrases.amount(result, end, found.metric) for end in found.figures)
         figures = f"{found.metric} {ends}, {phrases.ratio_text(found.ratio, found.interval)}"
     if not found.shows:
-        return f"none: {found.detail}" + f" ({figures})" * bool(found.ratio)
-    if found.needs_inputs and not found.has_inputs:
+        return f"{found.detail} ({figures})" if found.ratio else found.detail
+    if _lacks_inputs(found):
         return (
-            f"none: the change needs the job's own values ({figures}). To write it with them, add"
+            f"the change needs the job's own values ({figures}). To write it with them, add"
             " --save-inputs."
         )
     lines = phrases.counted(len(found.script.splitlines()), "line")
-    inputs = ", with the job's own values in inputs.pickle" * found.has_inputs
+    inputs = ", with the job's own values in inputs.pickle" if found.has_inputs else ""
     return f"repro.py, {lines}{inputs}: {figures}"
 
 
+def _lacks_inputs(found: Reproducer) -> bool:
+    return found.needs_inputs and not found.has_inputs
+
+
 def verdict_on(workaround: Workaround) -> str:
-    ratio = workaround.ratio and phrases.ratio_text(workaround.ratio, workaround.interval)
-    against = f"{ratio} of the good side" if ratio else ""
-    return (
-        "; ".join(filter(None, [phrases.clip(workaround.detail, _LONGEST_ARGUMENTS), against]))
-        or "it passes, as the good side does"
-    )
+    parts = []
+    if workaround.detail:
+        parts.append(phrases.clip(workaround.detail, _LONGEST_ARGUMENTS))
+    if workaround.ratio:
+        ratio = phrases.ratio_text(workaround.ratio, workaround.interval)
+        parts.append(f"{ratio} of the good side")
+    return "; ".join(parts) or "it passes, as the good side does"
 
 
 def workarounds_table(finding: Finding) -> Table:
     rows = [
-        [Code(each.setting), "yes" if each.cures else "no", verdict_on(each)]
+        [Code(each.setting), _cures(each), verdict_on(each)]
         for each in sorted(finding.workarounds, key=lambda each: not each.cures)
     ]
     return Table("Tried on the bad side", ["setting", "cures", "result"], rows)
+
+
+def _cures(workaround: Workaround) -> str:
+    if not workaround.settled:
+        return "not settled"
+    return "yes" if workaround.cures else "no"
 
 
 def _compiles(profile: Profile) -> bool:
@@ -190,8 +260,10 @@ def _compiles(profile: Profile) -> bool:
 
 
 def _change(shift: Shift) -> str:
-    if shift.before is None or shift.after is None:
-        return "appeared" if shift.before is None else "vanished"
+    if shift.before is None:
+        return "appeared"
+    if shift.after is None:
+        return "vanished"
     return "slower" if shift.after > shift.before else "faster"
 
 

@@ -3,162 +3,259 @@
 from collections.abc import Iterator
 
 from wheelbisect import phrases
-from wheelbisect.model import order, shown
+from wheelbisect.model import is_setting, order, shown
 from wheelbisect.render import causes, tables
-from wheelbisect.result import Finding, Result, loosest_bound
+from wheelbisect.result import CellReport, Figure, Finding, Result, loosest_bound
 
-_LEADS = {
+_FIRST_BAD = {
     "slower": "First slow version",
-    "more-memory": "First hungry version",
+    "more-memory": "First to use more memory",
     "wrong-result": "First wrong version",
     "fails": "First failing version",
 }
 
+_FIXED = "First fixed version"
 _MOST_LINES = 2
 _ADVICE = ("env", "python", "uninstall", "reinstall")
 
 
 def headline(result: Result) -> list[tuple[str, str]]:
+    lines = [("Verdict", f"{result.verdict} ({_meaning(result)})"), *_open_question(result)]
+    lines += [("Caveat", caveat) for caveat in result.caveats]
+    lines += _changed(result)
+    if result.find == "fix":
+        lines += list(_fixes(result)) or [(_FIXED, "none found")]
+    else:
+        sought = _FIRST_BAD["slower" if phrases.is_timed(result) else "fails"]
+        lines += list(_boundaries(result)) or [(sought, "none found")]
+        lines += _gains(result)
+    for small in result.small_changes[:1]:
+        lines.append(
+            (
+                "Below the threshold",
+                f"{small.package} {shown(small.after)} against {shown(small.before)} ({size(result, small)})",
+            )
+        )
+    lines += _matched_lines(result)
+    advice = [("Pin", pin) for pin in result.pins]
+    advice += [("Advice", each.remark) for each in result.installs if each.form in _ADVICE]
+    if result.remainder and result.culprits:
+        advice.append(("The rest", result.remainder))
+    return [*lines, *(advice or [("Pin", "none")])]
+
+
+def _meaning(result: Result) -> str:
+    """What the verdict means for this run."""
     threshold, baseline = phrases.percent(result.threshold), phrases.cell(result, result.baseline)
-    baseline = f"the good state, {result.states[0]}" if result.states else baseline
-    baseline += "," * (bool(result.states) and result.verdict == "clean")
-    explanation = {
-        "regression": f"against {baseline}",
-        "clean": f"{phrases.main_metric(result)}: nothing is worse than {baseline} by {threshold}"
-        " or more",
-        "inconclusive": result.reason,
-    }[result.verdict]
-    if result.verdict == "clean" and not phrases.is_timed(result):
-        explanation = f"all that passes with {baseline} still does"
-    if result.verdict == "clean" and not result.axes:
-        explanation = "the two states install the same packages here"
-    sought = _LEADS["slower" if phrases.is_timed(result) else "fails"]
-    boundaries = list(_boundaries(result)) or [(sought, "none found")]
-    pins = [("Pin", pin) for pin in result.pins]
-    pins += [("Advice", each.remark) for each in result.installs if each.form in _ADVICE]
-    verdict = "Verdict", f"{result.verdict} ({explanation})"
-    caveats = [("Caveat", caveat) for caveat in result.caveats]
-    pins += [("The rest", result.remainder)] * bool(result.remainder and result.culprits)
-    found = [*_changed(result), *boundaries, *_matched_lines(result)]
-    return [verdict, *_open_question(result), *caveats, *found, *(pins or [("Pin", "none")])]
+    if result.verdict == "inconclusive":
+        return result.reason
+    if result.verdict in ("regression", "fixed"):
+        if result.states:
+            return f"against the good state, {result.states[0]}"
+        return f"against {baseline}"
+    if result.verdict == "not-fixed":
+        reports = list(phrases.case_reports(result))
+        if tables.has_ratio(reports):
+            return f"nothing is faster than {baseline} by {threshold} or more"
+        if any(report.status != "ok" for report in reports):
+            return f"what fails with {baseline} still does"
+        return f"nothing fails with {baseline}"
+    if not result.axes:
+        return "the two states install the same packages here"
+    if result.states:
+        baseline = f"the good state, {result.states[0]},"
+    if not phrases.is_timed(result):
+        return f"all that passes with {baseline} still does"
+    return f"{phrases.main_metric(result)}: nothing is worse than {baseline} by {threshold} or more"
+
+
+def _fixes(result: Result) -> Iterator[tuple[str, str]]:
+    """The oldest for each package, and where a later release undoes it."""
+    firsts: dict[tuple[str, bool], Finding] = {}
+    for finding in result.findings:
+        firsts.setdefault((finding.package, finding.is_gain), finding)
+    for finding in sorted(firsts.values(), key=lambda finding: not finding.is_gain):
+        what = f"{size(result, finding)}; before it: {shown(finding.before)}"
+        yield _FIXED if finding.is_gain else "Undone in", f"{phrases.culprit(finding)} ({what})"
+        if finding.is_gain and finding.notes_url:
+            yield "Release notes", finding.notes_url
+
+
+def _gains(result: Result) -> Iterator[tuple[str, str]]:
+    """Where a bad window ends; or, if all were sought, the largest."""
+    gains = [f for f in result.findings if f.is_gain and not is_setting(f.package)]
+    later = [
+        f for f in gains if f.package in result.baseline and not _is_before_baseline(result, f)
+    ]
+    if later:
+        finding = phrases.largest(later)
+        name = "Fixed in" if "worse" in _judgements_before(result, finding) else "Better from"
+        yield name, f"{phrases.culprit(finding)} ({size(result, finding)})"
+
+
+def _is_before_baseline(result: Result, finding: Finding) -> bool:
+    baseline = result.baseline.get(finding.package)
+    if baseline is None:
+        return False
+    after, at_baseline = (
+        order(result.axes, finding.package, each) for each in (finding.after, baseline)
+    )
+    return after <= at_baseline
 
 
 def _open_question(result: Result) -> Iterator[tuple[str, str]]:
     # Figures of a job that did not run the releases bound nothing.
-    is_moot = result.unproven or (result.unused and not result.states)
-    if result.verdict == "inconclusive" and not is_moot and (bound := loosest_bound(result)):
-        where = f"{bound.case} with {phrases.cell(result, bound.cell.versions)}"
-        text = f"the highest interval reaches {phrases.number(bound.most)}x the baseline ({where})"
-        figures = (tables.main_figure(each) for c in result.cells for each in c.cases.values())
-        if bare := sum(bool(each and each.ratio and not each.interval) for each in figures):
-            text += f"; too few samples for an interval in {phrases.counted(bare, 'comparison')}"
-        yield "Bound", text
+    missed_releases = result.unproven or (result.unused and not result.states)
+    if result.verdict == "inconclusive" and not missed_releases:
+        yield from _bound(result)
     if result.remedy:
         yield "To settle it", result.remedy
 
 
+def _bound(result: Result) -> Iterator[tuple[str, str]]:
+    bound = loosest_bound(result)
+    if not bound:
+        return
+    where = f"{bound.case} with {phrases.cell(result, bound.cell.versions)}"
+    text = f"the highest interval reaches {phrases.number(bound.most)}x the baseline ({where})"
+    lacking = 0
+    for report in phrases.case_reports(result):
+        figure = tables.main_figure(report)
+        if figure and figure.ratio and not figure.interval:
+            lacking += 1
+    if lacking:
+        text += f"; too few samples for an interval in {phrases.counted(lacking, 'comparison')}"
+    yield "Bound", text
+
+
 def _changed(result: Result) -> Iterator[tuple[str, str]]:
-    if result.changed:
-        count = phrases.counted(len(result.changed), "package")
-        at_fault = phrases.listing(" with ".join(each) for each in result.culprits)
-        same = (
-            "; the two measure the same"
-            * all(
-                tables.cell_state(cell, result) in ("baseline", "same", "passes")
-                for cell in result.cells
-            )
-            * (result.verdict == "clean")
-        )
-        yield (
-            "Changed",
-            f"{count} in {result.states[1]}" + (f"; at fault: {at_fault}" if at_fault else same),
-        )
+    if not result.changed:
+        return
+    text = f"{phrases.counted(len(result.changed), 'package')} in {result.states[1]}"
+    at_fault = phrases.listing(" with ".join(each) for each in result.culprits)
+    states = {tables.cell_state(cell) for cell in result.cells}
+    if at_fault:
+        text += f"; at fault: {at_fault}"
+    elif result.verdict == "clean" and states <= {"baseline", "same", "passes"}:
+        text += "; the two measure the same"
+    yield "Changed", text
 
 
 def _matched_lines(result: Result) -> Iterator[tuple[str, str]]:
     """What --metric read on each side of the first finding, or else at the ends of the range."""
-    cells = [c for c in result.cells if any(case.matched for case in c.cases.values())]
-    sides = [c for c in cells if c.standing == "baseline"] + cells[-1:]
-    for finding in result.findings[:1]:
-        sides = [
-            cell
-            for end in (finding.before, finding.after)
-            for cell in [c for c in cells if c.versions.get(finding.package) == end][:1]
-        ]
-    for versions, cell in {phrases.cell(result, cell.versions): cell for cell in sides}.items():
-        yield (
-            "Read",
-            f"{versions}: {'; '.join(c.matched for c in cell.cases.values() if c.matched)}",
-        )
+    cells = [cell for cell in result.cells if _matched(cell)]
+    if result.findings:
+        finding = result.findings[0]
+        sides = []
+        for version in (finding.before, finding.after):
+            with_version = [c for c in cells if c.versions.get(finding.package) == version]
+            sides += with_version[:1]
+    else:
+        sides = [cell for cell in cells if cell.judgement == "baseline"] + cells[-1:]
+    by_name = {phrases.cell(result, cell.versions): cell for cell in sides}
+    for name, cell in by_name.items():
+        yield "Read", f"{name}: {_matched(cell)}"
+
+
+def _matched(cell: CellReport) -> str:
+    return "; ".join(case.matched for case in cell.cases.values() if case.matched)
 
 
 def _boundaries(result: Result) -> Iterator[tuple[str, str]]:
-    """The first of each kind for each package, and the last before a newer baseline."""
+    """The first regression of each kind in each package, and then the others that matter."""
     firsts: dict[tuple[str, str], Finding] = {}
-    lasts: dict[str, Finding] = {}
     for finding in result.findings:
-        home = result.baseline.get(finding.package)
         if not finding.is_gain:
             firsts.setdefault((finding.package, finding.kind), finding)
-        elif home is not None and "bad" in _standings_before(result, finding):
-            after, own = (order(result.axes, finding.package, v) for v in (finding.after, home))
-            lasts |= {finding.package: finding} if after <= own else {}
     for finding in firsts.values():
+        release = phrases.culprit(finding)
+        if finding.yanked:
+            release += ", yanked"
         what = f"{size(result, finding)}; {_release_before(result, finding)}"
-        yield (
-            _LEADS[finding.kind],
-            f"{phrases.culprit(finding)}{', yanked' * finding.yanked} ({what})",
-        )
+        yield _FIRST_BAD[finding.kind], f"{release} ({what})"
         yield from _cause(result, finding)
-    yield from (
-        ("Release notes", url) for url in dict.fromkeys(f.notes_url for f in firsts.values()) if url
-    )
+    for url in dict.fromkeys(finding.notes_url for finding in firsts.values()):
+        if url:
+            yield "Release notes", url
+    yield from _other_findings(result, list(firsts.values()))
+    yield from _older_and_worse(result)
+
+
+def _other_findings(result: Result, named: list[Finding]) -> Iterator[tuple[str, str]]:
+    """The largest regression and the findings that were explained, unless already `named`."""
     losses = [finding for finding in result.findings if not finding.is_gain]
-    telling = [phrases.largest(losses)] if losses else []
-    for finding in (f for f in result.findings if f.reproducer or f in telling):
-        if finding not in firsts.values():
-            where = (
-                ""
-                if finding.after in (f.after for f in firsts.values())
-                else f" from {phrases.culprit(finding)}"
-            )
-            yield "Also", size(result, finding) + where
+    largest = phrases.largest(losses) if losses else None
+    named_releases = {finding.after for finding in named}
+    for finding in result.findings:
+        if finding in named:
+            continue
+        if finding.reproducer or finding == largest:
+            text = size(result, finding)
+            if finding.after not in named_releases:
+                text += f" from {phrases.culprit(finding)}"
+            yield "Also", text
             yield from _cause(result, finding)
+
+
+def _older_and_worse(result: Result) -> Iterator[tuple[str, str]]:
+    """For each package, the last bad release that is older than the baseline."""
+    lasts: dict[str, Finding] = {}
+    for finding in result.findings:
+        is_older_gain = finding.is_gain and _is_before_baseline(result, finding)
+        if is_older_gain and "worse" in _judgements_before(result, finding):
+            lasts[finding.package] = finding
     for finding in lasts.values():
         what = f"with {finding.after}, {size(result, finding)}"
         yield "Older and worse", f"{finding.package} {finding.before} ({what})"
 
 
 def _differing_lines(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
-    """The first of a command's output, on each side."""
-    cells = (c for c in result.cells if c.versions.get(finding.package) == finding.after)
-    reports = (cell.cases[finding.case] for cell in cells if finding.case in cell.cases)
-    diff = next((each.last_lines for each in reports if each.status == "wrong-result"), [])
+    """The first lines of a command's output that differ, on each side."""
+    diff: list[str] = []
+    for cell in _cells_at(result, {finding.package: finding.after}):
+        report = cell.cases.get(finding.case)
+        if report and report.status == "wrong-result":
+            diff = report.last_lines
+            break
     for sign, name in (("- ", "Before"), ("+ ", "After")):
-        for line in [line for line in diff if line.startswith(sign)][:_MOST_LINES]:
+        lines = [line for line in diff if line.startswith(sign)]
+        for line in lines[:_MOST_LINES]:
             yield name, line.removeprefix(sign)
+
+
+def _cells_at(result: Result, versions: dict[str, str]) -> list[CellReport]:
+    return [cell for cell in result.cells if versions.items() <= cell.versions.items()]
 
 
 def _cause(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
     if finding.kind == "wrong-result":
         yield from _differing_lines(result, finding)
-    if why := causes.cause(finding):
+    why = causes.cause(finding)
+    if why:
         yield "Cause", why
     elif finding.detail and not finding.ratio:
-        yield "Cause", finding.detail.partition(": ")[2].partition("\n")[0]
+        yield "Cause", _failure_message(finding)
     yield from causes.remedies(result, finding)
+
+
+def _failure_message(finding: Finding) -> str:
+    """The first line of a failure's detail, which is stored as `STATUS: MESSAGE`.
+
+    The cell's detail would not do: it is masked less, and does not say how often the case failed.
+    """
+    _status, _, message = finding.detail.partition(": ")
+    return message.partition("\n")[0]
 
 
 def _release_before(result: Result, finding: Finding) -> str:
     """It is good at this case, but may be bad at another."""
-    if _standings_before(result, finding) == {"bad"}:
+    if _judgements_before(result, finding) == {"worse"}:
         return f"against {shown(finding.before)}, which is already bad"
     return f"last good: {shown(finding.before)}"
 
 
-def _standings_before(result: Result, finding: Finding) -> set[str | None]:
-    cells = (cell for cell in result.cells if cell.versions.get(finding.package) == finding.before)
-    return {cell.standing for cell in cells}
+def _judgements_before(result: Result, finding: Finding) -> set[str | None]:
+    return {cell.judgement for cell in _cells_at(result, {finding.package: finding.before})}
 
 
 def size(result: Result, finding: Finding) -> str:
@@ -172,10 +269,24 @@ def size(result: Result, finding: Finding) -> str:
 
 
 def _times(result: Result, finding: Finding) -> str:
-    wanted = {**finding.given, finding.package: finding.before}.items()
-    lead = tables.Lead(finding.case, finding.metric)
-    figures = (tables.lead_figure(c, lead) for c in result.cells if wanted <= c.versions.items())
-    if not (figure := next(filter(None, figures), None)) or not finding.ratio:
+    """The amounts before and after, such as `, 2 ms -> 3 ms`. Empty if they are not known."""
+    key = tables.FigureKey(finding.case, finding.metric)
+    befores = _figures_at(result, finding, finding.before)
+    if not befores or not finding.ratio:
         return ""
-    ends = figure.median, tables.scaled(result, figure.median, finding.ratio, finding.metric)
+    before = befores[0]
+    for after in _figures_at(result, finding, finding.after):
+        if after.ratio == finding.ratio:  # the table has this very step, and these times
+            return ", " + " -> ".join(
+                tables.paired_amount(result, *key, f) for f in (before, after)
+            )
+    ends = before.median, tables.scaled(result, before.median, finding.ratio, finding.metric)
     return ", " + " -> ".join(phrases.amount(result, end, finding.metric) for end in ends)
+
+
+def _figures_at(result: Result, finding: Finding, version: str) -> list[Figure]:
+    """The finding's figure in each cell that has this version of its package."""
+    key = tables.FigureKey(finding.case, finding.metric)
+    cells = _cells_at(result, {**finding.given, finding.package: version})
+    figures = [tables.figure_of(cell, key) for cell in cells]
+    return [figure for figure in figures if figure]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from wheelbisect import phrases
 from wheelbisect.render import causes, setup, tables
@@ -27,7 +28,9 @@ _IN_FULL = "The JSON and the CSV hold everything."
 
 
 @dataclass(frozen=True)
-class _Room:
+class _Limits:
+    """How much of each part a report may show."""
+
     rows: int  # of a folded table
     items: int  # of a list or a table that is not folded
     text: int  # characters of one entry
@@ -42,8 +45,10 @@ class _Room:
 
     def bullets(self, items: Iterable[str]) -> str:
         listed = list(items)
-        rest = [f"{len(listed) - self.items} more are left out."] * (len(listed) > self.items)
-        return bullets([*map(self.clip, listed[: self.items]), *rest])
+        shown = [self.clip(item) for item in listed[: self.items]]
+        if len(listed) > self.items:
+            shown.append(f"{len(listed) - self.items} more are left out.")
+        return bullets(shown)
 
     def block(self, lines: Sequence[str], language: str) -> str:
         fits = sum(map(len, lines)) <= self.code
@@ -53,17 +58,17 @@ class _Room:
         return type(text)(phrases.clip(text, self.text))
 
 
-_ROOMS = (
-    *(_Room(rows, 20, 1000, 8000) for rows in (1000, 300, 100, 40)),
-    _Room(20, 10, 400, 3000),
-    _Room(5, 5, 120, 600),
+_LIMITS = (
+    *(_Limits(rows, 20, 1000, 8000) for rows in (1000, 300, 100, 40)),
+    _Limits(20, 10, 400, 3000),
+    _Limits(5, 5, 120, 600),
 )
 
 
 def render_markdown(result: Result) -> str:
     report = _Report(result)
-    for room in _ROOMS:
-        sections = list(filter(None, report.sections(room)))
+    for limits in _LIMITS:
+        sections = list(filter(None, report.sections(limits)))
         if _size(sections) <= MOST_BYTES:
             break
     while _size(sections) > MOST_BYTES:  # it takes dozens of axes
@@ -81,84 +86,91 @@ class _Report:
         self._overview, self._cells = overview(result), tables.cells_table(result)
         self._figures, self._remarks = tables.figures_table(result), list(tables.remarks(result))
 
-    def sections(self, room: _Room) -> Iterator[str]:
+    def sections(self, limits: _Limits) -> Iterator[str]:
         result = self._result
-        yield self._headline(room)
+        yield self._headline(limits)
         if self._overview:
-            yield room.table(self._overview, len(self._overview.rows))
-            yield paragraph(room.clip(self._overview.title))
+            yield limits.table(self._overview, len(self._overview.rows))
+            yield paragraph(limits.clip(self._overview.title))
         else:
-            is_long = phrases.is_wide(result) and len(self._cells.rows) > room.rows
-            yield room.table(self._cells, None if is_long else len(self._cells.rows))
-        yield room.table(tables.findings_table(result), room.items)
-        yield room.bullets(self._remarks)
-        yield from self._changes(room)
-        yield from self._pins(room)
-        yield folded("Every cell", room.table(self._cells)) if self._overview else ""
+            is_long = phrases.is_wide(result) and len(self._cells.rows) > limits.rows
+            yield limits.table(self._cells, None if is_long else len(self._cells.rows))
+        yield limits.table(tables.findings_table(result), limits.items)
+        yield limits.bullets(self._remarks)
+        yield from self._changes(limits)
+        yield from self._pins(limits)
+        if self._overview:
+            yield folded("Every cell", limits.table(self._cells))
         changed, mixes = tables.changed_table(result.changed), tables.mixes_table(result)
         yield folded(
-            "What differs, and the mixes that were tried", *map(room.table, (changed, mixes))
+            "What differs, and the mixes that were tried", *map(limits.table, (changed, mixes))
         )
-        yield folded("Every case", room.table(tables.cases_table(result)), self._every_figure(room))
-        yield folded("The last output of what failed", *self._last_words(room))
-        yield folded("The machine", room.bullets(setup.machine_lines(result)))
-        has_libraries = any(cell.loaded for cell in result.cells)
-        yield folded("Proof of the loaded libraries", *self._proof(room)) * has_libraries
-        yield folded("The method", room.bullets(setup.method_lines(result)))
-        command = room.block(setup.command_lines(result), "sh")
+        yield folded(
+            "Every case", limits.table(tables.cases_table(result)), self._every_figure(limits)
+        )
+        yield folded("The last output of what failed", *self._last_words(limits))
+        yield folded("The machine", limits.bullets(setup.machine_lines(result)))
+        if any(cell.loaded for cell in result.cells):
+            yield folded("Proof of the loaded libraries", *self._proof(limits))
+        yield folded("The method", limits.bullets(setup.method_lines(result)))
+        command = limits.block(setup.command_lines(result), "sh")
         yield folded("How to reproduce it", command, paragraph(setup.COMMAND_NOTE))
 
-    def _headline(self, room: _Room) -> str:
+    def _headline(self, limits: _Limits) -> str:
         lines = []
         for name, value in headline(self._result):
-            text = escape(room.clip(value))
+            text = escape(limits.clip(value))
             if name == "Pin" and self._result.pins:
-                text = code(value) if len(value) <= room.code else "too long to show; use --pins"
-            text = link(value) if name == "Release notes" else text
+                text = code(value) if len(value) <= limits.code else "too long to show; use --pins"
+            elif name == "Release notes":
+                text = link(value)
             lines.append(f"**{name}:** {text}")
         return "\\\n".join(lines)
 
-    def _changes(self, room: _Room) -> Iterator[str]:
+    def _changes(self, limits: _Limits) -> Iterator[str]:
         parts = [
             [
-                paragraph(room.clip(causes.explain(self._result, finding))),
-                room.table(causes.costs_table(finding)),
-                room.table(causes.workarounds_table(finding)),
+                paragraph(limits.clip(causes.explain(self._result, finding))),
+                limits.table(causes.costs_table(finding)),
+                limits.table(causes.workarounds_table(finding)),
             ]
-            for finding in self._result.findings[: room.items]
+            for finding in self._result.findings[: limits.items]
         ]
         if parts:
             yield "\n\n".join(filter(None, ["### What changed", *parts[0]]))
-            yield folded("The other findings", *(part for each in parts[1:] for part in each))
+            yield folded("The other findings", *chain.from_iterable(parts[1:]))
 
-    def _pins(self, room: _Room) -> Iterator[str]:
-        if basis := room.bullets(explain_bounds(self._result)):
+    def _pins(self, limits: _Limits) -> Iterator[str]:
+        basis = limits.bullets(explain_bounds(self._result))
+        if basis:
             yield f"### The pin\n\n{basis}"
         for install in self._result.installs:
-            yield "\n\n".join(_install(install, room))
+            yield "\n\n".join(_install(install, limits))
 
-    def _every_figure(self, room: _Room) -> str:
-        if len(self._figures.rows) <= room.rows:
-            return room.table(self._figures)
+    def _every_figure(self, limits: _Limits) -> str:
+        if len(self._figures.rows) <= limits.rows:
+            return limits.table(self._figures)
         notable = tables.figures_table(self._result, only_notable=True)
-        lead = f"Of {len(self._figures.rows)} rows, {len(notable.rows)} differ or are unresolved."
-        return f"{lead}\n\n{room.table(notable)}".strip()
+        summary = (
+            f"Of {len(self._figures.rows)} rows, {len(notable.rows)} differ or are unresolved."
+        )
+        return f"{summary}\n\n{limits.table(notable)}".strip()
 
-    def _last_words(self, room: _Room) -> Iterator[str]:
+    def _last_words(self, limits: _Limits) -> Iterator[str]:
         endings = list(tables.last_words(self._result))
-        for title, lines in endings[: room.items]:
-            yield f"{paragraph(room.clip(title))}:\n\n{room.block(lines, 'text')}"
-        if len(endings) > room.items:
-            yield f"{len(endings) - room.items} more are left out. The JSON holds them."
+        for title, lines in endings[: limits.items]:
+            yield f"{paragraph(limits.clip(title))}:\n\n{limits.block(lines, 'text')}"
+        if len(endings) > limits.items:
+            yield f"{len(endings) - limits.items} more are left out. The JSON holds them."
 
-    def _proof(self, room: _Room) -> Iterator[str]:
-        yield paragraph(room.clip(setup.proof_note(self._result)))
-        yield room.table(setup.proof_table(self._result))
+    def _proof(self, limits: _Limits) -> Iterator[str]:
+        yield paragraph(limits.clip(setup.proof_note(self._result)))
+        yield limits.table(setup.proof_table(self._result))
 
 
-def _install(install: Install, room: _Room) -> Iterator[str]:
+def _install(install: Install, limits: _Limits) -> Iterator[str]:
     where = f" In {code(install.file)}:" if install.file else ""
-    yield paragraph(room.clip(install.remark)) + where
+    yield paragraph(limits.clip(install.remark)) + where
     if install.file:
-        yield room.block(install.lines, "toml" if install.file.endswith(".toml") else "text")
-    yield room.block(install.commands, "sh") if install.commands else ""
+        yield limits.block(install.lines, "toml" if install.file.endswith(".toml") else "text")
+    yield limits.block(install.commands, "sh") if install.commands else ""

@@ -57,14 +57,20 @@ def render_table(table: Table) -> str:
 
 def folded(summary: str, *parts: str) -> str:
     body = "\n\n".join(filter(None, parts))
-    return body and f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
+    if not body:
+        return ""
+    return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
 
 
 def _cell(text: str) -> str:
     if isinstance(text, Code) and text.strip():
         return code(text).replace("|", r"\|")
-    mark = "**" if isinstance(text, Strong) else "*" if isinstance(text, Soft) else ""
-    return (escaped := escape(text)) and f"{mark}{escaped}{mark}"
+    escaped = escape(text)
+    if escaped and isinstance(text, Strong):
+        return f"**{escaped}**"
+    if escaped and isinstance(text, Soft):
+        return f"*{escaped}*"
+    return escaped
 
 
 def _fence(text: str, shortest: int) -> str:

@@ -1,13 +1,14 @@
 """The one table that a reader sees first. Past a screenful, like releases share a row."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby, product
 
 from wheelbisect import phrases
 from wheelbisect.model import shown
 from wheelbisect.render import tables
-from wheelbisect.render.tables import Lead, Table
+from wheelbisect.render.tables import FigureKey, Table
 from wheelbisect.result import CellReport, Result
 
 _MOST_ROWS = 30
@@ -29,12 +30,13 @@ def arrange(result: Result, down: str, across: str | None) -> tuple[list[str], l
     for cell in result.cells:
         if cell.versions.keys() == result.axes.keys():  # no library was swapped in
             grid[cell.versions[down], cell.versions[across] if across else ""].append(cell)
-    rows, columns = ({key[side] for key in grid} for side in (0, 1))
-    return (
-        [version for version in result.axes[down] if version in rows],
-        [version for version in result.axes[across] if version in columns] if across else [""],
-        dict(grid),
-    )
+    tried_rows = {row for row, _ in grid}
+    tried_columns = {column for _, column in grid}
+    rows = [version for version in result.axes[down] if version in tried_rows]
+    columns = [""]
+    if across:
+        columns = [version for version in result.axes[across] if version in tried_columns]
+    return rows, columns, dict(grid)
 
 
 def overview(result: Result) -> Table | None:
@@ -46,24 +48,24 @@ def overview(result: Result) -> Table | None:
         return None
     across = others[0] if others else None
     rows, columns, grid = arrange(result, down, across)
-    words = {key: {tables.cell_state(c, result) for c in cells} for key, cells in grid.items()}
+    words = {at: set(map(tables.cell_state, cells)) for at, cells in grid.items()}
     bands = _merge(rows, [[words.get((r, c)) for c in columns] for r in rows], _MOST_ROWS)
     strips = _merge(columns, [[words.get((r, c)) for r in rows] for c in columns], _MOST_COLUMNS)
-    lead = tables.lead_of(result)
+    key = tables.shown_key(result)
 
     def entry(band: Sequence[str], strip: Sequence[str]) -> str:
-        return _entry(
-            [cell for r in band for c in strip for cell in grid.get((r, c), ())],
-            lead,
-            result,
-        )
+        cells: list[CellReport] = []
+        for position in product(band, strip):
+            cells += grid.get(position, [])
+        return _entry(cells, key)
 
     corner = tables.short(down) + (f" (rows) by {tables.short(across)}" if across else "")
-    title = f"Ratios are of {tables.lead_title(result, lead)}, against the baseline."
-    home = next((cell for cell in result.cells if cell.standing == "baseline"), None)
-    if lead and home and (usual := tables.lead_figure(home, lead)):
-        title += f" That has {phrases.amount(result, usual.median, lead.metric)}."
-    if others[1:]:
+    title = f"Ratios are of {tables.figure_title(result, key)}, against the baseline."
+    baseline = tables.baseline_cell(result)
+    usual = tables.figure_of(baseline, key) if baseline else None
+    if key and usual:
+        title += f" That has {phrases.amount(result, usual.median, key.metric)}."
+    if len(others) > 1:
         title += f" Each entry covers every version of {phrases.listing(others[1:])}."
     return Table(
         title,
@@ -78,18 +80,20 @@ def _merge(versions: Sequence[str], looks: Sequence[object], most: int) -> list[
         return [[version] for version in versions]
     alike = groupby(zip(versions, looks, strict=True), key=lambda pair: pair[1])
     runs = [[version for version, _ in run] for _, run in alike]
-    size = -(-len(runs) // most)
-    return [[v for run in runs[at : at + size] for v in run] for at in range(0, len(runs), size)]
+    size = math.ceil(len(runs) / most)
+    return [list(chain(*runs[at : at + size])) for at in range(0, len(runs), size)]
 
 
 def _span(versions: Sequence[str]) -> str:
     first, last = shown(versions[0]), shown(versions[-1])
-    return f"{first} to {last} ({len(versions)})" if versions[1:] else first
+    return f"{first} to {last} ({len(versions)})" if len(versions) > 1 else first
 
 
-def _entry(cells: Sequence[CellReport], lead: Lead | None, result: Result) -> str:
-    counts = Counter(tables.cell_state(cell, result) for cell in cells) or Counter(["not run"])
-    figures = filter(None, (tables.lead_figure(cell, lead) for cell in cells))
+def _entry(cells: Sequence[CellReport], key: FigureKey | None) -> str:
+    counts = Counter(tables.cell_state(cell) for cell in cells) or Counter(["not run"])
+    # A cell that is worse in something else has no ratio here, which would contradict it.
+    shown = [cell for cell in cells if key and tables.what_changed(cell, key) == key]
+    figures = filter(None, (tables.figure_of(cell, key) for cell in shown))
     ratios = sorted(figure.ratio for figure in figures if figure.ratio)
     ends = dict.fromkeys(f"{phrases.number(ratio)}x" for ratio in ratios[:1] + ratios[-1:])
     mixed = ", ".join(f"{count} {state}" for state, count in counts.items())

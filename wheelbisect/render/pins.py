@@ -18,11 +18,11 @@ def render_pins(result: Result) -> str:
 
 def explain_bounds(result: Result) -> Iterator[str]:
     for package, bounds in result.bounds.items():
-        lead = f"{package}: " if len(result.axes) > 1 else ""
-        yield lead + " ".join(_admitted(bounds))
-        yield f"{lead}{_edge('lower', bounds.lower)} {_edge('upper', bounds.upper)}"
+        prefix = f"{package}: " if len(result.axes) > 1 else ""
+        yield prefix + " ".join(_admitted(bounds))
+        yield f"{prefix}{_edge('lower', bounds.lower)} {_edge('upper', bounds.upper)}"
         if bounds.every_release_loses:
-            yield lead + _trade_off(result, package, bounds)
+            yield prefix + _trade_off(result, package, bounds)
     if result.holds:
         yield f"Install it with the dependencies that it ran with: {', '.join(result.holds)}."
     if result.tested:
@@ -36,7 +36,8 @@ def _admitted(bounds: Bounds) -> Iterator[str]:
         "Admitted and measured": bounds.measured,
         "Admitted, and measured on some cases only": bounds.partly_measured,
         "Admitted by inference, between two good releases": bounds.inferred,
-        "Shut out": bounds.shut_out,
+        "Shut out": [release for release in bounds.shut_out if release not in bounds.not_run],
+        "Left out, since they did not run": bounds.not_run,
     }
     for title, releases in groups.items():
         if releases:

@@ -4,6 +4,7 @@ import io
 import math
 import re
 from collections.abc import Sequence
+from itertools import chain
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -15,7 +16,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from wheelbisect import phrases
-from wheelbisect.model import OTHER_THRESHOLD, Metric, shown
+from wheelbisect.model import Metric, shown
 from wheelbisect.render import tables
 from wheelbisect.render.overview import arrange, varied_axes
 from wheelbisect.result import CellReport, Result
@@ -41,7 +42,7 @@ _BAND = "#e8e8e8"
 _COLOURS = {
     **dict.fromkeys(["slower", "more"], WORSE),
     **dict.fromkeys(["faster", "less"], BETTER),
-    "unresolved": OPEN,
+    **dict.fromkeys(tables.OPEN, OPEN),
 }
 
 _Series = tuple[str, Metric]
@@ -57,8 +58,10 @@ def render_plot(result: Result, kind: str) -> bytes:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         figure = Figure(layout="constrained")
-        is_grid = varied_axes(result)[1:] and not phrases.is_wide(result)
-        (_draw_heat_map if is_grid else _draw_ratios)(figure, result)
+        if len(varied_axes(result)) > 1 and not phrases.is_wide(result):
+            _draw_heat_map(figure, result)
+        else:
+            _draw_ratios(figure, result)
         figure.savefig(
             picture, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {}
         )
@@ -71,7 +74,7 @@ def _label(text: str) -> str:
 
 
 def _name_ticks(axis: Axis, versions: Sequence[str], slanted: bool = False) -> None:
-    positions = range(0, len(versions), -(-len(versions) // _MOST_TICKS) or 1)
+    positions = range(0, len(versions), math.ceil(len(versions) / _MOST_TICKS) or 1)
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     axis.set_ticks(
         positions, [_label(shown(versions[at])) for at in positions], minor=False, **slant
@@ -83,12 +86,13 @@ def _draw_ratios(figure: Figure, result: Result) -> None:
     versions = [phrases.cell(result, cell.versions) for cell in result.cells] or [""]
     if not phrases.is_wide(result):
         package = varied_axes(result)[0]
-        versions, (_, _, grid) = result.axes[package], arrange(result, package, None)
+        versions = result.axes[package]
+        _, _, grid = arrange(result, package, None)
         cells = {at: grid[v, ""][0] for at, v in enumerate(versions) if (v, "") in grid}
         title = f"{_label(package)}: ratio to {_label(shown(result.baseline[package]))}"
     series = _choose_series(result)
     columns = 2 if len(series) > 1 and len(versions) <= 6 else 1
-    rows = -(-len(series) // columns)
+    rows = math.ceil(len(series) / columns)
     figure.set_size_inches(8, 1.5 + 2 * rows)
     for number, (case, metric) in enumerate(series):
         axes = figure.add_subplot(rows, columns, number + 1)
@@ -105,20 +109,19 @@ def _draw_ratios(figure: Figure, result: Result) -> None:
 def _choose_series(result: Result) -> list[_Series]:
     """Those with findings, or else the cases that moved the most."""
     changed = list(dict.fromkeys((f.case, f.metric) for f in result.findings))
-    moved = sorted(
-        (-(figure.ratio or 0), case, metric)
-        for cell in result.cells
-        for case, report in cell.cases.items()
-        for metric, figure in report.metrics.items()
-        if metric in phrases.MAIN
-    )
-    others = list(dict.fromkeys((case, metric) for _, case, metric in moved))
+    moved = []
+    for cell in result.cells:
+        for case, report in cell.cases.items():
+            for metric, figure in report.metrics.items():
+                if metric in phrases.MAIN:
+                    moved.append((-(figure.ratio or 0), case, metric))
+    others = list(dict.fromkeys((case, metric) for _, case, metric in sorted(moved)))
     return (changed or others or [(next(iter(result.cases), ""), "steady")])[:_MOST_PANELS]
 
 
 def _draw_points(axes: Axes, result: Result, cells: dict[int, CellReport], series: _Series) -> None:
     case, metric = series
-    limit = 1 + (result.threshold if metric in phrases.MAIN else OTHER_THRESHOLD)
+    limit = 1 + result.threshold_of(metric)
     axes.axhspan(1 / limit, limit, color=_BAND, linewidth=0)
     axes.axhline(1, color=OPEN, linewidth=0.6)
     points = [1 / limit, limit]
@@ -126,18 +129,19 @@ def _draw_points(axes: Axes, result: Result, cells: dict[int, CellReport], serie
     size = 5 if len(cells) < 60 else 2
     for at, cell in cells.items():
         report = cell.cases.get(case)
-        if report and (found := report.metrics.get(metric)):
-            if not found.ratio and found.answer != "baseline":
+        found = report.metrics.get(metric) if report else None
+        if found:
+            if not found.ratio and found.judgement != "baseline":
                 continue
-            answer = tables.answer_of(result, cell, tables.Lead(case, metric))
+            answer = phrases.answer(found, metric)
             colour = _COLOURS.get(answer, SAME)
             points.append(found.ratio or 1)
             ends += found.interval or ()
             axes.plot([at] * 2, found.interval or points[-1:] * 2, color=colour, linewidth=size / 4)
-            face = "white" if answer == "unresolved" else colour
+            face = "white" if answer in tables.OPEN else colour
             axes.plot(at, points[-1], "o", color=colour, markerfacecolor=face, markersize=size)
         elif cell.status != "ok" or (report and report.status != "ok"):
-            word = report.status if report else tables.cell_state(cell, result)
+            word = report.status if report else tables.cell_state(cell)
             edge = axes.get_xaxis_transform()
             axes.plot(at, 0.05, "x", color=WORSE, markersize=size + 1, transform=edge)
             if len(cells) <= 40:
@@ -159,17 +163,19 @@ def _scale(axes: Axes, points: Sequence[float], ends: Sequence[float]) -> None:
 def _draw_boundaries(axes: Axes, result: Result, package: str, series: _Series) -> None:
     """A line where one release is named, and a shaded stretch for a span."""
     position = {version: at for at, version in enumerate(result.axes.get(package, ()))}
-    own = [f for f in result.findings if (f.package, f.case, f.metric) == (package, *series)]
-    own = [f for f in own if f.before in position and f.after in position]
-    for finding in own:
+    findings = [f for f in result.findings if (f.package, f.case, f.metric) == (package, *series)]
+    findings = [f for f in findings if f.before in position and f.after in position]
+    for finding in findings:
         first, last = position[finding.before], position[finding.after]
         middle, colour = (first + last) / 2, BETTER if finding.is_gain else WORSE
         if finding.untested or finding.cause == "drift":
             axes.axvspan(first + 0.2, last - 0.2, color=colour, alpha=0.12, linewidth=0)
         else:
             axes.axvline(middle, color=colour, linestyle="--", linewidth=1)
-        if len(own) <= _MOST_CAPTIONS:
-            caption = phrases.change(finding) + " (span)" * bool(finding.untested)
+        if len(findings) <= _MOST_CAPTIONS:
+            caption = phrases.change(finding)
+            if finding.untested:
+                caption += " (span)"
             backing = {"facecolor": "white", "edgecolor": colour, "linewidth": 0.6, "pad": 2}
             edge = axes.get_xaxis_transform()
             axes.text(middle, 0.97, caption, transform=edge, ha="center", va="top", bbox=backing)
@@ -191,18 +197,16 @@ def _legend() -> list[Line2D | Patch]:
 
 def _draw_heat_map(figure: Figure, result: Result) -> None:
     down, across, *others = varied_axes(result)
-    rows, columns, lead = result.axes[down], result.axes[across], tables.lead_of(result)
-    worst = {
-        (rows.index(row), columns.index(column)): max(
-            cells, key=lambda c: _badness(c, lead, result)
-        )
-        for (row, column), cells in arrange(result, down, across)[2].items()
-    }
+    rows, columns, key = result.axes[down], result.axes[across], tables.shown_key(result)
+    _, _, grid = arrange(result, down, across)
+    worst = {}
+    for (row, column), cells in grid.items():
+        worst[rows.index(row), columns.index(column)] = max(cells, key=lambda c: _badness(c, key))
     logs = [[math.nan] * len(columns) for _ in rows]
     for (y, x), cell in worst.items():
-        logs[y][x] = _log_ratio(cell, lead)
+        logs[y][x] = _log_ratio(cell, key)
     # At least twice the threshold, so that noise is never drawn in full colour.
-    sizes = (abs(log) for row in logs for log in row if not math.isnan(log))
+    sizes = (abs(log) for log in chain(*logs) if not math.isnan(log))
     reach = max([2 * math.log1p(result.threshold), *sizes])
     figure.set_size_inches(min(4 + len(columns), 13), min(2.2 + 0.45 * len(rows), 12))
     axes = figure.add_subplot()
@@ -212,39 +216,46 @@ def _draw_heat_map(figure: Figure, result: Result) -> None:
     bar.set_ticks(ticks, labels=[f"{phrases.number(math.exp(tick))}x" for tick in ticks])
     written = len(rows) <= _MOST_WRITTEN[0] and len(columns) <= _MOST_WRITTEN[1]
     for (y, x), cell in worst.items():
-        _mark(axes, x, y, tables.cell_state(cell, result), logs[y][x], written)
-    _outline(axes, {key for key, cell in worst.items() if cell.standing == "bad"})
+        _mark(axes, x, y, tables.cell_state(cell), logs[y][x], written)
+    _outline(axes, {at for at, cell in worst.items() if cell.judgement == "worse"})
     _name_ticks(axes.xaxis, columns, slanted=True)
     _name_ticks(axes.yaxis, rows)
     axes.set(xlabel=_label(across), ylabel=_label(down))
     scope = f", at its worst over {phrases.listing(others, 2)}" if others else ""
-    key = "outlined: worse in any case; dotted: unresolved; crossed: failed; blank: not run"
-    figure.suptitle(f"{_label(tables.lead_title(result, lead) + scope)}\n{key}", fontsize=9)
+    legend = "outlined: worse in any case; dotted: unresolved; crossed: failed; blank: not run"
+    figure.suptitle(f"{_label(tables.figure_title(result, key) + scope)}\n{legend}", fontsize=9)
 
 
-def _log_ratio(cell: CellReport, lead: tables.Lead | None) -> float:
-    found = tables.lead_figure(cell, lead)
-    if found and found.answer == "baseline":
+def _log_ratio(cell: CellReport, key: tables.FigureKey | None) -> float:
+    found = tables.figure_of(cell, key)
+    if found and found.judgement == "baseline":
         return 0
     return math.log(found.ratio) if found and found.ratio else math.nan
 
 
-def _badness(
-    cell: CellReport, lead: tables.Lead | None, result: Result
-) -> tuple[bool, bool, float]:
-    state, log = tables.cell_state(cell, result), _log_ratio(cell, lead)
-    return cell.standing == "bad", state not in tables.FINE, -math.inf if math.isnan(log) else log
+def _badness(cell: CellReport, key: tables.FigureKey | None) -> tuple[bool, bool, float]:
+    state, log = tables.cell_state(cell), _log_ratio(cell, key)
+    return (
+        cell.judgement == "worse",
+        state not in tables.FINE,
+        -math.inf if math.isnan(log) else log,
+    )
 
 
 def _mark(axes: Axes, x: int, y: int, state: str, log: float, written: bool) -> None:
-    hatch = ".." if state in tables.OPEN else "" if state in (*tables.FINE, "worse") else "xx"
+    if state in tables.OPEN:
+        hatch = ".."
+    elif state in tables.FINE or state == "worse":
+        hatch = ""
+    else:
+        hatch = "xx"
     if hatch:
         corner = x - 0.5, y - 0.5
         axes.add_patch(Rectangle(corner, 1, 1, fill=False, hatch=hatch, color="#909090", lw=0))
     if written:
         ratio = "" if math.isnan(log) or state == "baseline" else phrases.number(math.exp(log))
         text = f"{ratio}x\n{state}" if ratio else state
-        backing = {"facecolor": "white", "linewidth": 0, "pad": 1, "alpha": 0.85 * bool(hatch)}
+        backing = {"facecolor": "white", "linewidth": 0, "pad": 1, "alpha": 0.85 if hatch else 0.0}
         axes.text(x, y, text, ha="center", va="center", fontsize=8, bbox=backing)
 
 

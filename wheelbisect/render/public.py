@@ -55,7 +55,16 @@ def public_finding(result: Result, finding: Finding) -> Finding:
         operations=[_operation(each, finding, modules) for each in finding.operations],
         reproducer=_reproducer(finding.reproducer) if finding.reproducer else None,
         workarounds=[
-            Workaround(w.setting, w.kind, w.source, w.cures, w.ratio, w.interval, _verdict(w))
+            Workaround(
+                w.setting,
+                w.kind,
+                w.source,
+                w.cures,
+                w.ratio,
+                w.interval,
+                _verdict(w),
+                settled=w.settled,
+            )
             for w in finding.workarounds
         ],
         trackers=finding.trackers,
@@ -71,13 +80,12 @@ def _symptom(finding: Finding) -> str:
 
 
 def _moved(moved: Moved) -> Moved:
-    return {
-        public_axis(name): (
-            old and public_value(name, old, "(A)"),
-            new and public_value(name, new, "(B)"),
-        )
-        for name, (old, new) in moved.items()
-    }
+    public: Moved = {}
+    for name, (old, new) in moved.items():
+        before = public_value(name, old, "(A)") if old else old
+        after = public_value(name, new, "(B)") if new else new
+        public[public_axis(name)] = before, after
+    return public
 
 
 def _modules(result: Result, finding: Finding) -> set[str]:
@@ -89,7 +97,8 @@ def _modules(result: Result, finding: Finding) -> set[str]:
         if is_whole or not each.name.startswith("import "):
             modules.add(_top(each.name))
     own = {*result.cases.values(), "__main__"}
-    own |= {PurePath(file).stem for file in result.job.files} if result.job else set()
+    if result.job:
+        own |= {PurePath(file).stem for file in result.job.files}
     return modules | (set(sys.stdlib_module_names) - own)
 
 
@@ -119,13 +128,14 @@ def _operation(operation: Operation, finding: Finding, modules: Collection[str])
 
 
 def _kernels(kernels: Sequence[Shift], call: str) -> list[Shift]:
-    """A job may write and name its own, with Triton or Numba."""
-    return [
-        each
-        if _FIXED_CALL.match(call) or _LIBRARY_KERNEL.match(each.name)
-        else Shift("another kernel", each.before, each.after)
-        for each in kernels
-    ]
+    """Hides the names of kernels that the job may have written, as with Triton or Numba."""
+    public = []
+    for kernel in kernels:
+        if _FIXED_CALL.match(call) or _LIBRARY_KERNEL.match(kernel.name):
+            public.append(kernel)
+        else:
+            public.append(Shift("another kernel", kernel.before, kernel.after))
+    return public
 
 
 def _functions(functions: Sequence[Shift], modules: Collection[str]) -> list[Shift]:

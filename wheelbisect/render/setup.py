@@ -32,7 +32,8 @@ def hardware_lines(result: Result) -> Iterator[str]:
 def machine_lines(result: Result) -> Iterator[str]:
     yield from hardware_lines(result)
     yield from result.reasons
-    if held := [f"{package} {version}" for package, version in result.fixed.items()]:
+    held = [f"{package} {version}" for package, version in result.fixed.items()]
+    if held:
         yield f"Held in every cell: {phrases.listing(held, 30)}."
 
 
@@ -74,7 +75,9 @@ def proof_table(result: Result) -> Table:
     for cell in result.cells:
         for package, loaded in cell.loaded.items():
             installed = cell.versions.get(package) or result.fixed.get(package)
-            installed = installed or cell.moved.get(package, (None, None))[1] or ""
+            if not installed:
+                _, moved_to = cell.moved.get(package, (None, None))
+                installed = moved_to or ""
             files = ", ".join(PurePath(file).name for file in loaded.files)
             cells[package, installed, loaded.version or "no answer", files].append(cell)
     rows = [

@@ -3,17 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import starmap
-from typing import NamedTuple
-
-from msgspec.structs import replace
+from typing import NamedTuple, get_args
 
 from wheelbisect import nvidia, phrases
-from wheelbisect.model import ABSENT, METRICS, OTHER_THRESHOLD, Metric, Moved, shown
-from wheelbisect.result import CaseReport, CellReport, Figure, Finding, Result, loosest_bound
+from wheelbisect.model import ABSENT, FAILURES, METRICS, Metric, Moved, shown
+from wheelbisect.result import (
+    CaseReport,
+    CellReport,
+    Figure,
+    Finding,
+    Mix,
+    Result,
+    Word,
+    loosest_bound,
+)
 
-FINE = ("baseline", "same", "faster", "not worse", "passes")
-OPEN = ("unresolved", "doubtful", "not run")
+FINE = ("baseline", "same", "better", "faster", "less", "not worse", "passes")
+OPEN = ("unresolved", "looks worse", "incomplete", "not run")
 
 
 class Strong(str):
@@ -25,12 +31,12 @@ class Soft(str):
 
 
 class Code(str):
-    pass
+    """Text that is shown as it is, to be copied."""
 
 
 def marked(text: str, words: Collection[str]) -> str:
     """As the worst of these states or answers calls for."""
-    if {*words} - {*FINE, *OPEN, "less"}:
+    if {*words} - {*FINE, *OPEN}:
         return Strong(text)
     return Soft(text) if {*words} & {*OPEN} else text
 
@@ -42,8 +48,8 @@ class Table:
     rows: list[list[str]]
 
 
-class Lead(NamedTuple):
-    """The figure that a table of cells shows."""
+class FigureKey(NamedTuple):
+    """Names one figure of each cell, such as the one that a table of cells shows."""
 
     case: str
     metric: Metric
@@ -66,23 +72,27 @@ def findings_table(result: Result) -> Table:
 
 
 def cells_table(result: Result) -> Table:
-    """One row a cell, with the figure of the leading finding."""
-    lead = lead_of(result)
+    """One row a cell, with the figure that `shown_key` chooses."""
+    key = shown_key(result)
     proven = [p for p in result.axes if any(p in cell.loaded for cell in result.cells)]
-    headers = [*_version_headers(result), *(["loaded"] if proven else []), "status", "samples"]
-    headers += [lead_title(result, lead), _ratio_title(result, lead)] if lead else []
+    headers = _version_headers(result)
+    if proven:
+        headers.append("loaded")
+    headers += ["status", "samples"]
+    if key:
+        headers += [figure_title(result, key), _ratio_title(result, key)]
+    headers.append(f"{phrases.main_metric(result)} cases" if phrases.is_timed(result) else "cases")
     rows = []
     for cell in result.cells:
         row = _version_columns(result, cell)
         if proven:
             row.append(", ".join(cell.loaded[p].version or "?" for p in proven if p in cell.loaded))
-        state = cell_state(cell, result)
+        state = cell_state(cell)
         row += [marked(state, [state]), str(cell.samples)]
-        rows.append(
-            [*row, *(_lead_columns(result, cell, lead) if lead else []), _tally(cell, result)]
-        )
-    kind = f"{phrases.main_metric(result)} " * phrases.is_timed(result)
-    return Table("Cells", [*headers, f"{kind}cases"], rows)
+        if key:
+            row += _figure_columns(result, cell, key)
+        rows.append([*row, _tally(cell)])
+    return Table("Cells", headers, rows)
 
 
 def changed_table(changed: Moved) -> Table:
@@ -95,55 +105,80 @@ def mixes_table(result: Result) -> Table:
         [
             phrases.listing(mix.moved),
             ", ".join(f"{name} {phrases.number(ratio)}x" for name, ratio in mix.ratios.items()),
-            f"{mix.status}: {mix.detail}" if mix.detail else mix.status,
+            _mix_state(mix),
         ]
         for mix in result.mixes
     ]
     return Table("Mixes", ["as in the bad state", "against the good state", "status"], rows)
 
 
+def _mix_state(mix: Mix) -> str:
+    if mix.status != "ok":
+        return f"{mix.status}: {mix.detail}"
+    # A mix runs only the case that is being followed, so it is seldom complete.
+    return "ran" if mix.judgement in (None, "unmeasured") else phrases.JUDGEMENTS[mix.judgement]
+
+
 def cases_table(result: Result) -> Table:
-    """One row a case: the baseline's figures, and the cell that is least surely as good."""
-    baseline = next((cell for cell in result.cells if cell.standing == "baseline"), None)
-    rows, metrics = [], _metrics(result)
-    for case, report in baseline.cases.items() if baseline else ():
-        if found := report.metrics:
-            amounts = [
-                phrases.amount(result, found[m].median, m) if m in found else "" for m in metrics
-            ]
-            rows.append([case, *amounts, _worst(result, case)])
+    """One row a case: the baseline's figures, and the worst ratio of any cell."""
+    baseline = baseline_cell(result)
+    reports = baseline.cases if baseline else {}
+    metrics = _metrics(result)
+    rows = []
+    for case, report in reports.items():
+        if not report.metrics:
+            continue
+        row = [case]
+        for metric in metrics:
+            figure = report.metrics.get(metric)
+            row.append(phrases.amount(result, figure.median, metric) if figure else "")
+        rows.append([*row, _worst(result, case)])
     headers = ["case", *metrics.values(), f"worst {phrases.main_metric(result)} ratio"]
     return Table("Cases (the baseline's figures)", headers, rows)
 
 
-def figures_table(result: Result, only_notable: bool = False) -> Table:
-    def is_notable(report: CaseReport) -> bool:
-        main = main_figure(report)
-        differs = any(figure.answer == "different" for figure in report.metrics.values())
-        return differs or bool(main and main.answer == "unresolved")
+def baseline_cell(result: Result) -> CellReport | None:
+    return next((cell for cell in result.cells if cell.judgement == "baseline"), None)
 
+
+def figures_table(result: Result, only_notable: bool = False) -> Table:
     metrics = _metrics(result)
-    rows = [
-        [*_version_columns(result, cell), case]
-        + [_figure_text(result, case, report.metrics.get(metric), metric) for metric in metrics]
-        for cell in result.cells
-        for case, report in cell.cases.items()
-        if report.metrics and (not only_notable or is_notable(report))
-    ]
+    rows = []
+    for cell in result.cells:
+        for case, report in cell.cases.items():
+            if not report.metrics or (only_notable and not _is_notable(report)):
+                continue
+            figures = [_figure_text(result, case, report.metrics.get(m), m) for m in metrics]
+            rows.append([*_version_columns(result, cell), case, *figures])
     return Table("Every figure", [*_version_headers(result), "case", *metrics.values()], rows)
+
+
+def _is_notable(report: CaseReport) -> bool:
+    main = main_figure(report)
+    if main and main.judgement == "unresolved":
+        return True
+    return any(f.judgement in ("worse", "suspect", "better") for f in report.metrics.values())
 
 
 def remarks(result: Result) -> Iterator[str]:
     """What does not fit in a table cell, with like remarks about several cells joined."""
-    yield from dict.fromkeys(remark for finding in result.findings for remark in _about(finding))
+    about_findings: list[str] = []
+    for finding in result.findings:
+        about_findings += _about(finding)
+    yield from dict.fromkeys(about_findings)
     yield from footnotes(result)
     yield from _joined(result, _problems)
     yield from result.notes
 
 
 def footnotes(result: Result) -> Iterator[str]:
-    """For the cells that the tables mark with a star."""
-    return _joined(result, lambda cell: [f"(*) {cell.caveat}."] * bool(cell.caveat))
+    """The caveats of the cells that the tables mark with a star."""
+    return _joined(result, _footnote)
+
+
+def _footnote(cell: CellReport) -> Iterator[str]:
+    if cell.caveat:
+        yield f"(*) {cell.caveat}."
 
 
 def _joined(result: Result, about: Callable[[CellReport], Iterable[str]]) -> Iterator[str]:
@@ -176,7 +211,8 @@ def _problems(cell: CellReport) -> Iterator[str]:
         if report.flaky or report.status != "ok":
             problems["flaky" if report.flaky else report.status, report.detail].append(case)
     for (status, detail), cases in problems.items():
-        yield f"{phrases.listing(cases)} {status}: {detail.strip().partition(chr(10))[0][:300]}"
+        first_line = detail.strip().partition("\n")[0]
+        yield f"{phrases.listing(cases)} {status}: {first_line[:300]}"
 
 
 def last_words(result: Result) -> Iterator[tuple[str, list[str]]]:
@@ -190,16 +226,17 @@ def last_words(result: Result) -> Iterator[tuple[str, list[str]]]:
                 cells = endings[report.detail].setdefault(case, {})
                 cells[phrases.cell_name(result, cell.versions)] = None
     for detail, cases in endings.items():
-        cells = {name: None for names in cases.values() for name in names}
+        cells = {}
+        for names in cases.values():
+            cells.update(names)
         yield f"{phrases.listing(cases)} in {phrases.listing(cells)}", lines[detail]
 
 
 def _metrics(result: Result) -> dict[Metric, str]:
     """The title of each metric that the run has."""
-    found = {name for cell in result.cells for case in cell.cases.values() for name in case.metrics}
-    return {
-        name: phrases.metric(result, name) for name in (*phrases.MAIN, *METRICS) if name in found
-    }
+    found = phrases.measured_metrics(result)
+    names = [name for name in (*phrases.MAIN, *METRICS) if name in found]
+    return {name: phrases.metric(result, name) for name in names}
 
 
 def short(package: str) -> str:
@@ -208,7 +245,10 @@ def short(package: str) -> str:
 
 def boundary(finding: Finding) -> str:
     text = f"{short(finding.package)} {shown(finding.before)} -> {shown(finding.after)}"
-    text += " (drift)" if finding.cause == "drift" else " (span)" if finding.untested else ""
+    if finding.cause == "drift":
+        text += " (drift)"
+    elif finding.untested:
+        text += " (span)"
     given = {short(package): version for package, version in finding.given.items()}
     return f"{text} with {phrases.versions(given)}" if given else text
 
@@ -219,31 +259,69 @@ def _version_headers(result: Result) -> list[str]:
 
 def _version_columns(result: Result, cell: CellReport) -> list[str]:
     if phrases.is_wide(result):
-        return [phrases.cell(result, cell.versions) + "*" * bool(cell.caveat)]
-    columns = [shown(cell.versions[package]) for package in result.axes]
-    swapped = {short(p): v for p, v in cell.versions.items() if p not in result.axes}
-    columns[-1] += (f" + {phrases.versions(swapped)}" if swapped else "") + "*" * bool(cell.caveat)
+        columns = [phrases.cell(result, cell.versions)]
+    else:
+        columns = [shown(cell.versions[package]) for package in result.axes]
+        swapped = {short(p): v for p, v in cell.versions.items() if p not in result.axes}
+        if swapped:
+            columns[-1] += f" + {phrases.versions(swapped)}"
+    if cell.caveat:
+        columns[-1] += "*"
     return columns
 
 
-def _lead_columns(result: Result, cell: CellReport, lead: Lead) -> list[str]:
-    report, figure = cell.cases.get(lead.case), lead_figure(cell, lead)
+def _figure_columns(result: Result, cell: CellReport, key: FigureKey) -> list[str]:
+    """A cell that is worse in something else shows that instead, under its name."""
+    changed = what_changed(cell, key)
+    report = cell.cases.get(changed.case)
+    figure = figure_of(cell, changed)
     if not figure:
-        return [report.status if report and report.status != "ok" else "", ""]
-    ratio = phrases.ratio_text(figure.ratio, figure.interval) if figure.ratio else ""
+        status = report.status if report and report.status != "ok" else ""
+        return [status if changed == key else f"{changed.case}: {status}", ""]
+    amount = paired_amount(result, changed.case, changed.metric, figure)
+    if changed != key:
+        amount = f"{figure_title(result, changed)}: {amount}"
+    if figure.ratio:
+        return [amount, phrases.ratio_text(figure.ratio, figure.interval)]
     # It never ran beside the baseline, but with other cases or on another device.
-    unpaired = "not comparable" if not ratio and cell.standing != "baseline" else ""
-    return [paired_amount(result, lead.case, lead.metric, figure), ratio or unpaired]
+    return [amount, "" if cell.judgement == "baseline" else "not comparable"]
+
+
+def what_changed(cell: CellReport, key: FigureKey) -> FigureKey:
+    """The figure or the failing case to which a cell owes its judgement, `key` if that will do."""
+    shown = figure_of(cell, key)
+    if cell.judgement not in ("worse", "suspect") or (shown and shown.judgement == cell.judgement):
+        return key
+    failing = [case for case, report in cell.cases.items() if report.status in FAILURES]
+    if key.case in failing:
+        return key
+    changed = []
+    for case, report in cell.cases.items():
+        for metric, figure in report.metrics.items():
+            if figure.judgement == cell.judgement:
+                changed.append((figure.ratio or 0, FigureKey(case, metric)))
+    if changed:
+        return max(changed)[1]
+    return FigureKey(failing[0], "steady") if failing else key
 
 
 def paired_amount(result: Result, case: str, metric: Metric, figure: Figure) -> str:
-    """The reference's figure times the ratio. Its own median is from other moments than that."""
-    reports = (cell.cases[case] for cell in result.cells if case in cell.cases)
-    figures = (report.metrics[metric] for report in reports if metric in report.metrics)
-    usual = next((each.median for each in figures if each.answer == "baseline"), None)
-    is_paired = usual and figure.ratio
-    value = scaled(result, usual or 0, figure.ratio or 1, metric) if is_paired else figure.median
-    return phrases.amount(result, value, metric)
+    """The baseline's median times the ratio, so that the amounts in a table agree with its ratios.
+
+    The figure's median may be from other rounds than the baseline's.
+    """
+    baseline = _baseline_median(result, FigureKey(case, metric))
+    if baseline and figure.ratio:
+        return phrases.amount(result, scaled(result, baseline, figure.ratio, metric), metric)
+    return phrases.amount(result, figure.median, metric)
+
+
+def _baseline_median(result: Result, key: FigureKey) -> float | None:
+    for cell in result.cells:
+        figure = figure_of(cell, key)
+        if figure and figure.judgement == "baseline":
+            return figure.median
+    return None
 
 
 def scaled(result: Result, value: float, ratio: float, metric: Metric) -> float:
@@ -255,41 +333,29 @@ def _is_inverted(result: Result, metric: Metric) -> bool:
     return metric == "wall" and result.higher_is_better
 
 
-def _ratio_title(result: Result, lead: Lead) -> str:
-    return "inverse ratio" if _is_inverted(result, lead.metric) else "ratio"
+def _ratio_title(result: Result, key: FigureKey) -> str:
+    return "inverse ratio" if _is_inverted(result, key.metric) else "ratio"
 
 
-def answer_of(result: Result, cell: CellReport, lead: Lead) -> str:
-    """Past a confirmed boundary, a cell seldom gets the rounds to settle its own interval."""
-    figure = cell.cases[lead.case].metrics[lead.metric]
-    limit = 1 + (result.threshold if lead.metric in phrases.MAIN else OTHER_THRESHOLD)
-    is_past = cell.standing == "bad" and (figure.ratio or 0) > limit
-    if is_past and any(lead == (f.case, f.metric) and not f.is_gain for f in result.findings):
-        figure = replace(figure, answer="different")
-    return phrases.answer(figure, lead.metric)
-
-
-def _tally(cell: CellReport, result: Result) -> str:
-    def word(case: str, report: CaseReport) -> str:
-        mains = (Lead(case, name) for name in phrases.MAIN if name in report.metrics)
-        answer = next((answer_of(result, cell, lead) for lead in mains), report.status)
-        return "not worse" if _is_bounded(result, main_figure(report)) else answer
-
-    answers = Counter(starmap(word, cell.cases.items()))
+def _tally(cell: CellReport) -> str:
+    answers: Counter[str] = Counter()
+    for report in cell.cases.values():
+        figure = main_figure(report)
+        answers[phrases.answer(figure, "steady") if figure else report.status] += 1
     ordered = sorted(answers.items(), key=lambda pair: (-pair[1], pair[0]))
     return ", ".join(f"{n} {word}" for word, n in ordered if word not in ("baseline", "ok"))
 
 
 def _worst(result: Result, case: str) -> str:
-    reports = [cell.cases[case] for cell in result.cells if case in cell.cases]
-    figures = list(filter(None, map(main_figure, reports)))
+    figures = [main_figure(cell.cases[case]) for cell in result.cells if case in cell.cases]
 
     def badness(figure: Figure) -> tuple[int, float]:
-        word = phrases.answer(figure, "steady")
-        rank = {"slower": 2, "unresolved": 1}.get(word, 0)
-        return rank, figure.interval[1] if figure.interval and rank < 2 else figure.ratio or 0
+        reach = figure.ratio
+        if figure.interval and figure.judgement != "worse":
+            reach = figure.interval[1]
+        return get_args(Word).index(figure.judgement), reach or 0
 
-    worst = max((figure for figure in figures if figure.ratio), key=badness, default=None)
+    worst = max((each for each in figures if each and each.ratio), key=badness, default=None)
     if not worst or not worst.ratio:
         return ""
     return f"{phrases.ratio_text(worst.ratio, worst.interval)} {phrases.answer(worst, 'steady')}"
@@ -298,59 +364,58 @@ def _worst(result: Result, case: str) -> str:
 def _figure_text(result: Result, case: str, figure: Figure | None, metric: Metric) -> str:
     if not figure:
         return ""
-    text = "at least " * figure.at_least + paired_amount(result, case, metric, figure)
+    text = paired_amount(result, case, metric, figure)
+    if figure.at_least:
+        text = f"at least {text}"
     if figure.ratio:
         text += f", {phrases.ratio_text(figure.ratio, figure.interval)}"
     word = phrases.answer(figure, metric)
-    return text if figure.answer == "baseline" else marked(f"{text} {word}", [word])
+    return text if figure.judgement == "baseline" else marked(f"{text} {word}", [word])
 
 
-def cell_state(cell: CellReport, result: Result) -> str:
+def cell_state(cell: CellReport) -> str:
     if cell.status != "ok":
         return cell.status
     if any(report.status == "wrong-result" for report in cell.cases.values()):
         return "wrong-result"
-    if cell.standing in ("baseline", "doubtful", "bad"):
-        return "worse" if cell.standing == "bad" else cell.standing
-    figures = list(filter(None, map(main_figure, cell.cases.values())))
-    answers = {
-        "not worse" if _is_bounded(result, figure) else phrases.answer(figure, "steady")
-        for figure in figures
-    }
-    if not answers and not phrases.is_timed(result) and cell.standing == "good":
+    if cell.judgement == "same" and not has_ratio(cell.cases.values()):
         return "passes"
-    if not answers or answers - {*FINE}:
-        return "unresolved"
-    return next((word for word in ("not worse", "faster") if word in answers), "same")
-
-
-def _is_bounded(result: Result, figure: Figure | None) -> bool:
-    """Unresolved, but only on the fast side."""
-    if not figure or figure.answer != "unresolved" or not figure.interval:
-        return False
-    return figure.interval[1] < 1 + result.threshold
+    return phrases.JUDGEMENTS[cell.judgement]
 
 
 def main_figure(report: CaseReport) -> Figure | None:
     return next((report.metrics[name] for name in phrases.MAIN if name in report.metrics), None)
 
 
-def lead_of(result: Result) -> Lead | None:
-    """That of the first finding, or else the one that is least surely as good as the baseline's."""
-    if finding := next((finding for finding in result.findings if finding.ratio), None):
-        return Lead(finding.case, finding.metric)
-    if bound := loosest_bound(result):
-        return Lead(bound.case, bound.metric)
-    reports = ((case, report) for cell in result.cells for case, report in cell.cases.items())
-    return next(
-        (Lead(c, m) for c, each in reports for m in phrases.MAIN if m in each.metrics), None
-    )
+def shown_key(result: Result) -> FigureKey | None:
+    """The figure that tables show: the first finding's, or else that with the highest interval."""
+    for finding in (*result.findings, *result.small_changes):
+        if finding.ratio:
+            return FigureKey(finding.case, finding.metric)
+    bound = loosest_bound(result)
+    if bound:
+        return FigureKey(bound.case, bound.metric)
+    for cell in result.cells:
+        for case, report in cell.cases.items():
+            for metric in phrases.MAIN:
+                if metric in report.metrics:
+                    return FigureKey(case, metric)
+    return None
 
 
-def lead_figure(cell: CellReport, lead: Lead | None) -> Figure | None:
-    report = lead and cell.cases.get(lead.case)
-    return report.metrics.get(lead.metric) if lead and report else None
+def figure_of(cell: CellReport, key: FigureKey | None) -> Figure | None:
+    if key is None or key.case not in cell.cases:
+        return None
+    return cell.cases[key.case].metrics.get(key.metric)
 
 
-def lead_title(result: Result, lead: Lead | None) -> str:
-    return f"{lead.case} {phrases.metric(result, lead.metric)}" if lead else "no case"
+def has_ratio(reports: Iterable[CaseReport]) -> bool:
+    for report in reports:
+        for figure in report.metrics.values():
+            if figure.ratio:
+                return True
+    return False
+
+
+def figure_title(result: Result, key: FigureKey | None) -> str:
+    return f"{key.case} {phrases.metric(result, key.metric)}" if key else "no case"

@@ -4,7 +4,7 @@ import re
 import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, takewhile
+from itertools import chain, pairwise, takewhile
 from typing import Any
 
 from tabulate import tabulate
@@ -13,7 +13,7 @@ from wheelbisect import phrases
 from wheelbisect.render import causes, tables
 from wheelbisect.render.findings import headline
 from wheelbisect.render.pins import explain_bounds
-from wheelbisect.render.tables import Table
+from wheelbisect.render.tables import Code, Table
 from wheelbisect.result import Install, Result
 
 WIDTH, HEIGHT = 100, 30
@@ -30,15 +30,31 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 def render_terminal(result: Result) -> str:
     """One screen, which ends on the answer. The cells and the notes get the room that is left."""
     answer = _answer(result, in_full=False)
-    room = HEIGHT - answer.count("\n") - 1
+    room = HEIGHT - _height(answer)
     notes: list[str] = []
     for remark in _vital_remarks(result):
         note = paragraph(phrases.clip(remark, _LONGEST_ENTRY), "- ")
-        if (needed := note.count("\n") + 1 + (not notes)) <= room:
-            room, notes = room - needed, [*notes, note]
-    cells = (render_table(table).partition("\n")[2] for table in _cell_tables(result) if table.rows)
-    table = next((text for text in cells if text.count("\n") + 2 <= room), "")
-    return "\n\n".join(filter(None, [table, "\n".join(notes), answer])) + "\n"
+        needed = _height(note)
+        if not notes:
+            needed += 1  # the blank line after the notes
+        if needed <= room:
+            room -= needed
+            notes.append(note)
+    sections = [_cells_that_fit(result, room), "\n".join(notes), answer]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _cells_that_fit(result: Result, room: int) -> str:
+    for table in _cell_tables(result):
+        if table.rows:
+            _title, _, text = render_table(table).partition("\n")
+            if _height(text) < room:  # a blank line follows it
+                return text
+    return ""
+
+
+def _height(text: str) -> int:
+    return text.count("\n") + 1
 
 
 def render_verbose(result: Result) -> str:
@@ -51,7 +67,7 @@ def render_verbose(result: Result) -> str:
         bullets("Notes", tables.remarks(result)),
         "\n".join(_changes(result)),
         bullets("The pin", explain_bounds(result)),
-        "\n".join(line for install in result.installs for line in _install(install)),
+        "\n".join(chain.from_iterable(map(_install, result.installs))),
         _answer(result, in_full=True),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
@@ -63,88 +79,97 @@ def _answer(result: Result, in_full: bool) -> str:
     if in_full:
         return labelled([*lines, *ending])
     lines = [(n, text if n in _WHOLE else phrases.clip(text, _LONGEST_ENTRY)) for n, text in lines]
-    # The later ones of a kind go first.
-    while (text := labelled([*lines, *ending])).count("\n") >= HEIGHT:
+    # Drop lines until it fits, beginning with the last of the most repeated label.
+    while _height(labelled([*lines, *ending])) > HEIGHT:
         names = [name for name, _ in lines]
         spare = [at for at, name in enumerate(names) if name not in ("Verdict", "Pin")]
         if not spare:
             break
         del lines[max(spare, key=lambda at: (names[:at].count(names[at]), at))]
-    return text
+    return labelled([*lines, *ending])
 
 
 def _next_steps(result: Result, in_full: bool) -> Iterator[str]:
-    is_lost = result.verdict == "regression"
-    for install in result.installs[:1] if is_lost and not in_full else ():
-        is_plain = len(install.commands) == 1 and not install.file
-        is_plain = is_plain and len(install.commands[0]) <= _LONGEST_COMMAND
-        yield f"$ {install.commands[0]}" if is_plain else "--verbose shows how to install the pin."
+    if result.verdict in ("regression", "fixed") and result.installs and not in_full:
+        install = result.installs[0]
+        is_one_command = len(install.commands) == 1 and not install.file
+        if is_one_command and len(install.commands[0]) <= _LONGEST_COMMAND:
+            yield Code(f"$ {install.commands[0]}")
+        else:
+            yield "--verbose shows how to install the pin."
     steps = {}
-    if is_lost and not any(finding.reproducer for finding in result.findings):
+    is_explained = any(finding.reproducer for finding in result.findings)
+    if result.verdict == "regression" and not is_explained:
         steps["explain --dest upstream"] = "a reproducer and workarounds"
     if not in_full:
         steps["report --verbose"] = "every table and note"
     cache = _cache_option(result)
     for step, purpose in steps.items():
         line = f"$ wheelbisect {step}{cache}"
-        yield line if cache else f"{line:37}  # {purpose}"
+        yield Code(line if cache else f"{line:37}  # {purpose}")
 
 
 def _cache_option(result: Result) -> str:
-    """Without it, the next command would find another run."""
-    own = takewhile(lambda word: word != "--", result.command)
-    words = [part for w in own for part in (w.split("=", 1) if w.startswith("--") else [w])]
+    """The run's --cache-dir, without which the next command would find another run."""
+    words = []
+    for word in takewhile(lambda word: word != "--", result.command):
+        words += word.split("=", 1) if word.startswith("--") else [word]
     folders = [value for flag, value in pairwise(words) if flag == "--cache-dir"]
     return f" --cache-dir {shlex.quote(_CONTROL.sub(' ', folders[-1]))}" if folders else ""
 
 
 def _vital_remarks(result: Result) -> list[str]:
     """Beside a regression, the headline has said what matters, but not what a star means."""
-    is_told = result.verdict == "regression" and not result.stopped
+    is_told = result.verdict in ("regression", "fixed") and not result.stopped
     return list(tables.footnotes(result) if is_told else tables.remarks(result))
 
 
 def _cell_tables(result: Result) -> Iterator[Table]:
     """All cells; or else the ends, and those on each side of a change of status."""
-    yield (table := tables.cells_table(result))
-    states = [
-        None,
-        *(tables.cell_state(cell, result) in tables.FINE for cell in result.cells),
-        None,
-    ]
-    rows = [row for at, row in enumerate(table.rows) if len({*states[at : at + 3]}) > 1]
+    table = tables.cells_table(result)
+    yield table
+    is_fine = [tables.cell_state(cell) in tables.FINE for cell in result.cells]
+    rows = []
+    for at, row in enumerate(table.rows):
+        is_end = at in (0, len(table.rows) - 1)
+        if is_end or is_fine[at] != is_fine[at - 1] or is_fine[at] != is_fine[at + 1]:
+            rows.append(row)
     yield Table(table.title, table.headers, rows)
 
 
 def labelled(lines: Sequence[tuple[str, str]]) -> str:
+    """Each text beside its label. `Code` is never wrapped."""
     indent = max(len(name) for name, _ in lines) + 2
-    names = [
-        "" if name == "Next" == last else f"{name}:"
-        for (last, _), (name, _) in pairwise([("", ""), *lines])
-    ]
-    return "\n".join(
-        (
-            n.ljust(indent) + _CONTROL.sub(" ", text)
-            if text[:2] == "$ "
-            else paragraph(text, n.ljust(indent))
-        )
-        for n, (_, text) in zip(names, lines, strict=True)
-    )
+    printed = []
+    previous = ""
+    for name, text in lines:
+        label = "" if name == previous == "Next" else f"{name}:"
+        if isinstance(text, Code):
+            printed.append(label.ljust(indent) + _CONTROL.sub(" ", text))
+        else:
+            printed.append(paragraph(text, label.ljust(indent)))
+        previous = name
+    return "\n".join(printed)
 
 
 def _changes(result: Result) -> Iterator[str]:
-    yield from ["What changed"] * bool(result.findings)
+    if result.findings:
+        yield "What changed"
     for finding in result.findings:
         yield paragraph(causes.explain(result, finding), "- ")
-        for name, what, change, *times in causes.costs_table(finding).rows:
-            lead = "  " if what.endswith("call") else "    "
-            said = change if what.endswith("call") else f"{what} {change}"
-            yield paragraph(f"{said} ({' -> '.join(filter(None, times))}): {name}", lead)
+        for row in causes.cost_rows(finding):
+            amounts = " -> ".join(filter(None, [row.before, row.after]))
+            text = f"{row.change} ({amounts}): {row.name}"
+            if row.is_call:
+                yield paragraph(text, "  ")
+            else:
+                yield paragraph(f"{row.kind} {text}", "    ")
 
 
 def _last_words(result: Result) -> Iterator[str]:
     endings = list(tables.last_words(result))
-    yield from ["The last output of what failed"] * bool(endings)
+    if endings:
+        yield "The last output of what failed"
     for title, lines in endings[:_MOST_ENDINGS]:
         yield paragraph(f"{title}:", "- ")
         yield from (f"    {phrases.clip(_CONTROL.sub(' ', line), WIDTH - 4)}" for line in lines)
@@ -159,13 +184,13 @@ def _install(install: Install) -> Iterator[str]:
         yield f"    {_CONTROL.sub(' ', line)}"
 
 
-def paragraph(text: str, lead: str = "") -> str:
+def paragraph(text: str, prefix: str = "") -> str:
     """Words stay whole, so that a pin or a path can be copied."""
     return _fill(
         _CONTROL.sub(" ", text),
         WIDTH,
-        initial_indent=lead,
-        subsequent_indent=" " * len(lead),
+        initial_indent=prefix,
+        subsequent_indent=" " * len(prefix),
         break_long_words=False,
         break_on_hyphens=False,
     )

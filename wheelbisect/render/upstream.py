@@ -15,7 +15,7 @@ _METHOD = (
     "Ratios are of bad to good, from pairs of fresh processes, with 99% intervals. Only the"
     " packages above differ between the two sides."
 )
-_SYMPTOMS = {"wrong-result": "gives another result", "fails": "fails", "fixed": "is mended"}
+_SYMPTOMS = {"wrong-result": "gives another result", "fails": "fails", "fixed": "is fixed"}
 
 
 def render_upstream(result: Result, finding: Finding) -> str:
@@ -24,16 +24,10 @@ def render_upstream(result: Result, finding: Finding) -> str:
 
 def _sections(result: Result, finding: Finding) -> Iterator[str]:
     package, before, after = finding.package, shown(finding.before), shown(finding.after)
-    subject = finding.operations[0].name if finding.operations else "A job"
-    is_cause = "no single call" not in causes.cause(finding)
-    symptom = _SYMPTOMS.get(finding.kind, f"takes {phrases.change(finding)}")
-    symptom = f"is {finding.kind}" if finding.kind in ("slower", "faster") else symptom
-    title = (
-        f"{subject if is_cause else 'A job'} {symptom} with {package} {after} than with {before}"
-    )
-    yield f"# {markup.escape(title if finding.ratio else title.replace(' than with', ', unlike'))}"
+    yield f"# {markup.escape(_title(finding))}"
     said = [f"In the job: {_size(result, finding)}."]
-    if why := causes.cause(finding):
+    why = causes.cause(finding)
+    if why:
         said.append(f"Cause: {why}.")
     if finding.detail and not finding.operations:
         said.append(f"What happens: {finding.detail}.")
@@ -45,7 +39,8 @@ def _sections(result: Result, finding: Finding) -> Iterator[str]:
     if finding.untested:
         yield markup.paragraph(f"Not measured in between: {phrases.listing(finding.untested, 12)}.")
     yield from _reproducer(result, finding)
-    if table := markup.render_table(causes.costs_table(finding)):
+    table = markup.render_table(causes.costs_table(finding))
+    if table:
         yield f"## Calls and kernels\n\nIn one call of the job, under a tracer.\n\n{table}"
     yield "## Workarounds"
     yield markup.render_table(causes.workarounds_table(finding)) or "No known switch bears on it."
@@ -56,10 +51,23 @@ def _sections(result: Result, finding: Finding) -> Iterator[str]:
     )
     yield "## Machine"
     yield markup.bullets(setup.hardware_lines(result))
-    yield markup.paragraph(_METHOD) if finding.ratio else ""
+    if finding.ratio:
+        yield markup.paragraph(_METHOD)
     yield "## Where to file it"
     places = " or ".join(map(markup.link, finding.trackers))
     yield places or markup.paragraph(f"The metadata of {package} names no tracker.")
+
+
+def _title(finding: Finding) -> str:
+    subject = finding.operations[0].name if causes.is_one_call(finding) else "A job"
+    if finding.kind in ("slower", "faster"):
+        symptom = f"is {finding.kind}"
+    else:
+        symptom = _SYMPTOMS.get(finding.kind, f"takes {phrases.change(finding)}")
+    title = f"{subject} {symptom} with {finding.package} {shown(finding.after)}"
+    if finding.ratio:
+        return f"{title} than with {shown(finding.before)}"
+    return f"{title}, unlike {shown(finding.before)}"
 
 
 def _size(result: Result, finding: Finding) -> str:
@@ -84,30 +92,42 @@ def _versions(result: Result, finding: Finding) -> Table:
 
 
 def _reproducer(result: Result, finding: Finding) -> Iterator[str]:
-    if not (found := finding.reproducer):
+    found = finding.reproducer
+    if not found:
         return
-    yield "## Reproducer" if found.is_whole else "## No reproducer"
-    said = causes.reproduction(result, found).removeprefix("none: ")
-    yield markup.paragraph(said[0].upper() + said[1:] if not found.is_whole else said)
+    said = causes.reproduction(result, found)
     if found.is_whole:
+        yield "## Reproducer"
+        yield markup.paragraph(said)
         yield markup.block(found.script.splitlines(), "python")
+    else:
+        yield "## No reproducer"
+        yield markup.paragraph(said[0].upper() + said[1:])
 
 
 def render_summary(result: Result, finding: Finding, written: list[str]) -> str:
-    what = f"{phrases.culprit(finding)} ({size(result, finding)})"
-    lines = [("Finding", what)]
-    lines += [("Cause", why)] if (why := causes.cause(finding)) else []
+    lines = [("Finding", f"{phrases.culprit(finding)} ({size(result, finding)})")]
+    why = causes.cause(finding)
+    if why:
+        lines.append(("Cause", why))
     lines += causes.remedies(result, finding)
-    lines += [("Report to", " or ".join(finding.trackers))] * bool(finding.trackers)
-    others = (
-        f"{f.case}:{f.metric}" + f"@{f.after}" * (f.after != finding.after)
-        for f in result.findings
-        if f is not finding and not f.is_gain
-    )
-    if named := phrases.listing(dict.fromkeys(others)):
-        lines.append(("Also found", f"{named}; choose one with --case"))
+    if finding.trackers:
+        lines.append(("Report to", " or ".join(finding.trackers)))
+    others = phrases.listing(dict.fromkeys(_other_regressions(result, finding)))
+    if others:
+        lines.append(("Also found", f"{others}; choose one with --case"))
+    lines.append(("Written", ", ".join(written)))
+    text = terminal.labelled(lines) + "\n"
     table = causes.workarounds_table(finding)
-    parts = [terminal.render_table(table)] * bool(table.rows)
-    return (
-        "\n\n".join([*parts, terminal.labelled([*lines, ("Written", ", ".join(written))])]) + "\n"
-    )
+    if table.rows:
+        return f"{terminal.render_table(table)}\n\n{text}"
+    return text
+
+
+def _other_regressions(result: Result, finding: Finding) -> Iterator[str]:
+    """Their names, as --case takes them."""
+    for other in result.findings:
+        if other is finding or other.is_gain:
+            continue
+        name = f"{other.case}:{other.metric}"
+        yield name if other.after == finding.after else f"{name}@{other.after}"

@@ -1,95 +1,81 @@
-"""How often a case must run before its passing, or its failing, can be trusted.
-
-A timed case counts as failing only if it never passes. An untimed one may fail only at times, so
-its passes are repeated.
-"""
+"""When a case's passes can be trusted, and where along a line it starts or stops failing."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
 
-from wheelbisect import phrases
-from wheelbisect.model import Cell, shown
-from wheelbisect.search.leads import Lead
-from wheelbisect.search.state import SearchState, Step
-
-_FAILING_ROUNDS = 2
-_MOST_RUNS = 100
-_LUCKY_PASSES = 0.03  # the risk that the search may take with a cell, before it is confirmed
-_FALSE_BOUNDARY = 0.005
-# With no failure seen, the newest cell runs so often, or for so long.
-PASSES_FOR_CLEAN, _SECONDS_FOR_CLEAN = 20, 120.0
+from wheelbisect.model import Cell, Line
+from wheelbisect.search.crashes import gist
+from wheelbisect.search.evidence import Evidence
+from wheelbisect.search.steps import Candidate, Step
 
 
-def passes_to_trust(state: SearchState, case: str) -> int:
+def tally(evidence: Evidence, case: str) -> tuple[int, int]:
+    """The failures and the passes of the cells in which it fails."""
+    failing = [record for record in evidence.records.values() if record.fails(case)]
+    return sum(r.failures[case] for r in failing), sum(r.full_passes[case] for r in failing)
+
+
+def is_too_rare(evidence: Evidence, case: str) -> bool:
+    failures, passes = tally(evidence, case)
+    return passes >= evidence.policy.rarest_failure * failures
+
+
+def passes_to_trust(evidence: Evidence, case: str) -> int:
     """So many passes are unlikely in a cell that fails as often as the failing ones do."""
-    failing = [record for record in state.evidence.records.values() if record.fails(case)]
-    passes = sum(record.passed[case] for record in failing)
-    if case not in state.columns.strict or not passes:
+    failures, passes = tally(evidence, case)
+    if not passes or is_too_rare(evidence, case):
         return 1
-    share = passes / (passes + sum(record.failures[case] for record in failing))
-    return min(math.ceil(math.log(_LUCKY_PASSES, share)), _MOST_RUNS)
+    return math.ceil(math.log(evidence.policy.luck, passes / (passes + failures)))
 
 
-def may_be_lucky(state: SearchState, cell: Cell, case: str) -> bool:
-    record = state.evidence[cell]
-    is_passing = record.works(case) and case not in record.problems
-    return is_passing and record.passed[case] < passes_to_trust(state, case)
+def has_enough_passes(evidence: Evidence, cell: Cell, case: str, passes: int) -> bool:
+    """The baseline is taken on trust: confirming a step beside it will put that to the test."""
+    record = evidence[cell]
+    if not record.works(case):
+        return False
+    is_home = cell == evidence.baseline
+    return is_home or record.full_passes[case] >= passes or case in record.problems
 
 
-def repeat_passes(state: SearchState) -> bool:
-    """Runs each wanted cell once, and the far end of each line until it can be called good."""
-    due = {cell: state.untried(cell) for cell in state.wanted}
-    ends = {line.cells[at] for line in state.lines for at in (0, -1)} - {state.baseline}
-    for cell in (cell for cell in state.anchors if cell in ends):
-        record = state.evidence[cell]
-        is_early = not state.is_decided and record.seconds < _SECONDS_FOR_CLEAN
-        due[cell] = due.get(cell, []) + [
-            case
-            for case in state.question.cases
-            if case in state.columns.strict and case in record.passed
-            if case not in record.problems
-            if may_be_lucky(state, cell, case)
-            or (is_early and record.passed[case] < PASSES_FOR_CLEAN)
-        ]
-    if due := {cell: cases for cell, cases in due.items() if cases}:
-        state.announce("running what passed again, in case it fails only at times")
-        state.check(due)
-    return bool(due)
+def failure_candidates(evidence: Evidence, line: Line, steps: list[Step]) -> Iterator[Candidate]:
+    """Neighbours, among the cells of which that is known, of which one fails and one works."""
+    tried = [cell for cell in line.cells if cell in evidence.records]
+    failing = {case for cell in tried for case in +evidence[cell].failures}
+    alike: dict[object, int] = defaultdict(int)
+    for case in (case for case in evidence.question.cases if case in failing):
+        if is_too_rare(evidence, case):
+            continue
+        passes = passes_to_trust(evidence, case)
+        known = []
+        for cell in tried:
+            if evidence[cell].fails(case) or has_enough_passes(evidence, cell, case, passes):
+                known.append(cell)
+        own = [step for step in steps if (step.line, step.case, step.metric) == (line, case, None)]
+        for low, high in pairwise(known):
+            if evidence[low].fails(case) == evidence[high].fails(case):
+                continue
+            candidate = _candidate(evidence, line, low, high, case)
+            # One fault can fail a whole suite. The last good cell runs all of it in any case.
+            kind = low, high, gist(evidence[candidate.bad].problems[case].detail)
+            alike[kind] += 1
+            if case in evidence.question.untimed and alike[kind] > evidence.policy.most_alike:
+                continue
+            is_found = any(step.overlaps(line.position[low], line.position[high]) for step in own)
+            if not is_found and candidate.key not in evidence.refuted:
+                yield candidate
 
 
-def confirm_failures(state: SearchState, leads: Sequence[Lead]) -> None:
-    """One side never fails, and the other does so more often than chance would allow."""
-    line, low, high = leads[0].line, leads[0].before, leads[0].after
-    by_case = {state.columns.names[lead.column][0]: lead for lead in leads}
-    sides = {c: (low, high) if lead.is_worse else (high, low) for c, lead in by_case.items()}
-    earlier = {case: state.evidence[bad].failures[case] for case, (_, bad) in sides.items()}
-    for runs in range(1, _MOST_RUNS + 1):
-        state.announce(f"confirming that {phrases.listing(sides)} fails on one side", 2)
-        state.check({low: list(sides), high: list(sides)})
-        for case, (good, bad) in list(sides.items()):
-            works, fails = state.evidence[good], state.evidence[bad]
-            if works.void or works.failures[case] or not fails.fails(case):
-                del sides[case]
-            elif _is_sure(state, case, runs, fails.failures[case] - earlier[case]):
-                del sides[case]
-                if (
-                    fails.problems[case].status == "wrong-result"
-                ):  # one may only say that it gives up
-                    state.sampler.vet(bad, good, case)
-                    state.sampler.vet(good, bad, case)
-                state.steps.append(Step(line, low, high, case, None, worse=bad == high))
-                state.wanted.setdefault(good, state.columns.steady)  # an end of the case's range
-                is_wrong = fails.problems[case].status == "wrong-result"
-                how = "works" if bad == low else "is wrong" if is_wrong else "fails"
-                where = f"{line.package} {shown(line.versions[high])}".strip()
-                state.progress.say(f"Confirmed: {case} {how} with {where}")
-        if not sides:
-            return
-    state.refuted |= {(low, high, by_case[case].column): math.inf for case in sides}
+def _candidate(evidence: Evidence, line: Line, low: Cell, high: Cell, case: str) -> Candidate:
+    inside = []
+    for cell in line.between(low, high):
+        if not (evidence[cell].void or case in evidence[cell].problems or is_stuck(evidence, cell)):
+            inside.append(cell)
+    change = math.inf if evidence[high].fails(case) else -math.inf
+    return Candidate(line, low, high, case, None, change, inside=tuple(inside))
 
 
-def _is_sure(state: SearchState, case: str, runs: int, failures: int) -> bool:
-    if case not in state.columns.strict:
-        return runs >= _FAILING_ROUNDS
-    # Fisher's exact test: the chance that so many failures all fall on one side.
-    return math.comb(runs, failures) / math.comb(2 * runs, failures) <= _FALSE_BOUNDARY
+def is_stuck(evidence: Evidence, cell: Cell) -> bool:
+    """It has had all the runs that one cell may, as when its calls are always cut off."""
+    return evidence[cell].samples >= 2 * evidence.policy.most_runs

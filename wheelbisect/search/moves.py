@@ -1,6 +1,7 @@
 """Which packages must go over from the good state to the bad one together, and in what order."""
 
 from collections.abc import Collection, Iterable
+from itertools import accumulate
 
 from wheelbisect.model import Changes
 
@@ -36,6 +37,10 @@ class Moves:
             for name in sorted(needed, key=lambda name: len(self._reached(name))):
                 units.setdefault(self._reached(name), set()).add(name)
         return list(map(frozenset, units.values()))
+
+    def path(self, low: Names, high: Names) -> list[Names]:
+        """The mixes from one to another, as the units go over one by one."""
+        return list(accumulate(self.units(high - low), frozenset.union, initial=low))
 
     def ordered(self, packages: Iterable[str]) -> list[str]:
         return sorted(packages, key=self._rank.__getitem__)

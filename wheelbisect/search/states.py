@@ -1,54 +1,61 @@
 """The search from a good and a bad state: which packages, and then which of their releases."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from wheelbisect.model import Cell, Changes, Line, Question
+from wheelbisect.policy import Policy
 from wheelbisect.progress import Progress
-from wheelbisect.search.anchors import lines_through
+from wheelbisect.search.evidence import Evidence, Sampler
+from wheelbisect.search.judge import Assessment
+from wheelbisect.search.lines import Lines
+from wheelbisect.search.mixes import MixSearch, Suspects, whole_line
 from wheelbisect.search.moves import Moves
-from wheelbisect.search.search import search
-from wheelbisect.search.state import Sampler, SearchState
-from wheelbisect.search.suspects import Suspects, find_suspects, whole_line
+from wheelbisect.search.search import Outcome, noting_a_stop, search
 
-# Is given the suspects, each with the packages that it needs beside it, and returns their axes.
-Narrow = Callable[[Mapping[str, Collection[str]]], dict[str, list[str]]]
+# Is given the suspects, each with the packages that it needs beside it. Returns their releases,
+# and a sampler of those.
+Narrow = Callable[[Mapping[str, Collection[str]]], tuple[Mapping[str, Sequence[str]], Sampler]]
 
 
 @dataclass
 class StateSearch:
     changes: Changes
-    mixes: SearchState  # in which each cell names every package that differs
+    mixes: Evidence  # in which each cell names every package that differs
     suspects: Suspects
-    releases: SearchState | None = None
-
-    @property
-    def answer(self) -> SearchState:
-        """The one that the result is made from."""
-        return self.releases if self.releases and self.releases.regressions() else self.mixes
+    outcome: Outcome  # of the releases, if those hold a regression, and else of the two states
 
 
 def search_states(
-    question: Question, changes: Changes, narrow: Narrow, sampler: Sampler, progress: Progress
+    question: Question,
+    policy: Policy,
+    changes: Changes,
+    sampler: Sampler,
+    narrow: Narrow,
+    progress: Progress,
 ) -> StateSearch:
-    whole, suspects = whole_line(changes, changes.versions), Suspects()
-    if not changes.versions:
-        return StateSearch(changes, SearchState(question, sampler, progress), suspects)
+    lines = [whole_line(changes, changes.versions)]
     if not question.bisect:
-        lines = list(_each_alone(changes, question))
-        lines += [whole] * (len(lines) > 1)
-        state = search(replace(question, lines=lines), sampler, progress)
-        return StateSearch(changes, state, suspects)
-    explore = partial(find_suspects, changes=changes, found=suspects)
-    state = search(replace(question, lines=[whole]), sampler, progress, explore)
-    found = StateSearch(changes, state, suspects)
-    if suspects.symptoms:
-        state.lines, state.steps = [whole], suspects.symptoms[:1]
-        state.anchors = dict.fromkeys(whole.cells)
-    if suspects.sets and not state.stopped:
-        found.releases = search(_of_releases(question, found, narrow), sampler, progress)
-        state.stopped = found.releases.stopped
+        alone = list(_each_alone(changes, question))
+        lines = [*alone, *lines] if len(alone) > 1 else alone
+    question = replace(question, lines=lines)
+    mixes = Evidence(question, policy, sampler)
+    mix_search, outcome = MixSearch(mixes, changes, progress), Outcome(mixes)
+    found = StateSearch(changes, mixes, mix_search.found, outcome)
+    if not changes.versions:
+        return found
+    with noting_a_stop(outcome):
+        if question.bisect:
+            mix_search.run()
+        else:
+            search(mixes, progress)
+    mixes.ask(question)
+    if found.suspects.sets and not outcome.stopped:
+        releases = _of_releases(found, narrow)
+        with noting_a_stop(outcome):
+            search(releases, progress)
+        if Assessment(releases).regressions:
+            outcome.evidence = releases
     return found
 
 
@@ -61,29 +68,29 @@ def _each_alone(changes: Changes, question: Question) -> Iterator[Line]:
         yield Line(head, {cells[version]: version for version in question.axes[head]})
 
 
-def _of_releases(question: Question, found: StateSearch, narrow: Narrow) -> Question:
+def _of_releases(found: StateSearch, narrow: Narrow) -> Evidence:
     suspects, versions = found.suspects, found.changes.versions
     # Where it takes a pair, the pin holds back the later axis.
     held = [each[-1] for each in suspects.sets]
-    names = sorted(suspects.along, key=held.__contains__)
-    axes = narrow({name: suspects.along[name] for name in names})
+    names = sorted(suspects.along, key=lambda name: name in held)
+    axes, sampler = narrow({name: suspects.along[name] for name in names})
 
     def cell(moved: Collection[str]) -> Cell:
-        return tuple((name, versions[name][name in moved]) for name in names)
+        return tuple((name, versions[name][1 if name in moved else 0]) for name in names)
 
-    lines = {
-        line.cells: line
-        for each in suspects.sets
-        for line in lines_through({name: axes[name] for name in each}, [cell(()), cell(each)])
-    }
+    maker, lines = Lines(), []
+    for each in suspects.sets:
+        lines += maker.cross({name: axes[name] for name in each}, [cell(()), cell(each)])
     crashes: dict[str, list[str]] = {}
     for symptom in suspects.symptoms:
-        for case, problem in found.mixes.evidence[symptom.after].problems.items():
+        for case, problem in found.mixes[symptom.after].problems.items():
             crashes.setdefault(case, []).append(problem.detail)
-    return replace(
-        question,
+    question = replace(
+        found.mixes.question,
         axes=axes,
         baselines=dict(cell(())),
-        lines=[*lines.values()],
+        lines=list(dict.fromkeys(lines)),
         known_crashes=crashes,
+        may_share=False,  # the mixes have shown that
     )
+    return Evidence(question, found.mixes.policy, sampler)

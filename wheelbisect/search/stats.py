@@ -1,61 +1,51 @@
-"""The one test: a confidence interval for a log ratio that may be looked at after every round.
+"""Confidence intervals for log ratios, which may be looked at after every round.
 
-Each array has one column for each case and metric, and NaN where nothing was measured. A row is
-log(cell / reference) in one round, so whatever the machine did to both has cancelled.
+Each array has one column for each case and metric, and NaN where nothing was measured. A ratio is
+of two processes of one round, so whatever the machine did to both has cancelled.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wheelbisect.policy import Policy
+
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-
-TAIL = 0.005  # each side of the 99% interval
-MOST_ROUNDS = 100
-# Pocock's correction: so many looks cross a bound less than 25 times as often as one look does.
-LOOKS = 25
-NOISE_FLOOR = 0.01  # ratios differ by this much in ways that a few rounds need not show
-_ROUNDS_A_TRIM = 7  # of so many rounds, the highest and the lowest are set aside
-_MOST_DEGREES = 200
-
-
-def rounds_to_next_look(taken: float) -> int:
-    """One more says little once there are many, and working it all out again takes time."""
-    return max(min(int(taken) // 4, MOST_ROUNDS - int(taken)), 1)
 
 
 class Summary(NamedTuple):
     """Yuen's trimmed mean, so that a disturbed process costs a few rounds and not the answer."""
 
     mean: Floats  # 0 where count is 0
-    rounds: Floats
+    count: Floats  # type: ignore[assignment]
     variance: Floats  # of one round
     degrees: Floats
-    numbers: list[int]  # of the rounds
+    rounds: list[int]  # their numbers
     residuals: Floats  # one row for each of them
 
 
-def summarise(ratios: Mapping[int, Floats]) -> Summary:
+def summarise(ratios: Mapping[int, Floats], policy: Policy) -> Summary:
     rows = np.array([*ratios.values()])
-    ordered, present = np.sort(rows, axis=0), rows == rows  # NaN goes last
+    present = ~np.isnan(rows)
     count = present.sum(axis=0)
-    trimmed, columns = count // _ROUNDS_A_TRIM, np.arange(rows.shape[1])
+    trimmed = count // policy.rounds_a_trim
+    ordered, columns = np.sort(rows, axis=0), np.arange(rows.shape[1])  # NaN goes last
     low, high = ordered[trimmed, columns], ordered[count - 1 - trimmed, columns]
     clipped = np.where(present, np.clip(rows, low, high), 0)
     total, kept = clipped.sum(axis=0), np.maximum(count - 2 * trimmed, 1)
-    residuals = np.where(present, clipped - total / np.maximum(count, 1), np.nan)
     mean = (total - np.where(trimmed > 0, trimmed * (low + high), 0)) / kept
+    residuals = np.where(present, clipped - total / np.maximum(count, 1), np.nan)
     variance = np.nansum(residuals**2, axis=0) * count / (kept * np.maximum(kept - 1, 1))
     return Summary(mean, count.astype(float), variance, kept - 1.0, list(ratios), residuals)
 
 
 def column_medians(rows: Floats) -> Floats:
-    ordered, count = np.sort(rows, axis=0), (rows == rows).sum(axis=0)
+    ordered, count = np.sort(rows, axis=0), (~np.isnan(rows)).sum(axis=0)
     columns = np.arange(rows.shape[1])
     middle: Floats = (ordered[(count - 1) // 2, columns] + ordered[count // 2, columns]) / 2
     return middle
@@ -63,60 +53,89 @@ def column_medians(rows: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One row for each cell, or just one cell's."""
+    """Log ratios with their intervals: one row for each pair of cells, or just one pair's."""
 
     mean: Floats
     count: Floats
-    error: Floats  # the standard error, by the pooled variance
-    degrees: Floats
-    least_error: Floats  # by the cell's own variance, or the noise floor
     threshold: Floats
     margin: Floats  # half the width of the interval
-    # A standard error for steering the search, also where there are too few rounds to know it.
-    guess: Floats
+    noise: Floats  # the variance of one round, by all that is known
+    degrees: Floats  # of freedom, of that
+    # A standard error to steer the search by, also where there are too few rounds to know it.
+    error: Floats
 
     def __getitem__(self, row: int) -> "Comparison":
         return Comparison(*(each[row] for each in vars(self).values()))
 
     @property
-    def different(self) -> Mask:
+    def differs(self) -> Mask:
         """Beyond the threshold. A close call goes by its mean, once known to half the threshold."""
         size = np.abs(self.mean)
         is_close_call = (size > self.threshold) & (self.margin < self.threshold / 2)
         return (size - self.margin > self.threshold) | is_close_call
 
-    @property
-    def same(self) -> Mask:
-        return np.abs(self.mean) + self.margin < self.threshold
-
-    @property
-    def not_worse(self) -> Mask:
-        return self.mean + self.margin < self.threshold
-
-    def margin_at(self, tail: float) -> Floats:
-        return _margin(self.count, self.error, self.degrees, self.least_error, tail)
-
 
 def compare(
-    summaries: Sequence[Summary], thresholds: Floats, usual: Floats | None = None
+    summaries: Sequence[Summary], cells: int, thresholds: Floats, usual: Floats, policy: Policy
 ) -> Comparison:
-    """Of cells against one reference. They pool their variance.
+    """The first `cells` summaries are against one reference, and the rest of any two cells.
 
-    One that is far from the reference does other work, whose noise says nothing of the others'.
-    Until rounds show the noise, it is guessed to be `usual`, or else the threshold.
+    Until rounds show the noise, its standard deviation is guessed to be `usual`.
     """
     mean, count, variance, degrees = np.array([each[:4] for each in summaries]).transpose(1, 0, 2)
-    is_near = np.abs(mean) < 2 * thresholds
-    shared = (degrees * is_near).sum(axis=0)
-    pooled = (degrees * is_near * variance).sum(axis=0) / np.maximum(shared, 1)
-    pooled *= _without_reference(summaries, is_near)
-    is_pooled = is_near | (variance < pooled)
-    used, degrees = np.where(is_pooled, pooled, variance), np.where(is_pooled, shared, degrees)
-    own, rounds = np.maximum(variance, NOISE_FLOOR**2), np.maximum(count, 1)
-    prior = ((thresholds if usual is None else usual) ** 2 + degrees * used) / (1 + degrees)
-    error, least, guess = (np.sqrt(each / rounds) for each in (used, own, np.maximum(own, prior)))
-    margin = _margin(count, error, degrees, least, TAIL)
-    return Comparison(mean, count, error, degrees, least, thresholds, margin, guess)
+    is_far = np.abs(mean) >= policy.far * thresholds
+
+    # Cells near the reference do the same work as it does, and so share one noise.
+    is_near = ~is_far[:cells]
+    near_degrees = (degrees[:cells] * is_near).sum(axis=0)
+    near = (degrees * variance)[:cells].sum(axis=0, where=is_near) / np.maximum(near_degrees, 1)
+    near *= _without_reference(summaries[:cells], is_near)
+    unshared = np.maximum(degrees - near_degrees, 0)
+    near_noise = _pool(near, near_degrees, variance, unshared)
+
+    # A far one has a noise of its own. It borrows from the far row with the most rounds, which is
+    # mostly a confirmed step, and a little from the near ones.
+    lender, columns = np.argmax(degrees * is_far, axis=0), np.arange(mean.shape[1])
+    far_degrees = np.maximum(degrees[lender, columns], degrees)
+    far = _pool(variance[lender, columns], far_degrees - degrees, variance, degrees)
+    borrowed = np.minimum(near_degrees, policy.borrowed_degrees)
+    far_noise = np.maximum(far, _pool(far, far_degrees, near, borrowed))
+
+    noise = np.where(is_far, far_noise, near_noise)
+    degrees = np.where(is_far, far_degrees + borrowed, near_degrees + unshared)
+    least = np.maximum(variance, policy.noise_floor**2)
+    guessed = np.maximum(least, _pool(usual**2, np.ones_like(degrees), noise, degrees))
+    error = np.sqrt(guessed / np.maximum(count, 1))
+    margin = _margin(count, noise, degrees, least, policy.tail, policy)
+    return Comparison(mean, count, thresholds, margin, noise, degrees, error)
+
+
+def fresh_margin(fresh: Summary, known: Comparison, tail: float, policy: Policy) -> Floats:
+    """For the mean of fresh rounds alone, with the noise that all rounds have shown.
+
+    Earlier samples may be forks of one server, and so more alike than fresh ones. They can only
+    raise the noise, and lend it a few degrees of freedom.
+    """
+    noise = np.maximum(fresh.variance, known.noise)
+    degrees = np.minimum(known.degrees, fresh.degrees + policy.borrowed_degrees)
+    least = np.full_like(noise, policy.noise_floor**2)
+    return _margin(fresh.count, noise, degrees, least, tail, policy)
+
+
+def fisher(failures: int, runs: int, other_failures: int, other_runs: int) -> float:
+    """The chance that so many of all failures fall on the first side, if both fail as often."""
+    total = failures + other_failures
+    ways = 0
+    for here in range(failures, total + 1):
+        ways += math.comb(runs, here) * math.comb(other_runs, total - here)
+    return ways / math.comb(runs + other_runs, total)
+
+
+def _pool(one: Floats, degrees: Floats, other: Floats, other_degrees: Floats) -> Floats:
+    pooled: Floats = (one * degrees + other * other_degrees) / np.maximum(
+        degrees + other_degrees, 1
+    )
+    return pooled
 
 
 def _without_reference(summaries: Sequence[Summary], is_near: Mask) -> Floats:
@@ -124,31 +143,31 @@ def _without_reference(summaries: Sequence[Summary], is_near: Mask) -> Floats:
 
     This takes each round's mean out of the residuals, as a two-way analysis of variance does.
     """
-    if len(summaries) == 1:
-        return np.ones(is_near.shape[1])
-    last = max(max(each.numbers) for each in summaries)
+    last = max(max(each.rounds) for each in summaries)
     sums, counts = np.zeros((2, last + 1, is_near.shape[1]))
     squares = np.full(is_near.shape[1], 1e-30)
     for each, near in zip(summaries, is_near, strict=True):
-        present = near & (each.residuals == each.residuals)
+        present = near & ~np.isnan(each.residuals)
         residuals = np.where(present, each.residuals, 0)
-        sums[each.numbers] += residuals
-        counts[each.numbers] += present
+        sums[each.rounds] += residuals
+        counts[each.rounds] += present
         squares += (residuals**2).sum(axis=0)
     factor: Floats = 2 * (1 - (sums**2 / (counts + 1)).sum(axis=0) / squares)
     return factor
 
 
-def _margin(count: Floats, error: Floats, degrees: Floats, least: Floats, tail: float) -> Floats:
-    """One round cannot tell a change from a disturbed process."""
-    quantiles = _t_quantiles(tail / LOOKS)
-    observed = quantiles[np.minimum(degrees, _MOST_DEGREES).astype(int)] * error
-    return np.where(count >= 2, np.maximum(observed, quantiles[-1] * least), np.inf)
+def _margin(
+    count: Floats, noise: Floats, degrees: Floats, least: Floats, tail: float, policy: Policy
+) -> Floats:
+    """Student's bound on the `noise`, and at least the normal one on the variance `least`."""
+    from scipy.special import ndtri, stdtrit  # slow to import, and a Slurm job never needs it
 
-
-@lru_cache(maxsize=256)
-def _t_quantiles(tail: float) -> Floats:
-    from scipy.special import stdtrit  # slow to import, and a Slurm job never needs it
-
-    quantiles: Floats = -stdtrit(np.maximum(np.arange(_MOST_DEGREES + 1), 1), tail)
-    return quantiles
+    # One round cannot tell a change from a disturbed process.
+    known = count >= 2
+    rounds = count[known]
+    tails = tail / (policy.looks * np.sqrt(rounds))
+    student = -stdtrit(np.maximum(degrees[known], 1), tails) * np.sqrt(noise[known])
+    normal = -ndtri(tails) * np.sqrt(least[known])
+    margin = np.full(count.shape, np.inf)
+    margin[known] = np.maximum(student, normal) / np.sqrt(rounds)
+    return margin

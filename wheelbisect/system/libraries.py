@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
@@ -20,6 +21,15 @@ _SONAME = re.compile(r"(lib\w+)\.so\.(\d+)")
 # Where NVIDIA's archives, wheels, toolkits and Debian packages keep their libraries.
 _LAYOUTS = ("lib*", "*/lib*", "nvidia/*/lib", "targets/*/lib", "usr/lib/*-linux-gnu")
 _TOOLKIT = Path("/usr/local/cuda/lib64")
+
+
+class Source(StrEnum):
+    """Where a copy of a library was found, in the words that `doctor` prints."""
+
+    WHEEL = "a wheel"
+    LIBRARY_PATH = "LD_LIBRARY_PATH"
+    LOADER_CACHE = "the loader's cache"
+    TOOLKIT = "the CUDA toolkit"
 
 
 class _Said(Struct):
@@ -70,7 +80,7 @@ def copy_under(library: str, folder: Path) -> LibraryCopy | None:
     return None
 
 
-def system_copies(library: str) -> Iterator[tuple[LibraryCopy, str]]:
+def system_copies(library: str) -> Iterator[tuple[LibraryCopy, Source]]:
     """The system's copies of a library in the loader's order, each with how it would be found."""
     seen: set[frozenset[Path]] = set()
     for folder, how in _system_folders(library):
@@ -83,11 +93,12 @@ def system_copies(library: str) -> Iterator[tuple[LibraryCopy, str]]:
             yield copy, how
 
 
-def _system_folders(library: str) -> Iterator[tuple[Path, str]]:
+def _system_folders(library: str) -> Iterator[tuple[Path, Source]]:
     for entry in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
-        yield Path(entry).absolute(), "LD_LIBRARY_PATH"
-    if ldconfig := shutil.which("ldconfig", path=f"{os.environ.get('PATH')}:/sbin:/usr/sbin"):
+        yield Path(entry).absolute(), Source.LIBRARY_PATH
+    ldconfig = shutil.which("ldconfig", path=f"{os.environ.get('PATH')}:/sbin:/usr/sbin")
+    if ldconfig:
         listed = subprocess.run([ldconfig, "-p"], capture_output=True).stdout
         for folder in re.findall(rf"=> (.*)/{_MAIN[library]}\.so", os.fsdecode(listed)):
-            yield Path(folder), "the loader's cache"
-    yield _TOOLKIT, "the CUDA toolkit"
+            yield Path(folder), Source.LOADER_CACHE
+    yield _TOOLKIT, Source.TOOLKIT

@@ -15,13 +15,14 @@ from types import ModuleType
 from typing import Any
 
 from . import memory
-from .orphans import die_with_parent, outlast_child
+from .orphans import adopt_orphans, die_with_parent, outlast_child
 from .timing import scheduled_seconds
 
 
 def run_command(command: Sequence[str], is_watched: bool) -> dict[str, float]:
     """Runs and measures a command, from this small process: a child inherits its parent's peak."""
     watching = sum(scheduled_seconds(os.getppid()))
+    adopt_orphans()  # so that their memory counts
     start = monotonic()
     process = subprocess.Popen(command, preexec_fn=die_with_parent)
     outlast_child()

@@ -31,7 +31,8 @@ def test_each_confirming_sample_has_a_server_of_its_own(tool):
     write_slug(tool, "1.1", slow_import, SLOW)
     outcome = tool.measure("grid", "--pkg", "slug=1")
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
-    assert all(parent != own for parent, own in seen(tool))
+    watched = sum(bool(entry["sample"].get("uses")) for entry in tool.samples())
+    assert sum(parent == own for parent, own in seen(tool)) == watched == 2
     slots = [entry["slot"] for entry in tool.samples() if entry["sample"].get("cases")]
     earlier = Counter()
     for slot, (parent, _) in zip(slots, seen(tool), strict=True):

@@ -62,6 +62,7 @@ class ForkServer:
         self.samples = 0
         self.view: Path | None = None  # the working folder of its latest process, if it has its own
         self._is_stopped = False
+        self.only_launches = False  # its forks start commands, which share nothing with it
 
     @property
     def is_alive(self) -> bool:
@@ -161,7 +162,7 @@ class ForkServerPool:
         wanted = self._wanted(specs, alone)
         is_timed = any(spec.times_import for spec in specs)
         for server in list(self._waiting):
-            is_spent = is_timed or (independent and server.samples)
+            is_spent = not server.only_launches and (is_timed or (independent and server.samples))
             if is_spent and any(server.built.cell == spec.built.cell for spec in specs):
                 self._discard(server)
         lacking = [each for each in wanted if not self._find(*each)]
@@ -196,6 +197,7 @@ class ForkServerPool:
         imports: Imports | None,
         variables: Mapping[str, str],
         watch_log: Path | None,
+        is_command: bool,
     ) -> tuple[ForkServer, bool]:
         """A server for one process, and whether to fork it."""
         if imports:
@@ -207,13 +209,27 @@ class ForkServerPool:
                 server = self._start(built, imports)
             if server:
                 return server, self._forks(built, imports)
+        if is_command and built.settings.forks and not (variables or watch_log):
+            return self._take_launcher(built), True
         return self._spawn(built, variables, watch_log), False
+
+    def _take_launcher(self, built: BuiltCell) -> ForkServer:
+        """A server with no imports, which saves each run of a command the start of two Pythons."""
+        with self._lock:
+            for server in self._waiting:
+                if server.only_launches and server.built == built and server.is_alive:
+                    self._waiting.remove(server)
+                    return server
+        server = self._spawn(built, {})
+        server.only_launches = True
+        return server
 
     def give_back(self, server: ForkServer) -> None:
         values = server.imported.values if server.imported else {}
-        is_worth = values.get("seconds", 0) >= _WORTH_KEEPING_SECONDS
+        is_slow = values.get("seconds", 0) >= _WORTH_KEEPING_SECONDS
+        is_worth = server.only_launches or (is_slow and server.samples < MOST_FORKS)
         with self._lock:
-            if is_worth and server.is_alive and server.samples < MOST_FORKS and self._room():
+            if is_worth and server.is_alive and self._room():
                 self._waiting.append(server)
                 return
         self._discard(server)

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from wheelbisect.measure.specs import Part
+from wheelbisect.model import CaseStatus
 
 
 class Cost(Struct, kw_only=True):
@@ -80,9 +81,15 @@ class Trace:
     open_call: OpenCall | None = None
     outputs: Path | None = None
     script: Script = field(default_factory=Script)
-    failure: str = ""  # how the case ended, unless well
+    status: CaseStatus = "ok"  # how the case ended
+    detail: str = ""
     is_cut_off: bool = False
     problem: str = ""  # why none of it can be used
+
+    @property
+    def failure(self) -> str:
+        """How the case failed, for a message. Empty if it did not."""
+        return "" if self.status == "ok" else f"{self.status}: {self.detail}"
 
 
 def read_trace(folder: Path, kept: Path) -> Trace:

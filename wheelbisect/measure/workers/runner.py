@@ -37,6 +37,7 @@ from wheelbisect.redact import redact
 from wheelbisect.worker.libraries import mapped_files
 
 Values = dict[str, float]
+Written = dict[str, tuple[Path, int]]  # each file, with where its new bytes begin
 _WATCH_LOG = "watch-log"
 _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
 # Each launch blocks, and XLA makes its calls one by one, and not as a CUDA graph that logs nothing.
@@ -297,8 +298,7 @@ class SampleRunner:
 
     def traced(self) -> Trace:
         (log,) = self.logs.values()
-        if log.result.status != "ok":
-            self._trace.failure = f"{log.result.status}: {log.result.detail}"
+        self._trace.status, self._trace.detail = log.result.status, log.result.detail
         self._trace.is_cut_off = log.result.cut_off
         self._trace.problem = redact(self.proof().problem)
         return self._trace
@@ -315,7 +315,9 @@ class SampleRunner:
             variables |= trace_variables(scratch)
         watch_log = scratch / _WATCH_LOG if spec.is_watched(case) else None
         imports = spec.imports_for(case)
-        self._server, fork = self._servers.take(self._built, imports, variables, watch_log)
+        self._server, fork = self._servers.take(
+            self._built, imports, variables, watch_log, is_whole
+        )
         imported = self._server.imported
         self._in_place = is_whole and bool(imported)
         self._processes = 1 if is_whole else self._processes + 1
@@ -408,7 +410,9 @@ class SampleRunner:
             if case.command and not (self._in_place or self._shows_environment(case, children)):
                 self._unproven.append(case.name)
             if case.command and log.first and log.is_going and self._compares:
-                log.result.value = self._keep_output(process, watch_log)
+                written = self._written_files(watch_log) if watch_log else None
+                log.result.value = self._keep_output(process, written)
+                log.result.writes = bool(written)
 
     def _read_watch_log(self, scratch: Path) -> WatchLog | None:
         if not self.spec.is_watched(next(iter(self._in_process), None)):
@@ -423,16 +427,15 @@ class SampleRunner:
         self.was_hindered |= log.is_hindered
         return None if log.is_empty else log
 
-    def _keep_output(self, process: WorkerProcess, watch_log: WatchLog | None) -> str:
+    def _keep_output(self, process: WorkerProcess, written: Written | None) -> str:
         settings = self._settings
-        written = self._written_files(watch_log) if watch_log else None
         versions = {package: str(version) for package, version in self._built.versions.items()}
         figure = settings.figure_rule.widened if settings.figure_rule else None
         process.read_output()
         versions |= dict(self._built.cell)
         return keep_output(process.printed, written, versions, figure, settings.values_folder)
 
-    def _written_files(self, watch_log: WatchLog) -> dict[str, tuple[Path, int]]:
+    def _written_files(self, watch_log: WatchLog) -> Written:
         """The files that the job wrote outside the cache, named from its working folder."""
         view = self._server.view
         written = {}

@@ -45,10 +45,7 @@ class _ImportWatcher:
 
 
 def _report_libraries() -> None:
-    from runpy import run_path
-
-    libraries = run_path(f"{_FOLDER}/../libraries.py")
-    driver = run_path(f"{_FOLDER}/../driver.py")
+    libraries, driver = _load("libraries"), _load("driver")
     files = libraries["mapped_files"]()
     _report(files=files, on_gpu=driver["has_context"]())
     _report(versions=libraries["reported_versions"](files))
@@ -57,18 +54,19 @@ def _report_libraries() -> None:
 def _record(request: str) -> None:
     import json
     from pathlib import Path
-    from runpy import run_path
 
-    recorder = run_path(f"{_FOLDER}/../start.py")["load"]("tracing.recorder")
+    recorder = _load("start")["load"]("tracing.recorder")
     own = recorder.Recorder(json.loads(request), Path(_WITNESS).parent)
     atexit.register(own.record_process(is_started=False))
 
 
 def _load(name: str) -> dict[str, Any]:
-    """Runs a worker's module and returns its names. `run_path` would clear them afterwards."""
-    names: dict[str, Any] = {"__name__": name}
-    with open(f"{_FOLDER}/../{name}.py") as file:  # noqa: PTH123
-        exec(file.read(), names)
+    """Runs a worker's module from its cached bytecode, and returns its names."""
+    from importlib.machinery import SourceFileLoader
+
+    file = f"{_FOLDER}/../{name}.py"
+    names: dict[str, Any] = {"__name__": name, "__file__": file}
+    exec(SourceFileLoader(name, file).get_code(name) or "", names)
     return names
 
 
