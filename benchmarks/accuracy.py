@@ -176,6 +176,8 @@ class Score:
     samples: int
     intervals: int  # that the result prints
     misses: int  # of those, that do not hold the true ratio
+    steps: int  # the intervals of findings alone
+    step_misses: int
 
 
 def score(row_number, run, without=None):
@@ -199,14 +201,24 @@ def score(row_number, run, without=None):
     clean = outcome.verdict == "clean"
     false_clean = clean and planted.worst >= 2 * THRESHOLD - 1 - 1e-9
     spare = math.ceil(math.log2(count)) + 4 - outcome.environments
-    held = list(_intervals_hold(outcome, planted))
+    of_steps = list(_steps_hold(outcome.result, planted))
+    held = [*of_steps, *_cells_hold(outcome.result, planted)]
     costs = outcome.environments, spare, outcome.samples
-    return Score(right, wrong, clean, false_clean, *costs, len(held), held.count(False))
+    return Score(
+        right,
+        wrong,
+        clean,
+        false_clean,
+        *costs,
+        len(held),
+        held.count(False),
+        len(of_steps),
+        of_steps.count(False),
+    )
 
 
-def _intervals_hold(outcome, planted):
-    """For each steady or wall interval of a finding or a cell, whether it holds the true ratio."""
-    result = outcome.result
+def _steps_hold(result, planted):
+    """For each steady or wall interval of a finding, whether it holds the true ratio."""
     for finding in (*result.findings, *result.small_changes):
         if finding.interval and finding.metric in MAIN:
             versions = result.baseline | finding.given
@@ -215,6 +227,9 @@ def _intervals_hold(outcome, planted):
                 for version in (finding.before, finding.after)
             )
             yield finding.interval[0] <= after / before <= finding.interval[1]
+
+
+def _cells_hold(result, planted):
     for cell in result.cells:
         for case, report in cell.cases.items():
             for metric, figure in report.metrics.items():
@@ -246,7 +261,9 @@ def summarise(row, scores):
         for name in ("environments", "spare_environments", "samples")
     )
     runs, intervals = len(scores), sum(each.intervals for each in scores)
-    misses = sum(each.misses for each in scores)
+    misses, steps, step_misses = (
+        sum(getattr(each, name) for each in scores) for name in ("misses", "steps", "step_misses")
+    )
     targets = {
         "right": right >= math.floor(row.least_right * runs),
         "wrong": wrong <= MOST_WRONG * runs,
@@ -258,6 +275,7 @@ def summarise(row, scores):
     }
     shares = [f"{count / runs:.2%}" for count in (right, wrong, clean, false_clean)]
     shares.append(f"{1 - misses / intervals:.2%}")
+    shares.append(f"{1 - step_misses / steps:.1%}" if steps else "")
     return [*shares, f"{environments:g}", f"{samples:g}"], [
         n for n, met in targets.items() if not met
     ]
@@ -279,7 +297,11 @@ def main():
                 table.append([row.name, row.source, *figures, ", ".join(misses)])
                 print(*table[-1], sep=" | ", file=sys.stderr, flush=True)
     headers = ["planted", "noise", "right", "wrong", "clean", "false clean", "intervals hold"]
-    print(tabulate(table, [*headers, "environments", "samples", "missed"], tablefmt="github"))
+    print(
+        tabulate(
+            table, [*headers, "of findings", "environments", "samples", "missed"], tablefmt="github"
+        )
+    )
     sys.exit(any(row[-1] for row in table))
 
 

@@ -74,6 +74,7 @@ class CaseResult(Struct, omit_defaults=True):
     on_gpu: bool = False  # its process had a CUDA context
     # Of a whole process:
     sliceable: bool = False
+    has_own_clock: bool = False  # slices shortened it, so it goes on while it is stopped
     one_core: bool = False
     writes: bool = False  # it was watched, and wrote a file
     matched: str = ""  # the line that --metric read

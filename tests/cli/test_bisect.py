@@ -50,7 +50,7 @@ def test_hang(tool):
 
 def test_drift(tool):
     write_slugs(tool.wheelhouse, [0.004 * 1.35**n for n in range(4)])
-    result = tool.measure("bisect", "--pkg", "slug=1..").json
+    result = tool.measure("bisect", "--pkg", "slug=1..", "--threshold", "60%").json
     steady = [finding for finding in result["findings"] if finding["metric"] == "steady"]
     assert steady
     assert {(finding["cause"], finding["kind"]) for finding in steady} == {("drift", "slower")}

@@ -1,5 +1,6 @@
 """Jobs whose samples would see each other through a file, a port or a process."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 from tests.support.server import closed_port
 from tests.support.tool import finish, processes_in, wait_until
 from tests.support.wheels import FAST, SLOW, write_slugs
+from wheelbisect.measure.workers.uses import read_watch_log
 
 SAVES_AND_LOADS = """
 import ctypes, os, time, slug
@@ -200,3 +202,13 @@ def test_pipe_that_stays_open_is_left_alone_by_a_job_that_does_not_read(tool):
         writer.kill()
         assert writer.stdout.read() == b"next\n"
     assert outcome.json["pins"] == ["slug>=1.0,<1.1"]
+
+
+def test_the_cuda_drivers_own_shared_file_keeps_no_samples_apart(tmp_path):
+    lines = (
+        json.dumps([use, "/dev/shm/cuda_injection_path_shm", 1, 1]) for use in ("write", "read")
+    )
+    own = (json.dumps([use, "/dev/shm/the-jobs-own", None, None]) for use in ("write", "read"))
+    (tmp_path / "log").write_text("\n".join([*lines, *own, ""]))
+    uses = read_watch_log(tmp_path / "log").summarise(tmp_path / "cache", set())
+    assert uses.needs == ["/dev/shm/the-jobs-own"]

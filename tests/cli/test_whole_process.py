@@ -39,7 +39,7 @@ def test_figure_from_the_jobs_output(tool, options):
     assert result["cells"][0]["cases"]["job"]["metrics"]["wall"]["median"] == pytest.approx(1200.5)
     report = (tool.folder / "r.md").read_text()
     assert "| job printed figure | inverse ratio |" in report
-    assert ("after / before" in report) == (not options)
+    assert "after / before" not in report
 
 
 def test_entry_point_and_dependencies_come_from_the_environment(tool):

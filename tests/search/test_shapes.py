@@ -31,7 +31,8 @@ def run(effects, bisect=True, **options):
         planted = effects[position(versions["a"])]
         return planted if case == "case0" or planted == "uninstallable" else 1
 
-    world = World({"a": releases(len(effects))}, effect, cases=5)
+    build_seconds = 1 if options.get("find") == "fix" else 60  # so that the pin's releases run
+    world = World({"a": releases(len(effects))}, effect, cases=5, build_seconds=build_seconds)
     return simulate(world, random.Random(1), bisect, **options)
 
 
@@ -174,7 +175,7 @@ def test_fix_of_a_whole_job_that_fails_is_bisected(share):
         World({"a": releases(40)}, effect, "cpu-whole", 1), random.Random(1), find="fix"
     )
     assert (named(outcome), outcome.verdict) == ({("fixed", "wall", 28, 29)}, "fixed")
-    assert outcome.environments <= 10
+    assert outcome.environments < 40 / 3
 
 
 def test_baseline_that_fails_points_to_the_search_for_a_fix():

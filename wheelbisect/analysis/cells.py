@@ -102,7 +102,7 @@ def _figure(known: Assessment, cell: Cell, column: int) -> Figure:
     found, ratio, interval = evidence.against_reference(cell), None, None
     word: Word = "baseline" if cell == known.baseline else "unmeasured"
     if evidence.references.get(case) == known.baseline and found.count[column]:
-        mean, margin = float(found.mean[column]), float(found.margin[column])
+        mean, margin = float(found.mean[column]), float(found.shown_margin[column])
         word = WORDS[known.figure(cell, column)]
         ratio, interval = rounded(math.exp(mean)), ratio_interval(mean - margin, mean + margin)
         step = _step_from_the_baseline(known, cell, column)
@@ -123,7 +123,7 @@ def _step_from_the_baseline(known: Assessment, cell: Cell, column: int) -> Step 
     for step in known.attribution.blames:
         if step.after == cell and (step.case, step.metric) == evidence.columns.names[column]:
             before = evidence.against_reference(step.before)
-            blur = evidence.between(step.before, step.after).margin[column]
+            blur = evidence.between(step.before, step.after).shown_margin[column]
             if known.figure(step.before, column) in (Judgement.BETTER, Judgement.WORSE):
                 continue
             if abs(before.mean[column]) <= max(blur, before.error[column]):

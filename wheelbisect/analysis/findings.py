@@ -69,7 +69,7 @@ def ratio_of(known: Assessment, step: Step) -> tuple[float | None, tuple[float, 
         return None, None
     column = known.evidence.columns.index[step.case, step.metric]
     found = known.evidence.between(step.before, step.after)
-    mean, margin = float(found.mean[column]), float(found.margin[column])
+    mean, margin = float(found.mean[column]), float(found.shown_margin[column])
     return rounded(math.exp(mean)), ratio_interval(mean - margin, mean + margin)
 
 

@@ -94,7 +94,7 @@ def describe_the_rest(found: StateSearch) -> str:
         return f"{subject} passes."
     column = evidence.columns.index[symptom.case, symptom.metric]
     comparison = evidence.against_reference(rest)
-    mean, margin = float(comparison.mean[column]), float(comparison.margin[column])
+    mean, margin = float(comparison.mean[column]), float(comparison.shown_margin[column])
     ratio = phrases.ratio_text(math.exp(mean), ratio_interval(mean - margin, mean + margin))
     return f"{subject} was not found worse than the good one ({symptom.case}: {ratio})."
 

@@ -22,6 +22,7 @@ class Outcome:
 
     mean: float
     margin: float
+    interval: tuple[float, float] | None  # as ratios, for the report
     error: float
     threshold: float
     rounds: int
@@ -31,10 +32,6 @@ class Outcome:
     @property
     def ratio(self) -> float | None:
         return rounded(math.exp(self.mean)) if self.rounds else None
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        return ratio_interval(self.mean - self.margin, self.mean + self.margin)
 
     @property
     def looks_worse(self) -> bool:
@@ -92,12 +89,14 @@ class Trial:
         evidence, policy = self._evidence, self.policy
         column, found = evidence.columns.index[case, metric], evidence.against_reference(cell)
         rounds, mean = int(found.count[column]), float(found.mean[column])
+        shown = float(found.shown_margin[column])
         is_early = rounds < policy.fewest_rounds
         has_time = is_early or 2 * evidence[cell].seconds < policy.trial_seconds
         may_run = evidence.may_ask(cell)[column] and evidence.home.may_run[column]
         return Outcome(
             mean=mean,
             margin=float(found.margin[column]),
+            interval=ratio_interval(mean - shown, mean + shown),
             error=float(found.error[column]),
             threshold=float(found.threshold[column]),
             rounds=rounds,

@@ -93,6 +93,7 @@ def _whole_process(runner: SampleRunner, case: Case, seconds: float, on_gpu: boo
     computes = values.get("cpu", 0) >= _CPU_BOUND * (values["seconds"] - values["delay"])
     is_shortened = was_sliced and seconds < _SHORTENED * runner.spec.pace(case).least_wall
     result.sliceable = (was_sliced or computes) and not (on_gpu or has_rule or is_shortened)
+    result.has_own_clock = is_shortened
     result.one_core = not uses_helpers([values])
     result.longest = round(seconds, 4)
     # Its first run in a cell compiles Python, and that cannot be seen from here.

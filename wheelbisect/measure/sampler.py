@@ -67,8 +67,14 @@ class _History:
     shortest: float = math.inf
     first_seconds: float = math.inf
     runs: int = 0
-    sliceable: bool = False
+    cpu_bound_runs: int = 0
+    has_own_clock: bool = False
     one_core: bool = False
+
+    @property
+    def sliceable(self) -> bool:
+        """On a busy machine, any one run may seem to have waited."""
+        return not self.has_own_clock and 2 * self.cpu_bound_runs >= max(self.runs, 1)
 
     def learn(self, result: CaseResult, primes: bool, alone: bool) -> None:
         self.cut_off_alone = result.cut_off and (alone or self.cut_off_alone)
@@ -81,8 +87,8 @@ class _History:
             self.longest = max(self.longest, result.longest)
             if not self.sliceable or self.runs < 2:
                 self.shortest = min(self.shortest, result.longest)
-            # Once refused after it was allowed, for good.
-            self.sliceable = result.sliceable and (self.sliceable or self.runs < 2)
+            self.cpu_bound_runs += result.sliceable
+            self.has_own_clock |= result.has_own_clock
             self.one_core = result.one_core
             self.runs += 1
 

@@ -30,12 +30,8 @@ def headline(result: Result) -> list[tuple[str, str]]:
         lines += list(_boundaries(result)) or [(sought, "none found")]
         lines += _gains(result)
     for small in result.small_changes[:1]:
-        lines.append(
-            (
-                "Below the threshold",
-                f"{small.package} {shown(small.after)} against {shown(small.before)} ({size(result, small)})",
-            )
-        )
+        sides = f"{small.package} {shown(small.after)} against {shown(small.before)}"
+        lines.append(("Below the threshold", f"{sides} ({size(result, small)})"))
     lines += _matched_lines(result)
     advice = [("Pin", pin) for pin in result.pins]
     advice += [("Advice", each.remark) for each in result.installs if each.form in _ADVICE]

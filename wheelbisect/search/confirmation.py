@@ -89,7 +89,7 @@ def _judge_figures(evidence: Evidence, confirmation: Confirmation) -> dict[Candi
         is_real = count >= confirmation.fewest_rounds and size > margins[at]
         # What it could still turn out to be. Once known to half the threshold, that is its mean.
         reach = size + known.error[at] * math.sqrt(known.count[at] / max(count, 1))
-        if known.margin[at] < threshold / 2:
+        if known.margin[at] < threshold / 2 and not confirmation.is_small:
             reach = min(size, abs(known.mean[at]))
         if not may_run[at] or count <= len(confirmation.rounds) / 2 - 1:
             answers[candidate] = False
@@ -102,7 +102,7 @@ def _judge_figures(evidence: Evidence, confirmation: Confirmation) -> dict[Candi
         ):
             evidence.small_steps.append(_step(evidence, candidate))
             answers[candidate] = False
-        elif count and reach < (threshold / 2 if confirmation.is_small else threshold):
+        elif count and reach < (0 if confirmation.is_small else threshold):
             answers[candidate] = False
         else:
             answers[candidate] = None

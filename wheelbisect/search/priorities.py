@@ -59,7 +59,10 @@ def _is_large(known: Assessment, candidate: Candidate) -> bool:
     if known.question.find == "all":
         return is_clear
     largest = max((abs(step.change) for step in known.harms if step.metric), default=0)
-    return is_clear and abs(candidate.change) >= largest / 2
+    # Start-up takes rounds of its own, which only a larger change at a known boundary is worth.
+    is_known = any((s.before, s.after) == (candidate.before, candidate.after) for s in known.harms)
+    is_dear = is_known and candidate.metric in ("first", "cold")
+    return is_clear and abs(candidate.change) >= (largest if is_dear else largest / 2)
 
 
 def _ends_a_bad_window(known: Assessment, gain: Candidate) -> bool:

@@ -58,7 +58,8 @@ class Comparison:
     mean: Floats
     count: Floats
     threshold: Floats
-    margin: Floats  # half the width of the interval
+    margin: Floats  # half the width of the interval that decides
+    shown_margin: Floats  # and of the one that is reported
     noise: Floats  # the variance of one round, by all that is known
     degrees: Floats  # of freedom, of that
     # A standard error to steer the search by, also where there are too few rounds to know it.
@@ -106,8 +107,11 @@ def compare(
     least = np.maximum(variance, policy.noise_floor**2)
     guessed = np.maximum(least, _pool(usual**2, np.ones_like(degrees), noise, degrees))
     error = np.sqrt(guessed / np.maximum(count, 1))
-    margin = _margin(count, noise, degrees, least, policy.tail, policy)
-    return Comparison(mean, count, thresholds, margin, noise, degrees, error)
+    margin = _margin(count, noise, degrees, least, _tails(policy.tail, count, policy))
+    # No look at a ratio far from the threshold was close, so its interval needs no allowance.
+    plain = _margin(count, noise, degrees, least, np.full(count.shape, policy.tail))
+    shown = np.where(is_far & (np.abs(mean) - margin > thresholds), plain, margin)
+    return Comparison(mean, count, thresholds, margin, shown, noise, degrees, error)
 
 
 def fresh_margin(fresh: Summary, known: Comparison, tail: float, policy: Policy) -> Floats:
@@ -119,7 +123,7 @@ def fresh_margin(fresh: Summary, known: Comparison, tail: float, policy: Policy)
     noise = np.maximum(fresh.variance, known.noise)
     degrees = np.minimum(known.degrees, fresh.degrees + policy.borrowed_degrees)
     least = np.full_like(noise, policy.noise_floor**2)
-    return _margin(fresh.count, noise, degrees, least, tail, policy)
+    return _margin(fresh.count, noise, degrees, least, _tails(tail, fresh.count, policy))
 
 
 def fisher(failures: int, runs: int, other_failures: int, other_runs: int) -> float:
@@ -156,16 +160,18 @@ def _without_reference(summaries: Sequence[Summary], is_near: Mask) -> Floats:
     return factor
 
 
-def _margin(
-    count: Floats, noise: Floats, degrees: Floats, least: Floats, tail: float, policy: Policy
-) -> Floats:
+def _tails(tail: float, count: Floats, policy: Policy) -> Floats:
+    """For one look among many."""
+    return tail / (policy.looks * np.sqrt(np.maximum(count, 1)))
+
+
+def _margin(count: Floats, noise: Floats, degrees: Floats, least: Floats, tails: Floats) -> Floats:
     """Student's bound on the `noise`, and at least the normal one on the variance `least`."""
     from scipy.special import ndtri, stdtrit  # slow to import, and a Slurm job never needs it
 
     # One round cannot tell a change from a disturbed process.
     known = count >= 2
-    rounds = count[known]
-    tails = tail / (policy.looks * np.sqrt(rounds))
+    rounds, tails = count[known], tails[known]
     student = -stdtrit(np.maximum(degrees[known], 1), tails) * np.sqrt(noise[known])
     normal = -ndtri(tails) * np.sqrt(least[known])
     margin = np.full(count.shape, np.inf)

@@ -11,7 +11,10 @@ from pathlib import Path
 from wheelbisect.model import Uses
 
 _MOST_NAMED = 5000  # of each kind: a job may read a whole data set
-_NO_STATE = re.compile(r"^/(proc|sys|dev(?!/shm/))/|/__pycache__/|/site-packages/")
+# The CUDA driver shares a file of its own among all processes, which holds nothing of theirs.
+_NO_STATE = re.compile(
+    r"^/(proc|sys|dev(?!/shm/))/|/__pycache__/|/site-packages/|^/dev/shm/cuda_injection_path_shm$"
+)
 _OF_THE_SYSTEM = re.compile(r"^/(usr|lib\w*|s?bin|etc|var|run)/|/lib/python3[^/]*/")
 
 
