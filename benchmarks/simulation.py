@@ -161,7 +161,7 @@ class ReplaySampler:
         return Sample(cell, "ok", results, used=used, fits=world.fits, **cost)
 
     def metrics(self, round, is_new, is_primed):
-        if round.purpose == "check":
+        if round.purpose in ("check", "memory"):
             return []
         if self.world.whole:  # it compiles nothing, so each run is warm and cold at once
             return ["steady"] * is_primed
@@ -183,10 +183,12 @@ class ReplaySampler:
                 else figure + min(steady, figure) * (factor - 1)
             )
             figures[metric] = longer * (factors.get(metric, 1) if metric != "steady" else 1)
-        if "steady" in figures:
+        if "steady" in figures or round.purpose == "memory":
             figures["memory"] = MEMORY * factors.get("memory", 1)
+        if "steady" in figures:
             figures |= {"cold": figures["steady"]} if self.world.whole else {}
-        return CaseResult("ok", figures, calls=1 if round.purpose == "start" else WATCHED_CALLS)
+        is_brief = round.purpose == "start"
+        return CaseResult("ok", figures, calls=1 if is_brief else WATCHED_CALLS)
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,9 @@ CaseStatus = Literal[
 
 FileUse = Literal["read", "written", "untouched"]  # what a round did first with a file
 Disturbance = Literal["process", "throttling", "lost"]
-# What a round is for: to time the calls, to time start-up alone, or to see whether a case works.
-Purpose = Literal["time", "start", "check"]
+# What a round is for: to time the calls, to time start-up alone, to see whether a case works, or
+# to get only the memory of a command.
+Purpose = Literal["time", "start", "check", "memory"]
 Stopped = Literal["budget", "interrupted"]
 Find = Literal["regression", "fix", "all"]
 
@@ -76,6 +77,7 @@ class CaseResult(Struct, omit_defaults=True):
     sliceable: bool = False
     has_own_clock: bool = False  # slices shortened it, so it goes on while it is stopped
     one_core: bool = False
+    is_rough: bool = False  # its memory is that of a first run, which may have compiled Python
     writes: bool = False  # it was watched, and wrote a file
     matched: str = ""  # the line that --metric read
     unit: str = ""

@@ -13,7 +13,6 @@ JUDGEMENTS: dict[Word | None, str] = {
     **{word: word for word in get_args(Word)},
     "not-worse": "not worse",
     "unmeasured": "incomplete",
-    "suspect": "looks worse",
 }
 _LONGEST_KERNEL = 130
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

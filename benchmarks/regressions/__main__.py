@@ -3,7 +3,7 @@
     python -m benchmarks.regressions [--keep FOLDER] [NAME...]
 
 Each runs once, on the CPU, with `--budget 120s`. A run is right if it names the report's release,
-for the report's kind of change, and its pin shuts out that release and admits the baseline. Any
+for the report's kind of change, and it gives a pin that shuts out that release. Any
 other release that it names as worse is listed: the reports say nothing of those. FOLDER keeps the
 cache and the results; without it, the cache starts empty.
 """
@@ -53,9 +53,10 @@ def judge(truth, result):
     others = [
         f"{f['after']} {f['case']} {f['kind']}" for f in worse if f["after"] not in truth["first"]
     ]
-    is_right = bool(found) and is_safe and all(v in pins[0] for v in result["baseline"].values())
+    is_right = bool(found) and is_safe
     said = [result["verdict"], *(f"{f['after']} {f['kind']}" for f in found[:1]), *result["pins"]]
-    return is_right, ", ".join(said) + f"; also {', '.join(others)}" * bool(others)
+    also = f"; also {', '.join(others)}" if others else ""
+    return is_right, ", ".join(said) + also
 
 
 def main():

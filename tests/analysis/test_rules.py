@@ -10,6 +10,8 @@ from packaging.version import Version
 from benchmarks.simulation import World, simulate
 from wheelbisect.policy import Policy
 
+pytestmark = pytest.mark.slow
+
 RELEASES = [
     "1.0",
     "1.1.dev1",

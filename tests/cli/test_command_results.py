@@ -94,3 +94,14 @@ def test_memory_is_what_the_job_allocates(tool, job):
     plain, mapping, allocating = (each["metrics"]["memory"]["median"] / 2**20 for each in reports)
     assert mapping < plain + 10
     assert allocating == pytest.approx(plain + 100, abs=10)
+
+
+def test_one_release_in_the_middle_that_takes_more_memory(tool):
+    releases = ["pass"] * 7
+    releases[3] = "return b'x' * 2**26"
+    write_slugs(tool.wheelhouse, releases)
+    tool.workload.write_text("import slug\nkept = slug.work()")
+    result = tool.measure("bisect", "--pkg", "slug=1..").json
+    found = [(f["kind"], f["after"]) for f in result["findings"] if f["metric"] == "memory"]
+    assert found == [("more-memory", "1.3"), ("fixed", "1.4")]
+    assert result["pins"] == ["slug>=1.0,<=1.6,!=1.3"]

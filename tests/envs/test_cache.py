@@ -13,6 +13,8 @@ from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.uv import Uv, running_python
 from wheelbisect.progress import Silent
 
+pytestmark = pytest.mark.slow
+
 SOURCES = Sources((), ())
 
 

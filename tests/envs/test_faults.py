@@ -23,6 +23,8 @@ from wheelbisect.packages.target import Target
 from wheelbisect.progress import Silent
 from wheelbisect.system import disk
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def build(tool, monkeypatch):

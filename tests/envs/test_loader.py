@@ -8,7 +8,7 @@ import pytest
 from tests.support import cudnn
 from tests.support.wheels import FAST, SLOW, write_wheel
 
-pytestmark = cudnn.needs_compiler
+pytestmark = [cudnn.needs_compiler, pytest.mark.slow]
 PACKAGE = "nvidia-cudnn-cu12"
 
 

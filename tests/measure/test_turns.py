@@ -88,6 +88,14 @@ def test_the_budget_ends_a_call_in_flight(tool):
     assert not processes_in(tool.folder)
 
 
+def test_a_job_that_is_killed_at_the_budgets_end_has_not_failed(tool):
+    write_slugs(tool.wheelhouse, [10**6])
+    tool.workload.write_text("import signal, slug\nsignal.signal(15, signal.SIG_IGN)\nslug.work()")
+    result = tool.measure("grid", "--pkg", "slug=1", "--budget", "3").json
+    assert (result["stopped"], result["cells"]) == ("budget", [])
+    assert not tool.samples()
+
+
 CLOCKED = """
 import os, time, slug
 def bench_work():

@@ -8,6 +8,8 @@ from tests.support import cudnn
 from tests.support.server import serve_index
 from tests.support.wheels import FAST, SLOW, write_slugs, write_torch, write_wheel
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = ["--no-index", "--find-links", "house", "--cache-dir", "empty"]
 JOB = ["--workload", "job.py", "--device", "cpu", "--threshold", "60%", "--format", "json"]
 BIG = "slug-1.0-py3-none-any.whl"

@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks import accuracy
 
+pytestmark = pytest.mark.slow
+
 RUNS = 20
 
 
@@ -18,12 +20,15 @@ def row(name):
 
 @pytest.mark.parametrize("number", range(len(accuracy.ROWS)), ids=lambda n: accuracy.ROWS[n].name)
 def test_slice(number):
-    assert misses(number) == []
+    # A whole process is one case, so it takes more runs to have as many intervals.
+    assert (
+        misses(number, 2 * RUNS if accuracy.ROWS[number].source == accuracy.WHOLE else RUNS) == []
+    )
 
 
 @pytest.mark.parametrize("name", ["1.1x step", "nothing, unlucky servers"])
 def test_it_goes_red_without_confirmation(name):
-    assert "wrong" in misses(row(name), without="confirmation")
+    assert "wrong" in misses(row(name), 3 * RUNS, without="confirmation")
 
 
 def test_it_goes_red_without_the_correction_for_looks():

@@ -8,6 +8,8 @@ import pytest
 from benchmarks import simulation
 from benchmarks.simulation import World, position, releases, simulate
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(10)
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from benchmarks.simulation import FailsAtTimes, World, position, releases, simulate
 
+pytestmark = pytest.mark.slow
+
 
 def run(seed, share, first_bad, count=11, is_timed=False, **options):
     def effect(versions, case):
@@ -38,6 +40,16 @@ def test_failure_that_was_seen_in_a_timed_job_is_followed_to_its_release(serial)
         assert named in ([], [("fails", first_bad)])
         right += bool(named)
     assert right >= 17
+
+
+def test_slight_loss_does_not_hide_a_later_failure_at_times():
+    def effect(versions, case):
+        return [1, 1, 1.07, 1.07, FailsAtTimes(0.3)][position(versions["a"])]
+
+    world = World({"a": releases(5)}, effect, "cpu-whole", cases=1, build_seconds=1)
+    for seed in range(10):
+        found = simulate(world, random.Random(seed)).findings
+        assert ("fails", "1.4") in [(each.kind, each.after) for each in found]
 
 
 def test_steady_failure_needs_few_runs_and_none_is_timed():

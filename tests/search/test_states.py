@@ -8,6 +8,8 @@ from benchmarks import culprits as benchmark
 from benchmarks.simulation import World, position, releases, simulate_states
 from wheelbisect.search.crashes import is_alike
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("row", benchmark.ROWS)
 def test_slice_of_the_benchmark(row):
@@ -47,6 +49,16 @@ def test_packages_that_move_together_are_told_apart_where_they_run_apart(guilty)
 def test_mix_that_crashes_for_an_undeclared_need_is_never_blamed(needy, needed):
     outcome = run(lambda new: "crashed" if needy in new and needed not in new else 1 + ("b" in new))
     assert [(each.package, each.kind) for each in outcome.findings] == [("b", "slower")]
+
+
+def test_package_that_the_error_names_is_tried_first():
+    def environments(guilty):
+        names = [f"p{number}" for number in range(31)] + ["planted"]  # each error's message
+        outcome = run(lambda new: "crashed" if guilty in new else 1, names=names)
+        assert outcome.result.culprits == [[guilty]]
+        return outcome.environments
+
+    assert environments("planted") < environments("p30") - 2
 
 
 def test_three_that_are_only_bad_together():

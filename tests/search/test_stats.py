@@ -88,10 +88,12 @@ def heavy_tailed(rng, shape):
 
 
 @pytest.mark.parametrize(("cells", "draw"), [(1, normal), (1, heavy_tailed), (3, normal)])
+@pytest.mark.slow
 def test_the_interval_holds_in_99_runs_of_100_however_often_it_is_looked_at(cells, draw):
     assert ever_misses(cells, draw) <= 0.01
 
 
+@pytest.mark.slow
 def test_it_does_not_without_the_correction_for_looks():
     assert ever_misses(1, normal, Policy(looks=0.2)) > 0.05
 

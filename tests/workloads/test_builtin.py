@@ -6,6 +6,8 @@ import pytest
 from tests.support.tool import CHECKOUT
 from tests.support.tracing import run_traced, traced_script
 
+pytestmark = pytest.mark.slow
+
 TORCH = os.environ.get("WHEELBISECT_TEST_TORCH")
 WORKLOADS = {"conv", "gemm", "transcribe", "allreduce"}
 

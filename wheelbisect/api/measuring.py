@@ -135,15 +135,19 @@ def _search_states(
     vetting: VettingSampler,
     progress: Progress,
 ) -> tuple[Experiment, Outcome, StateSearch]:
+    narrowed: dict[tuple[str, ...], Experiment] = {}  # by its axes
+
     def narrow(
         along: Mapping[str, Collection[str]],
     ) -> tuple[Mapping[str, Sequence[str]], VettingSampler]:
         vetting.begin(replace(experiment, plan=plan.narrowed(along)))
+        narrowed[tuple(along)] = vetting.experiment
         return vetting.experiment.plan.axes, vetting
 
     states = search_states(experiment.question, policy, plan.changes, vetting, narrow, progress)
-    is_of_mixes = states.outcome.evidence is states.mixes
-    return experiment if is_of_mixes else vetting.experiment, states.outcome, states
+    if states.outcome.evidence is not states.mixes:
+        experiment = narrowed[tuple(states.outcome.evidence.question.axes)]
+    return experiment, states.outcome, states
 
 
 def _make_result(

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 @contextmanager
 def show_progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
-        yield Lines(lambda line: print(line, file=sys.stderr, flush=True))
+        # One write, since builds report from several threads.
+        yield Lines(lambda line: print(line + "\n", end="", file=sys.stderr, flush=True))
         return
     from rich.console import Console  # which a log need not wait for
 

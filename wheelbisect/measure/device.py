@@ -184,7 +184,7 @@ class Device:
             for case in sorted(cases_of(specs), key=lambda case: bool(case.command)):
                 if case.command:
                     each(SampleRunner.close, runners)
-                    self._run_whole(_going(runners, case), case)
+                    self._run_whole(_going(runners, case), case, each)
                 else:
                     self._run_calls(runners, case, each, seen)
             for runner in runners:
@@ -229,16 +229,39 @@ class Device:
             for runner in self._random.sample(runners, len(runners)):
                 runner.first_call(case)
 
-    def _run_whole(self, runners: Sequence[SampleRunner], case: Case) -> None:
-        """Runs a case that is a whole process: in slices if all allow it, or else one by one."""
+    def _run_whole(self, runners: Sequence[SampleRunner], case: Case, each: _SideBySide) -> None:
+        """Runs a case that is a whole process.
+
+        What gives no time, as a cell's first run does, runs on all cores at once. The rest is
+        timed in slices if all allow it, or else one by one.
+        """
+
+        def run(runner: SampleRunner) -> None:
+            runner.open(case)
+            runner.end_whole(case, runner.time(case, runner.whole_step(case, None)))
+
+        timed = [r for r in runners if case.name in r.spec.primed and r.spec.task != "memory"]
+        untimed = [runner for runner in runners if runner not in timed or len(timed) == 1]
+        if (
+            len(untimed) > 1
+            and not self._gpu
+            and all(r.spec.pace(case).may_overlap for r in untimed)
+        ):
+            for runner in untimed:
+                runner.logs[case.name].overlapped = True
+            each(run, untimed)
+            runners = [runner for runner in runners if runner not in untimed]
+        elif len(timed) > 1:
+            for runner in untimed:
+                run(runner)
+            runners = timed
         if len(runners) > 1 and all(runner.spec.pace(case).sliceable for runner in runners):
             for runner in runners:
                 runner.open(case)
             take_slices(runners, case, self._random)
         else:
             for runner in self._random.sample(runners, len(runners)):
-                runner.open(case)
-                runner.end_whole(case, runner.time(case, runner.whole_step(case, None)))
+                run(runner)
 
     def _own_processes(self) -> int:
         count = 0

@@ -96,17 +96,18 @@ def _whole_process(runner: SampleRunner, case: Case, seconds: float, on_gpu: boo
     result.has_own_clock = is_shortened
     result.one_core = not uses_helpers([values])
     result.longest = round(seconds, 4)
+    task, is_primed = runner.spec.task, case.name in runner.spec.primed
+    if task in ("time", "memory") and "memory" in values:
+        result.figures["memory"], result.is_rough = values["memory"], not is_primed
     # Its first run in a cell compiles Python, and that cannot be seen from here.
-    if runner.spec.task not in ("time", "start") or case.name not in runner.spec.primed:
+    if task not in ("time", "start") or not is_primed or log.overlapped:
         return
-    if has_rule:  # which need not include its start-up, and so has no cold figure
-        result.figures = {"steady": log.printed_figure} if log.printed_figure else {}
-    elif not is_shortened:
-        result.figures = dict.fromkeys(_by_caches(runner, case, "steady"), seconds)
-    if runner.spec.task == "start":  # with no slices, which `steady` may have had
+    if has_rule and log.printed_figure:  # which need not include its start-up, so it has no cold
+        result.figures["steady"] = log.printed_figure
+    elif not (has_rule or is_shortened):
+        result.figures |= dict.fromkeys(_by_caches(runner, case, "steady"), seconds)
+    if task == "start":  # with no slices, which `steady` may have had
         result.figures.pop("steady", None)
-    elif "memory" in values:
-        result.figures["memory"] = values["memory"]
 
 
 def _steady(logs: Sequence[CaseLog], is_regular: bool, threshold: float) -> None:

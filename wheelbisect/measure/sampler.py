@@ -333,5 +333,6 @@ class ProcessSampler:
             watch=not round.brief and (round.purpose == "check" or irregular or not own.observed),
             sliceable=own.sliceable and own.primed,
             one_core=own.one_core,
+            may_overlap=bool(baseline and baseline.watched and not baseline.writes),
             least_wall=min(own.shortest, baseline.shortest) if baseline else 0,
         )

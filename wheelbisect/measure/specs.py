@@ -70,6 +70,7 @@ class Pace:
     # Of a whole process:
     sliceable: bool = False
     one_core: bool = False
+    may_overlap: bool = False  # with other runs, where it is not timed
     least_wall: float = 0
 
 

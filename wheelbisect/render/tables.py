@@ -19,7 +19,7 @@ from wheelbisect.result import (
 )
 
 FINE = ("baseline", "same", "better", "faster", "less", "not worse", "passes")
-OPEN = ("unresolved", "looks worse", "incomplete", "not run")
+OPEN = ("unresolved", "suspect", "incomplete", "not run")
 
 
 class Strong(str):

@@ -5,8 +5,9 @@ and the same rules bisect it. All this only steers: a package is blamed once the
 releases has confirmed a boundary.
 """
 
+import re
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -61,7 +62,8 @@ class MixSearch:
         self._mix = cache(changes.mix)
         self.found = Suspects()
 
-    def run(self) -> None:
+    def sets(self) -> Iterator[list[str]]:
+        """Yields each as it is found, and only then looks for another among the rest."""
         found, changes = self.found, self._changes
         rest = frozenset(changes.versions)
         symptom = self._confirm_a_loss(self._question.lines[0])
@@ -76,9 +78,9 @@ class MixSearch:
             for name in smallest:
                 found.along[name] = self._moves.closure([name]) - Moves(changes).closure([name])
             self._progress.say(f"Suspected: {' with '.join(smallest)}")
-            if (
-                not symptom.metric
-            ):  # a mix that crashed in this case may have had a fault of its own
+            yield smallest
+            # A mix that crashed in this case may have had a fault of its own.
+            if not symptom.metric:
                 self._moves = Moves(changes)
             rest = self._without(rest, smallest[-1])
             found.held = self._moves.ordered(changes.versions.keys() - rest)[::-1]
@@ -96,6 +98,7 @@ class MixSearch:
 
     def _smallest_set(self, symptom: Step, top: Names) -> list[str]:
         """Empty where no one step accounts for enough."""
+        top = self._named_by_the_failure(symptom, top) or top
         needed: list[Names] = []
         for _ in range(self._evidence.policy.largest_set):
             found = self._bisect(symptom, self._closure(symptom, needed, top), top)
@@ -108,6 +111,18 @@ class MixSearch:
                     return [n for each in units for n in self._at_fault(symptom, step, each, moved)]
             needed.append(unit)
         return []
+
+    def _named_by_the_failure(self, symptom: Step, top: Names) -> Names | None:
+        """A package that the error's message names is worth trying before any bisection."""
+        if symptom.metric:
+            return None
+        problem = self._evidence[symptom.after].problems[symptom.case]
+        words = re.findall(r"\w+", f"{problem.detail} {problem.error}".lower())
+        named = [name for name in (word.replace("_", "-") for word in words) if name in top]
+        if not named:
+            return None
+        moved = self._moves.closure(named[:1]) & top
+        return moved if self._shows(symptom, symptom, moved) else None
 
     def _bisect(self, symptom: Step, base: Names, top: Names) -> tuple[Names, Names, Step] | None:
         """The unit with the largest rise, the mix that ends with it, and that rise."""

@@ -38,6 +38,7 @@ class Record:
         self.calls: dict[str, int] = {}  # the most that one process was watched for
         self.values: dict[str, list[str]] = {}
         self.matched: dict[str, str] = {}  # the latest line that --metric read
+        self.rough: dict[str, int] = {}  # the round of a memory figure that is only a first run's
         # By column:
         self.may_run: Mask = columns.timed.copy()
         self.cut_off = columns.none()
@@ -95,7 +96,7 @@ class Record:
         self.revision += 1
         if sample.status != "ok":
             self.void = sample
-            self.rows, self.values, self.loaded = {}, {}, {}
+            self.rows, self.values, self.loaded, self.rough = {}, {}, {}, {}
             self.passed, self.used = Counter(), set()
             self.may_run = self._columns.none()
             return
@@ -115,6 +116,8 @@ class Record:
                 self.failures[case] += 1
             return
         self._columns.write(self.rows[number], case, result)
+        if "memory" in result.figures:
+            self._replace_rough_memory(number, case, result.is_rough)
         self.passed[case] += 1
         is_one_call = case in self._question.commands or case in self._question.untimed
         if result.calls > 1 or is_one_call:
@@ -146,6 +149,13 @@ class Record:
         self.may_run = columns.timed & ~barred & ~self._never_warm
         if not (self.may_run & ~columns.imports).any():  # an import is timed beside a case
             self.may_run = columns.none()
+
+    def _replace_rough_memory(self, number: int, case: str, is_rough: bool) -> None:
+        """A first run's memory can raise a suspicion, and counts until there is another."""
+        if case in self.rough:
+            self.rows[self.rough.pop(case)][self._columns.index[case, "memory"]] = math.nan
+        if is_rough:
+            self.rough[case] = number
 
     def _add_proof(self, sample: Sample) -> None:
         self.used.update(sample.used)

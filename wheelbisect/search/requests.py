@@ -67,6 +67,11 @@ def time(
             others[cell] = columns.cases_in(mask) if is_steady else cases
     purpose: Purpose = "time" if turns and not alone else "start"
     cold, rounds = _is_cold_due(evidence, union), []
+    if evidence.question.commands.issuperset(cases):
+        if not (union & ~columns.memory).any():
+            purpose = "memory"
+        # A command's first run in a cell gives no time, so the reference need not match it.
+        cold &= any(evidence[cell].is_tried for cell in needs)
     for group in _groups(evidence, others, len(references)):
         cells = dict.fromkeys(references, cases) | group
         rounds.append(make_round(evidence, cells, purpose, cold=cold, alone=alone))

@@ -69,7 +69,9 @@ def probe(known: Assessment, candidates: Sequence[Candidate]) -> Request | None:
         )
         return Request(stage, [round])
     # What looks plainly worse needs no more for now. If it is, it never will.
-    bad = known.shut_out | _past_plain_losses(candidates)
+    bad = known.shut_out | _past_plain_losses(
+        [c for c in candidates if not _rough_ends(evidence, c)]
+    )
     cells = [cell for cell in known.probes if cell not in bad or not evidence[cell].is_tried]
     return _first_figures(stage, known, cells, evidence.columns.timed)
 
@@ -121,15 +123,20 @@ def vouch(known: Assessment, candidates: Sequence[Candidate]) -> Request | None:
         fixed = {cell for fix in known.fixes for cell in known.past(fix, towards_bad=False)}
         cells = [cell for cell in cells if cell in fixed]
     cells = [c for c in cells if c not in known.shut_out and known.cell(c) != Judgement.WORSE]
-    tried = [cell for cell in cells if evidence[cell].is_tried]
     new = [c for c in cells if not evidence[c].is_tried and not _is_among_failures(known, c)]
-    seconds = (
-        min(policy.pin_seconds, policy.cheap_seconds) if known.is_decided else policy.cheap_seconds
-    )
+    seconds = policy.cheap_seconds
+    if known.is_decided:
+        seconds = min(seconds, policy.pin_seconds)
     count = _affordable(known, seconds - evidence.seconds[vouch.__name__])
     if count < len(new):
         # A few more would widen no pin, but may find a bad window.
         new = [] if known.is_decided else evenly(new, count)
+    # The first runs come first, since those show failures and memory.
+    tried = [cell for cell in cells if evidence[cell].is_tried]
+    if new and known.question.commands:
+        tried = []
+    elif not known.is_decided:
+        tried = evenly([c for c in tried if known.cell(c) == Judgement.UNMEASURED], count)
     # Once there is an answer, the probes stand for these in start-up, which takes more rounds.
     wanted = evidence.columns.timed & ~(evidence.columns.startup & known.is_decided)
     for step in (step for step in (*known.harms, *known.fixes) if step.metric):
@@ -287,6 +294,9 @@ def _thin_cells(evidence: Evidence, candidate: Candidate) -> list[Cell]:
     if any(candidate in each.open for each in evidence.confirmations):
         return []
     column = evidence.columns.index[candidate.case, candidate.metric]
+    rough = [cell for cell in _rough_ends(evidence, candidate) if evidence.may_ask(cell)[column]]
+    if rough:
+        return rough
     least = 1 if candidate.is_plain else 2
     if candidate.is_drift:
         least = evidence.policy.span_rounds
@@ -303,6 +313,12 @@ def _thin_cells(evidence: Evidence, candidate: Candidate) -> list[Cell]:
             if is_few or (must_be_alone and not evidence.timed_alone(cell)[column]):
                 thin.append(cell)
     return thin if is_refuted else [cell for cell in thin if evidence.may_ask(cell)[column]]
+
+
+def _rough_ends(evidence: Evidence, candidate: Candidate) -> list[Cell]:
+    if candidate.metric != "memory":
+        return []
+    return [c for c in (candidate.before, candidate.after) if candidate.case in evidence[c].rough]
 
 
 def _middles(known: Assessment, group: Sequence[Candidate]) -> list[Cell]:
@@ -363,6 +379,10 @@ def _confirming(known: Assessment, group: Sequence[Candidate]) -> Request:
     if first.metric:
         alone = first.metric in ("first", "cold")
         purpose: Purpose = "start" if alone else "time"
+        if all(
+            c.metric == "memory" and c.case in known.question.commands for c in confirmation.open
+        ):
+            purpose = "memory"
         cells = dict.fromkeys(confirmation.ends, cases)
         cold = first.metric == "cold"
         round = make_round(evidence, cells, purpose, cold=cold, alone=alone, independent=True)
@@ -386,11 +406,11 @@ def _subject(candidate: Candidate) -> str:
 
 
 def _affordable(known: Assessment, seconds: float, share: float = 1) -> int:
-    """How many more cells that time would build, and run a share of the cases in, twice."""
+    """How many more cells that time would build, and run a share of the cases in."""
     costs = []
     for cell, record in known.evidence.records.items():
         if record.samples and cell != known.baseline:
-            costs.append(record.build_seconds + 2 * share * record.seconds / record.samples)
+            costs.append(record.build_seconds + share * record.seconds / record.samples)
     usual = median(costs or [math.inf])
     return max(int(seconds / usual), 0) if usual else 0
 

@@ -1,5 +1,6 @@
 """What is still open once no candidate is left, and could yet change the verdict or the pin."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -130,8 +131,13 @@ def lucky_passes(known: Assessment) -> dict[Cell, list[str]]:
 
 
 def passes_for_clean(known: Assessment) -> dict[Cell, list[str]]:
-    """The cases that have not yet had the chance to fail, at the far ends or before any fix."""
-    if known.is_decided or not known.compares_figures:
+    """The cases that have not yet had the chance to fail, at the far ends or before any fix.
+
+    That matters after a slight loss too, which a user may well accept.
+    """
+    slight = known.policy.far * math.log1p(known.policy.threshold)
+    is_slight = known.regressions and all(abs(s.change) < slight for s in known.regressions)
+    if (known.is_decided and not is_slight) or not known.compares_figures:
         return {}
     cells = [known.baseline] if known.question.find == "fix" else _ends(known)
     return {c: _too_few_for_clean(known, c) for c in cells if not is_stuck(known.evidence, c)}

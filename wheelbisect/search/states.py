@@ -46,17 +46,27 @@ def search_states(
         return found
     with noting_a_stop(outcome):
         if question.bisect:
-            mix_search.run()
+            for _ in mix_search.sets():
+                _search_releases(found, question, narrow, progress)
         else:
             search(mixes, progress)
     mixes.ask(question)
-    if found.suspects.sets and not outcome.stopped:
-        releases = _of_releases(found, narrow)
-        with noting_a_stop(outcome):
-            search(releases, progress)
-        if Assessment(releases).regressions:
-            outcome.evidence = releases
     return found
+
+
+def _search_releases(
+    found: StateSearch, question: Question, narrow: Narrow, progress: Progress
+) -> None:
+    """Of all the suspects so far, so that a run that is cut short later has its pins."""
+    releases, outcome = _of_releases(found, question, narrow), found.outcome
+    had = (
+        len(Assessment(outcome.evidence).regressions) if outcome.evidence is not found.mixes else 0
+    )
+    try:
+        search(releases, progress)
+    finally:
+        if len(Assessment(releases).regressions) > had:
+            outcome.evidence = releases
 
 
 def _each_alone(changes: Changes, question: Question) -> Iterator[Line]:
@@ -68,7 +78,7 @@ def _each_alone(changes: Changes, question: Question) -> Iterator[Line]:
         yield Line(head, {cells[version]: version for version in question.axes[head]})
 
 
-def _of_releases(found: StateSearch, narrow: Narrow) -> Evidence:
+def _of_releases(found: StateSearch, question: Question, narrow: Narrow) -> Evidence:
     suspects, versions = found.suspects, found.changes.versions
     # Where it takes a pair, the pin holds back the later axis.
     held = [each[-1] for each in suspects.sets]
@@ -86,7 +96,7 @@ def _of_releases(found: StateSearch, narrow: Narrow) -> Evidence:
         for case, problem in found.mixes[symptom.after].problems.items():
             crashes.setdefault(case, []).append(problem.detail)
     question = replace(
-        found.mixes.question,
+        question,
         axes=axes,
         baselines=dict(cell(())),
         lines=list(dict.fromkeys(lines)),

@@ -3,6 +3,8 @@ import pytest
 from tests.support.server import serve_index
 from tests.support.wheels import FAST, SLOW, write_slugs, write_wheel
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "hunter2-secret"
 
 

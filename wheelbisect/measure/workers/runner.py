@@ -57,6 +57,7 @@ class CaseLog:
     turns: list[Values] = field(default_factory=list)
     later_memory: float = 0
     seconds: float = 0  # for which it was not stopped
+    overlapped: bool = False  # it ran at the same time as others, and so has no time
     restarted: bool = False  # so the cases that warm shared state for it have not run
     began_empty: bool = False  # its process's JIT caches
     ended_empty: bool = False
@@ -412,7 +413,7 @@ class SampleRunner:
             if case.command and log.first and log.is_going and self._compares:
                 written = self._written_files(watch_log) if watch_log else None
                 log.result.value = self._keep_output(process, written)
-                log.result.writes = bool(written)
+                log.result.writes = any(path.exists() for path, _ in (written or {}).values())
 
     def _read_watch_log(self, scratch: Path) -> WatchLog | None:
         if not self.spec.is_watched(next(iter(self._in_process), None)):
