@@ -13,6 +13,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from wheelbisect.calls import Call
+
 # One combination: (package, version) for each axis, in the axes' order. An axis may also be a
 # setting, whose values are then Pythons, or those of a variable.
 Cell = tuple[tuple[str, str], ...]
@@ -60,6 +62,17 @@ class Judgement(IntEnum):
         return self < Judgement.UNMEASURED
 
 
+class CallResult(Struct, omit_defaults=True):
+    """What one call of a calls file did in one process."""
+
+    status: CaseStatus = "ok"
+    seconds: float = 0  # of its kernels; on the CPU, by the clock
+    first: float = 0  # seconds on the host, with JIT caches that began empty
+    error: float = 0  # of its worst row, as a share of that row in float64
+    kernels: list[str] = []  # the longest first
+    detail: str = ""
+
+
 class CaseResult(Struct, omit_defaults=True):
     status: CaseStatus
     figures: dict[Metric, float] = {}  # seconds, or bytes for memory
@@ -69,7 +82,8 @@ class CaseResult(Struct, omit_defaults=True):
     error: str = ""  # its type, and the innermost frame in an installed package
     calls: int = 0  # that were watched, the first among them
     cut_off: bool = False  # its last figure is only a lower bound
-    longest: float = 0  # seconds, of any one step
+    longest: float = 0  # seconds, of any one step after the loading
+    loading: float = 0  # seconds, of its file and the imports that were not done ahead
     first_seconds: float = 0
     irregular: bool = False  # its calls differ, so that a few of them do not stand for all
     on_gpu: bool = False  # its process had a CUDA context
@@ -81,6 +95,7 @@ class CaseResult(Struct, omit_defaults=True):
     writes: bool = False  # it was watched, and wrote a file
     matched: str = ""  # the line that --metric read
     unit: str = ""
+    by_call: dict[int, CallResult] = {}  # of a calls file, by line
 
 
 class Loaded(Struct):
@@ -132,6 +147,8 @@ class Round:
     cold: bool = False
     independent: bool = False  # no process may be a fork of a server that has served before
     brief: bool = False  # a check of a few calls, which need not show a late failure
+    # If given, only these lines of each cell's calls files are run.
+    calls: Mapping[Cell, Mapping[str, Sequence[int]]] | None = None
 
     @property
     def times_start_alone(self) -> bool:
@@ -197,6 +214,8 @@ class Question:
     commands: frozenset[str] = frozenset()  # the cases that are a whole process
     prints_figure: bool = False  # and give their figure themselves, through --metric
     untimed: frozenset[str] = frozenset()  # the cases that only pass or fail
+    # The cases that are a calls file, each with its calls by line. Their `steady` is their total.
+    calls: Mapping[str, Mapping[int, Call]] = field(default_factory=dict)
     lines: Sequence[Line] = ()  # to search, in place of those that the axes would give
     # If given, a crash that is like none of these is the fault of a mix, and of no release.
     known_crashes: Mapping[str, Sequence[str]] | None = None
@@ -213,6 +232,8 @@ class Question:
             return ("first",)
         if case in self.untimed:
             return ()
+        if case in self.calls:
+            return ("steady",)
         if case not in self.commands:
             return METRICS
         return ("steady", "memory") if self.prints_figure else ("steady", "cold", "memory")
@@ -287,9 +308,13 @@ class Workload:
     suite: tuple[str, ...] = ()
     # Its `[tool.uv]`, with the one source of each package that applies here.
     uv_settings: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    # For calls files, each case's calls by line.
+    calls: dict[str, dict[int, Call]] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def cases(self) -> dict[str, dict[str, Parameter]]:
+        if self.calls:
+            return {name: {} for name in self.calls}
         return {self.name: {}} if self.command else self.functions
 
 
@@ -301,6 +326,7 @@ class Case:
     arguments: dict[str, object]
     takes_device: bool
     is_timed: bool = True
+    calls: Mapping[int, Call] = field(default_factory=dict, repr=False)  # of a calls file, by line
 
     @property
     def command(self) -> tuple[str, ...]:

@@ -29,12 +29,22 @@ LIBRARY_FILES = {
 
 _CUDA_IN_NAME = re.compile(r"nvidia-.*-cu(\d+)|(?:jax|cupy)-cuda(\d\d).*")
 _PACKAGE = re.compile(rf"nvidia-({'|'.join(TITLES)})(?:-cu(\d+))?")
+_FULL, _JIT = "nvidia-cudnn-cu", "nvidia-cudnn-jit-cu"
 
 
 def package_name(library: str, cuda: int) -> str:
     if library == "cublas" and cuda >= 13:
         return "nvidia-cublas"
     return f"nvidia-{library}-cu{cuda}"
+
+
+def jit_build(package: str) -> str:
+    """The name of cuDNN's small wheel, for that of the full one. Any other stays as it is."""
+    return package.replace(_FULL, _JIT)
+
+
+def full_build(package: str) -> str:
+    return package.replace(_JIT, _FULL)
 
 
 def wheel_folder(library: str, cuda: int) -> str:

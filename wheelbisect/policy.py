@@ -48,6 +48,14 @@ class Policy:
     extra_rounds: int = 2
     small_change_rounds: int = 20  # a change below the threshold moves no pin, so it gets few
 
+    # The calls of a calls file.
+    call_factor: float = 2  # by which one call must be slower, or more wrong, to move the pin
+    screened_share: float = 0.8  # of the threshold, from which a look sends a call to fresh rounds
+    least_kernel_seconds: float = 1e-6  # less is lost in the gap between two launches
+    least_plan_seconds: float = 0.25  # first calls made side by side scatter by this much
+    most_first_calls: int = 2  # that are followed, since each takes cold rounds of its own
+    call_rounds: int = 8  # what is open then is too noisy, or too close to the threshold
+
     # Blame.
     remainder: float = 0.25  # of a step, which may stay unexplained when a library takes the blame
     largest_set: int = 5  # of packages; or a mix that only looks bad would have all found needed

@@ -12,6 +12,7 @@ from msgspec import Struct
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
+from wheelbisect.calls import Call
 from wheelbisect.errors import BadInputError
 from wheelbisect.model import (
     CaseStatus,
@@ -33,6 +34,7 @@ ONE_CALL_SHARE = 0.5  # of a change, from which one function is called its cause
 
 Answer = Literal["baseline", "same", "different", "unresolved"]
 Kind = Literal["slower", "faster", "more-memory", "wrong-result", "fails", "fixed"]
+CallKind = Literal["slower", "faster", "wrong-result", "fails", "fixed", "unsupported", "supported"]
 Verdict = Literal["regression", "clean", "inconclusive", "fixed", "not-fixed"]
 Standing = Literal["baseline", "good", "doubtful", "bad"]
 Word = Literal[
@@ -187,6 +189,9 @@ class Finding(Struct):
     notes_url: str = ""  # of the `after` release
     yanked: bool = False
     error: str = ""  # a failure's type and the package's frame, which may be shown to anyone
+    # Of a group of calls that changed alike. `case` is the first, and `ratio` is that one's.
+    calls: list[str] = []
+    common: str = ""  # a sentence on what they have in common
     # After `explain`:
     reproducer: Reproducer | None = None
     workarounds: list[Workaround] = []
@@ -196,6 +201,48 @@ class Finding(Struct):
     @property
     def is_gain(self) -> bool:
         return self.kind in ("faster", "fixed")
+
+
+class ChangedCall(Struct):
+    """A confirmed change in one call of a calls file."""
+
+    name: str  # its case and its line
+    call: Call
+    package: str
+    kind: CallKind
+    before: str
+    after: str
+    kernels: tuple[list[str], list[str]]  # before and after, the longest first
+    given: dict[str, str] = {}  # other axes' versions, where the baseline's do not show it
+    metric: Literal["steady", "cold"] = "steady"
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    seconds: tuple[float, float] | None = None
+    detail: str = ""  # how it is wrong, fails or is refused
+
+
+class CallGroup(Struct):
+    """Calls that end in the same way in every cell."""
+
+    status: CaseStatus
+    detail: str
+    calls: list[str]  # the smallest first
+    example: Call  # that one
+    common: str
+
+
+class SweptCell(Struct):
+    versions: dict[str, str]
+    seconds: list[float | None]  # for each line
+    problems: dict[int, CaseStatus]  # by line
+
+
+class Sweep(Struct):
+    """Every call of one calls file, in every cell that ran it."""
+
+    lines: list[int]
+    cells: list[SweptCell]
+    never_right: list[CallGroup]
 
 
 class Bounds(Struct):
@@ -322,6 +369,10 @@ class Result(Setup):
     remedy: str = ""  # what would settle an inconclusive run
     find: Find = "regression"
     small_changes: list[Finding] = []  # confirmed, but below the threshold
+    # With calls files:
+    sweeps: dict[str, Sweep] = {}  # by case
+    changed_calls: list[ChangedCall] = []
+    call_groups: list[Finding] = []  # of those changes that the verdict does not rest on
     # With --good:
     states: list[str] = []  # the good and the bad, as they were named
     changed: Moved = {}
@@ -424,6 +475,9 @@ def _check_consistency(result: Result) -> None:
     ends = [(f.package, end) for f in result.findings for end in (f.before, f.after)]
     for pair in (*ends, *((axis, v) for axis, versions in result.axes.items() for v in versions)):
         order(result.axes, *pair)
+    for finding in (*result.findings, *result.call_groups):
+        if finding.calls:
+            worst_call(result, finding)
     for pin in result.pins:
         Requirement(pin)
     figures = (f for c in result.cells for r in c.cases.values() for f in r.metrics.values())
@@ -461,6 +515,15 @@ def loosest_bound(result: Result) -> Bound | None:
         if metric in ("steady", "wall") and figure.interval
     )
     return max(bounds, key=lambda bound: bound.most, default=None)
+
+
+def worst_call(result: Result, finding: Finding) -> ChangedCall:
+    """The one that leads a finding of several calls."""
+    for each in result.changed_calls:
+        own = each.name, each.package, each.after, each.metric, each.ratio
+        if own == (finding.case, finding.package, finding.after, finding.metric, finding.ratio):
+            return each
+    raise ValueError(f"{finding.case} is not among its changed calls")
 
 
 def by_function(operations: Sequence[Operation]) -> list[tuple[float, list[Operation]]]:

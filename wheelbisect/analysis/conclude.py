@@ -13,6 +13,7 @@ from wheelbisect.analysis.cpu_reference import cpu_references
 from wheelbisect.analysis.findings import make_findings, make_small_changes
 from wheelbisect.analysis.notes import make_notes, make_remedy
 from wheelbisect.analysis.pins import choose_pins, make_bounds
+from wheelbisect.analysis.sweeps import SweepAnalysis
 from wheelbisect.analysis.verdict import decide_verdict, unproven_cases, unused_axes
 from wheelbisect.explanation import FollowUp
 from wheelbisect.model import Cell, Inventory, Precautions
@@ -64,7 +65,9 @@ def conclude(
         pins, tested = choose_pins(known, inventory)
     unused = unused_axes(known)
     cells = cell_reports(known, reported_cells(outcome, found), inventory, conditions.is_rate)
-    findings = make_findings(known, inventory, follow_up.causes, follow_up.notes_urls)
+    swept = SweepAnalysis(known, inventory)
+    of_calls, call_groups = swept.findings()
+    findings = make_findings(known, inventory, follow_up.causes, follow_up.notes_urls, of_calls)
     measured = Result(
         **asdict(replace(conditions.setup, fixed=_held_everywhere(conditions.setup, inventory))),
         mode="bisect" if question.bisect else "grid",
@@ -76,6 +79,9 @@ def conclude(
         cells=cells,
         findings=[] if shared_files else findings,
         small_changes=[] if shared_files else make_small_changes(known, inventory),
+        sweeps=swept.sweeps(),
+        changed_calls=swept.changed_calls,
+        call_groups=call_groups,
         verdict=verdict,
         reason=doubt.reason if doubt else "",
         pins=[pin for package, pin in pins.items() if package not in unused],

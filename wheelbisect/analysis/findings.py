@@ -33,9 +33,10 @@ def make_findings(
     inventory: Inventory,
     causes: Mapping[Step, Cause],
     notes_urls: Mapping[tuple[str, str], str],
+    of_calls: Sequence[Finding],
 ) -> list[Finding]:
     """Regressions first, the earliest boundary first, and the largest change first within it."""
-    findings = []
+    findings = list(of_calls)
     for step in known.named_steps:
         kind = _kind(known, step)
         if kind:

@@ -11,6 +11,7 @@ from packaging.version import Version
 from wheelbisect import nvidia
 from wheelbisect.analysis.cpu_reference import reference_notes
 from wheelbisect.analysis.verdict import Doubt
+from wheelbisect.calls import call_name
 from wheelbisect.model import IMPORT, shown
 from wheelbisect.phrases import counted, figure_names, listing
 from wheelbisect.result import Result, loosest_bound, losses
@@ -99,6 +100,10 @@ def unconfirmed_changes(known: Assessment) -> Iterator[str]:
             is_main = each.metric in ("steady", None) or each.case == IMPORT
             figure = each.case if is_main else f"{each.case} {each.metric}"
             figures[f"{each.line.package} {before} and {after}".strip()].append(figure)
+    for call in known.calls.doubts:
+        before, after = (shown(call.line.versions[cell]) for cell in (call.before, call.after))
+        name = call_name(known.evidence.calls.keys[call.column])
+        figures[f"{call.line.package} {before} and {after}"].append(name)
     for between, names in figures.items():
         yield f"Not confirmed: {listing(dict.fromkeys(names))} seems to change between {between}."
 

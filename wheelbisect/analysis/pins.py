@@ -17,16 +17,17 @@ def choose_pins(known: Assessment, inventory: Inventory) -> tuple[dict[str, str]
     """The pins; and, where only some axes are at fault, the good ranges of the others."""
     axes = known.question.axes
     judged = dict.fromkeys(known.shut_out, Judgement.SUSPECT) | known.cells
-    steps = known.regressions
+    steps, calls = known.regressions, known.calls.regressions
     if known.question.find == "fix":
-        steps = known.fixes
+        steps, calls = known.fixes, known.calls.fixes
         for cell in judged:
-            if not all(known.is_better(cell, fix) for fix in steps):
+            lacks_a_fix = bool(calls) and cell not in known.calls.fixed_cells
+            if lacks_a_fix or not all(known.is_better(cell, fix) for fix in steps):
                 judged[cell] = Judgement.SUSPECT
     grid = Grid(axes, known.baseline, judged, inventory.published, inventory.copies, known.policy)
     grid.keeps_oldest = known.question.find == "fix"
     blames = known.attribution.blames
-    named = {step.line.package for step in steps}
+    named = {step.line.package for step in steps} | {each.line.package for each in calls}
     named |= {package for step in steps if step in blames for package in blames[step].given}
     if not (named or known.question.lines):
         return grid.pins(), {}

@@ -4,32 +4,83 @@ import math
 from collections.abc import Mapping
 from itertools import product
 
+from msgspec.structs import replace
+
 from wheelbisect import phrases
 from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.explanation import Change
 from wheelbisect.model import Metric
-from wheelbisect.result import CellReport, Finding, Result
+from wheelbisect.result import CellReport, ChangedCall, Finding, Result
 
 
 def choose_finding(result: Result, wanted: str | None) -> Finding:
     """`wanted` is `CASE[:METRIC][@RELEASE]`."""
-    if not result.findings:
+    named = _named_call(result, wanted) if wanted else None
+    if named:
+        return named
+    findings = result.findings or [each for each in result.call_groups if not each.is_gain]
+    if not findings:
         raise BadInputError(
             f"the run is {result.verdict}, with no finding to explain",
             "Give a run that found a change. To see the runs: wheelbisect report --list",
         )
     if wanted is None:
-        return phrases.largest(result.findings)
+        return _of_one_call(result, phrases.largest(findings))
     names = []
-    for finding in result.findings:
+    for finding in (*result.findings, *result.call_groups):
         for name in (finding.case, f"{finding.case}:{finding.metric}"):
             names += [(finding, name), (finding, f"{name}@{finding.after}")]
     spelled = "".join(wanted.lower().split())
     found = [finding for finding, name in names if "".join(name.lower().split()) == spelled]
     if found:
-        return phrases.largest(found)
+        return _of_one_call(result, phrases.largest(found))
     known = dict.fromkeys(name for _, name in names if "@" not in name or "@" in wanted)
     raise BadInputError(f"the run has no finding for --case {wanted!r}", suggest(wanted, known))
+
+
+def _named_call(result: Result, wanted: str) -> Finding | None:
+    """Any call that changed may be asked for, at its largest loss unless a release is given."""
+    spelled = "".join(wanted.lower().split())
+    changes = [
+        each
+        for each in result.changed_calls
+        if spelled in (each.name.lower(), f"{each.name}@{each.after}".lower())
+    ]
+    return phrases.largest([_finding_of(result, each) for each in changes]) if changes else None
+
+
+def _of_one_call(result: Result, finding: Finding) -> Finding:
+    """A change in a calls file's total is explained by the call that adds the most to it."""
+    if finding.case not in result.sweeps:
+        return finding
+    added = {}
+    for at, each in enumerate(result.changed_calls):
+        is_alike = (each.after, each.kind, each.metric) == (finding.after, finding.kind, "steady")
+        if is_alike and each.seconds and each.name.startswith(f"{finding.case}:"):
+            added[at] = abs(each.seconds[1] - each.seconds[0]) * each.call.count
+    if not added:
+        raise BadInputError(
+            f"no single call of {finding.case} was confirmed to change",
+            "Run it again with a lower --threshold.",
+        )
+    return _finding_of(result, result.changed_calls[max(added, key=added.__getitem__)])
+
+
+def _finding_of(result: Result, change: ChangedCall) -> Finding:
+    """Its group, if it leads that. Otherwise the result gains a group of this call alone."""
+    place = change.package, change.after, change.metric, bool(change.ratio)
+    groups = [
+        each
+        for each in (*result.findings, *result.call_groups)
+        if change.name in each.calls
+        and (each.package, each.after, each.metric, bool(each.ratio)) == place
+    ]
+    own = next((each for each in groups if each.case == change.name), None)
+    if not own:
+        own = replace(groups[0], case=change.name, calls=[change.name], common="", reproducer=None)
+        own.ratio, own.interval = change.ratio, change.interval
+        result.call_groups.append(own)
+    return own
 
 
 def sides_of(result: Result, finding: Finding) -> tuple[CellReport, CellReport]:
@@ -37,7 +88,8 @@ def sides_of(result: Result, finding: Finding) -> tuple[CellReport, CellReport]:
 
     def side(version: str) -> list[CellReport]:
         wanted = {**finding.given, finding.package: version}.items()
-        return [c for c in result.cells if wanted <= c.versions.items() and finding.case in c.cases]
+        cells = [cell for cell in result.cells if wanted <= cell.versions.items()]
+        return [cell for cell in cells if finding.calls or finding.case in cell.cases]
 
     def distance(pair: tuple[CellReport, CellReport]) -> tuple[int, int]:
         old, new = (cell.versions.items() for cell in pair)
@@ -59,6 +111,12 @@ def installed_in(result: Result, cell: CellReport) -> Mapping[str, str]:
 
 def change_of(result: Result, finding: Finding, before: CellReport, after: CellReport) -> Change:
     metric: Metric = "steady" if finding.metric == "wall" else finding.metric
+    if finding.calls:
+        sides = tuple(before.versions.items()), tuple(after.versions.items())
+        timed = metric if finding.ratio else None
+        return Change(
+            *sides, finding.case, timed, not finding.is_gain, finding.kind == "wrong-result"
+        )
     figure = before.cases[finding.case].metrics.get(finding.metric)
     own_unit = finding.metric == "wall" and result.metric_pattern
     failed = (before if finding.is_gain else after).cases[finding.case]

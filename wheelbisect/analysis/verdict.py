@@ -122,6 +122,9 @@ def _doubts_about_clean(known: Assessment) -> Iterator[Doubt]:
             yield Doubt(
                 f"{reason}, but too seldom to be confirmed", "Make the failure more likely."
             )
+    for cell in known.calls.incomplete:
+        reason = f"{label(cell, known.baseline)} had no room for calls that the baseline ran"
+        yield Doubt(reason, "Free the card's memory, or give --serial.")
     if suspects:
         yield Doubt(
             "a cell looks worse than the baseline, but that is not confirmed", is_close=True
@@ -139,7 +142,8 @@ def _doubts_about_clean(known: Assessment) -> Iterator[Doubt]:
 def _doubts_about_no_fix(known: Assessment) -> Iterator[Doubt]:
     evidence, home = known.evidence, known.evidence.home
     later = [cell for cell in known.probes if cell != known.baseline]
-    if any(not candidate.is_worse for candidate in candidates_that_matter(known)):
+    is_call_better = any(not each.is_worse for each in known.calls.doubts)
+    if is_call_better or any(not each.is_worse for each in candidates_that_matter(known)):
         yield Doubt("a release looks better than the baseline, but that is not confirmed")
     if known.baseline_fails:
         for cell in later:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wheelbisect.api.outputs import OutputFiles, Preview, Result
 from wheelbisect.config import bundled
+from wheelbisect.config.calls_files import read_sweep
 from wheelbisect.config.inputs import input_files
 from wheelbisect.config.matrix import load_matrix, override
 from wheelbisect.config.options import (
@@ -60,6 +61,8 @@ def read_request(
     outputs.spare(input_files(config))
     for warning in config.warnings:
         progress.say(f"warning: {warning}")
+    if config.left_out:
+        progress.say(config.left_out)
     if name != "fetch":  # which fills a folder for another machine
         config = choose_device(config, HostSystem())
     if config.lacks_card:
@@ -185,6 +188,9 @@ def workloads(options: ListOptions) -> Catalogue:
             sorted(parameters - {"device"}),
             [str(requirement) for requirement in workload.requirements],
         )
+    sweep = read_sweep()
+    needs = list(map(str, sweep.requirements))
+    catalogue.workloads[sweep.name] = ListedWorkload(sweep.summary, list(sweep.cases), [], needs)
     for name, path in bundled.presets().items():
         comment = takewhile(lambda line: line.startswith("#"), path.read_text().splitlines())
         summary = " ".join(line.lstrip("# ") for line in comment)

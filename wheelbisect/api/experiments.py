@@ -11,10 +11,13 @@ from wheelbisect import nvidia, phrases
 from wheelbisect.analysis.stored import change_of, installed_in, sides_of
 from wheelbisect.api.steps import Workspace, choose_executor, list_suites
 from wheelbisect.config.cases import select_cases
+from wheelbisect.config.metric import parse_figure_rule
 from wheelbisect.errors import BadInputError
 from wheelbisect.explanation import Change
+from wheelbisect.explanation.call_scripts import FIGURE, function_name, write_call_script
 from wheelbisect.explanation.profiles import Profiler
-from wheelbisect.explanation.reproducers import ReproducerSearch, Setting
+from wheelbisect.explanation.reproducers import ReproducerSearch, Setting, judge_call, make_header
+from wheelbisect.explanation.scripts import CASE
 from wheelbisect.explanation.trials import Trial
 from wheelbisect.explanation.workarounds import WorkaroundSearch, switches_for, with_switch
 from wheelbisect.measure.builder import CellBuilder
@@ -23,11 +26,20 @@ from wheelbisect.measure.job_files import JobFiles
 from wheelbisect.measure.journal import Header, Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
 from wheelbisect.measure.standard_input import Input, Pipe, restore_input
+from wheelbisect.measure.sweeps import bound_of
 from wheelbisect.model import IMPORT, Cell, OutOfTimeError, has_releases, with_version
 from wheelbisect.packages.plan import Plan
 from wheelbisect.packages.state_plan import StatePlan
 from wheelbisect.policy import Policy
-from wheelbisect.result import Finding, Reproducer, Result, Workaround, to_json
+from wheelbisect.result import (
+    Finding,
+    Operation,
+    Reproducer,
+    Result,
+    Workaround,
+    to_json,
+    worst_call,
+)
 
 
 @dataclass
@@ -51,8 +63,10 @@ class _Experiments:
         return ProcessSampler(plan, builder, self.run, self.executor, progress)
 
     def open_trial(self, plan: Plan, sampler: ProcessSampler) -> Trial:
-        config = plan.config
-        policy, progress = Policy(threshold=self.result.threshold), self.work.progress
+        config, threshold = plan.config, self.result.threshold
+        if self.finding.calls:  # many of which lie just beyond it
+            threshold /= 2
+        policy, progress = Policy(threshold=threshold), self.work.progress
         serial = config.options.serial
         return Trial(sampler, config.cases, self.change.good, policy, serial, progress)
 
@@ -61,6 +75,13 @@ class _Experiments:
         (case,) = select_cases([str(file)], [], {})
         case = replace(case, is_timed=bool(self.change.metric))
         plan = plan.with_config(replace(plan.config, cases=(case,), figure_rule=None))
+        return self.open_trial(plan, self.open_sampler(plan))
+
+    def try_call_script(self, file: Path) -> Trial:
+        plan, is_timed = self.work.plan, bool(self.change.metric)
+        cases = tuple(replace(c, is_timed=is_timed) for c in select_cases([str(file)], [], {}))
+        rule = parse_figure_rule(FIGURE if is_timed else None, higher_is_better=False)
+        plan = plan.with_config(replace(plan.config, cases=cases, figure_rule=rule, compares=False))
         return self.open_trial(plan, self.open_sampler(plan))
 
 
@@ -83,11 +104,14 @@ def experiment(
         lab = _Experiments(work, result, finding, change, run, executor, budget, stdin)
         finding.reproducer, finding.workarounds = Reproducer(False, "the budget ran out first"), []
         try:
-            sampler = _find_case(lab)
-            profiler = Profiler(sampler, plan.config.options.serial)
-            _find_operations(lab, sampler, profiler, is_stale)
-            inputs = _find_reproducer(lab, sampler, profiler)
-            _find_workarounds(lab)
+            if finding.calls:
+                _reproduce_call(lab)
+            else:
+                sampler = _find_case(lab)
+                profiler = Profiler(sampler, plan.config.options.serial)
+                _find_operations(lab, sampler, profiler, is_stale)
+                inputs = _find_reproducer(lab, sampler, profiler)
+                _find_workarounds(lab)
         except OutOfTimeError:
             finding.caveats.append("The budget ran out, so this is what was known by then.")
         run.finish(to_json(result))
@@ -147,7 +171,26 @@ def _trackers(lab: _Experiments, sampler: ProcessSampler) -> Iterator[str]:
         yield environment.tracker("torch")
 
 
-def _find_reproducer(lab: _Experiments, sampler: ProcessSampler, profiler: Profiler) -> bytes:
+def _reproduce_call(lab: _Experiments) -> None:
+    """The result has the call and its kernels, so nothing need be traced."""
+    finding, change, told = lab.finding, lab.change, worst_call(lab.result, lab.finding)
+    sampler, function = lab.open_sampler(lab.work.plan), function_name(told.call)
+    finding.trackers = list(filter(None, _trackers(lab, sampler)))
+    operation = Operation(function, str(told.call), 1, None, None, detail=told.detail)
+    if told.seconds:
+        (operation.before, operation.after), operation.share = told.seconds, 1
+    finding.operations = [operation]
+    header = make_header(change, _setting(lab, sampler), ["torch"], function)
+    bound = lab.work.plan.config.tolerance or bound_of(told.call)
+    script = write_call_script(told.call, header, change.metric, bound)
+    file = lab.run.scratch_folder / f"{CASE}.py"
+    file.write_text(script)
+    lab.work.progress.say(f"Trying a script of {len(script.splitlines())} lines on both sides")
+    finding.reproducer = judge_call(lab.try_call_script(file), change)
+    finding.reproducer.script = script
+
+
+def _setting(lab: _Experiments, sampler: ProcessSampler) -> Setting:
     plan, finding, bad = lab.work.plan, lab.finding, lab.change.bad
     environment, python = sampler.built(bad).environment, plan.python(bad).version
     if lab.change.is_worse:
@@ -158,7 +201,7 @@ def _find_reproducer(lab: _Experiments, sampler: ProcessSampler, profiler: Profi
     for package in environment.records:
         for module in environment.top_level_modules(package):
             owners[module] = package
-    setting = Setting(
+    return Setting(
         finding.package,
         good=good_version,
         bad=bad_version,
@@ -168,7 +211,10 @@ def _find_reproducer(lab: _Experiments, sampler: ProcessSampler, profiler: Profi
         python=f"{python.major}.{python.minor}",
         device="cuda" if plan.gpu else "cpu",
     )
-    folder = lab.run.scratch_folder
+
+
+def _find_reproducer(lab: _Experiments, sampler: ProcessSampler, profiler: Profiler) -> bytes:
+    finding, setting, folder = lab.finding, _setting(lab, sampler), lab.run.scratch_folder
     search = ReproducerSearch(
         lab.change, setting, profiler, lab.try_script, folder, lab.work.progress
     )

@@ -188,7 +188,7 @@ def _make_result(
         reproduce.insert(2, "--serial")
     whole = structs.replace(
         found,
-        caveats=[*plan.caveats, *found.caveats],
+        caveats=[*filter(None, [config.left_out]), *plan.caveats, *found.caveats],
         installs=installs,
         reproduce=reproduce,
         job=describe_job(run, config, experiment.input.file),

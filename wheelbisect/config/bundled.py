@@ -15,5 +15,9 @@ def workloads() -> dict[str, Path]:
     return _by_name("workloads", "*.py")
 
 
+def sweep_parts() -> dict[str, Path]:
+    return _by_name("workloads/sweep", "*.jsonl")
+
+
 def _by_name(folder: str, pattern: str) -> dict[str, Path]:
     return {path.stem.replace("_", "-"): path for path in sorted((_ROOT / folder).glob(pattern))}

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from wheelbisect.config import bundled
+from wheelbisect.config.calls_files import SUFFIX, SWEEP, read_calls_file, read_sweep
 from wheelbisect.config.workloads import PREFIX, read_command, read_workload
 from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.model import Case, Workload
@@ -45,17 +46,22 @@ def select_cases(
     uses = Counter(case for _, case in chosen)
     cases = [
         Case(
-            name=case if uses[case] == 1 else f"{workload.name}:{case}",
+            name=f"{workload.name}:{case}" if uses[case] > 1 or _is_sweep(workload) else case,
             workload=workload,
             function=PREFIX + case,
             arguments=_arguments(workload, case, params),
             takes_device="device" in workload.cases[case],
+            calls=workload.calls.get(case, {}),
         )
         for workload, case in chosen
     ]
     cases += [Case(f"({suite.name})", suite, "", {}, takes_device=False) for suite in suites]
     check_count(cases)
     return tuple(cases)
+
+
+def _is_sweep(workload: Workload) -> bool:
+    return workload.is_built_in and workload.name == SWEEP
 
 
 def check_count(cases: Collection[Case]) -> None:
@@ -86,7 +92,7 @@ def _pick(text: str) -> list[tuple[Workload, str]]:
 def _skip(text: str, chosen: Sequence[tuple[Workload, str]]) -> list[tuple[Workload, str]]:
     name, case = _split(text)
     workloads = {_spelling(workload.name): workload for workload, _ in chosen}
-    workload = workloads.get(_spelling(re.sub(r"(?i)\.py$", "", Path(name).name)))
+    workload = workloads.get(_spelling(re.sub(r"(?i)\.(py|jsonl)$", "", Path(name).name)))
     if not workload:
         raise BadInputError(
             f"--skip {text} names no workload of this run",
@@ -99,13 +105,18 @@ def _load(name: str) -> Workload:
     built_in = bundled.workloads()
     if _spelling(name) in built_in:
         return read_workload(_spelling(name), built_in[_spelling(name)])
+    if _spelling(name) == SWEEP:
+        return read_sweep()
     path = Path(name).expanduser()
+    if path.is_file() and path.suffix.lower() == SUFFIX:
+        return read_calls_file(path.resolve())
     if path.is_file():
         return read_workload(path.stem, path.resolve())
-    if path.suffix.lower() == ".py" or "/" in name:
+    if path.suffix.lower() in (".py", SUFFIX) or "/" in name:
         raise BadInputError(f"there is no workload file {name}", "Check the path.")
     raise BadInputError(
-        f"there is no workload {name!r}", f"{suggest(name, built_in)} Or give a Python file."
+        f"there is no workload {name!r}",
+        f"{suggest(name, [*built_in, SWEEP])} Or give a Python file or a calls file.",
     )
 
 

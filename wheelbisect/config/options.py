@@ -39,7 +39,7 @@ def _path_if(is_path: Callable[[str], bool]) -> Callable[[str, Path], str]:
 
 
 _path = _path_if(lambda word: True)
-_script = _path_if(lambda word: ".py" in word.lower())
+_script = _path_if(lambda word: ".py" in word.lower() or ".jsonl" in word.lower())
 _location = _path_if(lambda word: "://" not in word)
 
 
@@ -143,6 +143,12 @@ class RunOptions(ResultOptions):
         reproduced=True,
     )
     cudnn: CommaList = _axis("cuDNN releases to compare; also `system`, or a folder.")
+    cudnn_build: Parsed[str] = choice(
+        "full|jit",
+        "jit takes NVIDIA's wheels of 15 MiB, runs only attention, and pins the full package.",
+        page="calls.md#the-jit-build",
+        reproduced=True,
+    )
     cublas: CommaList = _axis("cuBLAS releases to compare; also `system`, or a folder.")
     nccl: CommaList = _axis("NCCL releases to compare.")
     torch: CommaList = _axis("torch releases to compare.")

@@ -1,7 +1,7 @@
 """Options, checked and typed. Nothing here touches the network or installs anything."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from platformdirs import user_cache_path
 
 from wheelbisect import nvidia
+from wheelbisect.config.calls_files import SWEEP, for_jit_build
 from wheelbisect.config.cases import select_cases
 from wheelbisect.config.metric import FigureRule, parse_figure_rule
 from wheelbisect.config.option_kinds import Words
@@ -49,11 +50,16 @@ class Config:
     tolerance: float | None  # None for each dtype's own
     warnings: list[str]
     built: frozenset[str] = frozenset()  # the packages of which a plan has made a wheel
+    left_out: str = ""  # a sentence on what the JIT build of cuDNN does not run
     lacks_card: bool = False  # and that is why it is on the CPU
 
     @property
     def gpu(self) -> int | None:
         return self.gpus[0] if self.gpus else None
+
+    @property
+    def is_jit(self) -> bool:
+        return self.options.cudnn_build == "jit"
 
     @property
     def spans_gpus(self) -> bool:
@@ -110,8 +116,7 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
     _require_one_question(options, bool(ranges), has_settings, needs_axes)
     params, warnings = _params(options)
     suites = list(read_suites(options.pytest, options.asv))
-    cases = select_cases(options.workload, options.skip, params, options.command, suites)
-    cases = tuple(replace(case, is_timed=not options.pass_fail) for case in cases)
+    cases, left_out = _cases(options, ranges, params, suites)
     options.parse_all()
     if options.pass_fail and (options.metric or options.cpu_reference):
         raise BadInputError(
@@ -143,6 +148,7 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
         compares=tolerance != "off",
         tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
         warnings=warnings,
+        left_out=left_out,
     )
     uses_paths = gpus or config.libraries or any(case.command for case in cases)
     if ":" in str(config.cache_dir) and uses_paths:
@@ -157,6 +163,33 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
             "Leave it out, and choose the cards with CUDA_VISIBLE_DEVICES.",
         )
     return config
+
+
+def _cases(
+    options: RunOptions,
+    ranges: Mapping[str, Range],
+    params: Mapping[str, str],
+    suites: Sequence[Workload],
+) -> tuple[tuple[Case, ...], str]:
+    """And a sentence on what is left out, if anything is."""
+    is_jit, picks = options.cudnn_build == "jit", options.workload
+    if is_jit and ("cudnn" not in ranges or ranges["cudnn"].places):
+        raise BadInputError(
+            "--cudnn-build jit chooses among wheels", "Give a range of releases with --cudnn."
+        )
+    if is_jit and not (picks or options.command or suites):
+        picks = [SWEEP]
+    cases = select_cases(picks, options.skip, params, options.command, suites)
+    cases = tuple(replace(case, is_timed=not options.pass_fail) for case in cases)
+    has_calls = any(case.calls for case in cases)
+    if has_calls and options.pass_fail:
+        raise BadInputError("a calls file is always timed", "Leave out --pass-fail.")
+    if has_calls and options.good:
+        raise BadInputError(
+            "a calls file is run on ranges of releases, and not on two states",
+            "Give --cudnn, --cublas or --torch in place of --good.",
+        )
+    return for_jit_build(cases) if is_jit else (cases, "")
 
 
 def _unused_by_default(config: Config) -> Iterator[str]:

@@ -37,6 +37,8 @@ def _needs_gpu(config: Config) -> bool:
     if config.libraries or config.cuda or config.options.cpu_reference:
         return True
     for workload in config.workloads:
+        if workload.calls:
+            return True
         if workload.is_built_in and any("device" in case for case in workload.cases.values()):
             return True
     for name, values in config.variables.items():

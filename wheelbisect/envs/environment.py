@@ -61,11 +61,18 @@ class Environment:
     @cached_property
     def libraries(self) -> dict[str, list[Path]]:
         """The shared objects of each cuDNN, cuBLAS or NCCL wheel."""
-        return {
-            package: [self.site_packages / name for name in self.files(package) if ".so" in name]
-            for package in self.records
-            if nvidia.library_of(package)
-        }
+        libraries = {}
+        for package in self.records:
+            name = nvidia.full_build(package) if self.has_only_jit_cudnn else package
+            if nvidia.library_of(name):
+                files = [file for file in self.files(package) if ".so" in file]
+                libraries[name] = [self.site_packages / file for file in files]
+        return libraries
+
+    @cached_property
+    def has_only_jit_cudnn(self) -> bool:
+        """Then that wheel goes by the name of the full one."""
+        return any(nvidia.full_build(package) not in self.records for package in self.records)
 
     @cached_property
     def outranked_libraries(self) -> list[Path]:

@@ -28,7 +28,7 @@ def follow_up_on(
 ) -> FollowUp:
     """If the budget or Ctrl-C ends it, the outcome says so."""
     known, follow_up = Assessment(outcome.evidence), FollowUp()
-    cases = [case for case in config.cases if known.evidence.home.works(case.name)]
+    cases = [c for c in config.cases if known.evidence.home.works(c.name) and not c.calls]
     for case in cases:
         reason = _why_uncompared(config, known.evidence, sampler, case)
         if reason:
@@ -71,7 +71,9 @@ def _find_causes(
         counts[step.before, step.after] += 1
         # A suite's failures are mostly of one cause.
         most = 1 if step.case in known.question.untimed else _MOST_AT_A_BOUNDARY
-        if counts[step.before, step.after] <= most:
+        if step.case in known.question.calls:
+            found[step] = Cause(Profile(problem="each of its calls was timed"))
+        elif counts[step.before, step.after] <= most:
             changes[step] = _change(known, step)
         else:
             found[step] = Cause(Profile(problem="its boundary has larger findings"))

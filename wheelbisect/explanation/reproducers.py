@@ -19,7 +19,7 @@ from wheelbisect.explanation.scripts import CASE, INPUTS, Body, Header, make_bod
 from wheelbisect.explanation.trials import Trial
 from wheelbisect.measure.specs import Part, Tracing
 from wheelbisect.measure.workers.recordings import Script, ScriptStep
-from wheelbisect.model import IMPORT, CaseResult, Metric
+from wheelbisect.model import IMPORT, CaseResult, Cell, Metric
 from wheelbisect.progress import Progress
 from wheelbisect.redact import anonymise, redact_job_text
 from wheelbisect.redact.public import public_axis, public_value
@@ -166,7 +166,7 @@ class ReproducerSearch:
         more = [m for m in script.imported if self._setting.owners.get(m) == self._setting.package]
         if {*more} & {module.partition(".")[0] for module in body.modules}:
             more = []
-        header = self._header([*body.modules, *more], operation)
+        header = make_header(self._change, self._setting, [*body.modules, *more], operation.name)
         return write_script(body, header, more, shows)
 
     def _try(self, text: str, operation: Operation) -> Reproducer:
@@ -182,40 +182,16 @@ class ReproducerSearch:
         if not change.metric:
             return self._judge_failure(trial, operation)
         if operation.name.startswith("import "):
-            return self._judge(trial, IMPORT, "first")
+            return judge_timing(trial, change.bad, IMPORT, "first")
         if not (change.is_whole and change.metric == "steady"):
-            return self._judge(trial, CASE, change.metric)
+            return judge_timing(trial, change.bad, CASE, change.metric)
         # A process pays for a call's first time too, and for little else if it makes it seldom.
         metrics: list[Metric] = ["first", "steady"]
         one, other = metrics if operation.calls < _MANY_CALLS else metrics[::-1]
-        found = self._judge(trial, CASE, one)
+        found = judge_timing(trial, change.bad, CASE, one)
         if self._is_enough(found):
             return found
-        return max(found, self._judge(trial, CASE, other), key=_strength)
-
-    def _judge(self, trial: Trial, case: str, metric: Metric) -> Reproducer:
-        bad, fewest = self._change.bad, trial.policy.fewest_rounds
-        while True:
-            trial.measure({bad: [case]}, metric)
-            outcome = trial.outcome(bad, case, metric)
-            failure = trial.failure(trial.good, CASE) or trial.failure(bad, CASE)
-            if failure:
-                return _broken(failure)
-            is_hopeless = outcome.rounds >= fewest - 1 and not outcome.looks_worse
-            is_vague = outcome.margin > outcome.mean / 2 and outcome.rounds < 2 * fewest
-            if (outcome.is_worse and not is_vague) or is_hopeless or not outcome.is_open:
-                break
-        if not outcome.ratio:
-            return _none("the script could not be timed")
-        level = trial.level(case, metric)
-        figures = rounded(level), rounded(level * outcome.ratio)
-        detail = ""
-        if not outcome.is_worse and outcome.looks_worse:
-            detail = "the machine is too noisy to tell whether the calls alone show the change"
-        elif not outcome.is_worse:
-            detail = "the calls alone do not show the change"
-        shown = metric, outcome.ratio, outcome.interval, figures
-        return Reproducer(outcome.is_worse, detail, "", *shown, summary=detail)
+        return max(found, judge_timing(trial, change.bad, CASE, other), key=_strength)
 
     def _judge_failure(self, trial: Trial, operation: Operation) -> Reproducer:
         bad, failure = self._change.bad, None
@@ -234,35 +210,79 @@ class ReproducerSearch:
             return _none("the calls alone do not show the change")
         return Reproducer(True, anonymise(redact_job_text(failure.detail)), summary=summary)
 
-    def _header(self, modules: Sequence[str], operation: Operation) -> Header:
-        setting = self._setting
-        tops = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names
-        own = [setting.package, *setting.moved]
-        packages = {setting.owners.get(top, top) for top in tops} | {*own}
-        pins = {
-            name: f"{name}=={setting.installed[name]}"
-            for name in sorted(packages)
-            if name in setting.installed
-        }
-        # torch requires one release of each of its libraries.
-        is_held = {name: "torch" in pins and nvidia.comes_with_torch(name) for name in pins}
-        overrides = [pins[name] for name in pins if is_held[name] and name == setting.package]
-        dependencies = [pin for name, pin in pins.items() if not is_held[name]]
-        summary = self._summary(operation)
-        return Header(setting.python, dependencies, overrides, summary, setting.device)
 
-    def _summary(self, operation: Operation) -> str:
-        change, setting = self._change, self._setting
-        good = public_value(setting.package, setting.good, "(A)")
-        bad = public_value(setting.package, setting.bad, "(B)")
-        release = f"{public_axis(setting.package)} {bad}"
-        if change.metric:
-            symptom = "takes more memory" if change.metric == "memory" else "is slower"
-            claim = f"{symptom} with {release} than with {good}"
-        else:
-            symptom = "is wrong" if change.is_wrong else "fails"
-            claim = f"{symptom} with {release}, and not with {good}"
-        return f"{operation.name} {claim}. Run `uv run repro.py` with each."
+def judge_timing(trial: Trial, bad: Cell, case: str, metric: Metric) -> Reproducer:
+    fewest = trial.policy.fewest_rounds
+    while True:
+        trial.measure({bad: [case]}, metric)
+        outcome = trial.outcome(bad, case, metric)
+        failure = trial.failure(trial.good, CASE) or trial.failure(bad, CASE)
+        if failure:
+            return _broken(failure)
+        is_hopeless = outcome.rounds >= fewest - 1 and not outcome.looks_worse
+        is_vague = outcome.margin > outcome.mean / 2 and outcome.rounds < 2 * fewest
+        if (outcome.is_worse and not is_vague) or is_hopeless or not outcome.is_open:
+            break
+    if not outcome.ratio:
+        return _none("the script could not be timed")
+    level = trial.level(case, metric)
+    figures = rounded(level), rounded(level * outcome.ratio)
+    detail = ""
+    if not outcome.is_worse and outcome.looks_worse:
+        detail = "the machine is too noisy to tell whether the calls alone show the change"
+    elif not outcome.is_worse:
+        detail = "the calls alone do not show the change"
+    shown = metric, outcome.ratio, outcome.interval, figures
+    return Reproducer(outcome.is_worse, detail, "", *shown, summary=detail)
+
+
+def make_header(change: Change, setting: Setting, modules: Sequence[str], function: str) -> Header:
+    tops = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names
+    own = [setting.package, *setting.moved]
+    packages = {setting.owners.get(top, top) for top in tops} | {*own}
+    pins = {
+        name: f"{name}=={setting.installed[name]}"
+        for name in sorted(packages)
+        if name in setting.installed
+    }
+    # torch requires one release of each of its libraries.
+    is_held = {name: "torch" in pins and nvidia.comes_with_torch(name) for name in pins}
+    overrides = [pins[name] for name in pins if is_held[name] and name == setting.package]
+    dependencies = [pin for name, pin in pins.items() if not is_held[name]]
+    summary = _summary(change, setting, function)
+    return Header(setting.python, dependencies, overrides, summary, setting.device)
+
+
+def _summary(change: Change, setting: Setting, function: str) -> str:
+    good = public_value(setting.package, setting.good, "(A)")
+    bad = public_value(setting.package, setting.bad, "(B)")
+    release = f"{public_axis(setting.package)} {bad}"
+    if change.metric:
+        symptom = "takes more memory" if change.metric == "memory" else "is slower"
+        claim = f"{symptom} with {release} than with {good}"
+    else:
+        symptom = "is wrong" if change.is_wrong else "fails"
+        claim = f"{symptom} with {release}, and not with {good}"
+    return f"{function} {claim}. Run `uv run repro.py` with each."
+
+
+def judge_call(trial: Trial, change: Change) -> Reproducer:
+    """For the script of one call of a calls file, which prints its time or else checks it."""
+    if change.metric:
+        found = judge_timing(trial, change.bad, CASE, "steady")
+        if found.figures:
+            found.figures = rounded(found.figures[0] / 1e6), rounded(found.figures[1] / 1e6)
+            found.metric = change.metric
+        return found
+    for _ in range(trial.policy.fewest_rounds - 1):
+        trial.check({change.bad: [CASE]})
+    broken, failure = trial.failure(trial.good, CASE), trial.failure(change.bad, CASE)
+    if broken:
+        return _broken(broken)
+    if not failure:
+        return _none("the call alone does not show the change")
+    detail = anonymise(redact_job_text(failure.detail))
+    return Reproducer(True, detail, summary="it fails with the bad release, and not with the good")
 
 
 def _callers_that_add(script: Script, operations: Sequence[Operation]) -> list[Operation]:

@@ -178,13 +178,14 @@ def write_script(body: Body, header: Header, more_modules: Sequence[str], shows:
     """
     main = _main(body, header.device, shows)
     modules = sorted({*_MODULE.findall("\n".join(main)), *body.modules, *more_modules})
-    lines = [*_metadata(header), _docstring(header), "", *_imports(modules)]
+    lines = [*opening(header), "", *_imports(modules)]
     lines += ["", "", *_case_function(body)]
     lines += ["", "", 'if __name__ == "__main__":', *_indented(main)]
     return _MODULE.sub(lambda found: _SHORT_NAMES.get(found[1], found[1]), "\n".join(lines)) + "\n"
 
 
-def _metadata(header: Header) -> list[str]:
+def opening(header: Header) -> list[str]:
+    """The script's metadata and its docstring."""
     lines = [
         "# /// script",
         f'# requires-python = "=={header.python}.*"',
@@ -192,7 +193,7 @@ def _metadata(header: Header) -> list[str]:
     ]
     if header.overrides:
         lines += ["# [tool.uv]", f"# override-dependencies = {json.dumps(list(header.overrides))}"]
-    return [*lines, "# ///"]
+    return [*lines, "# ///", _docstring(header)]
 
 
 def _docstring(header: Header) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-from wheelbisect import nvidia
+from wheelbisect import nvidia, worker
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.environment import library_folders
 from wheelbisect.errors import UninstallableError
@@ -21,6 +21,7 @@ from wheelbisect.system.disk import require_room
 from wheelbisect.system.host import parallel_width
 
 _POLL_SECONDS = 0.2
+_OPERATORS = Path(worker.__file__).with_name("replay") / "operators.py"
 
 
 class CellBuilder:
@@ -46,14 +47,16 @@ class CellBuilder:
         self._new: list[BuiltCell] = []
         self._input_digest = [file_digest(given.file)] if given.file else []
         config = plan.config
+        imported = [_OPERATORS if w.calls else w.path for w in config.workloads if not w.command]
         self._settings = RunSettings(
-            workloads=tuple(each.path for each in config.workloads if not each.command),
+            workloads=tuple(dict.fromkeys(imported)),
             forks=not config.options.no_fork,
             spans_gpus=config.spans_gpus,
             timeout=config.options.timeout,
             threshold=config.options.threshold,
             figure_rule=config.figure_rule,
             compares=config.compares,
+            tolerance=config.tolerance,
             folder=run.scratch_folder,
             run_folder=run.folder,
             values_folder=run.values_folder,
@@ -153,6 +156,7 @@ class CellBuilder:
         except UninstallableError as error:
             return Sample(cell, "uninstallable", detail=str(error))
         versions = {package: wheel.version for package, wheel in recipe.wheels.items()}
+        versions = {nvidia.full_build(name): each for name, each in versions.items()} | versions
         modules = {}
         for package, _ in cell:
             if not nvidia.library_of(package):

@@ -18,6 +18,7 @@ from wheelbisect.measure.figures import make_samples
 from wheelbisect.measure.gpu_monitor import GpuLostError, GpuMonitor, Seen, watch_activity
 from wheelbisect.measure.job_files import watch_uses
 from wheelbisect.measure.specs import RoundSpec, SampleSpec, cases_of
+from wheelbisect.measure.sweeps import SideBySide, gather, share_out, sweep
 from wheelbisect.measure.turns import take_slices, take_turns
 from wheelbisect.measure.workers.fork_server import ForkServerPool
 from wheelbisect.measure.workers.recordings import Trace
@@ -36,8 +37,6 @@ _MEMORY_SHARE = 0.5  # of the host's, for a round
 _FOLDER = Path("/tmp")  # TMPDIR differs between users and jobs
 _POLL_SECONDS = 0.05
 _UNCALLED = ("hold", "list_cases")  # tasks that are one step after the set-up
-
-_SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]], None]
 
 
 class Device:
@@ -64,6 +63,10 @@ class Device:
 
     def take(self, round: RoundSpec) -> list[Sample]:
         """Takes a round. A disturbed one is taken again once the GPU is quiet, and says so."""
+        if not round.alone:
+            round = replace(
+                round, specs=share_out(round.specs, min(round.fits, self._servers.width))
+            )
         with self._lease(round.specs[0]):
             if not self._monitor:
                 return self._take(round, Seen())
@@ -152,7 +155,7 @@ class Device:
                 taken = {spec.built: self._run([spec], seen) for spec in shuffled}
                 runners = [taken[spec.built][0] for spec in specs]
             else:
-                runners = self._run(specs, seen)
+                runners = gather(self._run(specs, seen))
         self._servers.tidy()
         samples = make_samples(runners, bool(self._gpu))
         if any(map(_failed_for_being_watched, runners)):
@@ -185,6 +188,8 @@ class Device:
                 if case.command:
                     each(SampleRunner.close, runners)
                     self._run_whole(_going(runners, case), case, each)
+                elif case.calls:
+                    sweep(_going(runners, case), case, each, seen, self._random, self._progress)
                 else:
                     self._run_calls(runners, case, each, seen)
             for runner in runners:
@@ -204,7 +209,7 @@ class Device:
         return runners
 
     def _run_calls(
-        self, runners: Sequence[SampleRunner], case: Case, each: _SideBySide, seen: Seen
+        self, runners: Sequence[SampleRunner], case: Case, each: SideBySide, seen: Seen
     ) -> None:
         """Runs a case that is a function: its set-up, its first call, and its turns."""
         each(partial(_begin, case=case, is_alone=len(runners) == 1), _going(runners, case))
@@ -218,7 +223,7 @@ class Device:
         seen.look()
         each(partial(SampleRunner.end, case=case), _going(runners, case))
 
-    def _first_calls(self, runners: Sequence[SampleRunner], case: Case, each: _SideBySide) -> None:
+    def _first_calls(self, runners: Sequence[SampleRunner], case: Case, each: SideBySide) -> None:
         """Makes the first calls. Short ones go in turn: side by side, they scatter by half."""
         runners = [runner for runner in runners if runner.spec.task not in _UNCALLED]
         untraced = [runner for runner in runners if not runner.spec.tracing]
@@ -229,7 +234,7 @@ class Device:
             for runner in self._random.sample(runners, len(runners)):
                 runner.first_call(case)
 
-    def _run_whole(self, runners: Sequence[SampleRunner], case: Case, each: _SideBySide) -> None:
+    def _run_whole(self, runners: Sequence[SampleRunner], case: Case, each: SideBySide) -> None:
         """Runs a case that is a whole process.
 
         What gives no time, as a cell's first run does, runs on all cores at once. The rest is

@@ -25,7 +25,7 @@ class Experiment:
     def question(self) -> Question:
         plan, config = self.plan, self.plan.config
         timed = [case for case in config.cases if case.is_timed]
-        functions = [case for case in timed if not case.command]
+        functions = [case for case in timed if not (case.command or case.calls)]
         unchosen = config.ranges.keys() - config.baselines
         return Question(
             axes=plan.axes,
@@ -39,6 +39,7 @@ class Experiment:
             times_import=any(not case.workload.suite for case in functions),
             commands=frozenset(case.name for case in config.cases if case.command),
             prints_figure=bool(config.figure_rule),
+            calls={case.name: case.calls for case in config.cases if case.calls},
             untimed=frozenset(case.name for case in config.cases if not case.is_timed),
         )
 

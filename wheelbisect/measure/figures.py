@@ -1,6 +1,7 @@
 """Turns what the processes of one round did into figures, which only compare within that round."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean, median
 
@@ -22,13 +23,35 @@ _SHORTENED = 0.6  # a job that takes less of its usual time in slices goes by a 
 
 def make_samples(runners: Sequence[SampleRunner], on_gpu: bool) -> list[Sample]:
     for case in cases_of(runner.spec for runner in runners):
-        _add_figures(runners, case, on_gpu)
+        if case.calls:
+            _add_totals(runners, case)
+        else:
+            _add_figures(runners, case, on_gpu)
     samples = {runner: runner.sample() for runner in runners}
     importing = [runner for runner in runners if runner.imported]
     imports = _net([[runner.imported] for runner in importing])
     for runner, (seconds,) in zip(importing, imports, strict=True):
         samples[runner].import_seconds = seconds
     return list(samples.values())
+
+
+def _add_totals(runners: Sequence[SampleRunner], case: Case) -> None:
+    """A calls file's time, over the calls that ran in all of the samples, so that they compare."""
+    results = []
+    for runner in runners:
+        log = runner.logs.get(case.name)
+        if log and log.is_going and runner.spec.task == "time" and runner.spec.calls is None:
+            results.append(log.result)
+    for result in results:
+        if not any(each.seconds for each in result.by_call.values()):
+            problems = Counter((each.status, each.detail) for each in result.by_call.values())
+            ((result.status, result.detail), _), *_ = problems.most_common()
+    results = [result for result in results if result.status == "ok"]
+    common = [n for n in case.calls if all(each.by_call[n].seconds for each in results)]
+    for result in results:
+        if common:
+            times = (result.by_call[line].seconds * case.calls[line].count for line in common)
+            result.figures["steady"] = sum(times)
 
 
 def _add_figures(runners: Sequence[SampleRunner], case: Case, on_gpu: bool) -> None:

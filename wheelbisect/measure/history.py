@@ -96,6 +96,7 @@ def make_header(config: Config, gpu: Gpu | None, question: Question) -> Header:
         *config.variables.items(),
         *sorted(question.untimed),
         *({question.find} - {"regression"}),
+        *({config.options.cudnn_build} - {"full"}),
     )
     exact = [(case.name, case.workload.digest, case.arguments) for case in config.cases]
     named = [(each.name, each.command) for each in config.workloads]

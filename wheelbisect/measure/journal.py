@@ -52,6 +52,7 @@ class Slot(msgspec.Struct, frozen=True):
     purpose: str = ""
     alone: bool = False
     method: int = 1
+    calls: str = ""  # a digest of the lines of calls files, where only some were asked for
 
 
 class Entry(msgspec.Struct):

@@ -1,5 +1,6 @@
 """Takes rounds, or recalls them from the journal."""
 
+import hashlib
 import math
 import time
 from collections import defaultdict
@@ -64,6 +65,7 @@ class _History:
     irregular: bool = False
     cut_off_alone: bool = False
     longest: float = 0
+    loading: float = 0
     shortest: float = math.inf
     first_seconds: float = math.inf
     runs: int = 0
@@ -85,6 +87,7 @@ class _History:
         if result.status == "ok" and not result.cut_off:
             self.first_seconds = min(self.first_seconds, result.first_seconds)
             self.longest = max(self.longest, result.longest)
+            self.loading = max(self.loading, result.loading)
             if not self.sliceable or self.runs < 2:
                 self.shortest = min(self.shortest, result.longest)
             self.cpu_bound_runs += result.sliceable
@@ -107,6 +110,7 @@ class ProcessSampler:
         self._is_rate: dict[str, bool] = {}
         self._swaps: dict[tuple[Cell, Cell], Mapping[str, Sequence[str]]] = {}
         self.width = executor.width
+        self._fits = 0
         tolerance = Tolerance(bool(plan.gpu), plan.config.tolerance)
         self.values = ValueStore(run.values_folder, tolerance)
 
@@ -186,7 +190,8 @@ class ProcessSampler:
         timed = (each for each in self._cases.values() if not each.command)
         own = next(timed) if case == IMPORT else self._cases[case]
         limit = math.inf if usual_seconds is None else _CUT_OFF_FACTOR * usual_seconds
-        paces = {own.name: Pace(cut_off=max(limit, _CUT_OFF_SECONDS))}
+        limit = max(limit, _CUT_OFF_SECONDS)
+        paces = {own.name: Pace(cut_off=limit, load_limit=limit)}
         specs = [
             SampleSpec(built, (own,), None if cold else built.warm_jit_folder, "profile")
             for built in map(self.built, cells)
@@ -195,6 +200,7 @@ class ProcessSampler:
         return self._executor.call(partial(Device.trace, specs=specs, serial=serial))
 
     def _learn(self, sample: Sample, alone: bool) -> None:
+        self._fits = min(filter(None, [self._fits, sample.fits]), default=0)
         for case, result in sample.cases.items():
             history = self._history[sample.cell][case]
             history.learn(result, sample.primes, alone)
@@ -249,9 +255,12 @@ class ProcessSampler:
 
     def _slots(self, round: Round) -> list[Slot]:
         how = round.cold, False, round.independent, len(round.cases), round.purpose, round.alone
-        return [
-            Slot(0, c, self._builder.key(c), (*cases,), *how) for c, cases in round.cases.items()
-        ]
+        slots = []
+        for cell, cases in round.cases.items():
+            lines = repr(round.calls[cell]).encode() if round.calls else b""
+            calls = hashlib.sha256(lines).hexdigest()[:16] if lines else ""
+            slots.append(Slot(0, cell, self._builder.key(cell), (*cases,), *how, calls=calls))
+        return slots
 
     def _round_spec(
         self, round: Round, slots: Sequence[Slot], found: dict[Cell, Sample], filling: set[Cell]
@@ -264,7 +273,7 @@ class ProcessSampler:
                 self._run.append([Entry(numbered[cell], found.setdefault(cell, built))])
             else:
                 specs.append(self._spec(round, built, filling))
-        return RoundSpec(numbered, tuple(specs), round.alone, round.independent)
+        return RoundSpec(numbered, tuple(specs), round.alone, round.independent, self._fits)
 
     def _execute(
         self,
@@ -286,6 +295,8 @@ class ProcessSampler:
         # A new cell's own caches are as cold as any, unless another round is filling them.
         is_new = not primed and built.cell not in filling
         is_cold = (round.cold and not is_new) or (not primed and not is_new)
+        # A check of a calls file makes one call, and must leave the caches empty for the look.
+        is_cold |= round.purpose == "check" and all(case.calls for case in cases)
         filling.add(built.cell)
         traces = {case.name for case in cases} - primed and traceable(dict(built.cell))
         return SampleSpec(
@@ -297,11 +308,12 @@ class ProcessSampler:
             {case.name: self._pace(round, built.cell, case) for case in cases},
             times_import=IMPORT in names,
             watched=frozenset(c.name for c in cases if self._is_watched(round, built.cell, c)),
+            calls=round.calls[built.cell] if round.calls else None,
         )
 
     def _is_watched(self, round: Round, cell: Cell, case: Case) -> bool:
         """Watching slows a process, so only one that gives no figure is watched."""
-        if case.workload.is_built_in:
+        if case.workload.is_built_in or case.calls:
             return False
         if case.command:  # which also shows the files that it writes
             writes = any(each[case.name].writes for each in self._history.values())
@@ -320,15 +332,17 @@ class ProcessSampler:
 
     def _pace(self, round: Round, cell: Cell, case: Case) -> Pace:
         own, baseline = self._history[cell][case.name], self._baselines.get(case.name)
-        config, cut_off = self._plan.config, math.inf
+        config, cut_off, load_limit = self._plan.config, math.inf, math.inf
         is_exempt = (own is baseline and round.alone) or (case.command and config.figure_rule)
         if baseline and case.is_timed and not is_exempt:
             least = _CUT_OFF_SECONDS / 4 if own.cut_off_alone else _CUT_OFF_SECONDS
             cut_off = max(_CUT_OFF_FACTOR * baseline.longest, least)
+            load_limit = max(_CUT_OFF_FACTOR * baseline.loading, cut_off)
         irregular = any(self._history[each][case.name].irregular for each in round.cases)
         return Pace(
             # It would save little, and hide a hang.
             cut_off=cut_off if cut_off < config.options.timeout / 4 else math.inf,
+            load_limit=load_limit if load_limit < config.options.timeout / 4 else math.inf,
             first_seconds=baseline.first_seconds if baseline else math.inf,
             watch=not round.brief and (round.purpose == "check" or irregular or not own.observed),
             sliceable=own.sliceable and own.primed,

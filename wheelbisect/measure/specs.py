@@ -1,7 +1,7 @@
 """What a device is asked to run. With no index or plan in them, these can go to another node."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -21,13 +21,14 @@ Part = Literal["import", "set-up", "first", "steady"]  # a whole process is all 
 class RunSettings:
     """The settings that all samples of a run share."""
 
-    workloads: tuple[Path, ...]  # the files of `bench_*` functions
+    workloads: tuple[Path, ...]  # the files whose imports a fork server does
     forks: bool
     spans_gpus: bool
     timeout: float
     threshold: float
     figure_rule: FigureRule | None
     compares: bool
+    tolerance: float | None
     folder: Path  # for what lasts no longer than a process
     run_folder: Path
     values_folder: Path
@@ -65,6 +66,7 @@ class Pace:
     """What earlier rounds showed of one case in one cell."""
 
     cut_off: float = math.inf  # seconds after which a step is plainly far too slow
+    load_limit: float = math.inf  # the same, for loading the case's file and its set-up
     first_seconds: float = math.inf  # the baseline's first call
     watch: bool = True  # whether it needs many calls, or a few stand for all
     # Of a whole process:
@@ -104,6 +106,8 @@ class SampleSpec:
     limit: float | None = None  # in place of --timeout
     tracing: Tracing | None = None
     watched: frozenset[str] = frozenset()  # the cases whose files and addresses are to be logged
+    calls: Mapping[str, Sequence[int]] | None = None  # if given, only these lines of calls files
+    share: tuple[int, int] = (0, 1)  # which of so many parts of those calls are this process's
 
     @property
     def takes_turns(self) -> bool:
@@ -158,6 +162,7 @@ class RoundSpec:
     specs: tuple[SampleSpec, ...]
     alone: bool
     independent: bool
+    fits: int = 0  # how many processes the device has had memory for, if that is known
     watched: tuple[Path, ...] = ()  # files that the job has created
 
     @property

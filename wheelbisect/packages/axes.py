@@ -50,10 +50,9 @@ def any_python_releases(index: Index, package: str) -> dict[Version, Wheel]:
 
 def published(index: Index, package: str, pre: bool = False) -> list[Version]:
     """Every release with a wheel for this platform: any of them could hold a change."""
-    found = {Version(w.version.public) for w in index.wheels(package) if not w.place}
-    if package in index.fetched:
-        found.update(map(Version, index.fetched[package].published))
-    return sorted(version for version in found if pre or not version.is_prerelease)
+    return sorted(
+        version for version in index.published(package) if pre or not version.is_prerelease
+    )
 
 
 def no_release_error(index: Index, package: str, wanted: Range) -> BadInputError:

@@ -75,6 +75,8 @@ class CommonPlan(ABC):
     @property
     def reasons(self) -> list[str]:
         reasons = list(self.toolchain.reasons)
+        if self.config.is_jit:
+            reasons.append("cuDNN comes from NVIDIA's JIT wheels, and the pin is of the full one.")
         if self.config.built:
             reasons.append(f"Built from source, once: {listing(sorted(self.config.built))}.")
         return reasons

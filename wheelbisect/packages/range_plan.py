@@ -22,6 +22,7 @@ from wheelbisect.packages.builds import WheelBuilder
 from wheelbisect.packages.common_plan import CommonPlan, clash, torch_caveats
 from wheelbisect.packages.dependencies import Dependencies, Fallback, alternatives
 from wheelbisect.packages.index.cache import DAY, IndexCache
+from wheelbisect.packages.index.jit import JitIndex
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.owners import within_reach
 from wheelbisect.packages.index.sources import Sources
@@ -256,7 +257,7 @@ def open_plan(
     """The plan for the config's ranges. Its index stays open until the block ends."""
     base = read_base(config.base) if config.base else None
     local = local_wheels(config, base)
-    if local and config.ranges and _needs_no_index(config, local):
+    if local and config.ranges and not config.is_jit and _needs_no_index(config, local):
         try:
             with closing(Index(sources, target.platform)) as index:
                 index.prefetch([package_of(next(iter(config.ranges)), nvidia.CUDA_MAJORS[0])])
@@ -265,7 +266,8 @@ def open_plan(
             files = tuple(url for url in sources.find_links if url.startswith("file:"))
             sources = within_reach(replace(sources, indexes=(), find_links=files))
     cache = IndexCache(config.cache_dir / "answers")
-    with closing(Index(sources, target.platform, local, cache)) as index:
+    open_index = JitIndex if config.is_jit else Index
+    with closing(open_index(sources, target.platform, local, cache)) as index:
         if config.options.resume:
             # A release that came out since must not change the run's environments.
             cache.trusted_seconds = _LONGEST_PAUSE

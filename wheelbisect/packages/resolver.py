@@ -51,6 +51,7 @@ class Resolver:
         self._uv, self._index, self._requirements = uv, index, [*config.requirements, *extra]
         self._constraints = config.contents.constraints
         self._swapper = Swapper(index, [*self._requirements, *self._constraints])
+        self._is_jit = config.is_jit
         self._varies_python = len(config.pythons) > 1
         self._varied = {
             nvidia.package_name(k, c) for k in config.libraries for c in nvidia.CUDA_MAJORS
@@ -123,10 +124,11 @@ class Resolver:
                 direct[package] = self._wheel(Requirement(f"{package}=={exact[package]}"), python)
         pre = False
         while True:
-            pins = {
-                p: f"{p} @ {direct[p].url}" if p in direct else f"{p}==={v}"
-                for p, v in exact.items()
-            }
+            pins = {}
+            for package, version in exact.items():
+                name = nvidia.jit_build(package) if self._is_jit else package
+                source = f" @ {direct[package].url}" if package in direct else f"==={version}"
+                pins[package] = name + source
             try:
                 return self._run_uv(python, pins, held, constraints, added, pre) | direct
             except NoSolutionError as error:
@@ -155,6 +157,8 @@ class Resolver:
         overrides = [pin for package, pin in pins.items() if nvidia.comes_with_torch(package)]
         # A wheelhouse need not hold torch's choice.
         overrides += [name for name in sorted(self._varied - {*pins}) if not index.home(name)]
+        if self._is_jit:  # a marker that is never true takes the full wheel out
+            overrides += [f"{p}; os_name == ''" for p in pins if nvidia.library_of(p) == "cudnn"]
         files = {
             # An override alone installs nothing, so an exact version is required as well.
             "in": [*pins.values(), *map(str, self._requirements), *added],
@@ -168,6 +172,8 @@ class Resolver:
         resolved = self._from_own_indexes(files, flags, python)
         index.prefetch(canonicalize_name(item.name) for item in resolved if not item.url)
         lock: Lock = {canonicalize_name(item.name): self._wheel(item, python) for item in resolved}
+        if self._is_jit:
+            lock = {nvidia.full_build(name): wheel for name, wheel in lock.items()}
         if "torch" not in lock:
             return lock
         for name in (lock.keys() & _BUILT_WITH_TORCH) - pins.keys():
@@ -334,17 +340,21 @@ class Swapper:
         for package, version in exact.items():
             new = self._index.releases(package, python).get(version)
             try:
-                if not new or (new != held[package] and not self._fits(new, held, python)):
+                if not new or (
+                    new != held[package] and not self._fits(new, held[package], held, python)
+                ):
                     return None
             except UnreadableWheelError:
                 return None
             lock[package] = new
         return lock
 
-    def _fits(self, new: Wheel, held: Mapping[str, Wheel], python: Version) -> bool:
+    def _fits(
+        self, new: Wheel, replaced: Wheel, held: Mapping[str, Wheel], python: Version
+    ) -> bool:
         if new.is_local:
             return False
-        old, own = (self._index.metadata(wheel) for wheel in (held[new.package], new))
+        old, own = (self._index.metadata(wheel) for wheel in (replaced, new))
         if {*old.requires} != {*own.requires} or not allows_python(own.requires_python, python):
             return False
         # What others ask of NVIDIA's wheels is overridden. Markers are ignored, which errs safely.

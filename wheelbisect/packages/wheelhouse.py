@@ -13,6 +13,7 @@ import httpx2
 from packaging.version import Version
 from unearth import Link
 
+from wheelbisect import nvidia
 from wheelbisect.errors import CannotRunError
 from wheelbisect.packages.index import network
 from wheelbisect.packages.index.listing import Listed, extend_listing
@@ -42,7 +43,8 @@ def fill_wheelhouse(plan: Plan, folder: Path, progress: Progress) -> Filled:
             progress.status(f"{filled.downloaded // _MIB} MiB downloaded")
 
     folder.mkdir(parents=True, exist_ok=True)
-    extend_listing(folder, dict(_listed(plan, {wheel.package for wheel in filled.wheels})))
+    packages = {wheel.package for wheel in filled.wheels}
+    extend_listing(folder, dict(_listed(plan, {*packages, *map(nvidia.full_build, packages)})))
     for number, wheel in enumerate(filled.wheels, 1):
         progress.say(f"Wheel {number} of {len(filled.wheels)}: {wheel.filename}")
         download(plan.index.client, wheel, folder, count)

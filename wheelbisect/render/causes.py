@@ -190,6 +190,8 @@ def remedies(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
     if not finding.reproducer.shows or _lacks_inputs(finding.reproducer):
         text = f"none: {text}"
     yield "Reproducer", text
+    if finding.calls:  # for which none is tried
+        return
     cures = [each for each in finding.workarounds if each.cures]
     for each in cures:
         name = "Fixed in" if each.kind == "release" else "Workaround"

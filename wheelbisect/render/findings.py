@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wheelbisect import phrases
 from wheelbisect.model import is_setting, order, shown
-from wheelbisect.render import causes, tables
+from wheelbisect.render import causes, sweeps, tables
 from wheelbisect.result import CellReport, Figure, Finding, Result, loosest_bound
 
 _FIRST_BAD = {
@@ -27,11 +27,13 @@ def headline(result: Result) -> list[tuple[str, str]]:
         lines += list(_fixes(result)) or [(_FIXED, "none found")]
     else:
         sought = _FIRST_BAD["slower" if phrases.is_timed(result) else "fails"]
+        sought = "First bad version" if result.sweeps else sought
         lines += list(_boundaries(result)) or [(sought, "none found")]
         lines += _gains(result)
     for small in result.small_changes[:1]:
         sides = f"{small.package} {shown(small.after)} against {shown(small.before)}"
         lines.append(("Below the threshold", f"{sides} ({size(result, small)})"))
+    lines += sweeps.never_right(result)
     lines += _matched_lines(result)
     advice = [("Pin", pin) for pin in result.pins]
     advice += [("Advice", each.remark) for each in result.installs if each.form in _ADVICE]
@@ -60,6 +62,11 @@ def _meaning(result: Result) -> str:
         return "the two states install the same packages here"
     if result.states:
         baseline = f"the good state, {result.states[0]},"
+    if sweeps.is_all_calls(result):
+        return (
+            f"against {baseline}, no call is newly wrong, refused or twice as slow, and their"
+            f" total is within {threshold}"
+        )
     if not phrases.is_timed(result):
         return f"all that passes with {baseline} still does"
     return f"{phrases.main_metric(result)}: nothing is worse than {baseline} by {threshold} or more"
@@ -72,7 +79,10 @@ def _fixes(result: Result) -> Iterator[tuple[str, str]]:
         firsts.setdefault((finding.package, finding.is_gain), finding)
     for finding in sorted(firsts.values(), key=lambda finding: not finding.is_gain):
         what = f"{size(result, finding)}; before it: {shown(finding.before)}"
-        yield _FIXED if finding.is_gain else "Undone in", f"{phrases.culprit(finding)} ({what})"
+        loss = "Worse from" if finding.calls else "Undone in"
+        yield _FIXED if finding.is_gain else loss, f"{phrases.culprit(finding)} ({what})"
+        if finding.calls:
+            yield from _cause(result, finding)
         if finding.is_gain and finding.notes_url:
             yield "Release notes", finding.notes_url
 
@@ -185,7 +195,7 @@ def _other_findings(result: Result, named: list[Finding]) -> Iterator[tuple[str,
     for finding in result.findings:
         if finding in named:
             continue
-        if finding.reproducer or finding == largest:
+        if finding.reproducer or finding == largest or (finding.calls and not finding.is_gain):
             text = size(result, finding)
             if finding.after not in named_releases:
                 text += f" from {phrases.culprit(finding)}"
@@ -224,6 +234,10 @@ def _cells_at(result: Result, versions: dict[str, str]) -> list[CellReport]:
 
 
 def _cause(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.calls:
+        yield "Calls", sweeps.about(result, finding)
+        yield from causes.remedies(result, finding)
+        return
     if finding.kind == "wrong-result":
         yield from _differing_lines(result, finding)
     why = causes.cause(finding)
@@ -255,6 +269,8 @@ def _judgements_before(result: Result, finding: Finding) -> set[str | None]:
 
 
 def size(result: Result, finding: Finding) -> str:
+    if finding.calls:
+        return sweeps.size(result, finding)
     text = f"{phrases.figure_name(result, finding)}: {phrases.change(finding)}"
     if not finding.ratio or not finding.interval or finding.at_least:
         return text
@@ -272,10 +288,8 @@ def _times(result: Result, finding: Finding) -> str:
         return ""
     before = befores[0]
     for after in _figures_at(result, finding, finding.after):
-        if after.ratio == finding.ratio:  # the table has this very step, and these times
-            return ", " + " -> ".join(
-                tables.paired_amount(result, *key, f) for f in (before, after)
-            )
+        if after.ratio == finding.ratio:  # the table has this very step, from the baseline's time
+            before = tables.figure_of(tables.baseline_cell(result), key) or before
     ends = before.median, tables.scaled(result, before.median, finding.ratio, finding.metric)
     return ", " + " -> ".join(phrases.amount(result, end, finding.metric) for end in ends)
 

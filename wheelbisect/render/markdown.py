@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from wheelbisect import phrases
-from wheelbisect.render import causes, setup, tables
+from wheelbisect.render import causes, setup, sweeps, tables
 from wheelbisect.render.findings import headline
 from wheelbisect.render.markup import (
     block,
@@ -89,17 +89,22 @@ class _Report:
     def sections(self, limits: _Limits) -> Iterator[str]:
         result = self._result
         yield self._headline(limits)
-        if self._overview:
+        if result.sweeps:
+            yield from self._sweeps(limits)
+        if sweeps.is_all_calls(result):
+            yield folded("Every cell", limits.table(self._cells))
+        elif self._overview:
             yield limits.table(self._overview, len(self._overview.rows))
             yield paragraph(limits.clip(self._overview.title))
         else:
             is_long = phrases.is_wide(result) and len(self._cells.rows) > limits.rows
             yield limits.table(self._cells, None if is_long else len(self._cells.rows))
         yield limits.table(tables.findings_table(result), limits.items)
+        yield folded("Every call that changed", limits.table(sweeps.calls_table(result)))
         yield limits.bullets(self._remarks)
         yield from self._changes(limits)
         yield from self._pins(limits)
-        if self._overview:
+        if self._overview and not sweeps.is_all_calls(result):
             yield folded("Every cell", limits.table(self._cells))
         changed, mixes = tables.changed_table(result.changed), tables.mixes_table(result)
         yield folded(
@@ -127,14 +132,21 @@ class _Report:
             lines.append(f"**{name}:** {text}")
         return "\\\n".join(lines)
 
+    def _sweeps(self, limits: _Limits) -> Iterator[str]:
+        table = sweeps.releases_table(self._result)
+        yield limits.table(table)
+        yield paragraph(table.title)
+        yield limits.bullets(sweeps.remarks(self._result, in_full=True))
+
     def _changes(self, limits: _Limits) -> Iterator[str]:
+        findings = [finding for finding in self._result.findings if not finding.calls]
         parts = [
             [
                 paragraph(limits.clip(causes.explain(self._result, finding))),
                 limits.table(causes.costs_table(finding)),
                 limits.table(causes.workarounds_table(finding)),
             ]
-            for finding in self._result.findings[: limits.items]
+            for finding in findings[: limits.items]
         ]
         if parts:
             yield "\n\n".join(filter(None, ["### What changed", *parts[0]]))

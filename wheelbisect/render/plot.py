@@ -19,6 +19,7 @@ from wheelbisect import phrases
 from wheelbisect.model import Metric, shown
 from wheelbisect.render import tables
 from wheelbisect.render.overview import arrange, varied_axes
+from wheelbisect.render.sweep_plot import draw_calls
 from wheelbisect.result import CellReport, Result
 
 _STYLE = {
@@ -58,7 +59,9 @@ def render_plot(result: Result, kind: str) -> bytes:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         figure = Figure(layout="constrained")
-        if len(varied_axes(result)) > 1 and not phrases.is_wide(result):
+        if any(sweep.cells for sweep in result.sweeps.values()):
+            draw_calls(figure, result, _HEAT)
+        elif len(varied_axes(result)) > 1 and not phrases.is_wide(result):
             _draw_heat_map(figure, result)
         else:
             _draw_ratios(figure, result)

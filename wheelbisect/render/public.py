@@ -68,10 +68,14 @@ def public_finding(result: Result, finding: Finding) -> Finding:
             for w in finding.workarounds
         ],
         trackers=finding.trackers,
+        calls=[""] * len(finding.calls),  # whose names hold that of the user's file
+        common=finding.common,
     )
 
 
 def _symptom(finding: Finding) -> str:
+    if finding.kind == "wrong-result" and finding.calls:
+        return finding.operations[0].detail  # which is in the tool's own words
     if finding.kind == "wrong-result":
         return "its result differs"
     if not finding.ratio:

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterator
 
+from wheelbisect.calls import call_name
 from wheelbisect.model import Metric
 from wheelbisect.phrases import printable
 from wheelbisect.result import CellReport, Result
@@ -47,6 +48,7 @@ def _rows(result: Result, cell: CellReport) -> Iterator[dict[str, object]]:
     """The rows of one cell. A cell or a case with no figure still gets one, which says why."""
     if not cell.cases:
         yield {"detail": cell.detail}
+    yield from _call_rows(result, cell)
     for case, report in cell.cases.items():
         about: dict[str, object] = {
             "case": case,
@@ -67,6 +69,17 @@ def _rows(result: Result, cell: CellReport) -> Iterator[dict[str, object]]:
                 "high": high,
                 "answer": figure.answer,
             }
+
+
+def _call_rows(result: Result, cell: CellReport) -> Iterator[dict[str, object]]:
+    for case, sweep in result.sweeps.items():
+        for swept in (each for each in sweep.cells if each.versions == cell.versions):
+            for line, seconds in zip(sweep.lines, swept.seconds, strict=True):
+                about = {
+                    "case": call_name((case, line)),
+                    "case_status": swept.problems.get(line, "ok"),
+                }
+                yield {**about, "metric": "steady", "unit": "seconds", "median": seconds}
 
 
 def _unit(result: Result, metric: Metric) -> str:

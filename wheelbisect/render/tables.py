@@ -65,6 +65,7 @@ def findings_table(result: Result) -> Table:
             phrases.ratio_text(finding.ratio, finding.interval) if finding.ratio else "",
         ]
         for finding in result.findings
+        if not finding.calls
     ]
     is_inverted = any(_is_inverted(result, finding.metric) for finding in result.findings)
     ratio = "ratio (above 1 is worse)" if is_inverted else "after / before"
@@ -390,7 +391,7 @@ def main_figure(report: CaseReport) -> Figure | None:
 def shown_key(result: Result) -> FigureKey | None:
     """The figure that tables show: the first finding's, or else that with the highest interval."""
     for finding in (*result.findings, *result.small_changes):
-        if finding.ratio:
+        if finding.ratio and not finding.calls:
             return FigureKey(finding.case, finding.metric)
     bound = loosest_bound(result)
     if bound:
@@ -403,8 +404,8 @@ def shown_key(result: Result) -> FigureKey | None:
     return None
 
 
-def figure_of(cell: CellReport, key: FigureKey | None) -> Figure | None:
-    if key is None or key.case not in cell.cases:
+def figure_of(cell: CellReport | None, key: FigureKey | None) -> Figure | None:
+    if cell is None or key is None or key.case not in cell.cases:
         return None
     return cell.cases[key.case].metrics.get(key.metric)
 

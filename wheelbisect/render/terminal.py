@@ -10,7 +10,7 @@ from typing import Any
 from tabulate import tabulate
 
 from wheelbisect import phrases
-from wheelbisect.render import causes, tables
+from wheelbisect.render import causes, sweeps, tables
 from wheelbisect.render.findings import headline
 from wheelbisect.render.pins import explain_bounds
 from wheelbisect.render.tables import Code, Table
@@ -29,10 +29,12 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 def render_terminal(result: Result) -> str:
     """One screen, which ends on the answer. The cells and the notes get the room that is left."""
-    answer = _answer(result, in_full=False)
-    room = HEIGHT - _height(answer)
+    releases = render_table(sweeps.releases_table(result)) if result.sweeps else ""
+    room = HEIGHT - _height(releases) - 1 if releases else HEIGHT
+    answer = _answer(result, max(room, HEIGHT // 2))
+    room -= _height(answer)
     notes: list[str] = []
-    for remark in _vital_remarks(result):
+    for remark in [*sweeps.remarks(result, in_full=False), *_vital_remarks(result)]:
         note = paragraph(phrases.clip(remark, _LONGEST_ENTRY), "- ")
         needed = _height(note)
         if not notes:
@@ -40,7 +42,8 @@ def render_terminal(result: Result) -> str:
         if needed <= room:
             room -= needed
             notes.append(note)
-    sections = [_cells_that_fit(result, room), "\n".join(notes), answer]
+    cells = "" if sweeps.is_all_calls(result) else _cells_that_fit(result, room)
+    sections = [releases, cells, "\n".join(notes), answer]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
@@ -63,24 +66,27 @@ def render_verbose(result: Result) -> str:
     sections = [
         bullets("Set-up", setup),
         *(render_table(table) for table in shown if table.rows),
+        render_table(sweeps.releases_table(result)) if result.sweeps else "",
+        bullets("The calls that changed", sweeps.remarks(result, in_full=True)),
         "\n".join(_last_words(result)),
         bullets("Notes", tables.remarks(result)),
         "\n".join(_changes(result)),
         bullets("The pin", explain_bounds(result)),
         "\n".join(chain.from_iterable(map(_install, result.installs))),
-        _answer(result, in_full=True),
+        _answer(result, None),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _answer(result: Result, in_full: bool) -> str:
-    lines = headline(result)
+def _answer(result: Result, room: int | None) -> str:
+    """In so many lines, or with None in full."""
+    lines, in_full = headline(result), room is None
     ending = [("Next", step) for step in _next_steps(result, in_full)]
-    if in_full:
+    if room is None:
         return labelled([*lines, *ending])
     lines = [(n, text if n in _WHOLE else phrases.clip(text, _LONGEST_ENTRY)) for n, text in lines]
     # Drop lines until it fits, beginning with the last of the most repeated label.
-    while _height(labelled([*lines, *ending])) > HEIGHT:
+    while _height(labelled([*lines, *ending])) > room:
         names = [name for name, _ in lines]
         spare = [at for at, name in enumerate(names) if name not in ("Verdict", "Pin")]
         if not spare:
@@ -121,6 +127,8 @@ def _cache_option(result: Result) -> str:
 def _vital_remarks(result: Result) -> list[str]:
     """Beside a regression, the headline has said what matters, but not what a star means."""
     is_told = result.verdict in ("regression", "fixed") and not result.stopped
+    if is_told and sweeps.is_all_calls(result):
+        return []
     return list(tables.footnotes(result) if is_told else tables.remarks(result))
 
 
@@ -153,9 +161,10 @@ def labelled(lines: Sequence[tuple[str, str]]) -> str:
 
 
 def _changes(result: Result) -> Iterator[str]:
-    if result.findings:
+    findings = [finding for finding in result.findings if not finding.calls]
+    if findings:
         yield "What changed"
-    for finding in result.findings:
+    for finding in findings:
         yield paragraph(causes.explain(result, finding), "- ")
         for row in causes.cost_rows(finding):
             amounts = " -> ".join(filter(None, [row.before, row.after]))

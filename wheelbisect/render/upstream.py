@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from wheelbisect import phrases
 from wheelbisect.model import IMPORT, shown
 from wheelbisect.redact.public import public_value
-from wheelbisect.render import causes, markup, setup, terminal
+from wheelbisect.render import causes, markup, setup, sweeps, terminal
 from wheelbisect.render.findings import size
 from wheelbisect.render.public import public_finding
 from wheelbisect.render.tables import Table
-from wheelbisect.result import Finding, Result
+from wheelbisect.result import ChangedCall, Finding, Result, worst_call
 
 _METHOD = (
     "Ratios are of bad to good, from pairs of fresh processes, with 99% intervals. Only the"
@@ -19,7 +19,10 @@ _SYMPTOMS = {"wrong-result": "gives another result", "fails": "fails", "fixed": 
 
 
 def render_upstream(result: Result, finding: Finding) -> str:
-    return "\n\n".join(filter(None, _sections(result, public_finding(result, finding)))) + "\n"
+    public = public_finding(result, finding)
+    sections = list(_sections(result, public))
+    sections += _kernels(worst_call(result, finding)) if finding.calls else _workarounds(public)
+    return "\n\n".join(filter(None, [*sections, *_ending(result, public)])) + "\n"
 
 
 def _sections(result: Result, finding: Finding) -> Iterator[str]:
@@ -31,6 +34,8 @@ def _sections(result: Result, finding: Finding) -> Iterator[str]:
         said.append(f"Cause: {why}.")
     if finding.detail and not finding.operations:
         said.append(f"What happens: {finding.detail}.")
+    if len(finding.calls) > 1:
+        said.append(f"It is one of {len(finding.calls)} calls that changed so. {finding.common}")
     yield markup.bullets(said)
     yield "## Versions"
     yield markup.render_table(_versions(result, finding))
@@ -42,6 +47,17 @@ def _sections(result: Result, finding: Finding) -> Iterator[str]:
     table = markup.render_table(causes.costs_table(finding))
     if table:
         yield f"## Calls and kernels\n\nIn one call of the job, under a tracer.\n\n{table}"
+
+
+def _kernels(change: ChangedCall) -> Iterator[str]:
+    """A calls file can name only torch's own operators, so these are public."""
+    for release, names in zip((change.before, change.after), change.kernels, strict=True):
+        if names:
+            yield f"Kernels with {markup.escape(public_value(change.package, release, 'it'))}:"
+            yield markup.block(list(map(phrases.kernel, names)), "text")
+
+
+def _workarounds(finding: Finding) -> Iterator[str]:
     yield "## Workarounds"
     yield markup.render_table(causes.workarounds_table(finding)) or "No known switch bears on it."
     yield "\n".join(
@@ -49,13 +65,16 @@ def _sections(result: Result, finding: Finding) -> Iterator[str]:
         for each in finding.workarounds
         if each.cures and each.source
     )
+
+
+def _ending(result: Result, finding: Finding) -> Iterator[str]:
     yield "## Machine"
     yield markup.bullets(setup.hardware_lines(result))
     if finding.ratio:
         yield markup.paragraph(_METHOD)
     yield "## Where to file it"
     places = " or ".join(map(markup.link, finding.trackers))
-    yield places or markup.paragraph(f"The metadata of {package} names no tracker.")
+    yield places or markup.paragraph(f"The metadata of {finding.package} names no tracker.")
 
 
 def _title(finding: Finding) -> str:
@@ -107,7 +126,7 @@ def _reproducer(result: Result, finding: Finding) -> Iterator[str]:
 
 def render_summary(result: Result, finding: Finding, written: list[str]) -> str:
     lines = [("Finding", f"{phrases.culprit(finding)} ({size(result, finding)})")]
-    why = causes.cause(finding)
+    why = sweeps.about(result, finding) if finding.calls else causes.cause(finding)
     if why:
         lines.append(("Cause", why))
     lines += causes.remedies(result, finding)
@@ -126,8 +145,8 @@ def render_summary(result: Result, finding: Finding, written: list[str]) -> str:
 
 def _other_regressions(result: Result, finding: Finding) -> Iterator[str]:
     """Their names, as --case takes them."""
-    for other in result.findings:
+    for other in (*result.findings, *result.call_groups):
         if other is finding or other.is_gain:
             continue
-        name = f"{other.case}:{other.metric}"
+        name = other.case if other.calls else f"{other.case}:{other.metric}"
         yield name if other.after == finding.after else f"{name}@{other.after}"

@@ -8,10 +8,8 @@ import numpy as np
 from wheelbisect.model import Cell, Line
 from wheelbisect.search.columns import indices
 from wheelbisect.search.evidence import Evidence
-from wheelbisect.search.stats import Floats, Mask, column_medians
+from wheelbisect.search.stats import Floats, Mask, variance_of_gaps
 from wheelbisect.search.steps import Candidate, Step
-
-_DEVIATION_A_MEDIAN = 1.48  # a normal standard deviation, in medians of the absolute value
 
 
 @dataclass(frozen=True)
@@ -61,10 +59,9 @@ def _scatter(evidence: Evidence, cells: Sequence[Cell], mean: Floats, count: Flo
     """Start-up beside other processes can scatter far more than a round or two reveal."""
     if len(cells) <= evidence.policy.window_share:  # too few gaps, of which one may be a step
         return np.zeros_like(mean)
-    gaps = np.nan_to_num(column_medians(np.abs(np.diff(mean, axis=0))))
     is_shared = ~np.array([evidence.timed_alone(cell) for cell in cells])
     is_thin = evidence.columns.startup & is_shared & (count < evidence.policy.fewest_rounds)
-    return np.where(is_thin, gaps * _DEVIATION_A_MEDIAN, 0)
+    return np.where(is_thin, np.sqrt(variance_of_gaps(mean)), 0)
 
 
 def _between_steps(

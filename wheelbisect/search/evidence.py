@@ -25,6 +25,7 @@ from wheelbisect.model import (
 )
 from wheelbisect.policy import Policy
 from wheelbisect.search import stats
+from wheelbisect.search.call_log import CallLog
 from wheelbisect.search.columns import Columns
 from wheelbisect.search.crashes import is_alike
 from wheelbisect.search.lines import Lines
@@ -78,6 +79,7 @@ class Evidence:
         self.columns, self.lines = Columns(question, policy), Lines()
         self.rounds: list[Round] = []
         self.records: dict[Cell, Record] = {}
+        self.calls = CallLog(question)
         self.seconds: dict[str, float] = defaultdict(float)  # that each rule's requests have cost
         self.erratic: set[str] = set()  # the cases that fail at times in the baseline too
         self._untried = Record(question, self.columns, self.erratic)
@@ -144,6 +146,7 @@ class Evidence:
             if record.void:
                 self._forget(sample.cell)
                 continue
+            self.calls.add(number, round, sample)
             for case, result in sample.cases.items():
                 self._add_result(Seen(number, sample.cell, case, result))
             record.bar_what_fails()

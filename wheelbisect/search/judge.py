@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from wheelbisect.model import METRICS, Cell, Judgement, Line, oldest_first, with_version
 from wheelbisect.search.blame import Attribution
+from wheelbisect.search.call_harms import CallAssessment
 from wheelbisect.search.columns import indices
 from wheelbisect.search.evidence import Evidence
 from wheelbisect.search.failures import has_enough_passes, passes_to_trust
@@ -84,6 +85,10 @@ class Assessment:
         return Attribution(self.evidence, self.lines)
 
     @cached_property
+    def calls(self) -> CallAssessment:
+        return CallAssessment(self.evidence, self.lines, self.home_position)
+
+    @cached_property
     def steps(self) -> list[Step]:
         """Those that are confirmed, and their twins on parallel lines."""
         return [*self.attribution.blames, *self.attribution.twins]
@@ -121,6 +126,8 @@ class Assessment:
         gains = [s for s in gains if self.home_position(s.line) <= s.line.position[s.before]]
         if self.baseline_fails:
             gains = [s for s in gains if not s.metric and self.evidence.home.fails(s.case)]
+        elif any(not each.metric for each in self.calls.fixes):
+            gains = []
         else:
             gains = [s for s in gains if s.metric and self.is_better(s.after, s)]
         oldest: dict[Line, Cell] = {}
@@ -136,8 +143,8 @@ class Assessment:
     def is_decided(self) -> bool:
         """The verdict stands, so nothing more need be shown to be unchanged."""
         if self.question.find == "fix":
-            return bool(self.fixes)
-        return self.question.has_regression or bool(self.regressions)
+            return bool(self.fixes or self.calls.fixes)
+        return self.question.has_regression or bool(self.regressions or self.calls.regressions)
 
     @cached_property
     def compares_figures(self) -> bool:
@@ -193,7 +200,13 @@ class Assessment:
     @cached_property
     def shut_out(self) -> set[Cell]:
         """The cells past a harm, whether they ran or not."""
-        return {cell for step in self.harms for cell in self.past(step)}
+        return {cell for step in self.harms for cell in self.past(step)} | self.calls.shut_out
+
+    @cached_property
+    def fixed_cells(self) -> set[Cell]:
+        """The cells past a fix, whether they ran or not."""
+        fixed = {cell for fix in self.fixes for cell in self.past(fix, towards_bad=False)}
+        return fixed | self.calls.fixed_cells
 
     def _later_on_its_axis(self, step: Step) -> Iterator[Cell]:
         """The cells of any line that have a release from the bad side of a step."""
@@ -292,6 +305,8 @@ class Assessment:
                 own.add(Judgement.UNMEASURED)
             if cell in failing:
                 own.add(failing[cell])
+            if cell in self.calls.cells:
+                own.add(self.calls.cells[cell])
             judged[cell] = _worst(own)
         if evidence.home.passed:
             judged[self.baseline] = Judgement.SAME

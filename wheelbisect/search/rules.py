@@ -12,6 +12,7 @@ from statistics import median
 import numpy as np
 
 from wheelbisect.model import Cell, Judgement, Purpose, Round, shown
+from wheelbisect.search import call_requests
 from wheelbisect.search.confirmation import confirmation_for
 from wheelbisect.search.evidence import Evidence
 from wheelbisect.search.failures import tally
@@ -91,7 +92,9 @@ def blame(known: Assessment, candidates: Sequence[Candidate]) -> Request | None:
 
 def bisect(known: Assessment, candidates: Sequence[Candidate]) -> Request | None:
     """Halve the gap that holds the largest candidate, once its ends are measured well enough."""
-    evidence = known.evidence
+    evidence, request = known.evidence, call_requests.look_between(known)
+    if request:
+        return request
     for candidate in candidates:
         group = _sharing_rounds(known, candidate, candidates)
         stage = f"Bisecting {_subject(candidate)}"
@@ -109,6 +112,9 @@ def bisect(known: Assessment, candidates: Sequence[Candidate]) -> Request | None
 
 def confirm(known: Assessment, candidates: Sequence[Candidate]) -> Request | None:
     """Take fresh rounds of the two ends of a candidate that has nothing left between them."""
+    request = call_requests.confirm_large_changes(known)
+    if request:
+        return request
     for candidate in candidates:
         if not _thin_cells(known.evidence, candidate):
             return _confirming(known, _sharing_rounds(known, candidate, candidates))
@@ -120,8 +126,7 @@ def vouch(known: Assessment, candidates: Sequence[Candidate]) -> Request | None:
     evidence, policy = known.evidence, known.policy
     cells = list(dict.fromkeys(cell for line in known.lines for cell in line.cells))
     if known.question.find == "fix":
-        fixed = {cell for fix in known.fixes for cell in known.past(fix, towards_bad=False)}
-        cells = [cell for cell in cells if cell in fixed]
+        cells = [cell for cell in cells if cell in known.fixed_cells]
     cells = [c for c in cells if c not in known.shut_out and known.cell(c) != Judgement.WORSE]
     new = [c for c in cells if not evidence[c].is_tried and not _is_among_failures(known, c)]
     seconds = policy.cheap_seconds
@@ -156,8 +161,9 @@ def settle(known: Assessment, candidates: Sequence[Candidate]) -> Request | None
 
 
 def describe(known: Assessment, candidates: Sequence[Candidate]) -> Request | None:
-    """Give each cell of a `grid` an interval, and confirm one change below the threshold."""
+    """Give each cell of a `grid` an interval, and confirm changes that do not move the pin."""
     evidence, needs = known.evidence, {}
+    wanted = evidence.columns.steady & ~evidence.columns.of_cases(known.question.calls)
     for cell in known.probes:
         found = evidence.against_reference(cell)
         # A small grid has few cells to pool the noise over, so it takes more rounds to know it.
@@ -166,7 +172,7 @@ def describe(known: Assessment, candidates: Sequence[Candidate]) -> Request | No
         )
         is_open = known.figures[evidence.table().row(cell)] == Judgement.UNRESOLVED
         thin = (found.count < 2) | (is_blind & is_open)
-        needs[cell] = thin & evidence.columns.steady & _may_compare(evidence, cell)
+        needs[cell] = thin & wanted & _may_compare(evidence, cell)
     if (
         not known.question.bisect
         and known.compares_figures
@@ -174,7 +180,7 @@ def describe(known: Assessment, candidates: Sequence[Candidate]) -> Request | No
     ):
         return time("Filling the table", needs, evidence)
     small = small_change(known)
-    return _confirming(known, [small]) if small else None
+    return _confirming(known, [small]) if small else call_requests.confirm_every_change(known)
 
 
 RULES: tuple[Rule, ...] = (probe, isolate, blame, bisect, confirm, vouch, settle, describe)

@@ -117,6 +117,15 @@ def _is_baseline_bad(evidence: Evidence) -> bool:
     if home.is_dead and home.failures.total():
         return True
     known = Assessment(evidence)
+    for each in known.calls.confirmed:
+        is_behind = each.line.position[each.after] <= known.home_position(each.line)
+        if (
+            each.line.package in assumed
+            and is_behind
+            and each.is_worse
+            and known.calls.is_large(each)
+        ):
+            return True
     for step in known.steps:
         problem = evidence[step.before].problems.get(step.case)
         is_changed = problem and problem.status == "wrong-result"  # which value is right is open

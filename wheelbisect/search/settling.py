@@ -34,6 +34,8 @@ def open_figures(known: Assessment) -> dict[Cell, Mask]:
         is_open[rows] |= (is_unsettled & ~_is_hopeless(known))[rows]
 
     # One round cannot tell a disturbed baseline from a step that is not there.
+    if known.is_decided:  # but a calls file takes so many turns that one look will do for a pin
+        steady = steady & ~evidence.columns.of_cases(known.question.calls)
     for cell in (*known.probes, *(step.good for step in known.harms)):
         if cell in table.rows:
             is_open[table.rows[cell]] |= steady & (found.count[table.rows[cell]] == 1)
@@ -103,7 +105,7 @@ def _is_hopeless(known: Assessment) -> Mask:
 def _cells_that_count(known: Assessment) -> list[Cell]:
     cells = {c for line in known.lines if known.is_used(line) for c in line.cells}
     if known.question.find == "fix" and known.is_decided:
-        cells &= {cell for fix in known.fixes for cell in known.past(fix, towards_bad=False)}
+        cells &= known.fixed_cells
     return [c for c in known.evidence.records if c in cells and known.cell(c) != Judgement.WORSE]
 
 
@@ -184,6 +186,7 @@ def small_change(known: Assessment) -> Candidate | None:
             is_step = columns.steady & (change > found.mean / 2) & (found.mean < found.threshold)
             # Only one that its few rounds could confirm.
             reach = known.policy.suspicion * np.sqrt(found.noise / known.policy.small_change_rounds)
+            is_step &= ~columns.of_cases(known.question.calls)  # whose calls say more
             is_step &= (least > 0) & (found.mean > np.maximum(found.threshold / 2, reach))
             for column in indices(is_step):
                 if found.mean[column] > clearest:

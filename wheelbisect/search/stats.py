@@ -17,6 +17,8 @@ from wheelbisect.policy import Policy
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
+_DEVIATION_A_MEDIAN = 1.48  # a normal standard deviation, in medians of the absolute value
+
 
 class Summary(NamedTuple):
     """Yuen's trimmed mean, so that a disturbed process costs a few rounds and not the answer."""
@@ -94,16 +96,25 @@ def compare(
     unshared = np.maximum(degrees - near_degrees, 0)
     near_noise = _pool(near, near_degrees, variance, unshared)
 
+    # Where they have had few rounds, the row with the most makes up for that.
+    columns = np.arange(mean.shape[1])
+    others = np.vstack([degrees[:cells] * ~is_near, degrees[cells:]])
+    lender = np.argmax(others, axis=0)
+    lent = np.clip(policy.borrowed_degrees - near_degrees - unshared, 0, others[lender, columns])
+    lent[cells:] = 0
+    pooled = _pool(near_noise, near_degrees + unshared, variance[lender, columns], lent)
+    near_noise = np.maximum(near_noise, pooled)
+
     # A far one has a noise of its own. It borrows from the far row with the most rounds, which is
     # mostly a confirmed step, and a little from the near ones.
-    lender, columns = np.argmax(degrees * is_far, axis=0), np.arange(mean.shape[1])
+    lender = np.argmax(degrees * is_far, axis=0)
     far_degrees = np.maximum(degrees[lender, columns], degrees)
     far = _pool(variance[lender, columns], far_degrees - degrees, variance, degrees)
     borrowed = np.minimum(near_degrees, policy.borrowed_degrees)
     far_noise = np.maximum(far, _pool(far, far_degrees, near, borrowed))
 
     noise = np.where(is_far, far_noise, near_noise)
-    degrees = np.where(is_far, far_degrees + borrowed, near_degrees + unshared)
+    degrees = np.where(is_far, far_degrees + borrowed, near_degrees + unshared + lent)
     least = np.maximum(variance, policy.noise_floor**2)
     guessed = np.maximum(least, _pool(usual**2, np.ones_like(degrees), noise, degrees))
     error = np.sqrt(guessed / np.maximum(count, 1))
@@ -124,6 +135,26 @@ def fresh_margin(fresh: Summary, known: Comparison, tail: float, policy: Policy)
     degrees = np.minimum(known.degrees, fresh.degrees + policy.borrowed_degrees)
     least = np.full_like(noise, policy.noise_floor**2)
     return _margin(fresh.count, noise, degrees, least, _tails(tail, fresh.count, policy))
+
+
+def margin_among_many(fresh: Summary, known: Floats, tail: float, policy: Policy) -> Floats:
+    """For many columns that have few rounds each, and lend each other a few degrees of freedom.
+
+    What they lend is the variance of the noisier among them, or the one that is `known`.
+    """
+    measured = fresh.variance[fresh.degrees > 0]
+    usual = np.maximum(known, np.quantile(measured, 0.75) if measured.size else 0)
+    borrowed = np.full_like(usual, policy.borrowed_degrees)
+    noise = np.maximum(fresh.variance, _pool(fresh.variance, fresh.degrees, usual, borrowed))
+    least = np.full_like(noise, policy.noise_floor**2)
+    tails = _tails(tail, fresh.count, policy)
+    return _margin(fresh.count, noise, fresh.degrees + borrowed, least, tails)
+
+
+def variance_of_gaps(rows: Floats) -> Floats:
+    """Of the difference between neighbouring rows, without the few gaps that are real steps."""
+    gaps = np.nan_to_num(column_medians(np.abs(np.diff(rows, axis=0))))
+    return (gaps * _DEVIATION_A_MEDIAN) ** 2
 
 
 def fisher(failures: int, runs: int, other_failures: int, other_runs: int) -> float:

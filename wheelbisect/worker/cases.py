@@ -176,6 +176,32 @@ class Worker:
         self._prove()
         return found
 
+    def open_replay(self) -> Values:
+        from .replay.replayer import Replayer
+
+        self._replayer = Replayer(self._request["on_gpu"])
+        return {}
+
+    def check_calls(self, calls: list[dict[str, Any]], bound: float | None) -> Values:
+        for call in calls:
+            self._emit("call", call=self._replayer.check(call, bound))
+        return {}
+
+    def time_calls(self, calls: list[dict[str, Any]]) -> Values:
+        self._replayer.start_tracing()
+        for call in calls:
+            self._emit("call", call=self._replayer.time(call))
+        self._replayer.release()
+        return {}
+
+    def rest(self, traces: bool) -> Values:
+        """Ends a stretch of calls. With `traces`, it gets ready for timing."""
+        self._replayer.release()
+        if traces:
+            self._replayer.start_tracing()
+        self._prove()
+        return {"footprint": memory.footprint()}
+
     def hold(self) -> Values:
         timing.time_calls(self._call, 1)
         return timing.hold(self._call)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from wheelbisect.model import CaseStatus
+from wheelbisect.model import CallResult, CaseStatus
 from wheelbisect.worker import orphans
 
 # A framework says at the start that it falls back to the CPU; a job's figure comes at the end.
@@ -24,7 +24,7 @@ _CHECK_SECONDS = 0.1
 class Event(msgspec.Struct):
     """One message from a worker."""
 
-    event: str  # hello, proof, done or exit
+    event: str  # hello, proof, call, done or exit
     status: CaseStatus = "ok"
     detail: str = ""
     exception: str = ""  # the name of the type that a step raised
@@ -35,6 +35,7 @@ class Event(msgspec.Struct):
     versions: dict[str, str] = {}
     prefix: str = ""  # a child's sys.prefix
     on_gpu: bool = False
+    call: CallResult | None = None
 
 
 @dataclass
@@ -77,6 +78,7 @@ class WorkerProcess:
         self._family = orphans.Descendants(guardian)
         self._parent = 0  # its fork server, which must live to say how it ended
         self.proofs: list[Event] = []
+        self.calls: list[CallResult] = []  # of a calls file, until they are taken
         self.pid = 0
         self.exit: Event | None = None  # from its fork server
         self.has_ended = False
@@ -196,6 +198,8 @@ class WorkerProcess:
             self.has_ended = True
         elif event.event == "proof":
             self.proofs.append(event)
+        elif event.call:
+            self.calls.append(event.call)
         else:
             self._answers.append(event)
             self._is_busy = False

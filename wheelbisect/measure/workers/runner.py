@@ -17,7 +17,7 @@ from wheelbisect.config.metric import FigureRule, OtherUnitError
 from wheelbisect.measure.command_output import keep_output
 from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.returned_values import keep_value
-from wheelbisect.measure.specs import SampleSpec
+from wheelbisect.measure.specs import Pace, SampleSpec
 from wheelbisect.measure.workers import outcomes
 from wheelbisect.measure.workers.fork_server import ForkServer, ForkServerPool
 from wheelbisect.measure.workers.process import Event, WorkerProcess
@@ -76,7 +76,7 @@ class SampleRunner:
         self._servers = servers
         self._built = spec.built
         self._settings = spec.built.settings
-        self._on_gpu = has_gpu and not spec.cpu_reference
+        self.on_gpu = has_gpu and not spec.cpu_reference
         self._compares = (
             self._settings.compares
             and not spec.cpu_reference
@@ -120,23 +120,25 @@ class SampleRunner:
 
         Beside other processes there is a time limit: it may wait for a lock that a stopped one has.
         """
-        limit = math.inf if is_alone else self.spec.pace(case).cut_off
+        pace = Pace() if is_alone else self.spec.pace(case)
         path = str(case.workload.path)
         suite = case.workload.suite
         load = {"do": "load", "path": path, "suite": suite}
         is_loaded = len(self._in_process) > 1 and self._in_process[-2].workload is case.workload
-        if not is_loaded and self.ask(case, load, limit) is None:
+        if not is_loaded and self.ask(case, load, pace.load_limit) is None:
             for other in self.spec.cases:  # each case of that file would end the same way
                 if other.workload == case.workload and self.logs[other.name].is_going:
                     self.logs[other.name].result = self.logs[case.name].result
             return
+        result = self.logs[case.name].result
+        result.loading, result.longest = result.longest, 0
         arguments = dict(case.arguments)
         if case.takes_device:
-            arguments["device"] = "cuda" if self._on_gpu else "cpu"
+            arguments["device"] = "cuda" if self.on_gpu else "cpu"
         if suite:  # whose fixtures are kept for the case that follows
             arguments = {"is_timed": case.is_timed, "following": self._following.get(case.name, "")}
         step = {"do": "set_up", "path": path, "function": case.function, "arguments": arguments}
-        self.ask(case, step, limit)
+        self.ask(case, step, pace.load_limit)
 
     def first_call(self, case: Case) -> None:
         log = self.logs[case.name]
@@ -275,6 +277,18 @@ class SampleRunner:
         os.close(self._stdin)
         self._scratch.cleanup()
 
+    def take_in(self, other: "SampleRunner") -> None:
+        """Adds what a further process of this sample did with its share of the calls."""
+        self._proofs += other._proofs
+        self._worked |= other._worked
+        self.footprint = max(self.footprint, other.footprint)
+        for name, log in other.logs.items():
+            own = self.logs[name]
+            if own.is_going and log.is_going:
+                own.result.by_call |= log.result.by_call
+            elif own.is_going:
+                own.result = log.result
+
     def proof(self) -> Proof:
         built = self._built
         return check_proof(self._proofs, built.environment, built.versions, built.modules)
@@ -338,7 +352,7 @@ class SampleRunner:
         children = child_variables(scratch, modules, self._built.variables)
         recording = None
         if tracing := self.spec.tracing:
-            recording = {**asdict(tracing), "on_gpu": self._on_gpu}
+            recording = {**asdict(tracing), "on_gpu": self.on_gpu}
             if is_whole:
                 children["WHEELBISECT_RECORDING"] = json.dumps(recording)
             if tracing.goal == "libraries":
@@ -348,7 +362,7 @@ class SampleRunner:
         return {
             "modules": modules,
             "child_variables": children,
-            "on_gpu": self._on_gpu,
+            "on_gpu": self.on_gpu,
             "is_watched": is_watched,
             "is_script": self._in_place,
             "recording": recording if self._in_place or not is_whole else None,
@@ -375,7 +389,9 @@ class SampleRunner:
             result = outcomes.untestable(text)
         else:
             exception = answer.exception if answer else ""
-            result = outcomes.excused(result, text, self._built.caveat, exception)
+            # One call that fails among hundreds that run is not for want of a newer library.
+            caveat = "" if case.calls else self._built.caveat
+            result = outcomes.excused(result, text, caveat, exception)
         folder = self._settings.run_folder
         result.last_lines = outcomes.keep_log(folder, self._built.cell, case.name, text)
         self.logs[case.name].result = result
@@ -398,12 +414,12 @@ class SampleRunner:
             sizes = [file.stat().st_size for file in jit_files(jit_folder)]
             self._trace.parts["first"].compiled_bytes = sum(sizes)
         is_empty = self._began_empty and not any(jit_files(jit_folder))
-        left_gpu = self._on_gpu and not any(event.on_gpu for event in events)
+        left_gpu = self.on_gpu and not any(event.on_gpu for event in events)
         fallback = outcomes.cpu_fallback(process.text) if left_gpu else ""
         for case in self._in_process:
             log = self.logs[case.name]
             log.ended_empty = is_empty
-            log.result.on_gpu = self._on_gpu and not left_gpu
+            log.result.on_gpu = self.on_gpu and not left_gpu
             if self.spec.task == "lines":
                 self.coverage = Coverage.read(scratch / "lines", log.seconds, not log.is_going)
             if fallback:

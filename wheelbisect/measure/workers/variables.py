@@ -27,6 +27,8 @@ def worker_variables(built: BuiltCell, gpu: Gpu | None) -> dict[str, str]:
     _prepend(variables, "LD_PRELOAD", environment.outranked_libraries)
     if environment.keeps_bytecode_apart:
         variables["PYTHONPYCACHEPREFIX"] = str(environment.bytecode_folder)
+    if environment.has_only_jit_cudnn:  # or its shim would look for the other sub-libraries
+        variables["CUDNN_LIB_CONFIG"] = "GRAPH_JIT_ONLY"
     if built.caveat:
         variables["PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK"] = "1"
     return variables

@@ -173,6 +173,13 @@ class Index:
         self.prefetch([package])
         return [*(w for w in self._local.values() if w.package == package), *self._wheels[package]]
 
+    def published(self, package: str) -> set[Version]:
+        """Every release with a wheel for this platform, also where a wheelhouse lacks it."""
+        found = {Version(w.version.public) for w in self.wheels(package) if not w.place}
+        if package in self.fetched:
+            found.update(map(Version, self.fetched[package].published))
+        return found
+
     def local(self, package: str, version: Version) -> Wheel | None:
         return self._local.get((package, version))
 

@@ -1,0 +1,218 @@
+"""Takes a round's processes through a calls file.
+
+They check their calls side by side, since compiling is what takes the time. Then they take turns
+at having the GPU alone. A call that ends its process costs only that call.
+"""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from wheelbisect.calls import Call
+from wheelbisect.measure.gpu_monitor import Seen
+from wheelbisect.measure.specs import SampleSpec
+from wheelbisect.measure.workers.process import WorkerProcess
+from wheelbisect.measure.workers.runner import SampleRunner, Values
+from wheelbisect.model import CallResult, Case, CaseResult
+from wheelbisect.progress import Progress
+from wheelbisect.redact import redact_job_text
+
+SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]], None]
+
+_CALLS_A_TURN = 32  # few enough that the card's clocks stay as they are from turn to turn
+_HANG_SECONDS = 60  # a call takes milliseconds, and a second or two to compile
+_MOST_CPU_PRODUCTS = 2**26
+_MOST_DEATHS_RUNNING = 10  # after so many, it is the environment that is broken
+# By how much a row may be off: 32 times the dtype's epsilon. Sums in float32 lose more than that.
+_BOUNDS = {"bfloat16": 2**-2, "float16": 2**-5, "float32": 2**-9}
+_LONGEST_DETAIL = 300
+_RAN = ("ok", "wrong-result")
+
+
+def sweep(
+    runners: Sequence[SampleRunner],
+    case: Case,
+    each: SideBySide,
+    seen: Seen,
+    shuffler: random.Random,
+    progress: Progress,
+) -> None:
+    replays = {runner: _Replay(runner, case) for runner in runners}
+
+    def check(runner: SampleRunner) -> None:
+        for line in replays[runner].calls:
+            replays[runner].check(line)
+            if len(replays[runner].results) % _CALLS_A_TURN == 0:
+                done = sum(len(replay.results) for replay in replays.values())
+                total = sum(len(replay.calls) for replay in replays.values())
+                progress.status(f"{case.name}: {done / total:.0%} of the calls are checked")
+
+    each(check, runners)
+    seen.look()
+    each(lambda runner: replays[runner].release(), runners)
+    for replay in replays.values():
+        replay.check_alone()
+    timed = [runner for runner in runners if runner.spec.task == "time"]
+    each(lambda runner: replays[runner].prepare(), timed)
+    lines = sorted({line for runner in timed for line in replays[runner].results})
+    for start in range(0, len(lines), _CALLS_A_TURN):
+        progress.status(f"{case.name}: {start / len(lines):.0%} of the calls are timed")
+        for runner in shuffler.sample(timed, len(timed)):
+            replays[runner].time(lines[start : start + _CALLS_A_TURN])
+    each(lambda runner: replays[runner].end(), runners)
+
+
+def bound_of(call: Call) -> float:
+    """TF32 has the precision of float16."""
+    return _BOUNDS["float16" if getattr(call, "tf32", False) else call.operands[0].dtype]
+
+
+def share_out(specs: Sequence[SampleSpec], processes: int) -> tuple[SampleSpec, ...]:
+    """Gives the samples with the most calls further processes, to build plans on idle cores."""
+    counts = [sum(len(_asked(spec, case)) for case in spec.cases) for spec in specs]
+    parts = [1] * len(specs)
+    while sum(parts) < processes:
+        # Equal samples are cut alike, or not at all: only the slowest of them counts.
+        most = max(count / part for count, part in zip(counts, parts, strict=True))
+        busiest = [at for at, count in enumerate(counts) if count / parts[at] == most]
+        if most <= _CALLS_A_TURN or sum(parts) + len(busiest) > processes:
+            break
+        for at in busiest:
+            parts[at] += 1
+    own, further = [], []
+    for spec, count in zip(specs, parts, strict=True):
+        own.append(replace(spec, share=(0, count)))
+        only_calls = replace(
+            spec, cases=tuple(c for c in spec.cases if c.calls), times_import=False
+        )
+        further += [replace(only_calls, share=(part, count)) for part in range(1, count)]
+    return (*own, *further)
+
+
+def gather(runners: Sequence[SampleRunner]) -> list[SampleRunner]:
+    """One for each sample, which has taken in what its further processes did."""
+    own = {runner.spec.built: runner for runner in runners if not runner.spec.share[0]}
+    for runner in runners:
+        if runner.spec.share[0]:
+            own[runner.spec.built].take_in(runner)
+    return list(own.values())
+
+
+class _Replay:
+    """One sample's way through its calls, in as many processes as that takes."""
+
+    def __init__(self, runner: SampleRunner, case: Case) -> None:
+        self._runner, self._case, self._log = runner, case, runner.logs[case.name]
+        self.calls = _chosen(runner, case)
+        self.results: dict[int, CallResult] = {}
+        self._process: WorkerProcess | None = None
+        self._is_cold = False  # its JIT caches were empty, the one state in which first calls count
+        self._planned: set[int] = set()  # the calls that the process which is alive has made
+        self._deaths_running = 0
+
+    def check(self, line: int) -> None:
+        call, settings = self.calls[line], self._runner.spec.built.settings
+        if not self._runner.on_gpu and call.products > _MOST_CPU_PRODUCTS:
+            self.results[line] = CallResult("skipped", detail="too large for the CPU")
+            return
+        bound = settings.tolerance or bound_of(call)
+        follows_a_death = self._deaths_running > 0  # and so pays for the start of a process
+        for result in self._ask("check", [line], bound=bound if settings.compares else None):
+            result.first = result.first if self._is_cold and not follows_a_death else 0
+            self.results[line] = result
+
+    def check_alone(self) -> None:
+        """The calls that lacked memory beside those of the other processes."""
+        for line in [n for n, result in self.results.items() if result.status == "out-of-memory"]:
+            self.check(line)
+            self.release()
+
+    def prepare(self) -> None:
+        """A new process must build its plans again, which need not hold up the others' turns."""
+        ran = [line for line, result in self.results.items() if result.status in _RAN]
+        for line in ran:
+            if line not in self._planned:
+                self._ask("check", [line], bound=None)
+        if ran and self._open():
+            self._rest(traces=True)
+
+    def time(self, lines: Sequence[int]) -> None:
+        waiting = [n for n in lines if n in self.results and self.results[n].status in _RAN]
+        while waiting and self._log.is_going:
+            for timed in self._ask("time", waiting):
+                line = waiting.pop(0)
+                result = self.results[line]
+                if timed.status == "ok":
+                    result.seconds, result.kernels = timed.seconds, timed.kernels
+                else:
+                    self.results[line] = timed
+
+    def release(self) -> None:
+        if self._process and self._process is self._runner.process:
+            self._rest(traces=False)
+
+    def end(self) -> None:
+        self.release()
+        if not self._log.is_going:
+            return
+        for line, result in self.results.items():
+            if result.status == "out-of-memory":
+                self.results[line] = CallResult("skipped", detail="too large for the card")
+        self._log.result.by_call = self.results
+
+    def _ask(self, action: str, lines: Sequence[int], **options: object) -> list[CallResult]:
+        """The results of these calls, as far as the one that ends the process."""
+        process = self._open()
+        if not process:
+            return []
+        calls = [msgspec.to_builtins(self.calls[line]) for line in lines]
+        is_alive = self._step({"do": f"{action}_calls", "calls": calls, **options}) is not None
+        results, process.calls = process.calls, []
+        for result in results:
+            result.detail = redact_job_text(result.detail)[:_LONGEST_DETAIL]
+        self._planned.update(lines)
+        self._deaths_running = 0 if is_alive else self._deaths_running + 1
+        if is_alive or self._deaths_running >= _MOST_DEATHS_RUNNING:
+            return results
+        failure, self._log.result = self._log.result, CaseResult("ok", on_gpu=self._runner.on_gpu)
+        detail = failure.detail.partition("\n")[0][:_LONGEST_DETAIL]
+        return [*results[: len(lines) - 1], CallResult(failure.status, detail=detail)]
+
+    def _open(self) -> WorkerProcess | None:
+        """A process that is ready for calls. One that cannot even start fails the whole case."""
+        if self._log.is_going and not (self._process and self._process is self._runner.process):
+            self._runner.open(self._case)
+            self._is_cold = self._is_cold if self._process else self._log.began_empty
+            self._process, self._planned = self._runner.process, set()
+            self._step({"do": "open_replay"})
+        return self._process if self._log.is_going else None
+
+    def _rest(self, traces: bool) -> None:
+        values = self._step({"do": "rest", "traces": traces})
+        if values:
+            self._runner.footprint = max(self._runner.footprint, values["footprint"])
+
+    def _step(self, step: Mapping[str, object]) -> Values | None:
+        self._log.seconds = 0  # --timeout is for each call
+        return self._runner.ask(self._case, step, _HANG_SECONDS)
+
+
+def _asked(spec: SampleSpec, case: Case) -> Sequence[int]:
+    return list(case.calls) if spec.calls is None else spec.calls[case.name]
+
+
+def _chosen(runner: SampleRunner, case: Case) -> Mapping[int, Call]:
+    """Its share, of calls that follow each other and so have many kernels in common.
+
+    A check only learns what a process needs, which the largest call shows.
+    """
+    lines, (part, count) = _asked(runner.spec, case), runner.spec.share
+    if runner.spec.task == "check":
+        runnable = [
+            n for n in lines if runner.on_gpu or case.calls[n].products <= _MOST_CPU_PRODUCTS
+        ]
+        lines = [max(runnable or lines, key=lambda n: sum(t.span for t in case.calls[n].operands))]
+    own = lines[len(lines) * part // count : len(lines) * (part + 1) // count]
+    return {line: case.calls[line] for line in own}

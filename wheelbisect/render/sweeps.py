@@ -1,0 +1,207 @@
+"""What a report says of calls files: a row for each stretch of like releases, and its changes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from wheelbisect import phrases
+from wheelbisect.model import FAILURES, order, shown
+from wheelbisect.render import tables
+from wheelbisect.render.tables import Strong, Table
+from wheelbisect.result import (
+    CallGroup,
+    CallKind,
+    CellReport,
+    ChangedCall,
+    Finding,
+    Result,
+    worst_call,
+)
+
+_COLUMNS: dict[CallKind, str] = {
+    "wrong-result": "wrong",
+    "fails": "fail",
+    "unsupported": "refused",
+    "slower": "slower",
+    "faster": "faster",
+    "fixed": "fixed",
+    "supported": "accepted",
+}
+_ALWAYS_SHOWN = ("wrong-result", "slower", "faster")
+
+
+def is_all_calls(result: Result) -> bool:
+    return bool(result.sweeps) and result.sweeps.keys() == result.cases.keys()
+
+
+def releases_table(result: Result) -> Table:
+    """A row begins wherever a call changes. Its counts are against the release before."""
+    present = {each.kind for each in result.changed_calls}
+    kinds = [kind for kind in _COLUMNS if kind in present or kind in _ALWAYS_SHOWN]
+    stretches: list[list[CellReport]] = []
+    for cell in result.cells:
+        if stretches and _continues(result, stretches[-1][-1], cell):
+            stretches[-1].append(cell)
+        else:
+            stretches.append([cell])
+    rows = []
+    for cells in stretches:
+        changes = _changes_at(result, cells[0])
+        counts = Counter(each.kind for each in changes)
+        names = [_name(result, cell) for cell in (cells[0], cells[-1])]
+        row = [" .. ".join(dict.fromkeys(names)), _total(result, cells)]
+        row += [str(counts[kind] or "") for kind in kinds]
+        rows.append([*row, _worst(cells[0], changes)])
+    axes = ", ".join(map(tables.short, result.axes))
+    count = phrases.counted(sum(len(sweep.lines) for sweep in result.sweeps.values()), "call")
+    title = f"{count}. A row counts those that changed at its first release."
+    return Table(title, [axes, "total", *map(_COLUMNS.__getitem__, kinds), "worst"], rows)
+
+
+def _name(result: Result, cell: CellReport) -> str:
+    return phrases.cell_name(result, cell.versions)
+
+
+def _continues(result: Result, last: CellReport, cell: CellReport) -> bool:
+    def looks(each: CellReport) -> object:
+        return each.status, each.standing in ("baseline", "good"), [*each.versions.values()][:-1]
+
+    return looks(last) == looks(cell) and not _changes_at(result, cell)
+
+
+def _changes_at(result: Result, cell: CellReport) -> list[ChangedCall]:
+    changes = []
+    for each in result.changed_calls:
+        where = {**result.baseline, **each.given, each.package: each.after}
+        if where == cell.versions and each.metric == "steady":
+            changes.append(each)
+    return changes
+
+
+def _total(result: Result, cells: Sequence[CellReport]) -> str:
+    """The time of all calls against the baseline's, for the first file."""
+    key = tables.FigureKey(next(iter(result.sweeps)), "steady")
+    if any(cell.judgement == "baseline" for cell in cells):
+        return "baseline"
+    figures = filter(None, (tables.figure_of(cell, key) for cell in cells))
+    ratios = sorted(figure.ratio for figure in figures if figure.ratio)
+    if not ratios:
+        return tables.marked(tables.cell_state(cells[0]), [tables.cell_state(cells[0])])
+    return f"{ratios[len(ratios) // 2]:.2f}x"
+
+
+def _worst(cell: CellReport, changes: Sequence[ChangedCall]) -> str:
+    losses = [each for each in changes if each.kind in ("wrong-result", "fails", "unsupported")]
+    if losses:
+        return Strong(phrases.clip(losses[0].detail or losses[0].kind, 40))
+    slower = [each for each in changes if each.kind == "slower"]
+    if slower:
+        return f"{slower[0].ratio:.2f}x {str(slower[0].call).partition(', ')[0]}"
+    return "suspect" if cell.judgement == "suspect" else ""
+
+
+def size(result: Result, finding: Finding) -> str:
+    """What happened to a group of calls, such as `NaN in the result in 9 calls`."""
+    worst, count = worst_call(result, finding), phrases.counted(len(finding.calls), "call")
+    if finding.ratio:
+        what = "the first call of " if finding.metric == "cold" else ""
+        bound = "up to " if len(finding.calls) > 1 else ""
+        return f"{what}{count} {bound}{phrases.change(finding)}"
+    return {
+        "wrong-result": f"{worst.detail} in {count}",
+        "fails": f"a failure in {count}: {worst.detail}",
+        "unsupported": f"support ends for {count}: {worst.detail}",
+        "supported": f"support begins for {count}",
+        "fixed": f"no more {worst.detail} in {count}",
+    }[worst.kind]
+
+
+def about(result: Result, finding: Finding, in_full: bool = False) -> str:
+    """What a group's calls have in common, its worst, and that one's kernel on each side."""
+    worst = worst_call(result, finding)
+    call = f"{worst.name}, {worst.call}"
+    if worst.seconds and worst.ratio:
+        times = " -> ".join(map(phrases.seconds, worst.seconds))
+        call += f": {times}, {phrases.ratio_text(worst.ratio, worst.interval)}"
+    lead = "The call is"
+    if len(finding.calls) > 1:
+        lead = "The most changed is" if worst.ratio else "The smallest is"
+    return " ".join(filter(None, [finding.common, f"{lead} {call}.", _kernels(worst, in_full)]))
+
+
+def _kernels(change: ChangedCall, in_full: bool) -> str:
+    before, after = (phrases.kernel(names[0]) if names else "none" for names in change.kernels)
+    if before == after:
+        if before == "none":
+            return ""
+        return f"Both run {before}." if in_full else "Its kernel keeps its name."
+    if not in_full:
+        before, after = _differing_parts(before, after)
+    return f"Kernel: {before} -> {after}."
+
+
+def _differing_parts(one: str, other: str) -> tuple[str, str]:
+    """Two names without the words at their ends that they share."""
+    words = [re.findall(r"[^_]+_?", name) for name in (one, other)]
+    start = _shared(*words)
+    end = _shared(*(each[start:][::-1] for each in words))
+    before, after = ("".join(each[start : len(each) - end]).rstrip("_") for each in words)
+    lead = "..." if start else ""
+    return lead + before, lead + after
+
+
+def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many words they begin with alike."""
+    differing = (at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1])
+    return next(differing, min(len(one), len(other)))
+
+
+def remarks(result: Result, in_full: bool) -> Iterator[str]:
+    """Each group of changed calls. In short, only those that the headline leaves out."""
+    groups = [*(each for each in result.findings if each.calls and in_full), *result.call_groups]
+    if in_full:
+        groups.sort(key=lambda f: (f.package, order(result.axes, f.package, f.after), f.is_gain))
+    else:
+        groups.sort(key=lambda f: (f.is_gain, bool(f.ratio), -len(f.calls)))
+    for finding in groups:
+        where = tables.boundary(finding) if in_full else shown(finding.after)
+        yield f"{where}: {size(result, finding)}. {about(result, finding, in_full)}"
+
+
+def never_right(result: Result) -> Iterator[tuple[str, str]]:
+    """The headline's lines on the calls that no release gets right."""
+    groups = [group for sweep in result.sweeps.values() for group in sweep.never_right]
+    for group in groups:
+        if group.status in FAILURES:
+            yield "In every release", _group_text(group)
+    left_out: Counter[str] = Counter()
+    for group in groups:
+        if group.status not in FAILURES:
+            why = group.detail if group.status == "skipped" else "refused by every release"
+            left_out[why] += len(group.calls)
+    if left_out:
+        yield (
+            "Not run",
+            "; ".join(f"{phrases.counted(n, 'call')} {why}" for why, n in left_out.items()),
+        )
+
+
+def _group_text(group: CallGroup) -> str:
+    count = phrases.counted(len(group.calls), "call")
+    text = f"{group.detail} in {count}." if group.status == "wrong-result" else ""
+    text = text or f"a failure in {count}: {group.detail.rstrip('.')}."
+    lead = "The smallest is" if len(group.calls) > 1 else "The call is"
+    return " ".join(
+        filter(None, [text, group.common, f"{lead} {group.calls[0]}, {group.example}."])
+    )
+
+
+def calls_table(result: Result) -> Table:
+    rows = []
+    for each in result.changed_calls:
+        change = each.detail
+        if each.ratio:
+            change = phrases.ratio_text(each.ratio, each.interval)
+        kind = f"{each.kind}, first call" if each.metric == "cold" else each.kind
+        rows.append([shown(each.after), each.name, str(each.call), kind, change])
+    return Table("Changed calls", ["from", "line", "call", "change", "after / before"], rows)
