@@ -69,7 +69,7 @@ def attention(
 
 
 TOKENS: tuple[Layout, Layout, Layout] = ("tokens",) * 3
-# (batch, heads, queries, head size), keys, key heads, dtype and mask. Each is also trained.
+# (batch, heads, queries, head size), keys, key heads, dtype and mask.
 MODELS: dict[str, tuple[tuple[int, int, int, int], int, int, Dtype, Mask]] = {
     "Whisper base": ((1, 8, 1500, 64), 0, 0, "float16", ""),
     "Whisper large": ((8, 20, 1500, 64), 0, 0, "float16", ""),
@@ -87,7 +87,7 @@ MODELS: dict[str, tuple[tuple[int, int, int, int], int, int, Dtype, Mask]] = {
     "BERT, long": ((16, 12, 512, 64), 0, 0, "bfloat16", "padding"),
     "T5": ((8, 12, 512, 64), 0, 0, "bfloat16", "bias"),
     "GPT-2": ((8, 12, 1024, 64), 0, 0, "bfloat16", "is_causal"),
-    "Llama 2 7B": ((1, 32, 2048, 128), 0, 0, "float16", "is_causal"),
+    "Llama 2 7B": ((1, 32, 2048, 128), 0, 0, "bfloat16", "is_causal"),
     "Llama 3 8B, short": ((4, 32, 512, 128), 0, 8, "bfloat16", "is_causal"),
     "Llama 3 8B, long": ((1, 32, 4096, 128), 0, 8, "bfloat16", "is_causal"),
     "Llama 3.2 1B": ((2, 32, 2048, 64), 0, 8, "bfloat16", "is_causal"),
@@ -108,10 +108,22 @@ MODELS: dict[str, tuple[tuple[int, int, int, int], int, int, Dtype, Mask]] = {
 }
 
 
+# Each backward kernel takes seconds to compile, and the edges have ones much like these.
+FORWARD_ONLY = ("Stable Diffusion 1.5", "Gemma 2", "Mistral 7B")
+
+
 def models() -> Iterator[Attention]:
-    for (shape, keys, key_heads, dtype, mask), backward in product(MODELS.values(), BOTH):
-        how = {"key_heads": key_heads, "dtype": dtype, "mask": mask, "backward": backward}
-        yield attention(shape, keys, layouts=TOKENS, **how)  # type: ignore[arg-type]
+    for name, (shape, keys, key_heads, dtype, mask) in MODELS.items():
+        for backward in (False,) if name.startswith(FORWARD_ONLY) else BOTH:
+            yield attention(
+                shape,
+                keys,
+                key_heads=key_heads,
+                dtype=dtype,
+                mask=mask,
+                layouts=TOKENS,
+                backward=backward,
+            )
     for backward in BOTH:  # DeepSeek's latent attention
         yield attention((1, 16, 2048, 192), value_size=128, mask="is_causal", backward=backward)
     # Decoding: Llama 3 8B, Llama 3.2 1B and Qwen2.5 0.5B, with one new token or a chunk.
@@ -159,7 +171,7 @@ def hard_values() -> Iterator[Attention]:
     for values, length, mask in product(kinds, (64, 127, 128, 129, 192, 256, 320), masks):
         yield attention((2, 4, length, 64), mask=mask, values=values, backward=True)
     others: tuple[tuple[Dtype, int], ...] = ("float16", 64), ("bfloat16", 128)
-    for values, (dtype, size), length in product(kinds, others, (128, 192, 257)):
+    for values, (dtype, size), length in product(kinds, others, (64, 128, 129, 192, 257)):
         yield attention((2, 4, length, size), dtype=dtype, values=values, backward=True)
     for values, queries, keys, backward in product(kinds, (1, 100), (128, 192), BOTH):
         # The gradients of a single query with one large score are all rounding error.

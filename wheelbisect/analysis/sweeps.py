@@ -206,14 +206,14 @@ def _kind(change: CallChange, before: CallResult, after: CallResult) -> CallKind
 def in_common(own: Sequence[Sequence[str]], others: Sequence[Sequence[str]]) -> str:
     """The few traits that best tell these calls from the others, as a sentence, or empty.
 
-    Each step takes the trait that most raises the product of precision and recall.
+    Each step takes the trait that most raises precision times the square of recall.
     """
     total = len(own)
     chosen: list[str] = []
-    best = total**2 / (total + len(others))
+    best = total**3 / (total + len(others))
     while total > 1 and others and len(chosen) < _MOST_TRAITS:
         inside, outside = Counter(chain(*own)), Counter(chain(*others))
-        merits = {t: n**2 / (n + outside[t]) for t, n in inside.items() if n > max(total / 2, 1)}
+        merits = {t: n**3 / (n + outside[t]) for t, n in inside.items() if n > max(total / 2, 1)}
         trait = max(merits, key=merits.__getitem__, default="")
         if not trait or merits[trait] < _LEAST_GAIN * best:
             break

@@ -30,7 +30,7 @@ for name, own, right in zip(names, found, exact):
     norms = right.norm(dim=-1)
     error = ((own - right).norm(dim=-1) / norms.clamp(min=norms.square().mean().sqrt())).max()
     print(f"{{name}}: its worst row is off by {{error:.2%}} from float64")
-    assert error <= {bound}, f"{{name}} is wrong"
+    assert error <= {bound}, f"{{name}} has an error of {{error:.3g}}"
 """
 _KERNEL_TIME = """
 call()

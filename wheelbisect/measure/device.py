@@ -175,7 +175,9 @@ class Device:
         """Runs processes that are alive together, and go through the cases in step."""
         runners = [SampleRunner(spec, self._servers, bool(self._gpu)) for spec in specs]
         self._runners = runners
-        pool = ThreadPoolExecutor(self._servers.width)
+        # Compiling takes minutes, for which no process should wait until another is done.
+        compiles = any(case.calls for case in cases_of(specs))
+        pool = ThreadPoolExecutor(len(runners) if compiles else self._servers.width)
 
         def each(work: Callable[[SampleRunner], None], among: Sequence[SampleRunner]) -> None:
             list(pool.map(work, self._random.sample(among, len(among))))

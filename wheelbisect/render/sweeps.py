@@ -96,7 +96,9 @@ def _worst(cell: CellReport, changes: Sequence[ChangedCall]) -> str:
         return Strong(phrases.clip(losses[0].detail or losses[0].kind, 40))
     slower = [each for each in changes if each.kind == "slower"]
     if slower:
-        return f"{slower[0].ratio:.2f}x {str(slower[0].call).partition(', ')[0]}"
+        call = slower[0].call
+        direction = " backward" if call.backward else ""
+        return f"{slower[0].ratio:.2f}x {call.dtype} {call.operands[0]}{direction}"
     return "suspect" if cell.judgement == "suspect" else ""
 
 
@@ -141,10 +143,11 @@ def _kernels(change: ChangedCall, in_full: bool) -> str:
 
 
 def _differing_parts(one: str, other: str) -> tuple[str, str]:
-    """Two names without the words at their ends that they share."""
+    """Two names without the words at their ends that they share, but for one."""
     words = [re.findall(r"[^_]+_?", name) for name in (one, other)]
-    start = _shared(*words)
-    end = _shared(*(each[start:][::-1] for each in words))
+    shared = _shared(*words)
+    end = _shared(*(each[shared:][::-1] for each in words))
+    start = max(shared - 1, 0)
     before, after = ("".join(each[start : len(each) - end]).rstrip("_") for each in words)
     lead = "..." if start else ""
     return lead + before, lead + after

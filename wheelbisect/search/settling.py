@@ -20,6 +20,8 @@ def open_figures(known: Assessment) -> dict[Cell, Mask]:
     found, steady = table.comparison, evidence.columns.steady
     if not known.compares_figures:
         return {}
+    if known.is_decided:  # a calls file takes so many turns that one look will do for a pin
+        steady = steady & ~evidence.columns.of_cases(known.question.calls)
     if known.question.find == "fix" and not known.is_decided:
         is_open = table.unexplained < -found.threshold
         is_unsettled = may_be_better(known)
@@ -34,8 +36,6 @@ def open_figures(known: Assessment) -> dict[Cell, Mask]:
         is_open[rows] |= (is_unsettled & ~_is_hopeless(known))[rows]
 
     # One round cannot tell a disturbed baseline from a step that is not there.
-    if known.is_decided:  # but a calls file takes so many turns that one look will do for a pin
-        steady = steady & ~evidence.columns.of_cases(known.question.calls)
     for cell in (*known.probes, *(step.good for step in known.harms)):
         if cell in table.rows:
             is_open[table.rows[cell]] |= steady & (found.count[table.rows[cell]] == 1)

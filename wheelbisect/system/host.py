@@ -18,7 +18,7 @@ _CONTAINER_FILES = (".dockerenv", "run/.containerenv", ".singularity.d")
 _NVIDIA_VENDOR = "0x10de"
 _CARD_FILES = ("proc/driver/nvidia/gpus", "etc/nv_tegra_release")  # a Jetson's is on no bus
 
-_MOST_AT_ONCE = 12
+_MOST_AT_ONCE = 16
 _CGROUP = Path("/sys/fs/cgroup")
 
 # The glibc minors that uv's --python-platform knows.

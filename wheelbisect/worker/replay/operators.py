@@ -43,7 +43,8 @@ class Operator:
     names: tuple[str, ...]  # of the operands
 
     def __init__(self, line: Line, device: str) -> None:
-        torch.manual_seed(0)
+        # `torch.manual_seed` would do, but takes a millisecond over devices that are not here.
+        (torch.default_generator if device == "cpu" else torch.cuda).manual_seed(0)
         self.line, self.device = line, device
         self.is_backward = line.get("backward", False)
         self.operands = [laid_out(self.values(name), line[name]) for name in self.names]
