@@ -191,7 +191,6 @@ def small_change(known: Assessment) -> Candidate | None:
             for column in indices(is_step):
                 if found.mean[column] > clearest:
                     clearest, (case, metric) = found.mean[column], columns.names[column]
-                    best = Candidate(
-                        line, cells[0], cell, case, metric, float(clearest), strength=0
-                    )
+                    where = line, cells[0], cell, case, metric
+                    best = Candidate(*where, float(clearest), is_plain=False, strength=0)
     return best
