@@ -121,7 +121,8 @@ class Tool:
         """
         has_job = any(str(each).startswith(("--pytest", "--asv")) for each in arguments)
         workload = () if "--" in arguments or has_job else ("--workload", self.workload)
-        is_command = "--" in arguments or (workload and "bench_" not in self.workload.read_text())
+        is_script = self.workload.suffix == ".py" and "bench_" not in self.workload.read_text()
+        is_command = "--" in arguments or (workload and is_script)
         threshold = ("--threshold", "60%") if is_command else ()
         flat = "--no-index", "--find-links", self.wheelhouse
         return (

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.tool import CHECKOUT
 from tests.support.tracing import run_traced, traced_script
+from tests.workloads.calls_on_torch import check_a_planted_fault, check_replay
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +30,8 @@ def test_workloads_run_on_a_cpu_build_of_torch(tool):
     (python,) = tool.cache.glob("envs/*/bin/python")
     check_tracing_of_torch(python, tool.folder)
     subprocess.run([python, "-B", "-c", GRADIENTS_FIT], cwd=CHECKOUT / "workloads", check=True)
+    check_replay(python, tool.folder)
+    check_a_planted_fault(tool)
 
 
 # One channel of `depthwise_fp16_backward`, with as many positions as it has on a GPU.

@@ -24,7 +24,7 @@ SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]], 
 _CALLS_A_TURN = 32  # few enough that the card's clocks stay as they are from turn to turn
 _HANG_SECONDS = 60  # a call takes milliseconds, and a second or two to compile
 _MOST_CPU_PRODUCTS = 2**26
-_MOST_DEATHS_RUNNING = 10  # after so many, it is the environment that is broken
+_MOST_DEATHS = 10  # if a file begins with so many, it is the environment that is broken
 # By how much a row may be off: 32 times the dtype's epsilon. Sums in float32 lose more than that.
 _BOUNDS = {"bfloat16": 2**-2, "float16": 2**-5, "float32": 2**-9}
 _LONGEST_DETAIL = 300
@@ -110,7 +110,7 @@ class _Replay:
         self._process: WorkerProcess | None = None
         self._is_cold = False  # its JIT caches were empty, the one state in which first calls count
         self._planned: set[int] = set()  # the calls that the process which is alive has made
-        self._deaths_running = 0
+        self._deaths = 0  # since the last call that left its process alive
 
     def check(self, line: int) -> None:
         call, settings = self.calls[line], self._runner.spec.built.settings
@@ -118,7 +118,7 @@ class _Replay:
             self.results[line] = CallResult("skipped", detail="too large for the CPU")
             return
         bound = settings.tolerance or bound_of(call)
-        follows_a_death = self._deaths_running > 0  # and so pays for the start of a process
+        follows_a_death = self._deaths > 0  # and so pays for the start of a process
         for result in self._ask("check", [line], bound=bound if settings.compares else None):
             result.first = result.first if self._is_cold and not follows_a_death else 0
             self.results[line] = result
@@ -173,8 +173,9 @@ class _Replay:
         for result in results:
             result.detail = redact_job_text(result.detail)[:_LONGEST_DETAIL]
         self._planned.update(lines)
-        self._deaths_running = 0 if is_alive else self._deaths_running + 1
-        if is_alive or self._deaths_running >= _MOST_DEATHS_RUNNING:
+        self._deaths = 0 if is_alive else self._deaths + 1
+        is_hopeless = self._deaths > max(len(self.results), _MOST_DEATHS)
+        if is_alive or (is_hopeless and self._runner.spec.calls is None):
             return results
         failure, self._log.result = self._log.result, CaseResult("ok", on_gpu=self._runner.on_gpu)
         detail = failure.detail.partition("\n")[0][:_LONGEST_DETAIL]

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.support import cudnn
+from tests.support.replay import NAN, attention, write_calls, write_card
 from tests.support.server import serve_index
 from tests.support.tool import finish, wait_until
 from tests.support.wheels import FAST, SLOW, write_slugs
@@ -82,3 +83,10 @@ def test_slurms_refusal_is_passed_on(tool):
     options = ("--executor", "slurm", "--slurm-partition", "nowhere")
     outcome = tool.measure("grid", "--pkg", "slug=1", *options)
     assert (outcome.status, "invalid partition" in outcome.stderr) == (4, True)
+
+
+def test_a_calls_file(tool):
+    write_card(tool.wheelhouse, [{}, {3: NAN}])
+    tool.workload = write_calls(tool.folder / "calls.jsonl", [attention(2), attention(3)])
+    result = tool.measure("grid", "--pkg", "slug=1", "--executor", "slurm").json
+    assert [each["calls"] for each in result["findings"]] == [["calls:3"]]

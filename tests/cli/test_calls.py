@@ -1,0 +1,154 @@
+"""Calls files through the command line, on a stand-in for the card."""
+
+import csv
+import json
+import os
+import signal
+
+import pytest
+
+from tests.support import cudnn
+from tests.support.replay import MATMUL, NAN, attention, write_calls, write_card
+from tests.support.tool import finish, processes_in, wait_until
+from tests.support.wheels import write_wheel
+
+
+def prepare(tool, releases, count=6, **more):
+    """Line n has a length of n."""
+    write_card(tool.wheelhouse, releases, **more)
+    calls = [attention(length) for length in range(2, count + 2)]
+    tool.workload = write_calls(tool.folder / "calls.jsonl", calls)
+
+
+def changes(result):
+    return [(each["after"], each["name"], each["kind"]) for each in result["changed_calls"]]
+
+
+def measure(tool, command, *options, **variables):
+    return tool.measure(command, "--pkg", "slug=1", *options, **variables)
+
+
+def test_a_call_that_ends_its_process_or_hangs_costs_that_call_alone(tool):
+    bad = {3: "os.abort()", 4: NAN, 5: "raise RuntimeError('an illegal access')", 7: 1.2e-4}
+    prepare(tool, [{6: "time.sleep(1000)"}, bad | {6: "os.abort()"}])
+    files = "--plot", "r.png", "--csv", "r.csv", "--markdown", "r.md"
+    result = measure(tool, "grid", "--timeout", "5", *files).json
+    kinds = ["fails", "wrong-result", "fails", "slower"]
+    assert changes(result) == [("1.1", f"calls:{n}", k) for n, k in zip("3457", kinds, strict=True)]
+    slower = result["changed_calls"][-1]
+    assert slower["kernels"] == [["kernel_0.0001_a"], ["kernel_0.00012_a"]]
+    assert (slower["ratio"], slower["call"]["query"]["shape"]) == (1.2, [1, 1, 7, 8])
+    assert (result["verdict"], result["pins"]) == ("regression", ["slug>=1.0,<1.1"])
+    assert result["sweeps"]["calls"]["cells"][0]["problems"] == {"6": "timeout"}
+    rows = list(csv.DictReader((tool.folder / "r.csv").read_text().splitlines()))
+    assert [row["median"] for row in rows if row["case"] == "calls:7"] == ["0.0001", "0.00012"]
+    assert "NaN in the result in 1 call" in (tool.folder / "r.md").read_text()
+    assert (tool.folder / "r.png").read_bytes().startswith(b"\x89PNG")
+    assert not processes_in(tool.folder)
+
+
+def test_a_call_that_lacks_memory_is_tried_alone_and_then_skipped(tool):
+    lacks = "outcome = {'status': 'out-of-memory'}"
+    once = f"if not os.path.exists(str(os.getpid())): open(str(os.getpid()), 'w').close(); {lacks}"
+    prepare(tool, [{2: once, 3: lacks}] * 2)
+    result = measure(tool, "grid").json
+    assert result["verdict"] == "clean"
+    (group,) = result["sweeps"]["calls"]["never_right"]
+    assert (group["calls"], group["detail"]) == (["calls:3"], "too large for the card")
+
+
+def test_the_total_goes_by_each_calls_count_and_idle_cores_share_the_calls(tool):
+    write_card(
+        tool.wheelhouse, [dict.fromkeys(range(70), "open(f'{os.getpid()}.pid', 'w').close()")]
+    )
+    calls = [attention(length, count=length) for length in range(1, 70)]
+    tool.workload = write_calls(tool.folder / "calls.jsonl", calls)
+    (cell,) = measure(tool, "grid").json["cells"]
+    assert cell["cases"]["calls"]["metrics"]["steady"]["median"] == pytest.approx(69 * 35e-4)
+    assert len(list(tool.folder.glob("*.pid"))) == 1 + min(len(os.sched_getaffinity(0)), 3)
+
+
+def test_a_file_of_which_nothing_runs_is_no_result(tool):
+    prepare(tool, [dict.fromkeys(range(30), "os._exit(1)")], count=12)
+    outcome = measure(tool, "grid")
+    assert (outcome.status, set(outcome.statuses.values())) == (4, {"crashed"})
+
+
+def test_many_calls_in_a_row_may_end_their_processes(tool):
+    prepare(tool, [{}, dict.fromkeys(range(3, 16), "os._exit(1)")], count=15)
+    (finding,) = measure(tool, "grid").json["findings"]
+    assert (finding["kind"], len(finding["calls"])) == ("fails", 13)
+
+
+@cudnn.needs_compiler
+def test_several_gpus(tool, gpu):
+    write_wheel(tool.wheelhouse, "nvidia-cuda-runtime-cu12", "12.4.1")
+    releases = [{}, {}, {4: NAN}, {4: NAN, 5: 1.5e-4}]
+    prepare(tool, releases, requires=["nvidia-cuda-runtime-cu12==12.4.1"])
+    options = "--device", "cuda", "--gpus", "0,1"
+    result = measure(tool, "grid", *options, FAKE_CARDS="2", **gpu).json
+    assert changes(result) == [("1.2", "calls:4", "wrong-result"), ("1.3", "calls:5", "slower")]
+    assert len({each["device"] for each in tool.samples()}) == 2
+
+
+def test_bisect_resumes_without_another_look(tool):
+    stall = f"{NAN}\nif os.path.exists('once'): os.rename('once', 'waiting'); time.sleep(1000)"
+    prepare(tool, [{}, {}, {4: stall}])
+    command = "bisect", "--pkg", "slug=1"
+    process = tool.begin(*command)
+    wait_until(lambda: len(tool.samples()) >= 4, process)
+    (tool.folder / "once").touch()
+    wait_until((tool.folder / "waiting").exists, process)
+    process.send_signal(signal.SIGINT)
+    assert finish(process).json["verdict"] == "inconclusive"
+    assert changes(tool.measure(*command, "--resume").json) == [("1.2", "calls:4", "wrong-result")]
+    slots = [each["slot"] for each in tool.samples()]
+    assert len([slot for slot in slots if slot["purpose"] == "time" and not slot["calls"]]) == 3
+
+
+def test_no_output_replaces_the_calls_file(tool):
+    prepare(tool, [{}])
+    outcome = measure(tool, "grid", "--json", "calls.jsonl")
+    assert (outcome.status, "is an input" in outcome.stderr) == (2, True)
+
+
+def write_jit_cudnn(wheelhouse, version):
+    libraries = cudnn.compile_cudnn(wheelhouse.parent / f"jit-{version}", version)
+    files = {f"nvidia/cudnn_jit/lib/{path.name}": path.read_bytes() for path in libraries}
+    write_wheel(wheelhouse, "nvidia-cudnn-jit-cu12", version, files)
+
+
+# The stand-in's one kernel returns its minor version.
+USES_CUDNN = f"""
+import ctypes
+assert os.environ["CUDNN_LIB_CONFIG"] == "GRAPH_JIT_ONLY"
+if ctypes.CDLL("libcudnn.so.9").cudnnConvolve() > 13: {NAN}
+"""
+
+
+@cudnn.needs_compiler
+@pytest.mark.parametrize("is_preloaded", [False, True])
+def test_jit_wheels_are_proved_and_the_full_package_is_pinned(tool, is_preloaded):
+    prepare(tool, [dict.fromkeys((2, 7), USES_CUDNN)], requires=["nvidia-cudnn-cu12==9.1.0.70"])
+    tool.workload.write_text(tool.workload.read_text() + json.dumps(MATMUL))
+    for version in ("9.12.0.46", "9.13.0.50", "9.15.1.9"):
+        write_jit_cudnn(tool.wheelhouse, version)
+    for version in ("9.1.0.70", "9.14.0.1"):
+        write_wheel(tool.wheelhouse, "nvidia-cudnn-cu12", version)
+    system = cudnn.install_system_cudnn(tool.folder / "system", "9.15.1")
+    variables = {"LD_LIBRARY_PATH": str(system)}
+    if is_preloaded:
+        variables["LD_PRELOAD"] = str(system / "libcudnn.so.9")
+    outcome = tool.measure("grid", "--cudnn", "9.12..", "--cudnn-build", "jit", **variables)
+    if is_preloaded:
+        assert set(outcome.statuses.values()) == {"wrong-library"}
+        return
+    result = outcome.json
+    (finding,) = result["findings"]
+    assert (finding["after"], finding["untested"]) == ("9.15.1.9", ["9.14.0.1"])
+    assert result["pins"] == ["nvidia-cudnn-cu12>=9.12.0.46,<9.14.0.1"]
+    assert "may serve it differently: 1 call of calls" in result["caveats"][0]
+    files = result["cells"][0]["loaded"]["nvidia-cudnn-cu12"]["files"]
+    assert {file.split("/")[1] for file in files} == {"cudnn_jit"}
+    assert not list(tool.cache.glob("envs/*/lib/*/site-packages/nvidia_cudnn_cu12*"))
+    assert "jit" in result["reproduce"]
