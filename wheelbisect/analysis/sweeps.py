@@ -64,9 +64,9 @@ class SweepAnalysis:
         decisive, groups = self._decisive(), defaultdict(list)
         for change, told in self._changed.items():
             where = change.line, change.before, change.after
-            groups[change in decisive, where, told.kind, told.metric, gist(told.detail)].append(
-                change
-            )
+            # A forward and a backward pass share no kernel, and so no cause.
+            how = told.kind, told.metric, gist(told.detail), bool(told.ratio) and told.call.backward
+            groups[change in decisive, where, how].append(change)
         found: dict[bool, list[Finding]] = {True: [], False: []}
         for (decides, *_), changes in sorted(groups.items(), key=lambda pair: -len(pair[1])):
             found[decides].append(self._finding(changes))

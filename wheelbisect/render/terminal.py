@@ -34,7 +34,7 @@ def render_terminal(result: Result) -> str:
     answer = _answer(result, max(room, HEIGHT // 2))
     room -= _height(answer)
     notes: list[str] = []
-    for remark in [*sweeps.remarks(result, in_full=False), *_vital_remarks(result)]:
+    for remark in [*_vital_remarks(result), *sweeps.remarks(result, in_full=False)]:
         note = paragraph(phrases.clip(remark, _LONGEST_ENTRY), "- ")
         needed = _height(note)
         if not notes:
