@@ -229,6 +229,7 @@ class CallGroup(Struct):
     calls: list[str]  # the smallest first
     example: Call  # that one
     common: str
+    flaky: bool = False  # they pass at times
 
 
 class SweptCell(Struct):

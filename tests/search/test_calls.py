@@ -96,6 +96,8 @@ def test_a_call_that_fails_at_times_everywhere_blames_no_release():
     for seed in range(20):
         result, _ = run([{3: ("crashed", 0.5)}] * 6, seed)
         assert not result.findings
+        if result.verdict == "clean":
+            assert "a failure in 1 call at times" in render(result, "table")
 
 
 def test_a_failure_that_was_seen_once_is_not_clean():

@@ -9,7 +9,7 @@ import numpy as np
 from packaging.version import Version
 
 from wheelbisect import nvidia
-from wheelbisect.calls import Call, call_name
+from wheelbisect.calls import call_name
 from wheelbisect.model import CallResult, Cell, Inventory, has_releases, moved
 from wheelbisect.redact import anonymise
 from wheelbisect.result import (
@@ -24,7 +24,7 @@ from wheelbisect.result import (
     rounded,
 )
 from wheelbisect.search.call_changes import CallChange, looked_at
-from wheelbisect.search.call_log import COLD, STEADY, Fate, fate_of
+from wheelbisect.search.call_log import COLD, STEADY, Fate
 from wheelbisect.search.crashes import gist
 from wheelbisect.search.judge import Assessment
 
@@ -77,7 +77,7 @@ class SweepAnalysis:
         for case, calls in self._known.question.calls.items():
             columns = [at for at, key in enumerate(self._log.keys) if key[0] == case]
             cells = [self._swept_cell(cell, columns) for cell in self._levels]
-            sweeps[case] = Sweep(list(calls), cells, list(self._never_right(columns)))
+            sweeps[case] = Sweep(list(calls), cells, list(self._never_right(set(columns))))
         return sweeps
 
     def _cells(self) -> list[Cell]:
@@ -178,19 +178,23 @@ class SweepAnalysis:
             {line: result.status for line, result in results.items() if result.status != "ok"},
         )
 
-    def _never_right(self, columns: Sequence[int]) -> Iterator[CallGroup]:
+    def _never_right(self, columns: Collection[int]) -> Iterator[CallGroup]:
+        """The calls that are not right in the baseline, and that no release changes."""
+        changed = {each.column for each in self._known.calls.changes if not each.metric}
         groups = defaultdict(list)
-        for column in columns:
-            results = [self._log.results[cell][column] for cell in self._levels]
-            if len({fate_of(each.status) for each in results}) == 1 and results[0].status != "ok":
-                groups[results[-1].status, gist(results[-1].detail)].append((column, results[-1]))
-        for (status, _), own in sorted(groups.items(), key=lambda pair: -len(pair[1])):
+        for column, result in self._log.results[self._known.baseline].items():
+            if result.status != "ok" and column not in changed and column in columns:
+                passes = any(self._log.counts[cell][Fate.WORKS, column] for cell in self._levels)
+                groups[result.status, gist(result.detail), passes].append((column, result))
+        for (status, _, passes), own in sorted(groups.items(), key=lambda pair: -len(pair[1])):
             own.sort(key=lambda pair: self._calls[pair[0]].products)
             rest = self._comparable(self._levels, with_refused=status == "unsupported")
             common = self._in_common([at for at, _ in own], rest) if status != "skipped" else ""
             names = [call_name(self._log.keys[at]) for at, _ in own]
-            example: Call = self._calls[own[0][0]]
-            yield CallGroup(status, anonymise(own[0][1].detail), names, example, common)
+            (first, result), *_ = own
+            yield CallGroup(
+                status, anonymise(result.detail), names, self._calls[first], common, passes
+            )
 
 
 def _kind(change: CallChange, before: CallResult, after: CallResult) -> CallKind:

@@ -13,6 +13,7 @@ import msgspec
 from wheelbisect.calls import Call
 from wheelbisect.measure.gpu_monitor import Seen
 from wheelbisect.measure.specs import SampleSpec
+from wheelbisect.measure.workers.outcomes import is_out_of_memory
 from wheelbisect.measure.workers.process import WorkerProcess
 from wheelbisect.measure.workers.runner import SampleRunner, Values
 from wheelbisect.model import CallResult, Case, CaseResult
@@ -23,6 +24,7 @@ SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]], 
 
 _CALLS_A_TURN = 32  # few enough that the card's clocks stay as they are from turn to turn
 _HANG_SECONDS = 60  # a call takes milliseconds, and a second or two to compile
+_LEAST_PRODUCTS_A_SECOND = 1e10  # of the reference, on a card that is slow in float64
 _MOST_CPU_PRODUCTS = 2**26
 _MOST_DEATHS = 10  # if a file begins with so many, it is the environment that is broken
 # By how much a row may be off: 32 times the dtype's epsilon. Sums in float32 lose more than that.
@@ -168,10 +170,14 @@ class _Replay:
         if not process:
             return []
         calls = [msgspec.to_builtins(self.calls[line]) for line in lines]
-        is_alive = self._step({"do": f"{action}_calls", "calls": calls, **options}) is not None
+        seconds = sum(self.calls[line].products for line in lines) / _LEAST_PRODUCTS_A_SECOND
+        step = {"do": f"{action}_calls", "calls": calls, **options}
+        is_alive = self._step(step, seconds) is not None
         results, process.calls = process.calls, []
         for result in results:
             result.detail = redact_job_text(result.detail)[:_LONGEST_DETAIL]
+            if is_out_of_memory(result.detail):  # as the libraries say it
+                result.status = "out-of-memory"
         self._planned.update(lines)
         self._deaths = 0 if is_alive else self._deaths + 1
         is_hopeless = self._deaths > max(len(self.results), _MOST_DEATHS)
@@ -195,9 +201,9 @@ class _Replay:
         if values:
             self._runner.footprint = max(self._runner.footprint, values["footprint"])
 
-    def _step(self, step: Mapping[str, object]) -> Values | None:
+    def _step(self, step: Mapping[str, object], work_seconds: float = 0) -> Values | None:
         self._log.seconds = 0  # --timeout is for each call
-        return self._runner.ask(self._case, step, _HANG_SECONDS)
+        return self._runner.ask(self._case, step, _HANG_SECONDS + work_seconds)
 
 
 def _asked(spec: SampleSpec, case: Case) -> Sequence[int]:

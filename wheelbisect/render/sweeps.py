@@ -190,7 +190,7 @@ def never_right(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _group_text(group: CallGroup) -> str:
-    count = phrases.counted(len(group.calls), "call")
+    count = phrases.counted(len(group.calls), "call") + (" at times" if group.flaky else "")
     text = f"{group.detail} in {count}." if group.status == "wrong-result" else ""
     text = text or f"a failure in {count}: {group.detail.rstrip('.')}."
     lead = "The smallest is" if len(group.calls) > 1 else "The call is"

@@ -279,6 +279,9 @@ def _figure_columns(result: Result, cell: CellReport, key: FigureKey) -> list[st
     if not figure:
         status = report.status if report and report.status != "ok" else ""
         return [status if changed == key else f"{changed.case}: {status}", ""]
+    is_bad = cell.judgement in ("worse", "suspect")
+    if is_bad and result.sweeps and figure.judgement != cell.judgement:
+        return ["in single calls", ""]
     amount = paired_amount(result, changed.case, changed.metric, figure)
     if changed != key:
         amount = f"{figure_title(result, changed)}: {amount}"
