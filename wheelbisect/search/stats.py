@@ -96,11 +96,12 @@ def compare(
     unshared = np.maximum(degrees - near_degrees, 0)
     near_noise = _pool(near, near_degrees, variance, unshared)
 
-    # Where they have had few rounds, the row with the most makes up for that.
+    # Where they have had too few rounds for any interval, the row with the most lends to them.
     columns = np.arange(mean.shape[1])
     others = np.vstack([degrees[:cells] * ~is_near, degrees[cells:]])
     lender = np.argmax(others, axis=0)
     lent = np.clip(policy.borrowed_degrees - near_degrees - unshared, 0, others[lender, columns])
+    lent[near_degrees + unshared >= policy.fewest_rounds] = 0
     lent[cells:] = 0
     pooled = _pool(near_noise, near_degrees + unshared, variance[lender, columns], lent)
     near_noise = np.maximum(near_noise, pooled)
