@@ -84,15 +84,14 @@ builtins.__import__ = patch
 
 def check_a_planted_fault(tool):
     """With the torch that the tool's cache holds."""
-    for version, source in {"1.0": "", "1.1": FAULT}.items():
-        write_wheel(tool.wheelhouse, "slug", version, {"slug.py": source, "a.pth": "import slug"})
+    write_wheel(tool.wheelhouse, "slug", "1.0", {"slug.py": FAULT, "a.pth": "import slug"})
     calls = write_calls(tool.folder / "calls.jsonl", [attention(8), attention(9, backward=True)])
     (environment,) = tool.cache.glob("envs/*/pyvenv.cfg")
     torch = next(environment.parent.glob("lib/*/site-packages/torch-*.dist-info"))
     options = ["--pkg", "slug=1", "--with", f"torch=={torch.stem.partition('-')[2]}"]
     options += ["--find-links", tool.wheelhouse, "--workload", calls, "--device", "cpu"]
-    options += ["--threshold", "100%", "--cache-dir", tool.cache, "--format", "json"]
+    options += ["--cache-dir", tool.cache, "--format", "json"]
     result = tool.run("grid", *options).json
-    (change,) = (each for each in result["changed_calls"] if not each["ratio"])
-    assert (change["name"], change["detail"]) == ("calls:3", "wrong values in the result")
-    assert result["pins"] == ["slug>=1.0,<1.1"]
+    (cell,), (group,) = (result["sweeps"]["calls"][key] for key in ("cells", "never_right"))
+    assert (group["calls"], group["detail"]) == (["calls:3"], "wrong values in the result")
+    assert all(cell["seconds"])

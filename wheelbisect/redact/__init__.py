@@ -111,6 +111,8 @@ def _spellings(secret: str) -> set[str]:
 
 def anonymise(text: str) -> str:
     """Masks credentials, and this machine's home folder and name, which only it knows."""
+    if not text:
+        return text
     text = redact(text)
     home, host = Path.home(), socket.gethostname()
     for folder in {home, home.resolve()} - {Path("/")}:
