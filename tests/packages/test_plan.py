@@ -100,6 +100,13 @@ def test_override_that_torch_would_ignore_is_unsupported(make_plan):
     assert "never loads nvidia-cudnn-cu12" in ignored.detail
 
 
+@pytest.mark.parametrize(("torch", "cuda"), [("2.9.1", 12), ("2.11.0", 13)])
+def test_torch_axis_settles_the_cuda_major(make_plan, torch, cuda):
+    plan = make_plan(cudnn="9.19", torch=torch)
+    assert plan.toolchain.cuda == cuda
+    assert [plan.recipe(cell).status for cell in plan.cells] == ["ok"]
+
+
 def test_card_too_new_for_the_only_fitting_torch(make_plan):
     plan = make_plan(gpu(sm=120), cudnn="9.1..9.10")
     assert plan.fixed["torch"] == "2.9.1"

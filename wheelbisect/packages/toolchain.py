@@ -59,6 +59,7 @@ class _Option:
     axes: tuple[Axis, ...]
     torch: TorchChoice | None
     obstacle: str | None
+    share: float = 1  # of the cells that their torch accepts as they are
 
     @property
     def cells(self) -> int:
@@ -67,8 +68,7 @@ class _Option:
     @property
     def merit(self) -> tuple[bool, int, int]:
         """A sort key, with the best last. Cells that torch accepts as they are count first."""
-        fitting = round(self.cells * self.torch.share) if self.torch else self.cells
-        return not self.obstacle, fitting, self.cells
+        return not self.obstacle, round(self.cells * self.share), self.cells
 
 
 class ToolchainChooser:
@@ -178,12 +178,14 @@ class ToolchainChooser:
     ) -> _Option:
         axes = self._axes(cuda, python)
         option = _Option(cuda, python, axes, None, next(self._obstacles(axes, python), None))
-        if option.obstacle or not needs_torch:
+        if option.obstacle:
             return option
+        if not needs_torch:
+            return replace(option, share=self._torch.share_built_for(cuda, axes, python))
         torch = self._torch.choose(axes, cuda, python, installs)
         if isinstance(torch, str):
             return replace(option, obstacle=torch)
-        return replace(option, torch=torch)
+        return replace(option, torch=torch, share=torch.share)
 
     def _obstacles(self, axes: tuple[Axis, ...], python: Version) -> Iterator[str]:
         for key, axis in zip(self._config.ranges, axes, strict=True):
@@ -218,7 +220,7 @@ class ToolchainChooser:
                     why += " and that the driver supports"
             elif any(self._most_cells(cuda) < option.cells for cuda in majors):
                 why = "it has the most releases in the range"
-            elif option.torch:
+            elif option.torch or "torch" in self._config.ranges:
                 why = "it has the torch that fits the range best"
             else:
                 why = "both majors have these releases, and this one runs on more drivers"

@@ -67,6 +67,16 @@ class TorchChooser:
         wanted = ",".join(filter(None, map(str, self._specifiers)))
         return f"no index has a usable wheel of torch{wanted} for Python {python}"
 
+    def share_built_for(self, cuda: int | None, axes: Sequence[Axis], python: Version) -> float:
+        """Of the releases of a torch axis, those that can load this CUDA major's libraries."""
+        versions = next((axis.versions for axis in axes if axis.package == "torch"), ())
+        if not versions or not cuda:
+            return 1
+        wheels = self._index.releases("torch", python)
+        builds = [self._builds.read(wheels[version]) for version in versions]
+        others = [build for build in builds if build and build.cuda and build.cuda[0] != cuda]
+        return 1 - len(others) / len(versions)
+
     def _candidates(self, python: Version) -> Iterator[TorchBuild]:
         """The allowed builds, newest and best first. Those after --as-of go last."""
         own = self._index.in_base.get("torch")
