@@ -68,6 +68,15 @@ def test_the_total_goes_by_each_calls_count_and_idle_cores_share_the_calls(tool)
     assert len(list(tool.folder.glob("*.pid"))) == 1 + min(len(os.sched_getaffinity(0)), 3)
 
 
+def test_first_calls_count_in_every_process_that_shares_a_jit_cache(tool):
+    cache = "cache = os.environ['CUDA_CACHE_PATH']; os.makedirs(cache, exist_ok=True)"
+    compiles = f"{cache}; open(cache + '/kernel', 'w').close(); outcome = {{'first': 0.5}}"
+    prepare(tool, [dict.fromkeys(range(80), compiles)], count=70)
+    measure(tool, "grid")
+    look = next(each["sample"] for each in tool.samples() if each["slot"]["purpose"] == "time")
+    assert [each.get("first") for each in look["cases"]["calls"]["by_call"].values()] == [0.5] * 70
+
+
 def test_a_file_of_which_nothing_runs_is_no_result(tool):
     prepare(tool, [dict.fromkeys(range(30), "os._exit(1)")], count=12)
     outcome = measure(tool, "grid")
