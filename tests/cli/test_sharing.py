@@ -129,7 +129,8 @@ def bench_work():
     tool.workload.write_text(source)
     tool.measure("grid", "--pkg", "slug=1", "--budget", "8s", "--threshold", "900%")
     together = [each for each in tool.samples() if not each["slot"]["alone"]]
-    assert {each["sample"]["cases"]["work"]["status"] for each in together} == {"ok"}
+    results = [each["sample"]["cases"]["work"] for each in together]
+    assert {(each["status"], each.get("cut_off", False)) for each in results} == {("ok", False)}
 
 
 HOLDS_A_LOCK = {
