@@ -63,13 +63,7 @@ class CallsSampler:
 
     def _round(self, round):
         speed = 1 + 0.3 * self._rng.integers(self.width)  # of its device
-        samples = [self._sample(cell, round, speed) for cell in round.cases]
-        results = [sample.cases[CASE] for sample in samples]
-        if round.purpose == "time" and round.calls is None:
-            common = [n for n in results[0].by_call if all(r.by_call[n].seconds for r in results)]
-            for result in results:
-                result.figures["steady"] = sum(result.by_call[n].seconds for n in common)
-        return samples
+        return [self._sample(cell, round, speed) for cell in round.cases]
 
     def _sample(self, cell, round, speed):
         lines = np.array(round.calls[cell][CASE]) if round.calls else self._lines

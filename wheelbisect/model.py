@@ -151,6 +151,11 @@ class Round:
     calls: Mapping[Cell, Mapping[str, Sequence[int]]] | None = None
 
     @property
+    def confirms_calls(self) -> bool:
+        """Otherwise its `calls` are a spot check, which stands for the whole of each file."""
+        return self.calls is not None and self.independent
+
+    @property
     def times_start_alone(self) -> bool:
         return self.purpose == "start" and self.alone
 

@@ -54,6 +54,7 @@ class Policy:
     least_kernel_seconds: float = 1e-6  # less is lost in the gap between two launches
     least_plan_seconds: float = 0.25  # first calls made side by side scatter by this much
     most_first_calls: int = 2  # that are followed, since each takes cold rounds of its own
+    spot_calls: int = 128  # that stand for a file's total, once every call has had a look
     call_rounds: int = 8  # what is open then is too noisy, or too close to the threshold
 
     # Blame.

@@ -44,6 +44,28 @@ def test_every_call_is_looked_at_once_and_only_what_moved_again():
     assert [each.calls for each in result.findings] == [["calls:3"]]
 
 
+def test_a_spot_check_stands_for_a_long_file_after_its_first_look():
+    axes, calls = {"a": releases(2)}, sweeps.make_calls(2000)
+    sampler = sweeps.CallsSampler(2000, lambda versions: {}, seed=0)
+    assert sweeps.simulate_calls(axes, sampler, calls).verdict == "clean"
+    _, look, *later = sampler.rounds
+    sizes = {len(own["calls"]) for round in later for own in round.calls.values()}
+    assert (look.calls, max(sizes) <= 128) == (None, True)
+
+
+def test_a_slow_first_look_at_the_baseline_hides_no_slower_total():
+    slow, asked = dict.fromkeys(range(500), 1.12), []
+
+    def effect(versions):
+        asked.append(versions)
+        return slow if len(asked) == 2 or position(versions["a"]) else {}
+
+    sampler = sweeps.CallsSampler(500, effect, seed=0)
+    result = sweeps.simulate_calls({"a": releases(2)}, sampler, sweeps.make_calls(500))
+    (total,) = (each for each in result.findings if each.case == "calls")
+    assert (total.after, total.interval[0] < 1.12 < total.interval[1]) == ("1.1", True)
+
+
 @pytest.mark.parametrize(
     ("effect", "kind"),
     [("crashed", "fails"), ("timeout", "fails"), ("unsupported", "unsupported"), (2.2, "slower")],

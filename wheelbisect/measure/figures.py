@@ -24,7 +24,7 @@ _SHORTENED = 0.6  # a job that takes less of its usual time in slices goes by a 
 def make_samples(runners: Sequence[SampleRunner], on_gpu: bool) -> list[Sample]:
     for case in cases_of(runner.spec for runner in runners):
         if case.calls:
-            _add_totals(runners, case)
+            _fail_if_nothing_ran(runners, case)
         else:
             _add_figures(runners, case, on_gpu)
     samples = {runner: runner.sample() for runner in runners}
@@ -35,23 +35,15 @@ def make_samples(runners: Sequence[SampleRunner], on_gpu: bool) -> list[Sample]:
     return list(samples.values())
 
 
-def _add_totals(runners: Sequence[SampleRunner], case: Case) -> None:
-    """A calls file's time, over the calls that ran in all of the samples, so that they compare."""
-    results = []
+def _fail_if_nothing_ran(runners: Sequence[SampleRunner], case: Case) -> None:
+    """A calls file of which no call could be timed ends as most of its calls did."""
     for runner in runners:
         log = runner.logs.get(case.name)
         if log and log.is_going and runner.spec.task == "time" and runner.spec.calls is None:
-            results.append(log.result)
-    for result in results:
-        if not any(each.seconds for each in result.by_call.values()):
-            problems = Counter((each.status, each.detail) for each in result.by_call.values())
-            ((result.status, result.detail), _), *_ = problems.most_common()
-    results = [result for result in results if result.status == "ok"]
-    common = [n for n in case.calls if all(each.by_call[n].seconds for each in results)]
-    for result in results:
-        if common:
-            times = (result.by_call[line].seconds * case.calls[line].count for line in common)
-            result.figures["steady"] = sum(times)
+            calls = log.result.by_call.values()
+            if not any(each.seconds for each in calls):
+                problems = Counter((each.status, each.detail) for each in calls)
+                ((log.result.status, log.result.detail), _), *_ = problems.most_common()
 
 
 def _add_figures(runners: Sequence[SampleRunner], case: Case, on_gpu: bool) -> None:

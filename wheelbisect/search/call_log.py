@@ -1,7 +1,8 @@
 """What each call of the calls files did in each cell. Its arrays have one column a call."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from wheelbisect.calls import CallKey
 from wheelbisect.model import CallResult, CaseStatus, Cell, Question, Round, Sample
+from wheelbisect.policy import Policy
 from wheelbisect.search.stats import Floats, Mask
 
 Counts = NDArray[np.int_]
@@ -30,16 +32,18 @@ def fate_of(status: CaseStatus) -> Fate:
 
 
 class CallLog:
-    """A *look* runs every call. A *fresh* round runs only some, to confirm what a look showed."""
+    """A *look* runs every call, or after the first a spot check of them. A *fresh* round runs
+    those that moved, to confirm what the looks showed."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question, policy: Policy) -> None:
+        self._files, self._spot_calls = question.calls, policy.spot_calls
         self.keys: list[CallKey] = [(c, n) for c, calls in question.calls.items() for n in calls]
         self._columns = {key: column for column, key in enumerate(self.keys)}
         # By cell:
         self.counts: dict[Cell, Counts] = {}  # with a row for each fate
-        self.results: dict[Cell, dict[int, CallResult]] = defaultdict(
-            dict
-        )  # the first of its worst
+        self.results: dict[Cell, dict[int, CallResult]] = defaultdict(dict)  # first of the worst
+        # By cell and case, each line's seconds by its count in the first look:
+        self._first: dict[tuple[Cell, str], dict[int, float]] = {}
         # By cell and round:
         self.looks: dict[Cell, dict[int, Floats]] = defaultdict(dict)  # log figures
         self.fresh: dict[Cell, dict[int, Floats]] = defaultdict(dict)
@@ -47,7 +51,7 @@ class CallLog:
 
     def add(self, number: int, round: Round, sample: Sample) -> None:
         cell, size = sample.cell, len(self.keys)
-        if round.calls is not None:
+        if round.calls and round.confirms_calls:
             asked = [(case, n) for case, lines in round.calls[cell].items() for n in lines]
             self._asked[cell][number] = np.zeros(size, dtype=bool)
             self._asked[cell][number][[self._columns[key] for key in asked]] = True
@@ -63,7 +67,55 @@ class CallLog:
                     counts[fate, column] += 1
                 if column not in kept or fate > fate_of(kept[column].status):
                     kept[column] = own
-        (self.looks if round.calls is None else self.fresh)[cell][number] = np.log(figures)
+        (self.fresh if round.confirms_calls else self.looks)[cell][number] = np.log(figures)
+
+    def spot_check(
+        self, cases: Mapping[Cell, Sequence[str]]
+    ) -> dict[Cell, dict[str, list[int]]] | None:
+        """The lines that will do for another total, if all of these have had a full look."""
+        files = {cell: [c for c in own if c in self._files] for cell, own in cases.items()}
+        pairs = [(cell, case) for cell, own in files.items() for case in own]
+        is_long = any(len(self._files[case]) > self._spot_calls for _, case in pairs)
+        if not is_long or not all(pair in self._first for pair in pairs):
+            return None
+        lines = {case: list(self._spots(case)) for _, case in pairs}
+        return {cell: {case: lines[case] for case in own} for cell, own in files.items()}
+
+    def add_totals(self, round: Round, samples: Sequence[Sample]) -> None:
+        """Gives each file its `steady` figure, over the calls that ran in all of the samples."""
+        if round.purpose != "time" or round.confirms_calls:
+            return
+        for case, calls in self._files.items():
+            results = {s.cell: s.cases[case] for s in samples if case in s.cases}
+            times = {}
+            for cell, result in results.items():
+                timed = {n: own.seconds for n, own in result.by_call.items() if own.seconds}
+                if timed:
+                    times[cell] = {n: seconds * calls[n].count for n, seconds in timed.items()}
+                    self._first.setdefault((cell, case), times[cell])
+            totals = self._spot_totals(case, times) if round.calls else _common_sums(times)
+            for cell, total in totals.items():
+                results[cell].figures["steady"] = total
+
+    def _spots(self, case: str) -> Counter[int]:
+        """Lines at even steps through the file's time, each with how many steps fall on it."""
+        times = next(own for (_, name), own in self._first.items() if name == case)
+        ends = np.cumsum(list(times.values()))
+        steps = (np.arange(self._spot_calls) + 0.5) * ends[-1] / self._spot_calls
+        lines = list(times)
+        return Counter(lines[at] for at in np.searchsorted(ends, steps))
+
+    def _spot_totals(
+        self, case: str, times: Mapping[Cell, Mapping[int, float]]
+    ) -> dict[Cell, float]:
+        """Each first look's total, moved by as much as the spot check's calls have moved since."""
+        first = {cell: self._first[cell, case] for cell in times}
+        spots = list(self._spots(case).elements())
+        spots = [n for n in spots if all(n in own for own in (*times.values(), *first.values()))]
+        totals = {}
+        for cell, total in _common_sums(first).items() if spots else ():
+            totals[cell] = total * sum(times[cell][n] / first[cell][n] for n in spots) / len(spots)
+        return totals
 
     def fates(self, cell: Cell) -> Counts:
         """The worst that was ever seen, since one failure counts."""
@@ -89,3 +141,8 @@ class CallLog:
             if number in self._asked[after]:
                 count += asked & self._asked[after][number]
         return count
+
+
+def _common_sums(times: Mapping[Cell, Mapping[int, float]]) -> dict[Cell, float]:
+    lines = [n for n in next(iter(times.values()), {}) if all(n in own for own in times.values())]
+    return {cell: sum(own[n] for n in lines) for cell, own in times.items() if lines}

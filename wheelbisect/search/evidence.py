@@ -79,7 +79,7 @@ class Evidence:
         self.columns, self.lines = Columns(question, policy), Lines()
         self.rounds: list[Round] = []
         self.records: dict[Cell, Record] = {}
-        self.calls = CallLog(question)
+        self.calls = CallLog(question, policy)
         self.seconds: dict[str, float] = defaultdict(float)  # that each rule's requests have cost
         self.erratic: set[str] = set()  # the cases that fail at times in the baseline too
         self._untried = Record(question, self.columns, self.erratic)
@@ -137,6 +137,7 @@ class Evidence:
     def add(self, round: Round, samples: Sequence[Sample]) -> None:
         number = len(self.rounds)
         self.rounds.append(round)
+        self.calls.add_totals(round, samples)
         for sample in samples:
             if sample.cell not in self.records:
                 self.records[sample.cell] = Record(self.question, self.columns, self.erratic)

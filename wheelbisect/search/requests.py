@@ -118,7 +118,11 @@ def make_round(
         own = [case for case in cases[cell] if case not in record.problems or record.works(case)]
         if own:
             runnable[cell] = sorted(own, key=lambda case: case in troubled)
-    return Round(runnable, purpose, alone or evidence.most_together == 1, cold, independent)
+    calls = None
+    if purpose == "time" and not independent:
+        calls = evidence.calls.spot_check(runnable)
+    alone = alone or evidence.most_together == 1
+    return Round(runnable, purpose, alone, cold, independent, calls=calls)
 
 
 def _is_cold_due(evidence: Evidence, wanted: Mask) -> bool:
