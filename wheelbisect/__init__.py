@@ -16,24 +16,28 @@ __all__ = [
     "Error",
     "IncompleteRunError",
     "Preview",
+    "Recorded",
     "Result",
     "bisect",
     "explain",
     "grid",
     "load",
     "plan",
+    "record",
 ]
 
 if TYPE_CHECKING:
     from wheelbisect.api.public import (
         IncompleteRunError,
         Preview,
+        Recorded,
         Result,
         bisect,
         explain,
         grid,
         load,
         plan,
+        record,
     )
 else:
 

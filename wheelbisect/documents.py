@@ -36,6 +36,22 @@ class Fetched(Setup):
     by_url: list[str]  # requirements that would not be looked for in the folder
 
 
+class Recorded(Struct):
+    format: int
+    dest: str
+    device: str
+    seconds: float
+    status: int | None  # the job's; null if it was ended
+    calls: int
+    distinct: dict[str, int]  # by operator
+    left_out: int  # distinct calls that the file cannot hold
+    gpu_seconds: float | None = None
+    # By one replay:
+    covered: float | None = None  # the calls' share of `gpu_seconds`
+    different: int = 0  # calls that failed, or ran a kernel that the job did not
+    untried: int = 0
+
+
 class Check(Struct):
     subject: Subject
     status: Literal["ok", "warning", "error"]

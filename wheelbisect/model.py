@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from wheelbisect.calls import Call
+from wheelbisect.calls import Call, RecordedJob
 
 # One combination: (package, version) for each axis, in the axes' order. An axis may also be a
 # setting, whose values are then Pythons, or those of a variable.
@@ -315,6 +315,7 @@ class Workload:
     uv_settings: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
     # For calls files, each case's calls by line.
     calls: dict[str, dict[int, Call]] = field(default_factory=dict, compare=False, repr=False)
+    recorded: RecordedJob | None = None
 
     @property
     def cases(self) -> dict[str, dict[str, Parameter]]:

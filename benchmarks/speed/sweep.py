@@ -20,7 +20,8 @@ from itertools import islice, product
 from pathlib import Path
 
 from benchmarks.speed.common import TOOL, report
-from tools.make_sweep import attention, text_of
+from tools.sweep.attention import attention
+from wheelbisect.config.calls_files import text_of
 from wheelbisect.worker.orphans import descendants
 
 MOST_SECONDS = 300

@@ -16,16 +16,16 @@ class Replayer:
         import slug
         self.made = set()
 
-    def check(self, line, bound):
-        length = line["query"]["shape"][2]
+    def check(self, order, bound):
+        length = order["line"]["query"]["shape"][2]
         self.made.add(length)
         names = {{"os": os, "time": time, "outcome": {{}}}}
         if isinstance(BEHAVIOURS.get(length), str):
             exec(BEHAVIOURS[length], names)
         return names["outcome"]
 
-    def time(self, line):
-        length = line["query"]["shape"][2]
+    def time(self, order):
+        length = order["line"]["query"]["shape"][2]
         assert length in self.made, "its plan would be built while the others wait"
         seconds = BEHAVIOURS.get(length)
         seconds = seconds if isinstance(seconds, float) else 1e-4
@@ -60,10 +60,7 @@ def write_calls(path, calls):
 
 def write_card(wheelhouse, releases, requires=()):
     """A `slug` for each dict of behaviours, and a torch that has only what is imported ahead."""
-    modules = "__init__", "fx/experimental/symbolic_shapes", "nn/functional"
-    files = {f"torch/{name}.py": "" for name in modules}
-    files["torch/nn/attention.py"] = "SDPBackend = sdpa_kernel = None"
-    files["torch/__init__.py"] = "import slug"
+    files = {"torch/__init__.py": "import slug", "torch/fx/experimental/symbolic_shapes.py": ""}
     write_wheel(wheelhouse, "torch", "2.6.0", files, ["slug", *requires])
     for minor, behaviours in enumerate(releases):
         source = _CARD.format(behaviours=behaviours)

@@ -10,11 +10,12 @@ from packaging.version import Version
 from wheelbisect import nvidia, phrases
 from wheelbisect.analysis.stored import change_of, installed_in, sides_of
 from wheelbisect.api.steps import Workspace, choose_executor, list_suites
+from wheelbisect.calls.source import function_name
 from wheelbisect.config.cases import select_cases
 from wheelbisect.config.metric import parse_figure_rule
 from wheelbisect.errors import BadInputError
 from wheelbisect.explanation import Change
-from wheelbisect.explanation.call_scripts import FIGURE, function_name, write_call_script
+from wheelbisect.explanation.call_scripts import FIGURE, write_call_script
 from wheelbisect.explanation.profiles import Profiler
 from wheelbisect.explanation.reproducers import ReproducerSearch, Setting, judge_call, make_header
 from wheelbisect.explanation.scripts import CASE

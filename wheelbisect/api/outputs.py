@@ -60,6 +60,10 @@ class Preview(documents.Preview, _Shown):
     """What `plan` would install. Its attributes are the keys of the JSON."""
 
 
+class Recorded(documents.Recorded, _Shown):
+    """What `record` saw. Its attributes are the keys of the JSON."""
+
+
 class IncompleteRunError(CannotRunError):
     """Nothing could be compared, or a file could not be written. `result` is what there is."""
 

@@ -7,12 +7,29 @@ from inspect import Parameter, Signature
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar
 
 from wheelbisect.api import commands, require_linux, typed_errors
-from wheelbisect.api.outputs import IncompleteRunError, Preview, Result
-from wheelbisect.config.options import ExplainOptions, ListOptions, ResultOptions, RunOptions
+from wheelbisect.api.outputs import IncompleteRunError, Preview, Recorded, Result
+from wheelbisect.config.options import (
+    ExplainOptions,
+    ListOptions,
+    RecordOptions,
+    ResultOptions,
+    RunOptions,
+)
 from wheelbisect.errors import BadInputError
 from wheelbisect.progress import Lines, Progress, Silent
 
-__all__ = ["IncompleteRunError", "Preview", "Result", "bisect", "explain", "grid", "load", "plan"]
+__all__ = [
+    "IncompleteRunError",
+    "Preview",
+    "Recorded",
+    "Result",
+    "bisect",
+    "explain",
+    "grid",
+    "load",
+    "plan",
+    "record",
+]
 
 _Keywords = ParamSpec("_Keywords")
 _Answer = TypeVar("_Answer", Result, Preview)
@@ -26,6 +43,10 @@ class _RunKeywords(RunOptions):
 
 
 class _ExplainKeywords(ExplainOptions):
+    progress: bool | Callable[[str], object] | None = None
+
+
+class _RecordKeywords(RecordOptions):
     progress: bool | Callable[[str], object] | None = None
 
 
@@ -92,6 +113,19 @@ def _explainer(keywords: Callable[_Keywords, ExplainOptions], text: str) -> _Exp
     return _describe(call, "explain", text, ExplainOptions, run, _keyword("progress"))  # type: ignore[no-any-return]
 
 
+def _recorder(
+    keywords: Callable[_Keywords, RecordOptions], text: str
+) -> Callable[_Keywords, Recorded]:
+    def call(*, progress: object = None, **given: Any) -> Recorded:
+        from wheelbisect.api.record import record
+
+        with typed_errors():
+            require_linux(sys.platform)
+            return record(RecordOptions(**given), _progress(progress))
+
+    return _describe(call, "record", text, RecordOptions, _keyword("progress"))  # type: ignore[no-any-return]
+
+
 def _run_name(run: object) -> str | None:
     if not isinstance(run, str | os.PathLike | None):
         raise BadInputError(f"a run cannot be {run!r}", "Give a file, or a run's name.")
@@ -124,3 +158,4 @@ bisect = _command(_RunKeywords, commands.bisect, "Finds each change with few env
 plan = _command(_RunKeywords, commands.plan, "Says what a run would install.")
 load = _loader(ResultOptions, "Opens a result file, a run by its name, or else the latest run.")
 explain = _explainer(_ExplainKeywords, "Writes a reproducer for a finding, and tries workarounds.")
+record = _recorder(_RecordKeywords, "Runs a torch job once, and writes its calls to a calls file.")

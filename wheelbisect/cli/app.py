@@ -29,6 +29,10 @@ _COMMANDS: dict[str, tuple[str, type[Options]]] = {
         "Write a reproducer, try workarounds, and draft a report for upstream.",
         options.ExplainOptions,
     ),
+    "record": (
+        "Run a torch job once, and write its calls into cuDNN and cuBLAS to a calls file.",
+        options.RecordOptions,
+    ),
     "plan": (
         "Show what would be installed. Needs no GPU and no large download.",
         options.RunOptions,
@@ -46,6 +50,7 @@ _EXAMPLES = {
         "--pkg numpy=2.2..2.3 --workload job.py",
     ),
     "explain": ("--dest upstream", "result.json --case whisper:first --dest upstream"),
+    "record": ("--dest calls.jsonl -- python train.py",),
     "plan": ("--cudnn 9.1..9.7",),
     "fetch": ("--cudnn 9.1..9.7 --dest wheels",),
     "report": ("--verbose", "result.json --markdown report.md --plot plot.png"),

@@ -9,9 +9,16 @@ from msgspec import Struct
 from wheelbisect.api import commands
 from wheelbisect.api.outputs import IncompleteRunError, Result, encode
 from wheelbisect.cli.progress import Bar, show_progress
-from wheelbisect.config.options import ExplainOptions, ListOptions, ReportOptions, RunOptions
+from wheelbisect.config.options import (
+    ExplainOptions,
+    ListOptions,
+    RecordOptions,
+    ReportOptions,
+    RunOptions,
+)
 from wheelbisect.documents import Diagnosis
 from wheelbisect.errors import CannotRunError
+from wheelbisect.progress import Lines
 from wheelbisect.result import make_schema
 
 _STATUSES: dict[str, dict[str, int]] = {
@@ -28,6 +35,8 @@ def run_command(name: str, options: Any, arguments: Sequence[str]) -> int:
         return 0
     if isinstance(options, ExplainOptions):
         return _explain(options)
+    if isinstance(options, RecordOptions):
+        return _record(options)
     try:
         if isinstance(options, RunOptions):
             with show_progress() as progress:
@@ -64,6 +73,14 @@ def _explain(options: ExplainOptions) -> int:
         "json": found.result.to_json(),
     }[options.format]
     sys.stdout.buffer.write(text.encode(errors="replace"))
+    return 0
+
+
+def _record(options: RecordOptions) -> int:
+    from wheelbisect.api.record import record
+
+    # The job's own output would break a bar.
+    _print(record(options, Lines(lambda line: print(line, file=sys.stderr))), options)
     return 0
 
 

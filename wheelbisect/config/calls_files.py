@@ -1,14 +1,14 @@
 """Reads calls files as workloads: the user's own, and the parts of the built-in sweep."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 from packaging.requirements import Requirement
 
-from wheelbisect.calls import FORMAT, Attention, Call
+from wheelbisect.calls import FORMAT, Attention, Call, Header, RecordedJob
 from wheelbisect.config import bundled
 from wheelbisect.errors import BadInputError
 from wheelbisect.model import Case, Workload
@@ -18,23 +18,20 @@ SWEEP = "sweep"
 SUFFIX = ".jsonl"
 MOST_CALLS = 20_000
 _LARGEST_FILE = 32 * 2**20
-_NEEDS = (Requirement("torch>=2.5"),)  # the first whose attention takes grouped heads
+_NEEDS = (Requirement("torch>=2.2"),)
 _TIP = "docs/calls.md has the format."
-
-
-class _Header(msgspec.Struct):
-    wheelbisect_calls: int
 
 
 def read_sweep() -> Workload:
     parts = bundled.sweep_parts()
     folder = next(iter(parts.values())).parent
-    summary = "Hundreds of calls, each timed by its kernels and held against float64."
+    summary = "Thousands of calls, each timed by its kernels and held against float64."
     return replace(_workload(SWEEP, folder, parts), summary=summary, is_built_in=True)
 
 
 def read_calls_file(path: Path) -> Workload:
-    return _workload(path.stem, path, {path.stem: path})
+    workload = _workload(path.stem, path, {path.stem: path})
+    return replace(workload, recorded=read_header(path).job)
 
 
 def _workload(name: str, path: Path, files: dict[str, Path]) -> Workload:
@@ -43,19 +40,20 @@ def _workload(name: str, path: Path, files: dict[str, Path]) -> Workload:
     return Workload(name, path, digest, _NEEDS, calls=calls)
 
 
+def text_of(calls: Iterable[Call], job: RecordedJob | None = None) -> str:
+    lines = [Header(FORMAT, job), *dict.fromkeys(calls)]
+    return msgspec.json.Encoder().encode_lines(lines).decode()
+
+
+def read_header(path: Path) -> Header:
+    return _header(path, _lines(path))
+
+
 def read_calls(path: Path) -> dict[int, Call]:
     """Each call by the number of its line."""
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise ValueError("it is over 32 MiB, the limit")
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise BadInputError(f"cannot read {path.name}: {error}", "It must be UTF-8 text.") from None
-    lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if len(lines) > MOST_CALLS + 1:
-        raise BadInputError(f"{path.name} has over {MOST_CALLS} calls, the limit", "Split it.")
+    lines = _lines(path)
     if lines:
-        _check_header(path, lines[0][1])
+        _header(path, lines)
     if len(lines) < 2:
         raise BadInputError(f"{path.name} holds no call", _TIP)
     decoder, calls = msgspec.json.Decoder(Call), {}
@@ -68,19 +66,33 @@ def read_calls(path: Path) -> dict[int, Call]:
     return calls
 
 
-def _check_header(path: Path, line: str) -> None:
+def _lines(path: Path) -> list[tuple[int, str]]:
     try:
-        found = msgspec.json.decode(line, type=_Header).wheelbisect_calls
-    except (msgspec.DecodeError, RecursionError):
+        if path.stat().st_size > _LARGEST_FILE:
+            raise ValueError("it is over 32 MiB, the limit")
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise BadInputError(f"cannot read {path.name}: {error}", "It must be UTF-8 text.") from None
+    lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if len(lines) > MOST_CALLS + 1:
+        raise BadInputError(f"{path.name} has over {MOST_CALLS} calls, the limit", "Split it.")
+    return lines
+
+
+def _header(path: Path, lines: Sequence[tuple[int, str]]) -> Header:
+    try:
+        header = msgspec.json.decode(lines[0][1] if lines else "", type=Header)
+    except (msgspec.DecodeError, RecursionError) as error:
         raise BadInputError(
-            f"{path.name} is no calls file",
+            f"{path.name} is no calls file: {clip(str(error), 200)}",
             f'Its first line must be {{"wheelbisect_calls": {FORMAT}}}.',
         ) from None
-    if found != FORMAT:
+    if header.wheelbisect_calls != FORMAT:
         raise BadInputError(
-            f"{path.name} has format {found}, and this wheelbisect reads {FORMAT}",
+            f"{path.name} has format {header.wheelbisect_calls}, and this release reads {FORMAT}",
             "Update wheelbisect.",
         )
+    return header
 
 
 def for_jit_build(cases: Sequence[Case]) -> tuple[tuple[Case, ...], str]:

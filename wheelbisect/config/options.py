@@ -374,6 +374,15 @@ class FetchOptions(RunOptions):
     )
 
 
+class RecordOptions(ListOptions):
+    command: Command = Command("-- COMMAND", "The job, which is run once.", anchor=_existing_file)
+    dest: File = File("FILE", "The calls file to write, such as calls.jsonl.", page="calls.md")
+    base: File = File("VENV", "The job's venv or conda environment.", default="the active one")
+    budget: Parsed[float | None] = Parsed(
+        "DURATION", "End the job after this long, such as 30s.", parse_duration
+    )
+
+
 class ExplainOptions(CacheOptions):
     run: Argument = Argument(
         "[RUN | RESULT.json]", "The result to explain.", default="the latest run"

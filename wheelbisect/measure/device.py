@@ -185,8 +185,8 @@ class Device:
         try:
             importing = [runner for runner in runners if runner.spec.times_import]
             each(lambda runner: runner.open(None), importing)
-            # Commands come last.
-            for case in sorted(cases_of(specs), key=lambda case: bool(case.command)):
+            # Commands come last, and before them calls files, which change torch's settings.
+            for case in sorted(cases_of(specs), key=lambda c: (bool(c.command), bool(c.calls))):
                 if case.command:
                     each(SampleRunner.close, runners)
                     self._run_whole(_going(runners, case), case, each)

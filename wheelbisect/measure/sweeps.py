@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import msgspec
 
-from wheelbisect.calls import Call
+from wheelbisect.calls import Call, Convolution
+from wheelbisect.calls.source import checked_names, source_of, upstream_of
 from wheelbisect.measure.gpu_monitor import Seen
 from wheelbisect.measure.specs import SampleSpec
 from wheelbisect.measure.workers.outcomes import is_out_of_memory
@@ -25,10 +26,13 @@ SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]], 
 _CALLS_A_TURN = 32  # few enough that the card's clocks stay as they are from turn to turn
 _HANG_SECONDS = 60  # a call takes milliseconds, and a second or two to compile
 _LEAST_PRODUCTS_A_SECOND = 1e10  # of the reference, on a card that is slow in float64
-_MOST_CPU_PRODUCTS = 2**26
+_MOST_CPU_PRODUCTS = 2**22
+_MOST_SHARED_SIZE = 2**27  # elements, past which a call's reference takes several GiB
 _MOST_DEATHS = 10  # if a file begins with so many, it is the environment that is broken
 # By how much a row may be off: 32 times the dtype's epsilon. Sums in float32 lose more than that.
-_BOUNDS = {"bfloat16": 2**-2, "float16": 2**-5, "float32": 2**-9}
+_BOUNDS = {"bf16": 2**-2, "fp16": 2**-5, "fp32": 2**-9, "fp64": 2**-30}
+# The reference takes the same rounded operands. int8's sums are exact, and FP8's have 16 bits.
+_BOUNDS |= {"fp8": _BOUNDS["bf16"], "int8": _BOUNDS["fp64"]}
 _LONGEST_DETAIL = 300
 _RAN = ("ok", "wrong-result")
 
@@ -44,8 +48,9 @@ def sweep(
     replays = {runner: _Replay(runner, case) for runner in runners}
 
     def check(runner: SampleRunner) -> None:
-        for line in replays[runner].calls:
-            replays[runner].check(line)
+        for line, call in replays[runner].calls.items():
+            if not _needs_the_card(call):
+                replays[runner].check(line)
             if len(replays[runner].results) % _CALLS_A_TURN == 0:
                 done = sum(len(replay.results) for replay in replays.values())
                 total = sum(len(replay.calls) for replay in replays.values())
@@ -70,12 +75,28 @@ def sweep(
 
 def bound_of(call: Call) -> float:
     """TF32 has the precision of float16."""
-    return _BOUNDS["float16" if getattr(call, "tf32", False) else call.operands[0].dtype]
+    return _BOUNDS["fp16" if call.tf32 else call.dtype]
+
+
+def order_for(call: Call, on_gpu: bool) -> dict[str, object]:
+    """What a worker needs to make the call."""
+    return {
+        "line": msgspec.to_builtins(call),
+        "source": source_of(call, on_gpu),
+        "upstream": upstream_of(call),
+        "names": checked_names(call),
+    }
+
+
+def _needs_the_card(call: Call) -> bool:
+    """Beside other processes, `cudnn.benchmark` would choose its kernel by their noise."""
+    return call.size > _MOST_SHARED_SIZE or (isinstance(call, Convolution) and call.benchmark)
 
 
 def share_out(specs: Sequence[SampleSpec], processes: int) -> tuple[SampleSpec, ...]:
     """Gives the samples with the most calls further processes, to build plans on idle cores."""
-    counts = [sum(len(_asked(spec, case)) for case in spec.cases) for spec in specs]
+    counts = [sum(len(_asked(spec, case)) for case in spec.cases if case.calls) for spec in specs]
+    counts = [0 if spec.task == "trace" else n for spec, n in zip(specs, counts, strict=True)]
     parts = [1] * len(specs)
     while sum(parts) < processes:
         # Equal samples are cut alike, or not at all: only the slowest of them counts.
@@ -121,17 +142,20 @@ class _Replay:
         if not self._runner.on_gpu and call.products > _MOST_CPU_PRODUCTS:
             self.results[line] = CallResult("skipped", detail="too large for the CPU")
             return
-        bound = settings.tolerance or bound_of(call)
+        # The reference's own use of cuBLAS must not pass for the call's.
+        compares = settings.compares and self._runner.spec.task != "trace"
+        bound = (settings.tolerance or bound_of(call)) if compares else None
         follows_a_death = self._deaths > 0  # and so pays for the start of a process
-        for result in self._ask("check", [line], bound=bound if settings.compares else None):
+        for result in self._ask("check", [line], bound=bound):
             result.first = result.first if self._is_cold and not follows_a_death else 0
             self.results[line] = result
 
     def check_alone(self) -> None:
-        """The calls that lacked memory beside those of the other processes."""
-        for line in [n for n, result in self.results.items() if result.status == "out-of-memory"]:
-            self.check(line)
-            self.release()
+        """The calls that were left out, or lacked memory, beside those of the other processes."""
+        for line in self.calls:
+            if line not in self.results or self.results[line].status == "out-of-memory":
+                self.check(line)
+                self.release()
 
     def prepare(self) -> None:
         """A new process must build its plans again, which need not hold up the others' turns."""
@@ -159,7 +183,7 @@ class _Replay:
 
     def end(self) -> None:
         self.release()
-        if not self._log.is_going:
+        if not self._log.is_going or self._runner.spec.task == "trace":
             return
         for line, result in self.results.items():
             if result.status == "out-of-memory":
@@ -171,7 +195,7 @@ class _Replay:
         process = self._open()
         if not process:
             return []
-        calls = [msgspec.to_builtins(self.calls[line]) for line in lines]
+        calls = [order_for(self.calls[line], self._runner.on_gpu) for line in lines]
         seconds = sum(self.calls[line].products for line in lines) / _LEAST_PRODUCTS_A_SECOND
         step = {"do": f"{action}_calls", "calls": calls, **options}
         is_alive = self._step(step, seconds) is not None
@@ -208,6 +232,10 @@ class _Replay:
         return self._runner.ask(self._case, step, _HANG_SECONDS + work_seconds)
 
 
+def _room_for(call: Call) -> int:
+    return call.size * (2 if call.backward else 1)
+
+
 def _asked(spec: SampleSpec, case: Case) -> Sequence[int]:
     return list(case.calls) if spec.calls is None else spec.calls[case.name]
 
@@ -215,13 +243,14 @@ def _asked(spec: SampleSpec, case: Case) -> Sequence[int]:
 def _chosen(runner: SampleRunner, case: Case) -> Mapping[int, Call]:
     """Its share, of calls that follow each other and so have many kernels in common.
 
-    A check only learns what a process needs, which the largest call shows.
+    A check only learns what a process needs, and a trace whether it uses a library. The largest
+    call that shares the card shows both.
     """
     lines, (part, count) = _asked(runner.spec, case), runner.spec.share
-    if runner.spec.task == "check":
-        runnable = [
-            n for n in lines if runner.on_gpu or case.calls[n].products <= _MOST_CPU_PRODUCTS
-        ]
-        lines = [max(runnable or lines, key=lambda n: sum(t.span for t in case.calls[n].operands))]
+    if runner.spec.task in ("check", "trace"):
+        shared = [n for n in lines if case.calls[n].size <= _MOST_SHARED_SIZE]
+        if not runner.on_gpu:
+            shared = [n for n in shared if case.calls[n].products <= _MOST_CPU_PRODUCTS]
+        lines = [max(shared or lines, key=lambda n: _room_for(case.calls[n]))]
     own = lines[len(lines) * part // count : len(lines) * (part + 1) // count]
     return {line: case.calls[line] for line in own}

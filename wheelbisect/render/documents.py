@@ -7,7 +7,15 @@ from typing import Any
 from msgspec import Struct
 
 from wheelbisect import phrases
-from wheelbisect.documents import CacheSummary, Catalogue, Diagnosis, Fetched, PastRuns, Preview
+from wheelbisect.documents import (
+    CacheSummary,
+    Catalogue,
+    Diagnosis,
+    Fetched,
+    PastRuns,
+    Preview,
+    Recorded,
+)
 from wheelbisect.model import shown
 from wheelbisect.render import markup, tables, terminal
 from wheelbisect.render.tables import Table
@@ -19,6 +27,7 @@ def render_document(document: Struct, as_markdown: bool) -> str:
     forms: dict[type, Sequence[Callable[[Any], str]]] = {
         Preview: (_preview_terminal, _preview_markdown),
         Fetched: (_fetched_terminal, _fetched_markdown),
+        Recorded: (_recorded_terminal, _recorded_markdown),
         Diagnosis: (_diagnosis_terminal, _diagnosis_markdown),
         Catalogue: (_catalogue_terminal, _catalogue_markdown),
         PastRuns: (_past_runs_terminal, _past_runs_markdown),
@@ -109,6 +118,46 @@ def _fetched_summary(fetched: Fetched) -> list[str]:
     if fetched.by_url:
         lines.append(f"There, require {phrases.listing(fetched.by_url)} by name and not by URL.")
     return lines
+
+
+def _recorded_terminal(recorded: Recorded) -> str:
+    return "\n".join([*map(terminal.paragraph, _recorded_summary(recorded)), _next(recorded), ""])
+
+
+def _recorded_markdown(recorded: Recorded) -> str:
+    return f"{markup.bullets(_recorded_summary(recorded))}\n\n{markup.code(_next(recorded))}\n"
+
+
+def _next(recorded: Recorded) -> str:
+    return f"$ wheelbisect grid --cudnn RANGE --workload {shlex.quote(recorded.dest)}"
+
+
+def _recorded_summary(recorded: Recorded) -> Iterator[str]:
+    distinct, seconds = sum(recorded.distinct.values()), phrases.seconds(recorded.seconds)
+    kinds = ", ".join(f"{count} {operator}" for operator, count in recorded.distinct.items())
+    yield (
+        f"In {seconds}, the job made {phrases.counted(recorded.calls, 'library call')}."
+        f" {recorded.dest} has the {distinct} distinct: {kinds}."
+    )
+    if recorded.status:
+        yield f"The job failed with status {recorded.status}, so its later calls are missing."
+    if recorded.left_out:
+        yield f"Left out: {phrases.counted(recorded.left_out, 'call')} that the file cannot hold."
+    if recorded.device != "cuda":
+        yield f"They ran on the {recorded.device} device. On a GPU, the job may make other calls."
+    elif recorded.gpu_seconds and recorded.covered is not None:
+        bound = "at least " if recorded.untried else ""
+        yield (
+            f"They cover {bound}{phrases.percent(recorded.covered)} of the job's"
+            f" {phrases.seconds(recorded.gpu_seconds)} of GPU time."
+        )
+    else:
+        yield "Their share of the job's GPU time could not be measured."
+    if recorded.different:
+        yield (
+            f"Not counted in that: {phrases.counted(recorded.different, 'call')} that fail in a"
+            " replay, or run another kernel than in the job."
+        )
 
 
 def _diagnosis_terminal(diagnosis: Diagnosis) -> str:

@@ -81,17 +81,14 @@ def _between_steps(
 def _clearest(evidence: Evidence, series: _Series, sign: int) -> Candidate | None:
     """The clearest rise, or with a `sign` of -1 fall, narrowed to the gap that holds it."""
     policy, cells, line = evidence.policy, series.cells, series.line
-    if len(cells) < 2:
+    height = sign * series.mean
+    pair = _clearest_pair(series, height, policy.suspicion) if len(cells) > 1 else None
+    if not pair:
         return None
-    height, reach = sign * series.mean, policy.suspicion * series.error / 2
-    lowest_so_far = np.minimum.accumulate(height + reach)
-    end = 1 + int(np.argmax((height - reach)[1:] - lowest_so_far[:-1]))
-    start = int(np.argmin((height + reach)[:end]))
+    start, end = pair
     total = height[end] - height[start]
     limit = max(series.threshold[start], series.threshold[end])
     errors = total / max(series.error[start], series.error[end])
-    if total <= limit or errors <= policy.suspicion:
-        return None
 
     case, metric = evidence.columns.names[series.column]
     low = start + _best_split(height[start : end + 1], series.error[start : end + 1], limit)
@@ -116,6 +113,22 @@ def _clearest(evidence: Evidence, series: _Series, sign: int) -> Candidate | Non
         strength=float(total / limit),
         rounds=float(min(series.count[low], series.count[high])),
     )
+
+
+def _clearest_pair(series: _Series, height: Floats, suspicion: float) -> tuple[int, int] | None:
+    """Of the rises beyond the threshold and the noise, the one that is surely the largest."""
+    lowest, highest = (height + sign * suspicion * series.error / 2 for sign in (-1, 1))
+    starts = np.flatnonzero(highest < lowest.max())[:, None]
+    ends = np.flatnonzero(lowest > highest.min())[None, :]
+    least = np.maximum(series.threshold, suspicion * series.error)
+    is_rise = (ends > starts) & (
+        height[ends] - height[starts] > np.maximum(least[starts], least[ends])
+    )
+    if not is_rise.any():
+        return None
+    sure = np.where(is_rise, lowest[ends] - highest[starts], -np.inf)
+    row, column = np.unravel_index(np.argmax(sure), sure.shape)
+    return int(starts[row, 0]), int(ends[0, column])
 
 
 def _best_split(height: Floats, error: Floats, threshold: float) -> int:

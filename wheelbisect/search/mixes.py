@@ -141,7 +141,7 @@ class MixSearch:
                 continue
             rise = next(iter(candidates_that_matter(Assessment(evidence))), None)
             if not rise:
-                if self._sample_the_ends(symptom, line):
+                if self._sample_again(symptom, line):
                     continue
                 return None
             low, high = line.position[rise.before], line.position[rise.after]
@@ -164,7 +164,7 @@ class MixSearch:
         search(evidence, self._progress, (rules.isolate, rules.bisect), until=broken)
         return broken()
 
-    def _sample_the_ends(self, symptom: Step, line: Line) -> bool:
+    def _sample_again(self, symptom: Step, line: Line) -> bool:
         """Noise may hide a rise that must be there."""
         evidence, ends = self._evidence, (line.cells[0], line.cells[-1])
         if not symptom.metric:
@@ -172,9 +172,11 @@ class MixSearch:
             witnesses.show(symptom, *ends)
             return self._take(witnesses.request(_STAGE))
         column = evidence.columns.index[symptom.case, symptom.metric]
-        needs = {}
-        for cell in (cell for cell in ends if cell != evidence.baseline):
-            if evidence.against_reference(cell).count[column] < evidence.policy.trial_rounds:
+        policy, needs = evidence.policy, {}
+        for cell in (c for c in line.cells if c in evidence.records and c != evidence.baseline):
+            count = evidence.against_reference(cell).count[column]
+            # Until it can be set aside, one disturbed round of any mix makes all look noisy.
+            if 1 < count < policy.rounds_a_trim or (cell in ends and count < policy.trial_rounds):
                 needs[cell] = evidence.columns.mask([column]) & evidence.may_ask(cell)
         return self._take(time_in_parts(_STAGE, needs, evidence))
 

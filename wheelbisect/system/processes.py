@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -24,20 +25,26 @@ def start_guarded(
     output: int | IO[bytes],
     descriptors: Sequence[int] = (),
     watch_log: Path | None = None,
+    shares_input: bool = False,
 ) -> subprocess.Popen[bytes]:
     """Starts a command under a guardian. Closing the result's `stdin` ends it.
 
-    What it opens and binds goes to `watch_log`.
+    What it opens and binds goes to `watch_log`. With `shares_input`, it has our standard input.
     """
-    return subprocess.Popen(
-        [sys.executable, "-IS", _GUARDIAN, watch_log or "", *command],
-        env=variables,
-        pass_fds=descriptors,
-        stdin=subprocess.PIPE,
-        stdout=output,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
+    with ExitStack() as copies:
+        if shares_input:
+            copy = os.dup(0)
+            copies.callback(os.close, copy)
+            variables, descriptors = {**variables, "WHEELBISECT_INPUT": str(copy)}, [copy]
+        return subprocess.Popen(
+            [sys.executable, "-IS", _GUARDIAN, watch_log or "", *command],
+            env=variables,
+            pass_fds=descriptors,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
 
 
 def stop_guarded(process: subprocess.Popen[bytes], wait: bool = True) -> None:

@@ -14,6 +14,7 @@ import sys
 sys.path.append(os.path.dirname(__file__))  # noqa: PTH120
 orphans = __import__("orphans")
 
+_INPUT = "WHEELBISECT_INPUT"  # the descriptor of the command's standard input, if it has one
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -60,7 +61,10 @@ class Guardian:
 
     def _become(self, command: list[str]) -> None:
         os.setpgid(0, 0)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        given = os.environ.pop(_INPUT, None)
+        descriptor = int(given) if given else os.open(os.devnull, os.O_RDONLY)
+        os.dup2(descriptor, 0)
+        os.close(descriptor)
         for number in (signal.SIGPIPE, signal.SIGXFSZ, *_STOPS):
             signal.signal(number, signal.SIG_DFL)
         if self._watcher:

@@ -6,6 +6,8 @@ import gc
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -13,7 +15,7 @@ from typing import Any
 import torch
 
 from ..tracing.cupti import KernelTrace
-from .operators import OPERATORS, Line, Operator, Tensor
+from .operators import Operator, Order, Tensor, make_operator
 
 Outcome = dict[str, Any]  # what the tool reads as a `CallResult`
 
@@ -21,10 +23,19 @@ _REPEATS = 5
 _SMALL_BLOCK = 2**20  # torch's allocator keeps blocks up to this size in a pool of their own
 _ALWAYS_KEPT = 2**28
 _NOT_FINITE = 1e9  # as an error, which JSON can hold
-_LEAST_GRADIENT = 1 / 8  # of the largest; a smaller one is what is left of terms that cancel
 _REFUSAL = re.compile(
     r"No available kernel|No viable backend|No (valid )?(execution plan|engine config)"
     r"|NOT_SUPPORTED|unable to find an engine|not implemented for|cuDNN Frontend error"
+    r"|only supported on"
+)
+_TOO_OLD = (AttributeError, ImportError, NotImplementedError, TypeError)  # is torch, for the call
+# What a call may set. A workaround under trial may have set it first.
+_SETTINGS = (
+    (torch.backends.cudnn, "enabled"),
+    (torch.backends.cudnn, "benchmark"),
+    (torch.backends.cudnn, "deterministic"),
+    (torch.backends.cuda.matmul, "allow_fp16_reduced_precision_reduction"),
+    (torch.backends.cuda.matmul, "allow_bf16_reduced_precision_reduction"),
 )
 
 
@@ -33,13 +44,14 @@ class Replayer:
         self._on_gpu = on_gpu
         self._device = "cuda" if on_gpu else "cpu"
         self._trace: KernelTrace | None = None
+        self._settings = [(owner, name, getattr(owner, name)) for owner, name in _SETTINGS]
 
-    def check(self, line: Line, bound: float | None) -> Outcome:
+    def check(self, order: Order, bound: float | None) -> Outcome:
         """Makes a first call. With a `bound` on its error, holds it against float64."""
-        return self._guarded(lambda: self._check(line, bound))
+        return self._guarded(order, partial(self._check, bound=bound))
 
-    def time(self, line: Line) -> Outcome:
-        return self._guarded(lambda: self._time(line))
+    def time(self, order: Order) -> Outcome:
+        return self._guarded(order, self._time)
 
     def release(self) -> None:
         """Leaves the card's memory to the other processes."""
@@ -50,34 +62,40 @@ class Replayer:
         if self._on_gpu and not self._trace:
             self._trace = KernelTrace()
 
-    def _guarded(self, work: Callable[[], Outcome]) -> Outcome:
+    def _guarded(self, order: Order, work: Callable[[Operator], Outcome]) -> Outcome:
         """Raises only if the process cannot go on, as after an illegal access."""
+        for owner, name, value in self._settings:
+            setattr(owner, name, value)
+        torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = True, False
         try:
-            return work()
+            with closing(make_operator(order, self._device)) as operator:
+                return work(operator)
         except torch.cuda.OutOfMemoryError:
             outcome = {"status": "out-of-memory"}
-        except RuntimeError as error:
+        except Exception as error:
             message = str(error).strip().partition("\n")[0]
-            status = "unsupported" if _REFUSAL.search(message) else "crashed"
-            outcome = {"status": status, "detail": message}
+            is_refusal = isinstance(error, _TOO_OLD) or _REFUSAL.search(message)
+            outcome = {"status": "unsupported" if is_refusal else "crashed", "detail": message}
         self._wait()
         if outcome["status"] == "out-of-memory":
             gc.collect()  # its tensors are in the traceback
             self.release()
         return outcome
 
-    def _check(self, line: Line, bound: float | None) -> Outcome:
-        operator = OPERATORS[line["op"]](line, self._device)
-        result, seconds = self._on_poison(operator, lambda: operator.forward(*operator.operands))
-        found, upstream = [result], None
+    def _check(self, operator: Operator, bound: float | None) -> Outcome:
+        result, seconds = self._on_poison(operator, operator.forward)
+        found, upstream = [result.detach()], None
         if operator.is_backward:
-            upstream = torch.randn(result.shape, dtype=result.dtype, device=self._device)
-            gradients, more = self._on_poison(operator, _backward(operator, result, upstream))
-            found, seconds = [result.detach(), *gradients], seconds + more
+            upstream = operator.upstream(result)
+            backward = partial(operator.gradients, result, upstream)
+            gradients, more = self._on_poison(operator, backward)
+            found, seconds = [*found, *gradients], seconds + more
         if bound is None:
             return {"first": seconds}
-        names = ["the result", *(f"the {name}'s gradient" for name in operator.names)]
-        errors = dict(zip(names, _errors(found, operator.exact(upstream))))
+        # With dropout there is no one right result, so only what is not finite shows.
+        exact = found if operator.line.get("dropout") else operator.exact(upstream)
+        names = operator.order["names"]
+        errors = dict(zip(names, _errors(found, exact, operator.least_gradient)))
         outcome: Outcome = {"first": seconds, "error": max(errors.values())}
         wrong = [name for name, error in errors.items() if error > bound]
         if wrong:
@@ -90,24 +108,18 @@ class Replayer:
     def _on_poison(self, operator: Operator, call: Callable[[], Any]) -> tuple[Any, float]:
         """Times a call whose results and workspace start out as NaN."""
         if self._on_gpu:
-            _poison(sum(operand.nbytes for operand in operator.operands))
+            _poison(sum(each.numel() * each.element_size() for each in operator.operands))
         self._wait()
         start = perf_counter()
         answer = call()
         self._wait()
         return answer, perf_counter() - start
 
-    def _time(self, line: Line) -> Outcome:
-        operator = OPERATORS[line["op"]](line, self._device)
-
-        def call() -> object:
-            return operator.forward(*operator.operands)
-
-        timed: Callable[[], object] = call
+    def _time(self, operator: Operator) -> Outcome:
+        timed: Callable[[], object] = operator.forward
         if operator.is_backward:
-            result = operator.forward(*operator.operands)
-            upstream = torch.randn(result.shape, dtype=result.dtype, device=self._device)
-            timed = _backward(operator, result, upstream)
+            result = operator.forward()
+            timed = partial(operator.gradients, result, operator.upstream(result))
         timed()
         return self._by_kernels(timed, self._trace) if self._trace else _by_the_clock(timed)
 
@@ -134,10 +146,6 @@ class Replayer:
     def _wait(self) -> None:
         if self._on_gpu:
             torch.cuda.synchronize()
-
-
-def _backward(operator: Operator, result: Tensor, upstream: Tensor) -> Callable[[], Any]:
-    return lambda: torch.autograd.grad(result, operator.operands, upstream, retain_graph=True)
 
 
 def _by_the_clock(call: Callable[[], object]) -> Outcome:
@@ -175,15 +183,15 @@ def _poison(operand_bytes: int) -> None:
     del held
 
 
-def _errors(found: Sequence[Tensor], exact: Sequence[Tensor]) -> list[float]:
+def _errors(found: Sequence[Tensor], exact: Sequence[Tensor], least_gradient: float) -> list[float]:
     """Each tensor's worst row, against that row's norm, or the usual row's if that is larger.
 
     Over the whole tensor, one wrong row among thousands would not show.
     """
-    norms = [each.norm(dim=-1) for each in exact]
+    norms = [each.double().norm(dim=-1) for each in exact]
     usual = [each.square().mean().sqrt() for each in norms]
     if len(usual) > 1:
-        least = torch.stack(usual[1:]).max() * _LEAST_GRADIENT
+        least = torch.stack(usual[1:]).max() * least_gradient
         usual[1:] = [each.clamp(min=least) for each in usual[1:]]
     errors = []
     for own, right, norm, floor in zip(found, exact, norms, usual):

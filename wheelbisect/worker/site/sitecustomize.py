@@ -93,4 +93,6 @@ if _WITNESS:
         _record(os.environ["WHEELBISECT_RECORDING"])
     if "WHEELBISECT_LINES" in os.environ:
         _load("lines")["trace_lines"](os.environ["WHEELBISECT_LINES"], _FOLDER)
+if "WHEELBISECT_CALLS" in os.environ:
+    _load("start")["load"]("recording.process").begin()
 _run_the_jobs_own_sitecustomize()

@@ -7,6 +7,7 @@ import os
 import re
 import struct
 import sys
+from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_size_t, c_uint32, c_void_p
 from functools import cache
 from pathlib import Path
@@ -33,7 +34,9 @@ class TraceError(Exception):
 class KernelTrace:
     """Collects the kernels that run. CUPTI keeps its callbacks for good, so a process has one."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_kernel: Callable[[str, int, int], object] | None = None) -> None:
+        """With `on_kernel`, none is kept."""
+        self._on_kernel = on_kernel or (lambda *kernel: self._kernels.append(kernel))
         self._cupti = _load()
         self._lent: dict[int, Any] = {}
         self._free: list[Any] = []
@@ -48,6 +51,12 @@ class KernelTrace:
         self._call("cuptiActivityFlushAll", _FORCED)
         kernels, self._kernels = self._kernels, []
         return sorted(kernels, key=lambda kernel: kernel[1])
+
+    def close(self) -> None:
+        """CUPTI must not call into a Python that is ending."""
+        for kind in (_KERNEL, *_TRANSFERS):
+            self._call("cuptiActivityDisable", kind)
+        self.take()
 
     def _call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._cupti, name)(*arguments):
@@ -69,7 +78,7 @@ class KernelTrace:
             at = record.value or 0
             kind, start, end = _RECORD.unpack_from(buffer, at - address)
             if 0 < start <= end and (kind == _KERNEL or kind in _TRANSFERS):
-                self._kernels.append((_record_name(kind, at), start, end))
+                self._on_kernel(_record_name(kind, at), start, end)
         self._free.append(buffer)
 
 

@@ -1,19 +1,10 @@
-"""Writes the built-in sweep: the shapes of published models, and edges that are made by rule.
+"""Attention in the shapes of published models, and at its edges."""
 
-python -m tools.make_sweep
-"""
-
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import product
-from pathlib import Path
 from typing import Literal
 
-import msgspec
-
-from wheelbisect.calls import FORMAT, Attention, Call, Dtype, Pattern, Tensor, Values
-
-FOLDER = Path(__file__).parents[1] / "workloads/sweep"
+from wheelbisect.calls import Attention, Dtype, Pattern, Tensor, Values
 
 Layout = Literal["contiguous", "tokens", "packed", "cache"]
 # `is_causal`, a bias, or a mask of that pattern which is boolean or `additive`.
@@ -62,7 +53,7 @@ def attention(
         made,
         pattern,  # type: ignore[arg-type]
         is_causal=mask == "is_causal",
-        backend="cudnn",
+        backends=("cudnn",),
         values=values,
         backward=backward,
     )
@@ -179,15 +170,5 @@ def hard_values() -> Iterator[Attention]:
             yield attention((2, 4, queries, 64), keys, values=values, backward=backward)
 
 
-def text_of(calls: Iterable[Call]) -> str:
-    lines = [msgspec.json.encode(call).decode() for call in dict.fromkeys(calls)]
-    return "\n".join([json.dumps({"wheelbisect_calls": FORMAT}), *lines]) + "\n"
-
-
-def parts() -> dict[str, str]:
-    return {"attention": text_of([*models(), *edges(), *hard_values()])}
-
-
-if __name__ == "__main__":
-    for name, text in parts().items():
-        (FOLDER / f"{name}.jsonl").write_text(text)
+def calls() -> list[Attention]:
+    return [*models(), *edges(), *hard_values()]

@@ -1,0 +1,1 @@
+"""Makes the built-in sweep's files."""
