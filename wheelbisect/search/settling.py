@@ -52,7 +52,7 @@ def open_figures(known: Assessment) -> dict[Cell, Mask]:
 
 
 def _unsure_of_a_harm(known: Assessment) -> Iterator[tuple[Cell, int]]:
-    """The cells in which noise could hide where a harm begins or ends, each with its column."""
+    """The cells in which noise could hide where a harm begins, grows or ends, with its column."""
     evidence, table = known.evidence, known.evidence.table()
     names = dict.fromkeys((s.case, s.metric) for s in known.harms if s.metric)
     for case, metric in names:
@@ -71,15 +71,16 @@ def _unsure_of_a_harm(known: Assessment) -> Iterator[tuple[Cell, int]]:
             is_thin = counts[table.row(last)] == 1 and not evidence[last].cut_off[column]
             if is_thin and metric == "steady":
                 yield last, column
+            half = max((abs(step.change) for step in steps), default=math.inf) / 2
             for pair in pairwise(cells):
-                rows, ends = list(map(table.row, pair)), [line.position[cell] for cell in pair]
-                if is_worse[rows[0]] != is_worse[rows[1]] and not any(
-                    s.overlaps(*ends) for s in steps
-                ):
-                    few = (
-                        c for c in pair if 0 < counts[table.row(c)] < 2 * known.policy.span_rounds
-                    )
-                    yield from ((cell, column) for cell in few)
+                low, high = map(table.row, pair)
+                means = table.comparison.mean[:, column]
+                is_gap = is_worse[low] != is_worse[high]
+                is_gap |= metric == "steady" and means[high] - means[low] > half
+                ends = [line.position[cell] for cell in pair]
+                if is_gap and not any(step.overlaps(*ends) for step in steps):
+                    most = 2 * known.policy.span_rounds
+                    yield from ((c, column) for c in pair if 0 < counts[table.row(c)] < most)
 
 
 def may_be_better(known: Assessment) -> Mask:
