@@ -25,6 +25,8 @@ class Preview(Setup):
     disk_bytes: int
     unsized_wheels: list[str]
     changed: Moved = field(default_factory=dict)
+    calls: dict[str, int] = field(default_factory=dict)  # of each calls file
+    seconds: float | None = None  # a rough guess, without the builds
 
 
 class Fetched(Setup):
@@ -144,6 +146,12 @@ class Catalogue(Struct):
     format: int
     workloads: dict[str, ListedWorkload]
     presets: dict[str, ListedPreset]
+
+
+class Shapes(Struct):
+    format: int
+    workload: str
+    cases: dict[str, str]  # or for a calls file its calls, each as `--case` names it
 
 
 class PastRun(Struct):

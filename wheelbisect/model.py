@@ -30,8 +30,8 @@ CaseStatus = Literal[
 FileUse = Literal["read", "written", "untouched"]  # what a round did first with a file
 Disturbance = Literal["process", "throttling", "lost"]
 # What a round is for: to time the calls, to time start-up alone, to see whether a case works, or
-# to get only the memory of a command.
-Purpose = Literal["time", "start", "check", "memory"]
+# to get only the memory of a command. `plans` is untimed, and has cuDNN's front end log its plans.
+Purpose = Literal["time", "start", "check", "memory", "plans"]
 Stopped = Literal["budget", "interrupted"]
 Find = Literal["regression", "fix", "all"]
 
@@ -71,6 +71,7 @@ class CallResult(Struct, omit_defaults=True):
     error: float = 0  # of its worst row, as a share of that row in float64
     kernels: list[str] = []  # the longest first
     detail: str = ""
+    plans: str = ""  # the log of cuDNN's front end
 
 
 class CaseResult(Struct, omit_defaults=True):
@@ -95,6 +96,7 @@ class CaseResult(Struct, omit_defaults=True):
     writes: bool = False  # it was watched, and wrote a file
     matched: str = ""  # the line that --metric read
     unit: str = ""
+    plans: str = ""  # the log of cuDNN's front end
     by_call: dict[int, CallResult] = {}  # of a calls file, by line
 
 
@@ -316,6 +318,9 @@ class Workload:
     # For calls files, each case's calls by line.
     calls: dict[str, dict[int, Call]] = field(default_factory=dict, compare=False, repr=False)
     recorded: RecordedJob | None = None
+    cudnn_requirements: tuple[Requirement, ...] = ()  # without which it would not use cuDNN
+    # The first line of each function's docstring, by the case's name.
+    descriptions: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def cases(self) -> dict[str, dict[str, Parameter]]:

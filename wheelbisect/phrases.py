@@ -16,6 +16,11 @@ JUDGEMENTS: dict[Word | None, str] = {
 }
 _LONGEST_KERNEL = 130
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_BACKENDS = {
+    "cudnn": "cuDNN's attention",
+    "flash": "torch's flash attention",
+    "fmha_cutlass": "torch's memory-efficient attention",
+}
 
 
 def printable(text: str) -> str:
@@ -180,6 +185,23 @@ def _magnitude(finding: Finding) -> float:
     return abs(math.log(finding.ratio)) if finding.ratio else math.inf
 
 
+def attention_backend(kernels: Iterable[str]) -> str:
+    """By the names of its kernels. Empty if there are none."""
+    names = " ".join(kernels)
+    for mark, backend in _BACKENDS.items():
+        if mark in names:
+            return backend
+    return "torch's unfused attention" if names else ""
+
+
+def engines(sides: tuple[list[str], list[str]] | None) -> str:
+    """A sentence on cuDNN's engines before and after, or empty."""
+    if not sides:
+        return ""
+    before, after = (" and ".join(each) or "none of cuDNN's" for each in sides)
+    return f"Both run the engine {before}." if before == after else f"Engine: {before} -> {after}."
+
+
 def kernel(name: str) -> str:
     """A GPU kernel's short name: no common prefix, and only the outermost template arguments."""
     if name.startswith("_Z"):  # too long for the demangler, which gives up
@@ -209,6 +231,11 @@ def _without_inner_templates(name: str) -> str:
         if char == ">":
             depth -= 1
     return kept
+
+
+def share(part: float) -> str:
+    """To two digits."""
+    return f"{float(f'{part * 100:.2g}'):g}%"
 
 
 def percent(share: float) -> str:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
-from wheelbisect.calls import Call
+from wheelbisect.calls import Call, RecordedJob
 from wheelbisect.errors import BadInputError
 from wheelbisect.model import (
     CaseStatus,
@@ -152,6 +152,7 @@ class Workaround(Struct):
     detail: str = ""  # why it does not cure
     summary: str = ""  # the detail with nothing from the job, which may be shown to anyone
     settled: bool = True  # if not, it may cure it or not
+    file: str = ""  # the content of the file that the setting names
 
 
 class Profile(Struct):
@@ -197,6 +198,8 @@ class Finding(Struct):
     workarounds: list[Workaround] = []
     trackers: list[str] = []  # where to report it
     caveats: list[str] = []
+    engines: tuple[list[str], list[str]] | None = None  # of the reproducer's convolutions
+    plans: str = ""  # what cuDNN's front end logs of the reproducer, on the bad side
 
     @property
     def is_gain(self) -> bool:
@@ -219,6 +222,7 @@ class ChangedCall(Struct):
     interval: tuple[float, float] | None = None
     seconds: tuple[float, float] | None = None
     detail: str = ""  # how it is wrong, fails or is refused
+    engines: tuple[list[str], list[str]] | None = None  # cuDNN's, for the largest convolutions
 
 
 class CallGroup(Struct):
@@ -244,6 +248,7 @@ class Sweep(Struct):
     lines: list[int]
     cells: list[SweptCell]
     never_right: list[CallGroup]
+    job: RecordedJob | None = None  # from which it was recorded
 
 
 class Bounds(Struct):
@@ -304,6 +309,7 @@ class Machine(Struct):
     cores: int | None = None
     memory_bytes: int | None = None
     gpu_memory_bytes: int | None = None
+    gpu_architecture: str | None = None
     lacks_card: bool = False  # so the CPU was used, though no device was named
 
 

@@ -21,54 +21,65 @@ _CPU_LENGTH = 12
 
 
 def bench_conv1d_fp16(device: str) -> Call:
+    """[16,512,3000] by [512,512,3], stride 2."""
     return _forward(*_layer(device, nn.Conv1d, float16, (16, 512, 3000), 512, 3, stride=2))
 
 
 def bench_conv1d_fp32_backward(device: str) -> Call:
+    """[16,256,4096] by [256,256,5]."""
     return _backward(*_layer(device, nn.Conv1d, float32, (16, 256, 4096), 256, 5))
 
 
 def bench_conv2d_fp32_nchw(device: str) -> Call:
+    """[64,128,56,56] by [128,128,3,3]."""
     return _forward(*_layer(device, nn.Conv2d, float32, (64, 128, 56, 56), 128, 3))
 
 
 def bench_conv2d_fp16_nhwc(device: str) -> Call:
+    """[64,256,56,56] by [256,256,3,3]."""
     return _forward(*_layer(device, nn.Conv2d, float16, (64, 256, 56, 56), 256, 3, last=True))
 
 
 def bench_conv2d_bf16_nhwc_backward(device: str) -> Call:
+    """[64,256,56,56] by [256,256,3,3]."""
     return _backward(*_layer(device, nn.Conv2d, bfloat16, (64, 256, 56, 56), 256, 3, last=True))
 
 
 def bench_conv2d_stem_fp16_nchw(device: str) -> Call:
+    """[64,3,224,224] by [64,3,7,7], stride 2."""
     return _forward(*_layer(device, nn.Conv2d, float16, (64, 3, 224, 224), 64, 7, stride=2))
 
 
 def bench_conv3d_fp16_ncdhw(device: str) -> Call:
+    """[4,64,16,56,56] by [64,64,3,3,3]."""
     return _forward(*_layer(device, nn.Conv3d, float16, (4, 64, 16, 56, 56), 64, 3))
 
 
 def bench_conv3d_bf16_ndhwc_backward(device: str) -> Call:
+    """[4,128,16,56,56] by [128,128,3,3,3]."""
     return _backward(*_layer(device, nn.Conv3d, bfloat16, (4, 128, 16, 56, 56), 128, 3, last=True))
 
 
 def bench_depthwise_fp16_nhwc(device: str) -> Call:
+    """[64,192,56,56] by [192,1,7,7]."""
     shape = (64, 192, 56, 56)
     return _forward(*_layer(device, nn.Conv2d, float16, shape, None, 7, last=True))
 
 
 def bench_depthwise_fp16_backward(device: str) -> Call:
+    """[192,192,56,56] by [192,1,3,3], channels last."""
     shape = (192, 192, 56, 56)
     return _backward(*_layer(device, nn.Conv2d, float16, shape, None, 3, last=True))
 
 
 def bench_transposed_fp32(device: str) -> Call:
+    """[32,256,32,32] by [256,128,4,4], stride 2."""
     shape = (32, 256, 32, 32)
     return _forward(*_layer(device, nn.ConvTranspose2d, float32, shape, 128, 4, stride=2))
 
 
 def bench_changing_shapes_fp16(device: str) -> Call:
-    """Eight new shapes, each of which cuDNN must plan for: that cost shows in `first`."""
+    """[32,128,96,89 to 96] by [128,128,3,3]. Planning the eight shapes shows in `first`."""
     layer, batch = _layer(device, nn.Conv2d, float16, (32, 128, 96, 96), 128, 3, last=True)
     crops = [batch[..., cut:].contiguous(memory_format=torch.channels_last) for cut in range(8)]
     return lambda: [layer(crop).amax() for crop in crops]

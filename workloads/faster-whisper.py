@@ -3,6 +3,7 @@
 #
 # [tool.wheelbisect]
 # cuda-dependencies = ["nvidia-cublas-cu12", "nvidia-cudnn-cu12"]
+# cudnn-dependencies = ["ctranslate2>=4.5,<4.6.3"]  # those that use cuDNN 9
 # ///
 """The real faster-whisper on 6 s of speech. The model is a name to download, or a folder.
 

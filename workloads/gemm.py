@@ -16,36 +16,42 @@ _CPU_LENGTH = 48
 
 
 def bench_square_fp32(device: str) -> Call:
+    """[2048,2048] by [2048,2048]."""
     return _fp32_product(device, 2048, "highest")
 
 
 def bench_square_tf32(device: str) -> Call:
+    """[4096,4096] by [4096,4096]."""
     _require_ampere(device, "TF32")
     return _fp32_product(device, 4096, "high")
 
 
 def bench_square_fp16(device: str) -> Call:
+    """[4096,4096] by [4096,4096]."""
     left, right = _random(device, float16, (4096, 4096), (4096, 4096))
     return lambda: left @ right
 
 
 def bench_square_bf16(device: str) -> Call:
+    """[4096,4096] by [4096,4096]."""
     left, right = _random(device, bfloat16, (4096, 4096), (4096, 4096))
     return lambda: left @ right
 
 
 def bench_skinny_fp16(device: str) -> Call:
-    """Eight rows against a large weight, as in decoding."""
+    """[8,8192] by [8192,28672]: a few rows against a large weight, as in decoding."""
     rows, weight = _random(device, float16, (8, 8192), (28672, 8192))
     return lambda: rows @ weight.T
 
 
 def bench_batched_bf16(device: str) -> Call:
+    """[256,512,512] by [256,512,512]."""
     left, right = _random(device, bfloat16, (256, 512, 512), (256, 512, 512))
     return lambda: torch.bmm(left, right)
 
 
 def bench_fused_bias_fp16(device: str) -> Call:
+    """[12000,1280] by [1280,5120], with a bias."""
     rows, weight, bias = _random(device, float16, (12000, 1280), (5120, 1280), (5120,))
     return lambda: torch.nn.functional.linear(rows, weight, bias)
 

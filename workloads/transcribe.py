@@ -32,7 +32,7 @@ _CPU_SHAPE = _Shape(width=64, layers=1, vocabulary=256, window_seconds=6, tokens
 
 
 def bench_attention(device: str) -> Call:
-    """The encoder attention of Whisper large, for a batch of 8, through cuDNN alone."""
+    """[8,20,1500,64]: the encoder attention of Whisper large, through cuDNN alone."""
     torch.manual_seed(0)
     shape = (1, 2, 128, _HEAD_WIDTH) if _is_small(device) else (8, 20, 1500, _HEAD_WIDTH)
     if device == "cpu":
@@ -54,7 +54,7 @@ def bench_attention(device: str) -> Call:
 
 
 def bench_whisper(device: str) -> Call:
-    """Log-mel, convolutional front end, encoder and greedy decoding."""
+    """Log-mel, front end, encoder and greedy decoding: 6 layers of 512, 1,500 frames, 12 tokens."""
     torch.manual_seed(0)
     model = _Whisper(_CPU_SHAPE if _is_small(device) else _GPU_SHAPE, device)
     time = torch.arange(_AUDIO_SECONDS * _RATE, device=device) / _RATE

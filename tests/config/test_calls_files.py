@@ -5,13 +5,14 @@ import json
 import pytest
 
 from tests.support.replay import HEADER, MATMUL, attention, tensor, write_calls
-from tools.make_sweep import FOLDER, parts
+from tools.sweep.__main__ import EDGES, is_modest
 from wheelbisect.config.calls_files import MOST_CALLS, read_calls, read_sweep
 from wheelbisect.config.settings import read_config
 from wheelbisect.errors import BadInputError
 
 CONVOLUTION = {"op": "convolution", "input": tensor(1, 4, 9), "weight": tensor(2, 4, 3)}
 CONVOLUTION |= {"stride": [1], "padding": [0], "dilation": [1]}
+NORM = {"op": "norm", "kind": "layer", "input": tensor(2, 4)}
 
 
 def config(**words):
@@ -19,14 +20,30 @@ def config(**words):
     return read_config({"cudnn": ["9.12..9.20"], **words})
 
 
-def test_the_sweep_is_what_its_script_makes():
-    assert {file.stem: file.read_text() for file in FOLDER.iterdir()} == parts()
+@pytest.mark.parametrize("part", EDGES)
+def test_each_part_of_the_sweep_is_its_edges_and_then_recorded_calls(part):
+    calls, edges = list(read_sweep().calls[part].values()), list(dict.fromkeys(EDGES[part]()))
+    assert calls[: len(edges)] == edges
+    assert all(is_modest(call) and call.count == 1 for call in calls[len(edges) :])
+
+
+def test_the_sweep_has_every_kind_of_convolution_product_and_norm():
+    parts = read_sweep().calls
+    calls = [call for part in ("conv", "gemm", "norm") for call in parts[part].values()]
+    assert len(set(calls)) == len(calls) >= 3000
+    traits = {trait for call in calls for trait in call.traits()}
+    assert traits >= {"a 1D convolution", "a 3D convolution", "a 51x51 filter", "a batch of 1"}
+    assert traits >= {"a group for each channel", "groups", "dilation", "a transposed filter"}
+    assert traits >= {"channels last", "channels that are no multiple of 8", "deterministic set"}
+    assert traits >= {"fp32", "tf32", "fp8", "int8", "a batched product", "a bias", "lstm cells"}
+    assert traits >= {"a batch norm", "evaluation mode", "a layer norm", "a group norm"}
+    assert {type(call).__name__ for call in calls if call.size > 2**31} == {"Convolution", "Matmul"}
 
 
 def test_the_sweep_forces_cudnn_and_has_every_kind_of_call():
     calls = read_sweep().calls["attention"].values()
     assert len(set(calls)) == len(calls) >= 500
-    assert {call.backend for call in calls} == {"cudnn"}
+    assert {call.backends for call in calls} == {("cudnn",)}
     traits = {trait for call in calls for trait in call.traits()}
     assert traits >= {"fp16", "bf16", "a backward pass", "one query", "grouped heads", "is_causal"}
     assert traits >= {"head size 32", "head size 256", "strided inputs", "an additive mask"}
@@ -70,6 +87,15 @@ def test_a_file_as_editors_save_it(tmp_path, save):
         (MATMUL | {"right": tensor(7, 2)}, "do not fit"),
         (CONVOLUTION | {"stride": [1, 1]}, "number of dimensions"),
         (CONVOLUTION | {"groups": 2}, "groups"),
+        (CONVOLUTION | {"dilation": [5]}, "does not fit its input"),
+        (CONVOLUTION | {"output_padding": [0]}, "groups"),
+        (MATMUL | {"bias": tensor(3)}, "bias's shape"),
+        (MATMUL | {"activation": "gelu"}, "needs two matrices, a bias"),
+        (MATMUL | {"left": tensor(4, 8, dtype="int8")}, "one floating-point dtype"),
+        (NORM | {"weight": tensor(5)}, "does not fit the input's"),
+        (NORM | {"kind": "group", "groups": 3}, "groups"),
+        (NORM | {"dimensions": 3}, "too few dimensions"),
+        ({"op": "rnn", "kind": "gru", "input": tensor(2, 3), "hidden": 4}, "three sizes"),
     ],
     ids=lambda each: str(each)[-25:],
 )
@@ -99,9 +125,33 @@ def test_a_bad_file_is_refused(tmp_path, content, cause):
         read_calls(file)
 
 
-@pytest.mark.parametrize("pick", ["sweep", "Sweep : Attention"])
-def test_the_sweep_by_name(pick):
-    assert [case.name for case in config(workload=pick).cases] == ["sweep:attention"]
+def names(**words):
+    return [case.name for case in config(**words).cases]
+
+
+def test_the_sweep_by_name():
+    assert names(workload="Sweep : Attention") == ["sweep:attention"]
+    assert names(workload="sweep") == [f"sweep:{part}" for part in EDGES]
+
+
+def test_the_sweep_joins_the_default_and_renames_no_case():
+    functions = names(skip="sweep")
+    assert (len(functions), functions[-2:]) == (21, ["attention", "whisper"])
+    assert names() == [*functions, *names(workload="sweep")]
+    assert names(pass_fail="true") == functions
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ({"cudnn": ["9"]}, ["<4.6.3,>=4.5"]),
+        ({"cudnn": ["8"], "with": ["ctranslate2==4.4.0"]}, ["==4.4.0"]),
+        ({"cublas": ["12"]}, []),
+    ],
+)
+def test_faster_whisper_takes_a_ctranslate2_that_uses_cudnn(words, expected):
+    found = read_config({"workload": ["faster-whisper"], **words}).requirements
+    assert [str(each.specifier) for each in found if each.name == "ctranslate2"] == expected
 
 
 def test_the_jit_build_runs_the_sweep_unless_told_otherwise():

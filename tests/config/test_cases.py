@@ -30,11 +30,6 @@ def names(picks, skips=()):
     return [case.name for case in select_cases(picks, skips, {})]
 
 
-def test_default_workloads():
-    workloads = {case.workload.name for case in select_cases([], [], {})}
-    assert workloads == {"conv", "gemm", "transcribe"}
-
-
 def test_pick_and_skip(job):
     assert names([str(job)]) == ["a", "attention"]
     assert names([f"{job}:bench_a", " GEMM : Square-FP16 "]) == ["a", "square_fp16"]

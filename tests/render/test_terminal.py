@@ -42,7 +42,7 @@ def test_inconclusive_gives_its_bound_and_what_would_settle_it(result):
     ]
     for figure in (each for each in figures if each.ratio):
         figure.ratio, figure.interval = 1.02, (0.96, 1.083)
-    result.remedy = make_remedy(result, Doubt("why", is_close=True))
+    result.remedy = make_remedy(result, Doubt("why", is_close=True), has_command=False)
     assert fits(render(result, "table"))
     for text in (render(result, "table"), render(result, "markdown").partition("<details>")[0]):
         assert "reaches 1.083x" in text

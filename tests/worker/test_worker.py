@@ -15,6 +15,6 @@ def test_needs_only_the_standard_library_of_python_39(path):
     allowed = set(sys.stdlib_module_names)
     if path.name == "pytest_adapter.py":
         allowed.add("pytest")
-    if path.parent.name == "replay":
+    if path.parent.name in ("replay", "recording"):
         allowed.add("torch")
     assert {name.partition(".")[0] for name in names} <= allowed

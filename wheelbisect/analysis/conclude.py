@@ -1,7 +1,8 @@
 """Puts a finished search together into a result."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -15,6 +16,7 @@ from wheelbisect.analysis.notes import make_notes, make_remedy
 from wheelbisect.analysis.pins import choose_pins, make_bounds
 from wheelbisect.analysis.sweeps import SweepAnalysis
 from wheelbisect.analysis.verdict import decide_verdict, unproven_cases, unused_axes
+from wheelbisect.calls import RecordedJob
 from wheelbisect.explanation import FollowUp
 from wheelbisect.model import Cell, Inventory, Precautions
 from wheelbisect.redact import anonymise
@@ -36,6 +38,7 @@ class Conditions:
     is_rate: bool = False  # the figure that the pattern reads
     wants_cpu_reference: bool = False
     state_names: tuple[str, ...] = ()
+    recorded: Mapping[str, RecordedJob] = field(default_factory=dict)  # by case
 
 
 def reported_cells(outcome: Outcome, found: StateSearch | None) -> list[Cell]:
@@ -65,7 +68,7 @@ def conclude(
         pins, tested = choose_pins(known, inventory)
     unused = unused_axes(known)
     cells = cell_reports(known, reported_cells(outcome, found), inventory, conditions.is_rate)
-    swept = SweepAnalysis(known, inventory)
+    swept = SweepAnalysis(known, inventory, follow_up.engines)
     of_calls, call_groups = swept.findings()
     findings = make_findings(known, inventory, follow_up.causes, follow_up.notes_urls, of_calls)
     measured = Result(
@@ -79,7 +82,7 @@ def conclude(
         cells=cells,
         findings=[] if shared_files else findings,
         small_changes=[] if shared_files else make_small_changes(known, inventory),
-        sweeps=swept.sweeps(),
+        sweeps=swept.sweeps(conditions.recorded),
         changed_calls=swept.changed_calls,
         call_groups=call_groups,
         verdict=verdict,
@@ -110,7 +113,7 @@ def conclude(
     notes = make_notes(
         measured, known, inventory.unlisted, conditions.visible_gpus, conditions.wants_cpu_reference
     )
-    remedy = make_remedy(measured, doubt) if doubt else ""
+    remedy = make_remedy(measured, doubt, bool(question.commands)) if doubt else ""
     return replace(
         measured, bounds=make_bounds(measured), caveats=caveats, notes=notes, remedy=remedy
     )

@@ -59,8 +59,15 @@ def make_notes(
     return [*notes, *_copies(result), *_unlisted(result, unlisted), *blind_spots(known)]
 
 
-def make_remedy(result: Result, doubt: Doubt) -> str:
-    """The one option that would settle an inconclusive run."""
+def make_remedy(result: Result, doubt: Doubt, has_command: bool) -> str:
+    """The one step that would settle an inconclusive run."""
+    libraries = {"cudnn", "cublas"} & set(map(nvidia.library_of, result.axes))
+    is_noisy = doubt.is_close or result.stopped == "budget"
+    if has_command and libraries and is_noisy and "torch" in (*result.fixed, *result.axes):
+        return (
+            "Compare only its library calls. Run wheelbisect record --dest calls.jsonl -- COMMAND,"
+            " and give --workload calls.jsonl in place of the command."
+        )
     if result.stopped == "budget":
         return "Run it again with --resume and a larger --budget."
     if result.stopped:

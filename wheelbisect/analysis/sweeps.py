@@ -2,14 +2,15 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
 from packaging.version import Version
 
 from wheelbisect import nvidia
-from wheelbisect.calls import call_name
+from wheelbisect.calls import RecordedJob, call_name
+from wheelbisect.explanation import Engines
 from wheelbisect.model import CallResult, Cell, Inventory, has_releases, moved
 from wheelbisect.redact import anonymise
 from wheelbisect.result import (
@@ -42,7 +43,8 @@ _AS_FINDING: dict[CallKind, Kind] = {
 
 
 class SweepAnalysis:
-    def __init__(self, known: Assessment, inventory: Inventory) -> None:
+    def __init__(self, known: Assessment, inventory: Inventory, engines: Engines) -> None:
+        self._engines = engines
         self._known, self._inventory, self._log = known, inventory, known.evidence.calls
         self._calls = [known.question.calls[case][line] for case, line in self._log.keys]
         self._traits = [list(call.traits()) for call in self._calls]
@@ -72,12 +74,13 @@ class SweepAnalysis:
             found[decides].append(self._finding(changes))
         return found[True], found[False]
 
-    def sweeps(self) -> dict[str, Sweep]:
+    def sweeps(self, recorded: Mapping[str, RecordedJob]) -> dict[str, Sweep]:
         sweeps = {}
         for case, calls in self._known.question.calls.items():
             columns = [at for at, key in enumerate(self._log.keys) if key[0] == case]
             cells = [self._swept_cell(cell, columns) for cell in self._levels]
-            sweeps[case] = Sweep(list(calls), cells, list(self._never_right(set(columns))))
+            never_right = list(self._never_right(set(columns)))
+            sweeps[case] = Sweep(list(calls), cells, never_right, recorded.get(case))
         return sweeps
 
     def _cells(self) -> list[Cell]:
@@ -116,6 +119,9 @@ class SweepAnalysis:
             kernels=(before.kernels, after.kernels),
             given=self._given(change),
         )
+        old, new = (self._engines.get((cell, column)) for cell in (change.before, change.after))
+        if old or new:
+            told.engines = old or [], new or []
         if change.metric:
             level = self._levels[change.before][COLD if change.metric == "cold" else STEADY, column]
             told.metric, told.ratio = change.metric, rounded(math.exp(change.change))

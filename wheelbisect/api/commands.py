@@ -10,17 +10,18 @@ from pathlib import Path
 from wheelbisect.api.outputs import OutputFiles, Preview, Result
 from wheelbisect.config import bundled
 from wheelbisect.config.calls_files import read_sweep
+from wheelbisect.config.cases import read_pick
 from wheelbisect.config.inputs import input_files
 from wheelbisect.config.matrix import load_matrix, override
 from wheelbisect.config.options import (
     CacheOptions,
     CleanOptions,
     FetchOptions,
-    ListOptions,
     PruneOptions,
     ReportOptions,
     ResultOptions,
     RunOptions,
+    WorkloadsOptions,
 )
 from wheelbisect.config.settings import Config, read_cache_dir, read_config
 from wheelbisect.config.workloads import read_workload
@@ -35,6 +36,7 @@ from wheelbisect.documents import (
     ListedWorkload,
     PastRun,
     PastRuns,
+    Shapes,
 )
 from wheelbisect.errors import BadInputError
 from wheelbisect.progress import Progress
@@ -175,7 +177,9 @@ def _past_run(name: str, file: Path | None) -> PastRun:
     return PastRun(name, result.stopped or "finished", result.verdict, result.axes, result.pins)
 
 
-def workloads(options: ListOptions) -> Catalogue:
+def workloads(options: WorkloadsOptions) -> Catalogue | Shapes:
+    if options.name:
+        return _shapes(options)
     outputs, catalogue = OutputFiles(options), Catalogue(FORMAT, {}, {})
     for name, path in bundled.workloads().items():
         workload = read_workload(name, path)
@@ -197,6 +201,22 @@ def workloads(options: ListOptions) -> Catalogue:
         catalogue.presets[name] = ListedPreset(summary, dict(load_matrix(name)))
     outputs.write(catalogue)
     return catalogue
+
+
+def _shapes(options: WorkloadsOptions) -> Shapes:
+    if len(options.name) > 1:
+        raise BadInputError("workloads takes one name", "Give only one.")
+    outputs, (workload, names) = OutputFiles(options), read_pick(options.name[0])
+    outputs.spare([workload.path])
+    shapes = Shapes(FORMAT, workload.name, {})
+    for name in names:
+        case = f"{workload.name}:{name}" if workload.is_built_in else name
+        for line, call in workload.calls.get(name, {}).items():
+            shapes.cases[f"{case}:{line}"] = str(call)
+        if not workload.calls:
+            shapes.cases[name] = workload.descriptions.get(name, "")
+    outputs.write(shapes)
+    return shapes
 
 
 def info(options: CacheOptions) -> CacheSummary:

@@ -1,6 +1,7 @@
 """The steps of `explain` that need environments: the experiments on a finding's two sides."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,12 +11,14 @@ from packaging.version import Version
 from wheelbisect import nvidia, phrases
 from wheelbisect.analysis.stored import change_of, installed_in, sides_of
 from wheelbisect.api.steps import Workspace, choose_executor, list_suites
+from wheelbisect.calls import Attention, Convolution
 from wheelbisect.calls.source import function_name
 from wheelbisect.config.cases import select_cases
 from wheelbisect.config.metric import parse_figure_rule
 from wheelbisect.errors import BadInputError
 from wheelbisect.explanation import Change
 from wheelbisect.explanation.call_scripts import FIGURE, write_call_script
+from wheelbisect.explanation.engines import engines_in, errata_against
 from wheelbisect.explanation.profiles import Profiler
 from wheelbisect.explanation.reproducers import ReproducerSearch, Setting, judge_call, make_header
 from wheelbisect.explanation.scripts import CASE
@@ -28,10 +31,11 @@ from wheelbisect.measure.journal import Header, Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
 from wheelbisect.measure.standard_input import Input, Pipe, restore_input
 from wheelbisect.measure.sweeps import bound_of
-from wheelbisect.model import IMPORT, Cell, OutOfTimeError, has_releases, with_version
+from wheelbisect.model import IMPORT, Case, Cell, OutOfTimeError, has_releases, with_version
 from wheelbisect.packages.plan import Plan
 from wheelbisect.packages.state_plan import StatePlan
 from wheelbisect.policy import Policy
+from wheelbisect.redact import anonymise
 from wheelbisect.result import (
     Finding,
     Operation,
@@ -68,7 +72,8 @@ class _Experiments:
         if self.finding.calls:  # many of which lie just beyond it
             threshold /= 2
         policy, progress = Policy(threshold=threshold), self.work.progress
-        serial = config.options.serial
+        # Kernel time needs no turns, and `cudnn.benchmark` needs the card to itself.
+        serial = config.options.serial or any(case.calls for case in config.cases)
         return Trial(sampler, config.cases, self.change.good, policy, serial, progress)
 
     def try_script(self, file: Path) -> Trial:
@@ -107,12 +112,14 @@ def experiment(
         try:
             if finding.calls:
                 _reproduce_call(lab)
+                _experiment_on_call(lab)
             else:
                 sampler = _find_case(lab)
                 profiler = Profiler(sampler, plan.config.options.serial)
                 _find_operations(lab, sampler, profiler, is_stale)
                 inputs = _find_reproducer(lab, sampler, profiler)
-                _find_workarounds(lab)
+                functions = [case for case in lab.work.plan.config.cases if not case.calls]
+                _find_workarounds(lab, lab.change, functions)
         except OutOfTimeError:
             finding.caveats.append("The budget ran out, so this is what was known by then.")
         run.finish(to_json(result))
@@ -191,6 +198,33 @@ def _reproduce_call(lab: _Experiments) -> None:
     finding.reproducer.script = script
 
 
+def _experiment_on_call(lab: _Experiments) -> None:
+    """The call alone is the job. A cure must not harm the rest of the user's own file."""
+    plan, told = lab.work.plan, worst_call(lab.result, lab.finding)
+    whole = next((c for c in plan.config.cases if c.name == told.name.rpartition(":")[0]), None)
+    if not whole:
+        return
+    alone = replace(whole, name=CASE, calls={1: told.call})
+    cases = [alone] if whole.workload.is_built_in else [alone, whole]
+    if not isinstance(told.call, Convolution) or not told.call.benchmark:
+        plan = plan.with_config(replace(plan.config, cases=(alone,)))
+        _read_plans(lab, lab.open_trial(plan, lab.open_sampler(plan)))
+    if lab.change.metric != "cold":
+        change = replace(lab.change, case=CASE, size=math.log(told.ratio or 1))
+        is_forced = isinstance(told.call, Attention) and bool(told.call.backends)
+        _find_workarounds(lab, change, cases, is_forced)
+
+
+def _read_plans(lab: _Experiments, trial: Trial) -> None:
+    finding, change = lab.finding, lab.change
+    if not lab.work.plan.gpu:
+        return
+    logs = {cell: trial.plans(cell, CASE) for cell in (change.before, change.after)}
+    finding.plans = anonymise(logs[change.bad])
+    before, after = map(engines_in, logs.values())
+    finding.engines = (before, after) if before or after else None
+
+
 def _setting(lab: _Experiments, sampler: ProcessSampler) -> Setting:
     plan, finding, bad = lab.work.plan, lab.finding, lab.change.bad
     environment, python = sampler.built(bad).environment, plan.python(bad).version
@@ -223,18 +257,29 @@ def _find_reproducer(lab: _Experiments, sampler: ProcessSampler, profiler: Profi
         search.run(finding.operations)
     finally:
         finding.reproducer = search.best
+    if search.best.shows and not search.best.needs_inputs and "torch" in setting.installed:
+        (file := folder / f"{CASE}.py").write_text(search.best.script, encoding="utf-8")
+        _read_plans(lab, lab.try_script(file))
     return search.inputs_file.read_bytes() if search.best.needs_inputs else b""
 
 
-def _find_workarounds(lab: _Experiments) -> None:
-    plan, finding, bad = lab.work.plan, lab.finding, lab.change.bad
+def _find_workarounds(
+    lab: _Experiments, change: Change, cases: Sequence[Case], is_forced: bool = False
+) -> None:
+    plan, finding, bad = lab.work.plan, lab.finding, change.bad
+    plan = plan.with_config(replace(plan.config, cases=tuple(cases)))
     called = list(finding.operations)
     if finding.profile:
         called += finding.profile.library_calls
     device = "cuda" if plan.gpu else "cpu"
+    names = [call.name for call in called]
+    switches = list(switches_for(names, plan.recipe(bad).wheels, device, is_forced))
+    if finding.engines:
+        good_engines, bad_engines = finding.engines if change.is_worse else finding.engines[::-1]
+        switches += filter(None, [errata_against(bad_engines, good_engines, bad)])
     candidates = {}
-    for each in switches_for([call.name for call in called], plan.recipe(bad).wheels, device):
-        cell = with_switch(bad, each)
+    for each in switches:
+        cell = with_switch(bad, each, lab.run.scratch_folder)
         candidates[cell] = each
         plan = plan.like(cell, bad)
     plan, newest = _newest(plan, lab.result, finding, bad)
@@ -243,9 +288,7 @@ def _find_workarounds(lab: _Experiments) -> None:
     if not candidates:
         return
     trial = lab.open_trial(plan, lab.open_sampler(plan))
-    if not WorkaroundSearch(
-        lab.change, plan.config.cases, trial, candidates, lab.work.progress
-    ).run():
+    if not WorkaroundSearch(change, cases, trial, candidates, lab.work.progress).run():
         finding.caveats.append("When the job was run again, the change did not show.")
 
 

@@ -85,6 +85,8 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
 
 
 def _dest(options: ExplainOptions) -> Path:
+    from wheelbisect.explanation.engines import ERRATA, ERRATA_MARK
+
     if not options.dest:
         raise BadInputError("explain needs a folder for its files", "Add --dest DIR.")
     dest = options.dest.absolute()
@@ -94,6 +96,11 @@ def _dest(options: ExplainOptions) -> Path:
     if (dest / SCRIPT).exists() and not _is_ours(dest / SCRIPT):
         raise BadInputError(
             f"{options.dest / SCRIPT} is not one that explain wrote", "Give another --dest."
+        )
+    errata = dest / ERRATA
+    if errata.exists() and f'"rule_id": "{ERRATA_MARK}"'.encode() not in errata.read_bytes():
+        raise BadInputError(
+            f"{options.dest / ERRATA} is not one that explain wrote", "Give another --dest."
         )
     return dest
 
@@ -135,12 +142,14 @@ def _read_job(result: Result, words: Words) -> Config:
 
 def _write(dest: Path, result: Result, finding: Finding, inputs: bytes) -> list[str]:
     """What an earlier `explain` left there must not pass for this one's."""
+    from wheelbisect.explanation.engines import ERRATA
     from wheelbisect.render.upstream import render_upstream
 
     found = finding.reproducer or Reproducer(False, "")
     found.has_inputs = bool(inputs)
     files = {SCRIPT: found.script.encode() if found.is_whole else b"", INPUTS: inputs}
     files |= {REPORT: render_upstream(result, finding).encode(), RESULT: result.to_json().encode()}
+    files[ERRATA] = "".join(each.file for each in finding.workarounds if each.cures).encode()
     try:
         dest.mkdir(parents=True, exist_ok=True)
         if (dest / SCRIPT).exists() and INPUTS.encode() in (dest / SCRIPT).read_bytes():

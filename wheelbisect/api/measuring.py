@@ -171,6 +171,7 @@ def _make_result(
         is_rate=vetting.sampler.reads_a_rate,
         wants_cpu_reference=config.options.cpu_reference,
         state_names=tuple(each.name for each in config.contents.states),
+        recorded={c.name: c.workload.recorded for c in config.cases if c.workload.recorded},
     )
     found = conclude(outcome, follow_up, inventory, conditions, states)
 

@@ -22,6 +22,7 @@ from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import Installer, UvInstaller, VirtualenvInstaller
 from wheelbisect.envs.locks import open_cache
 from wheelbisect.errors import BadInputError, CannotRunError
+from wheelbisect.measure.duration import guess_seconds
 from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.executors.local import LocalExecutor
 from wheelbisect.measure.executors.slurm import SlurmExecutor
@@ -143,6 +144,8 @@ def preview(work: Workspace) -> Preview:
         **asdict(_without_moved(work.setup, cells)),
         cells=cells,
         changed=changed_packages(plan.changes) if isinstance(plan, StatePlan) else {},
+        calls={case.name: len(case.calls) for case in plan.config.cases if case.calls},
+        seconds=guess_seconds(plan.config, len([c for c in cells if c.status == "ok"])),
         download_bytes=download,
         disk_bytes=disk,
         unsized_wheels=[wheel.filename for wheel in dict.fromkeys(installed) if wheel not in sizes],

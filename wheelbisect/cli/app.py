@@ -40,7 +40,10 @@ _COMMANDS: dict[str, tuple[str, type[Options]]] = {
     "fetch": ("Download all that a run needs, for a host with no network.", options.FetchOptions),
     "report": ("Render a past run or a result file again.", options.ReportOptions),
     "doctor": ("Say whether this machine can run it, and if not, why.", options.DoctorOptions),
-    "workloads": ("List the built-in workloads, their cases and the presets.", options.ListOptions),
+    "workloads": (
+        "List the built-in workloads, their cases and the presets.",
+        options.WorkloadsOptions,
+    ),
 }
 _EXAMPLES = {
     "grid": ("--cudnn 9.1..9.7", "--env OMP_NUM_THREADS=1,2 --workload job.py"),

@@ -13,7 +13,6 @@ from wheelbisect.config.workloads import PREFIX, read_command, read_workload
 from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.model import Case, Workload
 
-DEFAULT_WORKLOADS = ("conv", "gemm", "transcribe")
 _MOST_TIMED = 500
 _MOST_CASES = 20_000
 
@@ -26,11 +25,10 @@ def select_cases(
     suites: Sequence[Workload] = (),
 ) -> tuple[Case, ...]:
     """The cases to run. A suite counts as one, until an environment lists its own."""
-    if not (picks or command or suites):
-        picks = DEFAULT_WORKLOADS
     chosen: list[tuple[Workload, str]] = []
     for pick in picks:
-        chosen += _pick(pick)
+        workload, names = read_pick(pick)
+        chosen += [(workload, name) for name in names]
     chosen = list(dict.fromkeys(chosen))
     if command:
         job = read_command(command)
@@ -43,7 +41,7 @@ def select_cases(
     chosen = [pair for pair in chosen if pair not in skipped]
     _check_params_are_taken(params, chosen)
     _check_workload_names([*(workload for workload, _ in chosen), *suites])
-    uses = Counter(case for _, case in chosen)
+    uses = Counter(case for workload, case in chosen if not _is_sweep(workload))
     cases = [
         Case(
             name=f"{workload.name}:{case}" if uses[case] > 1 or _is_sweep(workload) else case,
@@ -83,10 +81,11 @@ def _split(text: str) -> tuple[str, str]:
     return match[1], match[2] or ""
 
 
-def _pick(text: str) -> list[tuple[Workload, str]]:
+def read_pick(text: str) -> tuple[Workload, list[str]]:
+    """The workload of `NAME` or `NAME:case`, and the cases that it means."""
     name, case = _split(text)
     workload = _load(name)
-    return [(workload, found) for found in _matching(workload, case)]
+    return workload, _matching(workload, case)
 
 
 def _skip(text: str, chosen: Sequence[tuple[Workload, str]]) -> list[tuple[Workload, str]]:

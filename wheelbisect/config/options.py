@@ -75,6 +75,10 @@ class ListOptions(Options):
     markdown: File = File("FILE", "Also write the answer as Markdown.", page="reports.md")
 
 
+class WorkloadsOptions(ListOptions):
+    name: Argument = Argument("[NAME | FILE]", "Show this workload's cases and their shapes.")
+
+
 class CacheOptions(ListOptions):
     cache_dir: File = File(
         "DIR",
@@ -186,7 +190,7 @@ class RunOptions(ResultOptions):
         "NAME|FILE",
         "What to run. NAME:case picks one case.",
         group="The job",
-        default="conv, gemm, transcribe",
+        default="conv, gemm, transcribe, sweep",
         page="workloads.md",
         anchor=_script,
         reproduced=True,

@@ -98,6 +98,11 @@ class Config:
         needed = [item for workload in self.workloads for item in workload.requirements]
         if self.gpu is not None:
             needed += [item for workload in self.workloads for item in workload.cuda_requirements]
+        if "cudnn" in self.ranges:  # unless the user has chosen a release of their own
+            chosen = {*self.ranges, *(canonicalize_name(r.name) for r in self.extra_requirements)}
+            for workload in self.workloads:
+                own = workload.cudnn_requirements
+                needed += [item for item in own if canonicalize_name(item.name) not in chosen]
         return list(dict.fromkeys([*needed, *self.extra_requirements]))
 
     @property
@@ -177,8 +182,8 @@ def _cases(
         raise BadInputError(
             "--cudnn-build jit chooses among wheels", "Give a range of releases with --cudnn."
         )
-    if is_jit and not (picks or options.command or suites):
-        picks = [SWEEP]
+    if not (picks or options.command or suites):
+        picks = _default_workloads(options)
     cases = select_cases(picks, options.skip, params, options.command, suites)
     cases = tuple(replace(case, is_timed=not options.pass_fail) for case in cases)
     has_calls = any(case.calls for case in cases)
@@ -190,6 +195,13 @@ def _cases(
             "Give --cudnn, --cublas or --torch in place of --good.",
         )
     return for_jit_build(cases) if is_jit else (cases, "")
+
+
+def _default_workloads(options: RunOptions) -> list[str]:
+    if options.cudnn_build == "jit":
+        return [f"{SWEEP}:attention"]
+    functions = ["conv", "gemm", "transcribe"]
+    return functions if options.good or options.pass_fail else [*functions, SWEEP]
 
 
 def _unused_by_default(config: Config) -> Iterator[str]:

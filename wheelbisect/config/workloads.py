@@ -36,6 +36,7 @@ _PYTHON = re.compile(r"python[\d.]*")
 
 class _OwnMetadata(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
     cuda_dependencies: list[str] = []
+    cudnn_dependencies: list[str] = []
 
 
 class _Tools(msgspec.Struct):
@@ -58,16 +59,19 @@ def read_workload(name: str, path: Path) -> Workload:
         raise _unreadable(path, error) from None
     if not tree.body:
         raise BadInputError(f"the workload {path.name} holds no code", "Check that it was saved.")
-    functions = {
-        node.name.removeprefix(PREFIX): _parameters(node.args)
-        for node in _module_functions(tree)
-        if node.name.startswith(PREFIX)
-    }
+    functions, descriptions = {}, {}
+    for node in _module_functions(tree):
+        if node.name.startswith(PREFIX):
+            functions[node.name.removeprefix(PREFIX)] = _parameters(node.args)
+            descriptions[node.name.removeprefix(PREFIX)] = _summary(node)
     if not functions:
         _refuse_if_idle(tree, path)
         return replace(script, command=("python", str(path)))
-    summary = (ast.get_docstring(tree) or "").partition("\n")[0]
-    return replace(script, functions=functions, summary=summary)
+    return replace(script, functions=functions, summary=_summary(tree), descriptions=descriptions)
+
+
+def _summary(node: ast.Module | ast.FunctionDef | ast.AsyncFunctionDef) -> str:
+    return (ast.get_docstring(node) or "").partition("\n")[0]
 
 
 def _refuse_if_idle(tree: ast.Module, path: Path) -> None:
@@ -126,7 +130,10 @@ def read_script(name: str, path: Path) -> Workload:
     is_built_in = path in bundled.workloads().values()
     workload = Workload(name, path, digest, always, on_gpu, requires_python)
     settings = {**metadata.tool.uv, "sources": sources} if metadata.tool.uv else {}
-    return replace(workload, is_built_in=is_built_in, uv_settings=settings)
+    for_cudnn = requirements(metadata.tool.wheelbisect.cudnn_dependencies)
+    return replace(
+        workload, is_built_in=is_built_in, uv_settings=settings, cudnn_requirements=for_cudnn
+    )
 
 
 def _with_source(

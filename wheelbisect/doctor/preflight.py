@@ -62,6 +62,7 @@ class Preflight:
             cores=found.cpu.cores,
             memory_bytes=found.memory_bytes,
             gpu_memory_bytes=found.gpu.memory_bytes if gpu and found.gpu else None,
+            gpu_architecture=f"sm_{gpu.sm}" if gpu else None,
             lacks_card=self.lacks_card,
         )
 

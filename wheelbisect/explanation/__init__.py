@@ -7,6 +7,8 @@ from wheelbisect.model import CaseResult, Cell, Metric
 from wheelbisect.result import Operation, Profile
 from wheelbisect.search.steps import Step
 
+Engines = dict[tuple[Cell, int], list[str]]  # by cell, and by the column of a calls file's call
+
 
 @dataclass(frozen=True)
 class Change:
@@ -46,6 +48,7 @@ class Cause:
 class FollowUp:
     causes: dict[Step, Cause] = field(default_factory=dict)
     notes_urls: dict[tuple[str, str], str] = field(default_factory=dict)  # by package and release
+    engines: Engines = field(default_factory=dict)
     # These are keyed by case.
     uncompared: dict[str, str] = field(default_factory=dict)
     on_cpu: dict[str, list[CaseResult]] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from wheelbisect.config.settings import Config
 from wheelbisect.explanation import Cause, Change, FollowUp
+from wheelbisect.explanation.engines import find_engines
 from wheelbisect.explanation.profiles import Profiler
 from wheelbisect.measure.sampler import ProcessSampler
 from wheelbisect.model import METRICS, Case, CaseResult, Cell, Metric, has_releases, label
@@ -42,6 +43,8 @@ def follow_up_on(
         with noting_a_stop(outcome):
             if not config.options.no_profile:
                 _find_causes(known, sampler, progress, follow_up.causes)
+                if config.gpus:
+                    follow_up.engines = find_engines(known, sampler, progress)
             timed = [case for case in cases if case.is_timed]
             if timed and config.gpus:
                 _look_at_the_gpu(config, known, sampler, timed, progress, follow_up)

@@ -268,6 +268,10 @@ def _operation(
     )
 
 
+def kernels_of(sides: Sides, operation: Operation) -> list[Shift]:
+    return _operation(sides, operation.name, operation.arguments, _gpu, None).kernels
+
+
 def _library_calls(sides: Sides, whole: float) -> list[Operation]:
     calls = sides.tables(lambda r: (((c.name, c.arguments), _gpu(c)) for c in r.operations))
     moves = {key: _moved(pair) for key, pair in calls.items()}

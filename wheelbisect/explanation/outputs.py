@@ -14,7 +14,7 @@ from wheelbisect.redact import anonymise, redact_job_text
 from wheelbisect.result import Operation
 
 _MOST_FOUND = 3
-_Place = tuple[str, int]  # a call's name, and how many of that name came before it
+_Place = tuple[str, str, int]  # a call's name, what it gave, and how many such came before it
 
 
 class _Calls:
@@ -29,41 +29,46 @@ class _Calls:
         return read_value(self._file), read_value(self._file)
 
     def _scan(self) -> Iterator[tuple[_Place, tuple[str, int]]]:
-        counts: Counter[str] = Counter()
+        counts: Counter[tuple[str, str]] = Counter()
         with suppress(msgspec.DecodeError):  # at its end
             while True:
-                name, arguments = msgspec.json.decode(self._file.readline(), type=tuple[str, str])
+                line = self._file.readline()
+                name, arguments, subject = msgspec.json.decode(line, type=tuple[str, str, str])
                 start = self._file.tell()
                 read_value(self._file)  # past its inputs
                 read_value(self._file)  # and its output
-                yield (name, counts[name]), (arguments, start)
-                counts[name] += 1
+                yield (name, subject, counts[name, subject]), (arguments, start)
+                counts[name, subject] += 1
 
 
 def first_differences(
     good: Sequence[Path], bad: Sequence[Path], tolerance: Tolerance
-) -> list[Operation]:
-    """The first calls that differ, in the order of their return: inner calls before outer."""
+) -> tuple[list[Operation], int]:
+    """The first calls that differ, inner before outer, and how many had equal inputs."""
     if not bad:
-        return []
+        return [], 0
     found: dict[tuple[str, str], Operation] = {}
+    compared = 0
     with ExitStack() as stack:
         olds = [_Calls(stack.enter_context(path.open("rb"))) for path in good]
         news = [_Calls(stack.enter_context(path.open("rb"))) for path in bad]
         for place, (arguments, _) in news[0].starts.items():
-            name = place[0]
+            name, subject, _ = place
             if (name, arguments) in found or any(place not in c.starts for c in olds + news):
                 continue
             inputs, outputs = zip(*(calls[place] for calls in olds), strict=True)
             pairs = [calls[place] for calls in news]
-            problems = [tolerance.mismatch(outputs, output) for _, output in pairs]
-            if all(problems) and not any(tolerance.mismatch(inputs, each) for each, _ in pairs):
+            if any(tolerance.mismatch(inputs, each) for each, _ in pairs):
+                continue
+            compared += 1
+            problems = [tolerance.mismatch(outputs, output, subject) for _, output in pairs]
+            if all(problems):
                 operation = Operation(anonymise(name), anonymise(arguments), 1, None, None)
                 operation.detail = f"its {anonymise(redact_job_text(problems[0]))}"
                 found[name, arguments] = operation
             if len(found) == _MOST_FOUND:
                 break
-    return list(found.values())
+    return list(found.values()), compared
 
 
 def differing_attribute(operation: Operation) -> str:

@@ -7,7 +7,13 @@ from itertools import chain
 
 from wheelbisect import phrases
 from wheelbisect.explanation import Cause, Change
-from wheelbisect.explanation.operations import Sides, attribute, attribute_memory, is_plain
+from wheelbisect.explanation.operations import (
+    Sides,
+    attribute,
+    attribute_memory,
+    is_plain,
+    kernels_of,
+)
 from wheelbisect.explanation.outputs import first_differences
 from wheelbisect.measure.sampler import ProcessSampler
 from wheelbisect.measure.specs import Part, Tracing
@@ -142,9 +148,21 @@ class Profiler:
                 return Cause(Profile(problem=anonymise(trace.problem)))
         files = [trace.outputs for trace in traces if trace.outputs]
         tolerance = self._sampler.values.tolerance
-        found = first_differences(files[:_ROUNDS], files[_ROUNDS:], tolerance)
-        why = "" if found else "no call gives another output on equal inputs"
-        return Cause(Profile(unexplained=why), found)
+        found, compared = first_differences(files[:_ROUNDS], files[_ROUNDS:], tolerance)
+        if not found:
+            calls = phrases.counted(compared, "call")
+            why = f"{calls} could be compared on equal inputs, and none of those differs"
+            return Cause(Profile(unexplained=why if compared else "no call could be compared"))
+        if self._sampler.on_gpu:
+            self._add_kernels(found, change)
+        return Cause(Profile(), found)
+
+    def _add_kernels(self, found: Sequence[Operation], change: Change) -> None:
+        """They tell whether it is the same back end that gives another result."""
+        sides = self._sides(change, Tracing("time", ("first",)), "first", False, 1)
+        if isinstance(sides, Sides):
+            for each in found:
+                each.kernels = kernels_of(sides, each)
 
 
 def _boundary(change: Change) -> tuple[Cell, Cell, str]:

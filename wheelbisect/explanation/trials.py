@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wheelbisect.measure.sampler import ProcessSampler
-from wheelbisect.model import IMPORT, Case, CaseResult, Cell, Metric, Question
+from wheelbisect.model import IMPORT, Case, CaseResult, Cell, Metric, Question, Round
 from wheelbisect.policy import Policy
 from wheelbisect.progress import Progress
 from wheelbisect.result import ratio_interval, rounded
 from wheelbisect.search import requests
+from wheelbisect.search.call_log import fate_of
 from wheelbisect.search.evidence import Evidence
 from wheelbisect.search.search import take_and_isolate
 
@@ -55,6 +56,7 @@ class Trial:
             times_import=True,
             commands=frozenset(case.name for case in cases if case.command),
             untimed=frozenset(case.name for case in cases if not case.is_timed),
+            calls={case.name: case.calls for case in cases if case.calls},
         )
         self.good, self.policy, self._progress = good, policy, progress
         self._evidence = Evidence(question, policy, sampler)
@@ -83,6 +85,9 @@ class Trial:
     def check(self, wanted: Mapping[Cell, Sequence[str]]) -> None:
         """Whether they work, and return what the good cell does."""
         cases = [case for each in wanted.values() for case in each]
+        if self._evidence.question.calls.keys() >= {*cases}:  # which only a timed round keeps
+            self.measure(wanted, "steady")
+            return
         self._take(requests.check(_STAGE, {self.good: cases, **wanted}, self._evidence))
 
     def outcome(self, cell: Cell, case: str, metric: Metric) -> Outcome:
@@ -113,7 +118,22 @@ class Trial:
         record = self._evidence[cell]
         if record.void:
             return CaseResult("unsupported", detail=record.void.detail)
-        return None if record.works(case) else record.problems.get(case)
+        return self._failed_call(cell, case) if record.works(case) else record.problems.get(case)
+
+    def plans(self, cell: Cell, case: str) -> str:
+        """What cuDNN's front end logs of the case, or of its calls."""
+        ((sample,),) = self._evidence.sampler.take([Round({cell: [case]}, "plans", alone=True)])
+        result = sample.cases.get(case, CaseResult("unsupported"))
+        return result.plans or "\n".join(each.plans for each in result.by_call.values())
+
+    def _failed_call(self, cell: Cell, case: str) -> CaseResult | None:
+        """One that ends worse than in the good cell."""
+        log = self._evidence.calls
+        for column, own in log.results[cell].items():
+            good = log.results[self.good].get(column)
+            if log.keys[column][0] == case and good and fate_of(own.status) > fate_of(good.status):
+                return CaseResult(own.status, detail=own.detail)
+        return None
 
     def _take(self, request: requests.Request | None) -> None:
         take_and_isolate(request, self._evidence, self._progress)

@@ -27,26 +27,35 @@ class _Switch(msgspec.Struct, forbid_unknown_fields=True):
     source: str
     needs: str = ""
     device: str = ""
+    chooses_backend: bool = False
 
 
 def switches_for(
-    names: Sequence[str], installed: Collection[str], device: str
+    names: Sequence[str], installed: Collection[str], device: str, is_forced: bool = False
 ) -> Iterator[Workaround]:
-    """Those that bear on any of these calls. None has been tried yet."""
+    """Those that bear on any of these calls. None has been tried yet.
+
+    `is_forced` says that the call names its own back ends.
+    """
     listed = tomllib.loads(Path(__file__).with_name("switches.toml").read_text())["switch"]
     for each in msgspec.convert(listed, list[_Switch]):
         name = next((name for name in names if re.search(each.calls, name, re.IGNORECASE)), None)
-        if name and each.device in ("", device) and each.needs in ("", *installed):
+        fits = each.device in ("", device) and each.needs in ("", *installed)
+        if name and fits and not (is_forced and each.chooses_backend):
             setting = each.setting.format(call=name.removesuffix(" backward"))
             is_variable = _VARIABLE.fullmatch(setting)
             yield Workaround(setting, "variable" if is_variable else "python", each.source)
 
 
-def with_switch(cell: Cell, workaround: Workaround) -> Cell:
+def with_switch(cell: Cell, workaround: Workaround, folder: Path) -> Cell:
+    """The file that it names, if any, is written to the folder."""
     match = _VARIABLE.fullmatch(workaround.setting)
     if not match:
         return (*cell, (f"${switch.VARIABLE}", workaround.setting))
     name, value = match.groups()
+    if workaround.file:
+        (folder / value).write_text(workaround.file)
+        value = str(folder / value)
     if name.endswith("_FLAGS"):  # beside the user's own
         value = f"{os.environ.get(name, '')} {value}".strip()
     return (*cell, (f"${name}", value))

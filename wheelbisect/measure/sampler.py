@@ -109,7 +109,7 @@ class ProcessSampler:
         self._on_gpu: dict[str, tuple[Cell, bool]] = {}  # in the first cell that ran each case
         self._is_rate: dict[str, bool] = {}
         self._swaps: dict[tuple[Cell, Cell], Mapping[str, Sequence[str]]] = {}
-        self.width = executor.width
+        self.width, self.on_gpu = executor.width, bool(plan.gpu)
         self._fits = 0
         tolerance = Tolerance(bool(plan.gpu), plan.config.tolerance)
         self.values = ValueStore(run.values_folder, tolerance)
@@ -298,7 +298,8 @@ class ProcessSampler:
         # A check of a calls file makes one call, and must leave the caches empty for the look.
         is_cold |= round.purpose == "check" and all(case.calls for case in cases)
         filling.add(built.cell)
-        traces = {case.name for case in cases} - primed and traceable(dict(built.cell))
+        unprimed = {case.name for case in cases} - primed
+        traces = unprimed and round.purpose != "plans" and traceable(dict(built.cell))
         return SampleSpec(
             built,
             cases,

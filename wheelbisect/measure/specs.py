@@ -131,7 +131,7 @@ class SampleSpec:
         """
         settings = self.built.settings
         traces_imports = self.tracing and "import" in self.tracing.parts
-        if self.task in ("trace", "lines") or self.cpu_reference or traces_imports:
+        if self.task in ("trace", "lines", "plans") or self.cpu_reference or traces_imports:
             return None
         if self.is_watched(case):
             return None

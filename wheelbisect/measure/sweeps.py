@@ -143,7 +143,7 @@ class _Replay:
             self.results[line] = CallResult("skipped", detail="too large for the CPU")
             return
         # The reference's own use of cuBLAS must not pass for the call's.
-        compares = settings.compares and self._runner.spec.task != "trace"
+        compares = settings.compares and self._runner.spec.task not in ("trace", "plans")
         bound = (settings.tolerance or bound_of(call)) if compares else None
         follows_a_death = self._deaths > 0  # and so pays for the start of a process
         for result in self._ask("check", [line], bound=bound):
@@ -201,6 +201,7 @@ class _Replay:
         is_alive = self._step(step, seconds) is not None
         results, process.calls = process.calls, []
         for result in results:
+            result.plans = self._runner.take_plans(process)
             result.detail = redact_job_text(result.detail)[:_LONGEST_DETAIL]
             if is_out_of_memory(result.detail):  # as the libraries say it
                 result.status = "out-of-memory"

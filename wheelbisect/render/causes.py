@@ -24,6 +24,7 @@ from wheelbisect.result import (
 )
 
 _STRIDES = re.compile(r" strides \[.*?\]")
+_BENCHMARK = "torch.backends.cudnn.benchmark = True"
 _MOST_ROWS = 8
 _LONGEST_ARGUMENTS = 240
 
@@ -52,7 +53,7 @@ def cause(finding: Finding) -> str:
             return f"no single call explains it: {profile.unexplained}"
         return _place(profile)
     if operations[0].share is None:
-        return f"{signature(operations[0])}: {operations[0].detail}"
+        return f"{signature(operations[0])}: {operations[0].detail}{_backends(operations[0])}"
     functions = by_function(operations)
     if not is_one_call(finding):
         shares = [f"{calls[0].name} {share:.0%}" for share, calls in functions]
@@ -63,11 +64,19 @@ def cause(finding: Finding) -> str:
     if len(calls) > 1:
         text += f" and {phrases.counted(len(calls) - 1, 'other shape')}"
     count = phrases.counted(sum(each.calls for each in calls), "call")
-    text += f", {count}, {_cost(calls)}, {share:.0%} of the change"
+    text += f", {count}, {_cost(calls)}, {share:.0%} of the change{_backends(first)}"
     if first.functions:
         return f"{text}; the time is in {first.functions[0].name}"
     place = _place(profile)
     return f"{text}; {place}" if place else text
+
+
+def _backends(operation: Operation) -> str:
+    if "attention" not in operation.name:
+        return ""
+    before = phrases.attention_backend(each.name for each in operation.kernels if each.before)
+    after = phrases.attention_backend(each.name for each in operation.kernels if each.after)
+    return f"; it moves from {before} to {after}" if before and after and before != after else ""
 
 
 def is_one_call(finding: Finding) -> bool:
@@ -190,7 +199,12 @@ def remedies(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
     if not finding.reproducer.shows or _lacks_inputs(finding.reproducer):
         text = f"none: {text}"
     yield "Reproducer", text
-    if finding.calls:  # for which none is tried
+    if finding.engines and not finding.calls:  # whose own line has them
+        yield "Engines", phrases.engines(finding.engines)
+    lesson = heuristic_or_kernels(finding)
+    if lesson:
+        yield "At fault", lesson
+    if finding.calls and finding.metric == "cold":  # for which none is tried
         return
     cures = [each for each in finding.workarounds if each.cures]
     for each in cures:
@@ -198,6 +212,17 @@ def remedies(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
         yield name, f"{each.setting} ({verdict_on(each)})"
     if not cures:
         yield "Workaround", _no_cure(finding.workarounds)
+
+
+def heuristic_or_kernels(finding: Finding) -> str:
+    """With `benchmark`, torch times cuDNN's engines itself. Empty if that did not tell."""
+    for each in finding.workarounds:
+        if each.setting == _BENCHMARK and finding.kind == "slower" and finding.metric == "steady":
+            if each.cures:
+                return "cuDNN's heuristic: cudnn.benchmark still finds as fast a kernel"
+            if each.settled and each.interval and each.interval[0] > 1 and each.ratio:
+                return "the kernels: cudnn.benchmark finds none as fast as before"
+    return ""
 
 
 def _no_cure(tried: Sequence[Workaround]) -> str:

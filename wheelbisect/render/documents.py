@@ -1,5 +1,6 @@
 """What the commands other than `grid` and `bisect` print."""
 
+import math
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from wheelbisect.documents import (
     PastRuns,
     Preview,
     Recorded,
+    Shapes,
 )
 from wheelbisect.model import shown
 from wheelbisect.render import markup, tables, terminal
@@ -30,6 +32,7 @@ def render_document(document: Struct, as_markdown: bool) -> str:
         Recorded: (_recorded_terminal, _recorded_markdown),
         Diagnosis: (_diagnosis_terminal, _diagnosis_markdown),
         Catalogue: (_catalogue_terminal, _catalogue_markdown),
+        Shapes: (_shapes_terminal, _shapes_markdown),
         PastRuns: (_past_runs_terminal, _past_runs_markdown),
         CacheSummary: (_storage_terminal, _storage_markdown),
     }
@@ -73,7 +76,14 @@ def _preview_summary(preview: Preview) -> list[str]:
         cells = "Mixes of the two states"
     else:
         cells = phrases.counted(len(preview.cells), "cell")
-    return [f"{cells}, each running {cases} of {workloads}.", *preview.reasons, cost]
+    lines = [f"{cells}, each running {cases} of {workloads}."]
+    if preview.calls:
+        counts = ", ".join(f"{case} has {count}" for case, count in preview.calls.items())
+        lines.append(f"{phrases.counted(sum(preview.calls.values()), 'call')} in all: {counts}.")
+    if preview.seconds:
+        minutes = phrases.counted(math.ceil(preview.seconds / 60), "minute")
+        lines.append(f"Once built, a grid would take roughly {minutes} on a card like an H100.")
+    return [*lines, *preview.reasons, cost]
 
 
 def _cells_table(preview: Preview) -> Table:
@@ -148,7 +158,7 @@ def _recorded_summary(recorded: Recorded) -> Iterator[str]:
     elif recorded.gpu_seconds and recorded.covered is not None:
         bound = "at least " if recorded.untried else ""
         yield (
-            f"They cover {bound}{phrases.percent(recorded.covered)} of the job's"
+            f"They cover {bound}{phrases.share(recorded.covered)} of the job's"
             f" {phrases.seconds(recorded.gpu_seconds)} of GPU time."
         )
     else:
@@ -223,6 +233,18 @@ def _entries(catalogue: Catalogue) -> dict[str, dict[str, list[str]]]:
             workloads[name].append(f"Parameters: {', '.join(workload.parameters)}.")
     presets = {name: [each.summary] for name, each in catalogue.presets.items()}
     return {"Workloads, for --workload": workloads, "Presets, for --matrix": presets}
+
+
+def _shapes_terminal(shapes: Shapes) -> str:
+    """A line for each, so that thousands can be searched."""
+    width = max(map(len, shapes.cases))
+    lines = (f"{name:{width}}  {text}".rstrip() for name, text in shapes.cases.items())
+    return "".join(f"{phrases.printable(line)}\n" for line in lines)
+
+
+def _shapes_markdown(shapes: Shapes) -> str:
+    rows = [list(pair) for pair in shapes.cases.items()]
+    return markup.render_table(Table(shapes.workload, ["case", "shapes"], rows)) + "\n"
 
 
 def _past_runs_terminal(past: PastRuns) -> str:

@@ -33,6 +33,7 @@ def headline(result: Result) -> list[tuple[str, str]]:
     for small in result.small_changes[:1]:
         sides = f"{small.package} {shown(small.after)} against {shown(small.before)}"
         lines.append(("Below the threshold", f"{sides} ({size(result, small)})"))
+    lines += sweeps.in_the_jobs_terms(result)
     lines += sweeps.never_right(result)
     lines += _matched_lines(result)
     advice = [("Pin", pin) for pin in result.pins]

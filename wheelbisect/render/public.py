@@ -64,12 +64,15 @@ def public_finding(result: Result, finding: Finding) -> Finding:
                 w.interval,
                 _verdict(w),
                 settled=w.settled,
+                file=w.file,
             )
             for w in finding.workarounds
         ],
         trackers=finding.trackers,
         calls=[""] * len(finding.calls),  # whose names hold that of the user's file
         common=finding.common,
+        engines=finding.engines,
+        plans=finding.plans,  # of the reproducer alone
     )
 
 

@@ -18,7 +18,8 @@ def hardware_lines(result: Result) -> Iterator[str]:
     found = result.machine
     memory = f" with {phrases.size(found.gpu_memory_bytes)}" if found.gpu_memory_bytes else ""
     if found.gpu:
-        yield f"{found.gpu}{memory}, driver {found.driver}."
+        architecture = f" ({found.gpu_architecture})" if found.gpu_architecture else ""
+        yield f"{found.gpu}{architecture}{memory}, driver {found.driver}."
     elif found.lacks_card:
         yield "The machine has no NVIDIA card, so the job ran on the CPU."
     else:

@@ -1,10 +1,12 @@
 """What a report says of calls files: a row for each stretch of like releases, and its changes."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from wheelbisect import phrases
+from wheelbisect.calls import Attention, RecordedJob
 from wheelbisect.model import FAILURES, order, shown
 from wheelbisect.render import tables
 from wheelbisect.render.tables import Strong, Table
@@ -79,15 +81,17 @@ def _changes_at(result: Result, cell: CellReport) -> list[ChangedCall]:
 
 
 def _total(result: Result, cells: Sequence[CellReport]) -> str:
-    """The time of all calls against the baseline's, for the first file."""
-    key = tables.FigureKey(next(iter(result.sweeps)), "steady")
+    """The time of all calls against the baseline's, for the file in which it is the highest."""
     if any(cell.judgement == "baseline" for cell in cells):
         return "baseline"
-    figures = filter(None, (tables.figure_of(cell, key) for cell in cells))
-    ratios = sorted(figure.ratio for figure in figures if figure.ratio)
-    if not ratios:
+    middles = []
+    for case in result.sweeps:
+        figures = (tables.figure_of(cell, tables.FigureKey(case, "steady")) for cell in cells)
+        ratios = sorted(figure.ratio for figure in figures if figure and figure.ratio)
+        middles += ratios[len(ratios) // 2 :][:1]
+    if not middles:
         return tables.marked(tables.cell_state(cells[0]), [tables.cell_state(cells[0])])
-    return f"{ratios[len(ratios) // 2]:.2f}x"
+    return f"{max(middles):.2f}x"
 
 
 def _worst(cell: CellReport, changes: Sequence[ChangedCall]) -> str:
@@ -128,7 +132,15 @@ def about(result: Result, finding: Finding, in_full: bool = False) -> str:
     lead = "The call is"
     if len(finding.calls) > 1:
         lead = "The most changed is" if worst.ratio else "The smallest is"
-    return " ".join(filter(None, [finding.common, f"{lead} {call}.", _kernels(worst, in_full)]))
+    how = _backends(worst), phrases.engines(worst.engines), _kernels(worst, in_full)
+    return " ".join(filter(None, [finding.common, f"{lead} {call}.", *how]))
+
+
+def _backends(change: ChangedCall) -> str:
+    before, after = map(phrases.attention_backend, change.kernels)
+    if isinstance(change.call, Attention) and before and after and before != after:
+        return f"It moves from {before} to {after}."
+    return ""
 
 
 def _kernels(change: ChangedCall, in_full: bool) -> str:
@@ -169,6 +181,53 @@ def remarks(result: Result, in_full: bool) -> Iterator[str]:
     for finding in groups:
         where = tables.boundary(finding) if in_full else shown(finding.after)
         yield f"{where}: {size(result, finding)}. {about(result, finding, in_full)}"
+
+
+def in_the_jobs_terms(result: Result) -> Iterator[tuple[str, str]]:
+    """The headline's lines on each recorded file."""
+    for case, sweep in result.sweeps.items():
+        times = _times(result, case) if sweep.job else ""
+        if sweep.job and times:
+            share = ""
+            if sweep.job.covered is not None:
+                share = f", which were {phrases.share(sweep.job.covered)} of the job's GPU time"
+            yield "Your calls", f"{times}. Only these were compared{share}."
+            yield from _largest_growth(result, case, sweep.job)
+
+
+def _times(result: Result, case: str) -> str:
+    key, baseline = tables.FigureKey(case, "steady"), tables.baseline_cell(result)
+    usual = tables.figure_of(baseline, key) if baseline else None
+    if not usual:
+        return ""
+    others = {}
+    for cell in result.cells:
+        figure = tables.figure_of(cell, key)
+        if figure and figure.ratio and cell is not baseline:
+            others[_name(result, cell)] = figure.ratio
+    text = f"take {phrases.seconds(usual.median)}"
+    name = max(others, key=lambda each: abs(math.log(others[each])), default="")
+    if name and abs(math.log(others[name])) < math.log1p(result.threshold):
+        return f"{text} on each release, within {phrases.percent(result.threshold)}"
+    text += f" on {phrases.cell_name(result, result.baseline)}"
+    return f"{text}, and {phrases.seconds(usual.median * others[name])} on {name}" if name else text
+
+
+def _largest_growth(result: Result, case: str, job: RecordedJob) -> Iterator[tuple[str, str]]:
+    added = []
+    for each in result.changed_calls:
+        is_own = each.name.rpartition(":")[0] == case and each.metric == "steady"
+        if is_own and each.seconds and each.kind == "slower":
+            added.append(((each.seconds[1] - each.seconds[0]) * each.call.count, each))
+    if not added:
+        return
+    seconds, worst = max(added, key=lambda pair: pair[0])
+    whole = phrases.seconds(job.seconds)
+    shares = [f"{phrases.share(seconds / job.processes / job.seconds)} of the job's {whole}"]
+    if job.gpu_seconds:
+        shares.append(f"{phrases.share(seconds / job.gpu_seconds)} of its GPU time")
+    text = f"{worst.name}, {worst.call}, adds {phrases.seconds(seconds)} from {shown(worst.after)}"
+    yield "Grew the most", f"{text}: {', and '.join(shares)}."
 
 
 def never_right(result: Result) -> Iterator[tuple[str, str]]:

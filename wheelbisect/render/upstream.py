@@ -1,5 +1,6 @@
 """One explained finding: as `report.md` for the package's maintainers, and for the terminal."""
 
+import re
 from collections.abc import Iterator
 
 from wheelbisect import phrases
@@ -11,9 +12,15 @@ from wheelbisect.render.public import public_finding
 from wheelbisect.render.tables import Table
 from wheelbisect.result import ChangedCall, Finding, Result, worst_call
 
+# The libraries whose versions the issue forms of cuDNN and PyTorch ask for.
+_ASKED_FOR = re.compile(r"torch$|nvidia-(cudnn|cublas|cuda-runtime|cuda-nvrtc)(-cu\d+)?$")
 _METHOD = (
     "Ratios are of bad to good, from pairs of fresh processes, with 99% intervals. Only the"
     " packages above differ between the two sides."
+)
+_PLANS = (
+    "Of the reproducer on the bad side, with CUDNN_FRONTEND_LOG_INFO=10. For the back end's log,"
+    " run it with CUDNN_LOGLEVEL_DBG=3 and CUDNN_LOGDEST_DBG=stdout."
 )
 _SYMPTOMS = {"wrong-result": "gives another result", "fails": "fails", "fixed": "is fixed"}
 
@@ -21,7 +28,11 @@ _SYMPTOMS = {"wrong-result": "gives another result", "fails": "fails", "fixed": 
 def render_upstream(result: Result, finding: Finding) -> str:
     public = public_finding(result, finding)
     sections = list(_sections(result, public))
-    sections += _kernels(worst_call(result, finding)) if finding.calls else _workarounds(public)
+    if finding.calls:
+        sections += _kernels(worst_call(result, finding))
+    if public.workarounds or not finding.calls:
+        sections += _workarounds(public)
+    sections += _plans(public)
     return "\n\n".join(filter(None, [*sections, *_ending(result, public)])) + "\n"
 
 
@@ -36,7 +47,13 @@ def _sections(result: Result, finding: Finding) -> Iterator[str]:
         said.append(f"What happens: {finding.detail}.")
     if len(finding.calls) > 1:
         said.append(f"It is one of {len(finding.calls)} calls that changed so. {finding.common}")
-    yield markup.bullets(said)
+    said.append(phrases.engines(finding.engines))
+    lesson = causes.heuristic_or_kernels(finding)
+    if lesson:
+        said.append(f"At fault: {lesson}.")
+    if not finding.is_gain:
+        said.append(f"Expected: what it does with {before}.")
+    yield markup.bullets(filter(None, said))
     yield "## Versions"
     yield markup.render_table(_versions(result, finding))
     sides = {cell.versions.get(package): cell.caveat for cell in result.cells if cell.caveat}
@@ -65,6 +82,17 @@ def _workarounds(finding: Finding) -> Iterator[str]:
         for each in finding.workarounds
         if each.cures and each.source
     )
+    for each in finding.workarounds:
+        if each.cures and each.file:
+            yield f"The file for {markup.code(each.setting)}:"
+            yield markup.block(each.file.splitlines(), "json")
+
+
+def _plans(finding: Finding) -> Iterator[str]:
+    if finding.plans:
+        yield "## cuDNN's front-end log"
+        yield markup.paragraph(_PLANS)
+        yield markup.block(finding.plans.splitlines(), "text")
 
 
 def _ending(result: Result, finding: Finding) -> Iterator[str]:
@@ -101,6 +129,8 @@ def _versions(result: Result, finding: Finding) -> Table:
     rows = [[finding.package, shown(finding.before), shown(finding.after)]]
     rows += [[name, old or "none", new or "none"] for name, (old, new) in finding.moved.items()]
     called = {each.name.partition(".")[0] for each in finding.operations}
+    if result.machine.gpu:
+        called |= {name for name in result.fixed if _ASKED_FOR.match(name)}
     held = {
         **{p: public_value(p, v, "(C)") for p, v in result.fixed.items() if p in called},
         **finding.given,

@@ -1,7 +1,7 @@
 """What the rules ask for on behalf of single calls. All boundaries share their rounds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from wheelbisect import phrases
 from wheelbisect.model import Cell, Judgement, Round
@@ -68,11 +68,16 @@ def _groups(evidence: Evidence, changes: Sequence[CallChange]) -> list[Wanted]:
     return groups
 
 
+def lines_of(evidence: Evidence, columns: Collection[int]) -> dict[str, list[int]]:
+    """By case."""
+    lines: dict[str, list[int]] = {}
+    for case, line in (evidence.calls.keys[column] for column in sorted(columns)):
+        lines.setdefault(case, []).append(line)
+    return lines
+
+
 def _round(evidence: Evidence, wanted: Wanted, is_cold: bool) -> Round:
-    calls: dict[Cell, dict[str, list[int]]] = {}
-    for cell, columns in wanted.items():
-        for case, line in (evidence.calls.keys[column] for column in sorted(columns)):
-            calls.setdefault(cell, {}).setdefault(case, []).append(line)
+    calls = {cell: lines_of(evidence, columns) for cell, columns in wanted.items()}
     return Round(
         {cell: list(own) for cell, own in calls.items()},
         "start" if is_cold else "time",

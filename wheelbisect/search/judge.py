@@ -86,7 +86,8 @@ class Assessment:
 
     @cached_property
     def calls(self) -> CallAssessment:
-        return CallAssessment(self.evidence, self.lines, self.home_position)
+        lines = list(filter(self.is_used, self.lines))
+        return CallAssessment(self.evidence, lines, self.home_position)
 
     @cached_property
     def steps(self) -> list[Step]:

@@ -40,6 +40,9 @@ Values = dict[str, float]
 Written = dict[str, tuple[Path, int]]  # each file, with where its new bytes begin
 _WATCH_LOG = "watch-log"
 _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
+# Level 1 would print tensors too.
+_FOR_PLANS = {"CUDNN_FRONTEND_LOG_INFO": "10", "CUDNN_FRONTEND_LOG_FILE": "stdout"}
+_LONGEST_PLANS = 2**15
 # Each launch blocks, and XLA makes its calls one by one, and not as a CUDA graph that logs nothing.
 _FOR_LIBRARY_LOGS = {
     "CUDA_LAUNCH_BLOCKING": "1",
@@ -277,6 +280,14 @@ class SampleRunner:
         os.close(self._stdin)
         self._scratch.cleanup()
 
+    def take_plans(self, process: WorkerProcess) -> str:
+        """The end of what cuDNN's front end has logged since it was last asked."""
+        if self.spec.task != "plans":
+            return ""
+        lines = process.take_new_text().splitlines()
+        own = [line for line in lines if line.startswith("[cudnn_frontend]")]
+        return "\n".join(own)[-_LONGEST_PLANS:]
+
     def take_in(self, other: "SampleRunner") -> None:
         """Adds what a further process of this sample did with its share of the calls."""
         self._proofs += other._proofs
@@ -328,6 +339,8 @@ class SampleRunner:
             variables |= _ON_THE_CPU
         if spec.task == "trace":
             variables |= trace_variables(scratch)
+        if spec.task == "plans":
+            variables |= _FOR_PLANS
         watch_log = scratch / _WATCH_LOG if spec.is_watched(case) else None
         imports = spec.imports_for(case)
         self._server, fork = self._servers.take(
@@ -422,6 +435,8 @@ class SampleRunner:
             log.result.on_gpu = self.on_gpu and not left_gpu
             if self.spec.task == "lines":
                 self.coverage = Coverage.read(scratch / "lines", log.seconds, not log.is_going)
+            if not case.calls:
+                log.result.plans = self.take_plans(process)
             if fallback:
                 log.result = CaseResult("unsupported", detail=redact(fallback))
             if case.command and not (self._in_place or self._shows_environment(case, children)):

@@ -46,6 +46,7 @@ class Call:
         self.outline = ""  # the same, with only their types
         self.caller: tuple[str, str] | None = None  # the name and text of the call around it
         self.forward: Call | None = None  # of a backward
+        self.subject = "result"  # what it gives
         self.is_counted = True  # a backward has several nodes, and counts once
         self.is_void = False  # a wrapper of the torch function that it called
         self.note: Any = None  # the observer's
@@ -76,6 +77,8 @@ class Thread:
 
 class Observer:
     """The base class of what the tracer reports each call to."""
+
+    compares_results = False
 
     def pause(self, thread: Thread, result: object = None) -> None:
         """Is called when the job stops for the tracer, before `thread.open` changes."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any, TypeVar
 
 STANDARD_LIBRARY = str(Path(inspect.__file__).parent)
@@ -64,13 +64,16 @@ def _find_path(item: Any) -> str:
         return item.__name__ if in_package(item.__name__) else ""
     name = _attribute(item, "__qualname__") or _attribute(item, "__name__")
     home = _attribute(item, "__module__") or type(item).__module__
-    if not name or "<" in name or not in_package(home):
+    # An extension's function need not know its module, as OpenCV's do not.
+    is_homeless = isinstance(item, BuiltinFunctionType) and item.__self__ is item.__module__ is None
+    if not name or "<" in name or not (is_homeless or in_package(home)):
         return ""
     top = home.partition(".")[0]
     parts = name.split(".")
     found = []
     for path, module in list(sys.modules.items()):
-        if path.partition(".")[0] == top and isinstance(module, ModuleType):
+        is_near = in_package(path) if is_homeless else path.partition(".")[0] == top
+        if is_near and isinstance(module, ModuleType):
             # Not by attribute, which would load a lazy module.
             names = object.__getattribute__(module, "__dict__")
             if names.get(parts[-1]) is item:

@@ -22,6 +22,8 @@ _PATIENCE_SECONDS = 20
 class OutputObserver(Observer):
     """Writes a sample of each call's arguments and result to a file."""
 
+    compares_results = True
+
     def __init__(self, folder: Path) -> None:
         self._file = (folder / f"outputs-{os.getpid()}").open("wb")
         self._count = 0
@@ -39,7 +41,7 @@ class OutputObserver(Observer):
             most, inputs = call.note
             is_in_place = result is None and call.form in ("method", "setitem")
             outputs = self._parts({"": call.arguments[0] if is_in_place else result}, most)
-            self._file.write(json.dumps([call.name, call.text]).encode() + b"\n")
+            self._file.write(json.dumps([call.name, call.text, call.subject]).encode() + b"\n")
             for parts in (inputs, outputs):
                 values.write_block(parts, self._file)
             self._file.flush()
