@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from tests.support import cudnn
-from tests.support.replay import MATMUL, NAN, attention, write_calls, write_card
+from tests.support.replay import CONVOLUTION, MATMUL, NAN, PLAN, attention, write_calls, write_card
 from tests.support.tool import finish, processes_in, wait_until
 from tests.support.wheels import write_wheel
 
@@ -161,3 +161,53 @@ def test_jit_wheels_are_proved_and_the_full_package_is_pinned(tool, is_preloaded
     assert {file.split("/")[1] for file in files} == {"cudnn_jit"}
     assert not list(tool.cache.glob("envs/*/lib/*/site-packages/nvidia_cudnn_cu12*"))
     assert "jit" in result["reproduce"]
+
+
+def test_a_recorded_file_is_answered_in_the_jobs_terms(tool):
+    write_card(tool.wheelhouse, [{}, {}, {3: 1.2e-4}])
+    job = {"seconds": 4, "gpu_seconds": 0.5, "covered": 0.62}
+    calls = [attention(2, count=9000), attention(3, count=1000)]
+    tool.workload = write_calls(tool.folder / "calls.jsonl", calls, job=job)
+    text = " ".join(measure(tool, "grid", "--format", "table").stdout.split())
+    assert "take 1 s on each release, within 5%. Only these were compared, which were 62%" in text
+    assert "adds 20 ms from 1.2: 0.5% of the job's 4 s, and 4% of its GPU time." in text
+
+
+# The heuristic of 1.1 picks a slow engine, unless that is blocked or torch times them itself.
+def convolution_on(heuristic):
+    return f"""
+import json, torch
+file, engine = os.environ.get("CUDNN_ERRATA_JSON_FILE"), {heuristic}
+blocked = [rule["engine"] for rule in json.load(open(file))["rules"]] if file else []
+if engine in blocked or torch.backends.cudnn.benchmark:
+    engine = 62
+if os.environ.get("CUDNN_FRONTEND_LOG_FILE") == "stdout":
+    for tried in (1, engine):
+        print(PLAN.format(tried), flush=True)
+seconds = 1e-4 if engine == 62 else 3e-4
+""".replace("PLAN", repr(PLAN))
+
+
+@cudnn.needs_compiler
+def test_a_convolutions_engines_are_named_and_an_errata_file_cures_it(tool, gpu):
+    write_wheel(tool.wheelhouse, "nvidia-cuda-runtime-cu12", "12.4.1")
+    releases = [{9: convolution_on(62)}, {9: convolution_on(7)}]
+    write_card(tool.wheelhouse, releases, requires=["nvidia-cuda-runtime-cu12==12.4.1"])
+    tool.workload, tool.profiles = write_calls(tool.folder / "calls.jsonl", [CONVOLUTION]), True
+    (change,) = measure(tool, "grid", "--device", "cuda", **gpu).json["changed_calls"]
+    assert change["engines"] == [["ConvFwd_eng62_k2=0_k13=1"], ["ConvFwd_eng7_k2=0_k13=1"]]
+
+    text = tool.run("explain", "--dest", "up", "--cache-dir", tool.cache, **gpu).stdout
+    assert "At fault: cuDNN's heuristic" in " ".join(text.split())
+    (rule,) = json.loads((tool.folder / "up/errata.json").read_text())["rules"]
+    assert (rule["operation"], rule["engine"]) == ("ConvFwd", 7)
+    findings = json.loads((tool.folder / "up/result.json").read_text())["findings"]
+    tried = {w["setting"]: w["cures"] for each in findings for w in each["workarounds"]}
+    assert tried["TORCH_CUDNN_USE_HEURISTIC_MODE_B=1"] is False
+    report = (tool.folder / "up/report.md").read_text()
+    assert PLAN.format(7) in report
+    assert '"engine": 7' in report
+
+    (tool.folder / "up/errata.json").write_text("{}")
+    outcome = tool.run("explain", "--dest", "up", "--cache-dir", tool.cache, **gpu)
+    assert (outcome.status, "is not one that explain wrote" in outcome.stderr) == (2, True)

@@ -4,14 +4,12 @@ import json
 
 import pytest
 
-from tests.support.replay import HEADER, MATMUL, attention, tensor, write_calls
+from tests.support.replay import CONVOLUTION, HEADER, MATMUL, attention, tensor, write_calls
 from tools.sweep.__main__ import EDGES, is_modest
 from wheelbisect.config.calls_files import MOST_CALLS, read_calls, read_sweep
 from wheelbisect.config.settings import read_config
 from wheelbisect.errors import BadInputError
 
-CONVOLUTION = {"op": "convolution", "input": tensor(1, 4, 9), "weight": tensor(2, 4, 3)}
-CONVOLUTION |= {"stride": [1], "padding": [0], "dilation": [1]}
 NORM = {"op": "norm", "kind": "layer", "input": tensor(2, 4)}
 
 

@@ -11,7 +11,7 @@ from packaging.version import Version
 from wheelbisect import nvidia, phrases
 from wheelbisect.analysis.stored import change_of, installed_in, sides_of
 from wheelbisect.api.steps import Workspace, choose_executor, list_suites
-from wheelbisect.calls import Attention, Convolution
+from wheelbisect.calls import Attention, Call, Convolution
 from wheelbisect.calls.source import function_name
 from wheelbisect.config.cases import select_cases
 from wheelbisect.config.metric import parse_figure_rule
@@ -208,20 +208,20 @@ def _experiment_on_call(lab: _Experiments) -> None:
     cases = [alone] if whole.workload.is_built_in else [alone, whole]
     if not isinstance(told.call, Convolution) or not told.call.benchmark:
         plan = plan.with_config(replace(plan.config, cases=(alone,)))
-        _read_plans(lab, lab.open_trial(plan, lab.open_sampler(plan)))
+        _read_plans(lab, lab.open_trial(plan, lab.open_sampler(plan)), told.call)
     if lab.change.metric != "cold":
         change = replace(lab.change, case=CASE, size=math.log(told.ratio or 1))
         is_forced = isinstance(told.call, Attention) and bool(told.call.backends)
         _find_workarounds(lab, change, cases, is_forced)
 
 
-def _read_plans(lab: _Experiments, trial: Trial) -> None:
+def _read_plans(lab: _Experiments, trial: Trial, call: Call | None = None) -> None:
     finding, change = lab.finding, lab.change
     if not lab.work.plan.gpu:
         return
     logs = {cell: trial.plans(cell, CASE) for cell in (change.before, change.after)}
     finding.plans = anonymise(logs[change.bad])
-    before, after = map(engines_in, logs.values())
+    before, after = (engines_in(log, call) for log in logs.values())
     finding.engines = (before, after) if before or after else None
 
 

@@ -394,6 +394,8 @@ class Norm(_Call, frozen=True, tag="norm"):
 
     def __str__(self) -> str:
         text = f"{self._name(f'{self.kind} norm')} {self.input}"
+        if self.kind == "batch" and not self.training:
+            text += ", evaluation mode"
         return f"{text}, channels last" if _is_channels_last(self.input) else text
 
     def traits(self) -> Iterator[str]:

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from wheelbisect.calls import Convolution
+from wheelbisect.calls import Call, Convolution
 from wheelbisect.explanation import Engines
 from wheelbisect.measure.sampler import ProcessSampler
 from wheelbisect.model import Cell, Round
@@ -24,9 +24,12 @@ _ENGINE = re.compile(r"(\w+?)_eng(\d+)")
 _MOST_CALLS = 16  # of each boundary and direction
 
 
-def engines_in(log: str) -> list[str]:
+def engines_in(log: str, call: Call | None = None) -> list[str]:
     """torch builds plans until one runs, so the last of each operation is the one."""
-    return list({operation: plan for plan, operation in _PLAN.findall(log)}.values())
+    plans = {operation: plan for plan, operation in _PLAN.findall(log)}
+    if isinstance(call, Convolution) and call.backward:  # whose forward pass is not timed
+        plans.pop("ConvBwdData" if call.output_padding else "ConvFwd", None)
+    return list(plans.values())
 
 
 def find_engines(known: Assessment, sampler: ProcessSampler, progress: Progress) -> Engines:
@@ -54,7 +57,8 @@ def find_engines(known: Assessment, sampler: ProcessSampler, progress: Progress)
         for column in wanted[sample.cell]:
             case, line = evidence.calls.keys[column]
             if case in sample.cases and line in sample.cases[case].by_call:
-                engines[sample.cell, column] = engines_in(sample.cases[case].by_call[line].plans)
+                log = sample.cases[case].by_call[line].plans
+                engines[sample.cell, column] = engines_in(log, known.question.calls[case][line])
     return engines
 
 

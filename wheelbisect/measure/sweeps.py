@@ -26,7 +26,9 @@ SideBySide = Callable[[Callable[[SampleRunner], None], Sequence[SampleRunner]], 
 _CALLS_A_TURN = 32  # few enough that the card's clocks stay as they are from turn to turn
 _HANG_SECONDS = 60  # a call takes milliseconds, and a second or two to compile
 _LEAST_PRODUCTS_A_SECOND = 1e10  # of the reference, on a card that is slow in float64
-_MOST_CPU_PRODUCTS = 2**22
+_MOST_CPU_PRODUCTS = 2**28
+# On a CPU, the built-in sweep only shows that the path works.
+_TINY_PRODUCTS, _TINY_SIZE = 2**22, 2**15
 _MOST_SHARED_SIZE = 2**27  # elements, past which a call's reference takes several GiB
 _MOST_DEATHS = 10  # if a file begins with so many, it is the environment that is broken
 # By how much a row may be off: 32 times the dtype's epsilon. Sums in float32 lose more than that.
@@ -88,6 +90,12 @@ def order_for(call: Call, on_gpu: bool) -> dict[str, object]:
     }
 
 
+def _suits_a_cpu(case: Case, call: Call) -> bool:
+    if case.workload.is_built_in:
+        return call.products <= _TINY_PRODUCTS and call.size <= _TINY_SIZE
+    return call.products <= _MOST_CPU_PRODUCTS
+
+
 def _needs_the_card(call: Call) -> bool:
     """Beside other processes, `cudnn.benchmark` would choose its kernel by their noise."""
     return call.size > _MOST_SHARED_SIZE or (isinstance(call, Convolution) and call.benchmark)
@@ -139,7 +147,7 @@ class _Replay:
 
     def check(self, line: int) -> None:
         call, settings = self.calls[line], self._runner.spec.built.settings
-        if not self._runner.on_gpu and call.products > _MOST_CPU_PRODUCTS:
+        if not self._runner.on_gpu and not _suits_a_cpu(self._case, call):
             self.results[line] = CallResult("skipped", detail="too large for the CPU")
             return
         # The reference's own use of cuBLAS must not pass for the call's.
@@ -251,7 +259,7 @@ def _chosen(runner: SampleRunner, case: Case) -> Mapping[int, Call]:
     if runner.spec.task in ("check", "trace"):
         shared = [n for n in lines if case.calls[n].size <= _MOST_SHARED_SIZE]
         if not runner.on_gpu:
-            shared = [n for n in shared if case.calls[n].products <= _MOST_CPU_PRODUCTS]
+            shared = [n for n in shared if _suits_a_cpu(case, case.calls[n])]
         lines = [max(shared or lines, key=lambda n: _room_for(case.calls[n]))]
     own = lines[len(lines) * part // count : len(lines) * (part + 1) // count]
     return {line: case.calls[line] for line in own}
