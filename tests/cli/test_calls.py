@@ -77,6 +77,16 @@ def test_first_calls_count_in_every_process_that_shares_a_jit_cache(tool):
     assert [each.get("first") for each in look["cases"]["calls"]["by_call"].values()] == [0.5] * 70
 
 
+def test_two_files_in_one_process_and_a_death_is_not_given_older_last_words(tool):
+    prepare(tool, [{2: "print('a warning', flush=True)", 3: "os.abort()"}], count=3)
+    other = write_calls(tool.folder / "other.jsonl", [attention(4)])
+    sweeps = measure(tool, "grid", "--workload", other).json["sweeps"]
+    assert sweeps["other"]["cells"][0]["seconds"] == [1e-4]
+    assert [each["detail"] for each in sweeps["calls"]["never_right"]] == [
+        "the process died of Aborted"
+    ]
+
+
 def test_a_file_of_which_nothing_runs_is_no_result(tool):
     prepare(tool, [dict.fromkeys(range(30), "os._exit(1)")], count=12)
     outcome = measure(tool, "grid")

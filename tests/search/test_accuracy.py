@@ -31,6 +31,11 @@ def test_it_goes_red_without_confirmation(name):
     assert "wrong" in misses(row(name), 3 * RUNS, without="confirmation")
 
 
+@pytest.mark.parametrize("run", [71, 115, 371])
+def test_a_disturbed_process_hides_no_second_step(run):
+    assert accuracy.score(row("two steps"), run).right
+
+
 def test_it_goes_red_without_the_correction_for_looks():
     number = row("step at the threshold")
     assert (misses(number, 100), misses(number, 100, "looks")) == ([], ["clean", "intervals"])

@@ -86,3 +86,9 @@ def test_small_steps_of_many_packages_are_a_regression_with_no_culprit():
 )
 def test_crashes_of_one_fault(one, other, expected):
     assert is_alike(one, [other]) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [25, 41])
+def test_one_noisy_mix_hides_no_culprit(seed):
+    assert benchmark.run("one, 1.1x", seed)[:2] == (True, False)

@@ -17,6 +17,8 @@ def length_of(order):
 class Replayer:
     def __init__(self, on_gpu):
         import slug
+        assert not hasattr(slug, "listens"), "CUPTI would write into the first one's freed buffers"
+        slug.listens = True
         self.made = {{}}
 
     def check(self, order, bound):

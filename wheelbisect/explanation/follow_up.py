@@ -119,7 +119,7 @@ def _look_at_the_gpu(
     progress: Progress,
     follow_up: FollowUp,
 ) -> None:
-    if not known.steps:
+    if not (known.steps or known.is_decided):
         progress.say("No change was found. Looking at how busy the GPU is.")
         follow_up.gpu_busy = sampler.gpu_busy(known.baseline, cases)
     if config.options.cpu_reference:

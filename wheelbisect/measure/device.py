@@ -183,8 +183,9 @@ class Device:
             list(pool.map(work, self._random.sample(among, len(among))))
 
         try:
-            importing = [runner for runner in runners if runner.spec.times_import]
-            each(lambda runner: runner.open(None), importing)
+            # A sample's processes share its JIT caches, so all start before any fills them.
+            early = [r for r in runners if r.spec.times_import or r.spec.share[1] > 1]
+            each(lambda runner: runner.open(None), early)
             # Commands come last, and before them calls files, which change torch's settings.
             for case in sorted(cases_of(specs), key=lambda c: (bool(c.command), bool(c.calls))):
                 if case.command:

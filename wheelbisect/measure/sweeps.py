@@ -58,8 +58,6 @@ def sweep(
                 total = sum(len(replay.calls) for replay in replays.values())
                 progress.status(f"{case.name}: {done / total:.0%} of the calls are checked")
 
-    # A sample's processes share its JIT caches, so all start before any fills them.
-    each(lambda runner: runner.open(None), runners)
     each(check, runners)
     seen.look()
     each(lambda runner: replays[runner].release(), runners)

@@ -92,7 +92,7 @@ def _plans(finding: Finding) -> Iterator[str]:
     if finding.plans:
         yield "## cuDNN's front-end log"
         yield markup.paragraph(_PLANS)
-        yield markup.block(finding.plans.splitlines(), "text")
+        yield markup.folded("The log", markup.block(finding.plans.splitlines(), "text"))
 
 
 def _ending(result: Result, finding: Finding) -> Iterator[str]:

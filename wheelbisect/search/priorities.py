@@ -16,7 +16,7 @@ def candidates_that_matter(known: Assessment) -> list[Candidate]:
         if known.is_used(line):
             found += timing_candidates(known.evidence, line, known.steps)
     # Fresh rounds hold no baseline, so what they have shown so far is not in the lines' figures.
-    for confirmation in known.evidence.confirmations:
+    for confirmation in (each for each in known.evidence.confirmations if each.open):
         begun = [each for each in confirmation.open if each.metric and not confirmation.is_small]
         begun = [each for each in begun if each.line in lines]
         keys = {(each.line, each.case, each.metric, each.is_worse) for each in begun}

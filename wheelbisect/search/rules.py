@@ -101,6 +101,8 @@ def bisect(known: Assessment, candidates: Sequence[Candidate]) -> Request | None
         thin = _thin_cells(evidence, candidate)
         if thin:
             request = _sample(stage, known, group, thin, is_narrowing=False)
+            if request and _is_weak_start_up(evidence, candidate):
+                return _with_other_start_ups(request, known, candidates)
             if request:
                 return request
         elif candidate.inside:
@@ -293,6 +295,29 @@ def _sharing_rounds(
     return [candidate, *(each for each in others if place(each) == place(candidate))]
 
 
+def _is_weak_start_up(evidence: Evidence, candidate: Candidate) -> bool:
+    """Once a start-up has been refuted, one that looks plain may be as much of an outlier."""
+    if candidate.metric not in ("first", "cold"):
+        return False
+    return not candidate.is_plain or any(key[-1] == candidate.metric for key in evidence.refuted)
+
+
+def _with_other_start_ups(
+    first: Request, known: Assessment, candidates: Sequence[Candidate]
+) -> Request:
+    """Among thousands of figures, chance makes many such leads. One request looks at them all."""
+    evidence, rounds, needs = known.evidence, list(first.rounds), dict(first.needs)
+    for each in (each for each in candidates if _is_weak_start_up(evidence, each)):
+        column = evidence.columns.index[each.case, each.metric or "first"]
+        thin = [c for c in _thin_cells(evidence, each) if c not in needs or not needs[c][column]]
+        request = _sample(first.stage, known, [each], thin, is_narrowing=False)
+        if request:
+            rounds += request.rounds
+            for cell, wanted in request.needs.items():
+                needs[cell] = needs.get(cell, wanted) | wanted
+    return replace(first, rounds=rounds, needs=needs)
+
+
 def _thin_cells(evidence: Evidence, candidate: Candidate) -> list[Cell]:
     """Those that need another look before the candidate is worth following."""
     if not candidate.metric:  # a second failure shows how often it comes
@@ -303,13 +328,13 @@ def _thin_cells(evidence: Evidence, candidate: Candidate) -> list[Cell]:
     rough = [cell for cell in _rough_ends(evidence, candidate) if evidence.may_ask(cell)[column]]
     if rough:
         return rough
-    least = 1 if candidate.is_plain else 2
+    must_be_alone = _is_weak_start_up(evidence, candidate)
+    least = 1 if candidate.is_plain and not must_be_alone else 2
     if candidate.is_drift:
         least = evidence.policy.span_rounds
     is_refuted = candidate.key in evidence.refuted
     if is_refuted:  # it must first show again, in twice as many rounds
         least = max(least, int(2 * evidence.refuted[candidate.key]))
-    must_be_alone = evidence.columns.startup[column] and not candidate.is_plain
     inner = candidate.line.between(candidate.before, candidate.after)
     measured = [cell for cell in inner if evidence.against_reference(cell).count[column]]
     thin = []
@@ -343,8 +368,7 @@ def _middles(known: Assessment, group: Sequence[Candidate]) -> list[Cell]:
     built = [cell for cell in first.inside if known.evidence[cell].is_tried]
     if built and first.metric:  # such as a command, whose first run gives no figure
         return evenly(built, policy.most_middles)
-    is_alone = not first.metric or (first.metric in ("first", "cold") and not first.is_plain)
-    if is_alone or known.question.symptom:
+    if not first.metric or _is_weak_start_up(known.evidence, first) or known.question.symptom:
         return evenly(first.inside, 1)
     count = _affordable(known, policy.middle_seconds, len(group) / len(known.question.cases))
     return evenly(first.inside, min(max(count, 1), policy.most_middles))

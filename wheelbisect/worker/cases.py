@@ -45,6 +45,7 @@ class Worker:
         self._last: list[object] = []  # what the latest timed call returned
         self._cores = os.sched_getaffinity(0)
         self._recorder: Any = None
+        self._replayer: Any = None
         self._outer = ExitStack()  # a test's set-up ends where it lends its call
         if request["recording"]:
             from .tracing.recorder import Recorder
@@ -179,7 +180,8 @@ class Worker:
     def open_replay(self) -> Values:
         from .replay.replayer import Replayer
 
-        self._replayer = Replayer(self._request["on_gpu"])
+        # One serves all of a process's calls files, since CUPTI can have only one listener.
+        self._replayer = self._replayer or Replayer(self._request["on_gpu"])
         return {}
 
     def check_calls(self, calls: list[dict[str, Any]], bound: float | None) -> Values:

@@ -74,7 +74,7 @@ class WorkerProcess:
         self._pending = b""
         self._answers: list[Event] = []
         self._is_busy = False
-        self._taken = 0
+        self._taken = self._step_began = 0
         self._family = orphans.Descendants(guardian)
         self._parent = 0  # its fork server, which must live to say how it ended
         self.proofs: list[Event] = []
@@ -86,6 +86,11 @@ class WorkerProcess:
     @property
     def text(self) -> str:
         return self._text_from(0)
+
+    @property
+    def step_text(self) -> str:
+        """What it has printed since its latest step began."""
+        return self._text_from(self._step_began)
 
     def take_new_text(self) -> str:
         """What it has printed since this was last asked."""
@@ -107,7 +112,8 @@ class WorkerProcess:
 
     def send(self, step: Mapping[str, object]) -> None:
         assert self._steps is not None
-        self._is_busy = True
+        self.read_output()
+        self._is_busy, self._step_began = True, len(self.printed.both)
         line = memoryview(json.dumps(step).encode() + b"\n")
         with suppress(BrokenPipeError):  # it has died, and its status says how
             if len(line) > select.PIPE_BUF:

@@ -42,7 +42,7 @@ _WATCH_LOG = "watch-log"
 _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
 # Level 1 would print tensors too.
 _FOR_PLANS = {"CUDNN_FRONTEND_LOG_INFO": "10", "CUDNN_FRONTEND_LOG_FILE": "stdout"}
-_LONGEST_PLANS = 2**15
+_FRONT_END, _LONGEST_PLANS = "[cudnn_frontend]", 2**15
 # Each launch blocks, and XLA makes its calls one by one, and not as a CUDA graph that logs nothing.
 _FOR_LIBRARY_LOGS = {
     "CUDA_LAUNCH_BLOCKING": "1",
@@ -183,7 +183,7 @@ class SampleRunner:
         elif self.process.has_ended:
             self.process.check()  # if the tool has ended it, that says nothing of the release
             status = self._server.reap(self.process)
-            self._fail(case, outcomes.ended(status, self.process.text), status)
+            self._fail(case, outcomes.ended(status, self.process.step_text), status)
         elif cuts and self.time_left(case) > 0:
             with suppress(OSError):  # it can no longer say so itself
                 self._proofs.append(Event("proof", files=mapped_files(self.process.pid)))
@@ -284,9 +284,10 @@ class SampleRunner:
         """The end of what cuDNN's front end has logged since it was last asked."""
         if self.spec.task != "plans":
             return ""
-        lines = process.take_new_text().splitlines()
-        own = [line for line in lines if line.startswith("[cudnn_frontend]")]
-        return "\n".join(own)[-_LONGEST_PLANS:]
+        process.read_output()
+        log = process.printed.stdout[-_LONGEST_PLANS:].decode(errors="replace")
+        process.printed.stdout.clear()
+        return log[log.find(_FRONT_END) :].strip() if _FRONT_END in log else ""
 
     def take_in(self, other: "SampleRunner") -> None:
         """Adds what a further process of this sample did with its share of the calls."""
