@@ -3,7 +3,7 @@
     python -m benchmarks.speed.gpu WHEELHOUSE FOLDER [NAME...]
 
 The wheelhouse holds torch, transformers and two releases of cuDNN that differ. `grid` and `bisect`
-run the default workloads over 11 replicas of them, and `flat` bisects those of the older one.
+run the default functions over 11 replicas of them, and `flat` bisects those of the older one.
 `script` and `half-the-card` run jobs of `benchmarks/jobs` on the two real releases. `states`
 starts from two freezes that differ in those and in replicas of five small packages, and builds its
 mixes as it goes. `variable` tries a switch on the newer release. `whisper`, `attention` and
@@ -73,6 +73,8 @@ class Bench:
                 list(pool.map(cache.get, others))
 
     def run(self, name, mode, imports="import torch", **given):
+        if not given.keys() & {"workload", "command", "good"}:
+            given["skip"] = "sweep"  # which `benchmarks.speed.sweep` measures
         """The seconds and the result."""
         options = RunOptions(**given)
         if options.cudnn:

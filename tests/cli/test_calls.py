@@ -87,6 +87,17 @@ def test_two_files_in_one_process_and_a_death_is_not_given_older_last_words(tool
     ]
 
 
+def test_a_file_that_the_card_refuses_hides_no_fault_in_another(tool):
+    refused = {9: "outcome = {'status': 'unsupported', 'detail': 'No available kernel'}"}
+    prepare(tool, [refused, refused | {3: NAN}], count=2)
+    other = write_calls(tool.folder / "other.jsonl", [attention(9)])
+    result = measure(tool, "grid", "--workload", other, "--plot", "r.png").json
+    assert (changes(result), result["pins"]) == (
+        [("1.1", "calls:3", "wrong-result")],
+        ["slug>=1.0,<1.1"],
+    )
+
+
 def test_a_file_of_which_nothing_runs_is_no_result(tool):
     prepare(tool, [dict.fromkeys(range(30), "os._exit(1)")], count=12)
     outcome = measure(tool, "grid")

@@ -150,6 +150,7 @@ class Mode:
     def __enter__(self): pass
 Module.__module__ = "torch"
 nn, overrides = types.SimpleNamespace(Module=Module), types.SimpleNamespace(TorchFunctionMode=Mode)
+overrides.has_torch_function = bool
 def is_autocast_enabled(): return False
 """
     write_wheel(tool.wheelhouse, "layers", "1.0", {"torch.py": torch})

@@ -24,7 +24,7 @@ import time
 try:
     Path("running").touch()
     time.sleep(1000)
-finally:
+except KeyboardInterrupt:
     time.sleep(2.5)
     Path("checkpoint").touch()
 """

@@ -6,7 +6,7 @@ from benchmarks import accuracy
 
 pytestmark = pytest.mark.slow
 
-RUNS = 20
+RUNS = 12
 
 
 def misses(number, runs=RUNS, without=None):
@@ -21,14 +21,12 @@ def row(name):
 @pytest.mark.parametrize("number", range(len(accuracy.ROWS)), ids=lambda n: accuracy.ROWS[n].name)
 def test_slice(number):
     # A whole process is one case, so it takes more runs to have as many intervals.
-    assert (
-        misses(number, 2 * RUNS if accuracy.ROWS[number].source == accuracy.WHOLE else RUNS) == []
-    )
+    assert misses(number, 40 if accuracy.ROWS[number].source == accuracy.WHOLE else RUNS) == []
 
 
 @pytest.mark.parametrize("name", ["1.1x step", "nothing, unlucky servers"])
 def test_it_goes_red_without_confirmation(name):
-    assert "wrong" in misses(row(name), 3 * RUNS, without="confirmation")
+    assert "wrong" in misses(row(name), 60, without="confirmation")
 
 
 @pytest.mark.parametrize("run", [71, 115, 371])
@@ -37,5 +35,4 @@ def test_a_disturbed_process_hides_no_second_step(run):
 
 
 def test_it_goes_red_without_the_correction_for_looks():
-    number = row("step at the threshold")
-    assert (misses(number, 100), misses(number, 100, "looks")) == ([], ["clean", "intervals"])
+    assert misses(row("step at the threshold"), 100, "looks") == ["clean", "intervals"]

@@ -177,7 +177,8 @@ class SweepAnalysis:
 
     def _swept_cell(self, cell: Cell, columns: Sequence[int]) -> SweptCell:
         seconds = np.exp(self._levels[cell][STEADY, columns]).tolist()
-        results = {self._log.keys[at][1]: self._log.results[cell][at] for at in columns}
+        known = self._log.results[cell]
+        results = {self._log.keys[at][1]: known[at] for at in columns if at in known}
         return SweptCell(
             dict(cell),
             [None if math.isnan(each) else float(f"{each:.4g}") for each in seconds],

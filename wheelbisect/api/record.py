@@ -105,7 +105,7 @@ def _require_calls(found: Recording) -> None:
     if found.calls:
         return
     if found.problem:
-        raise CannotRunError(found.problem, f"It takes torch 2.4 or later. {_RUN_IT_WHOLE}")
+        raise CannotRunError(found.problem, f"Update torch. {_RUN_IT_WHOLE}")
     if found.status:
         raise CannotRunError(
             f"the job ended with status {found.status} before it made a call",

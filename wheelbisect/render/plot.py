@@ -59,7 +59,7 @@ def render_plot(result: Result, kind: str) -> bytes:
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
         figure = Figure(layout="constrained")
-        if any(sweep.cells for sweep in result.sweeps.values()):
+        if _is_about_calls(result):
             draw_calls(figure, result, _HEAT)
         elif len(varied_axes(result)) > 1 and not phrases.is_wide(result):
             _draw_heat_map(figure, result)
@@ -69,6 +69,12 @@ def render_plot(result: Result, kind: str) -> bytes:
             picture, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {}
         )
     return picture.getvalue()
+
+
+def _is_about_calls(result: Result) -> bool:
+    of_calls = [bool(each.calls) or each.case in result.sweeps for each in result.findings]
+    has_cells = any(sweep.cells for sweep in result.sweeps.values())
+    return has_cells and (any(of_calls) or not result.findings)
 
 
 def _label(text: str) -> str:

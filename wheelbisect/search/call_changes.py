@@ -66,7 +66,7 @@ def call_changes(evidence: Evidence, lines: Sequence[Line]) -> list[CallChange]:
 
 def looked_at(evidence: Evidence, line: Line) -> list[Cell]:
     cells = [cell for cell in line.cells if evidence.calls.looks.get(cell)]
-    return [cell for cell in cells if all(map(evidence[cell].works, evidence.question.calls))]
+    return [cell for cell in cells if any(map(evidence[cell].works, evidence.question.calls))]
 
 
 def _neighbours(known: Mask) -> Iterator[tuple[int, int, Mask]]:

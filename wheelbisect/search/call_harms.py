@@ -14,6 +14,7 @@ from typing import NamedTuple
 from wheelbisect.model import Cell, Judgement, Line
 from wheelbisect.search.call_changes import CallChange, call_changes, looked_at
 from wheelbisect.search.call_log import Fate, fate_of
+from wheelbisect.search.columns import indices
 from wheelbisect.search.evidence import Evidence
 
 
@@ -73,7 +74,8 @@ class CallAssessment:
             return []
         ran = log.fates(baseline) != Fate.UNKNOWN
         cells = dict.fromkeys(c for line in self._lines for c in looked_at(self._evidence, line))
-        return [cell for cell in cells if (ran & (log.fates(cell) == Fate.UNKNOWN)).any()]
+        skipped = {c: indices(ran & (log.fates(c) == Fate.UNKNOWN)) for c in cells}
+        return [cell for cell in cells if log.results[cell].keys() & skipped[cell]]
 
     @cached_property
     def fixes(self) -> list[CallChange]:

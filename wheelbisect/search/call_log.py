@@ -60,7 +60,8 @@ class CallLog:
         counts = self.counts.setdefault(cell, np.zeros((len(Fate) - 1, size), dtype=int))
         figures, kept = np.full((2, size), math.nan), self.results[cell]
         for case, result in sample.cases.items():
-            for line, own in result.by_call.items():
+            # A file that fails as a whole is judged as a case.
+            for line, own in result.by_call.items() if result.status == "ok" else ():
                 column, fate = self._columns[case, line], fate_of(own.status)
                 figures[:, column] = own.seconds or math.nan, own.first or math.nan
                 if fate != Fate.UNKNOWN:

@@ -40,8 +40,11 @@ Values = dict[str, float]
 Written = dict[str, tuple[Path, int]]  # each file, with where its new bytes begin
 _WATCH_LOG = "watch-log"
 _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
-# Level 1 would print tensors too.
-_FOR_PLANS = {"CUDNN_FRONTEND_LOG_INFO": "10", "CUDNN_FRONTEND_LOG_FILE": "stdout"}
+_FOR_PLANS = {
+    "CUDNN_FRONTEND_LOG_INFO": "10",  # 1 would print tensors too
+    "CUDNN_FRONTEND_LOG_FILE": "stdout",
+    "TORCH_CUDNN_V8_API_LRU_CACHE_LIMIT": "-1",  # a plan that torch has kept is not logged again
+}
 _FRONT_END, _LONGEST_PLANS = "[cudnn_frontend]", 2**15
 # Each launch blocks, and XLA makes its calls one by one, and not as a CUDA graph that logs nothing.
 _FOR_LIBRARY_LOGS = {
