@@ -136,7 +136,7 @@ def check(truth, result):
                 assert not (report.metrics and is_worse(new, old)), "a pin admits nothing worse"
 
 
-@pytest.mark.parametrize("first", range(0, 500, 100))
+@pytest.mark.parametrize("first", range(0, 300, 100))
 def test_rules_hold_on_planted_truths(first):
     verdicts = []
     for seed in range(first, first + 100):

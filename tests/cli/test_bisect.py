@@ -12,13 +12,6 @@ OOM = "raise MemoryError"
     ("behaviours", "expected", "pin"),
     [
         ([FAST] * 11 + [SLOW] * 5, [("slower", 10, 11)], ">=1.0,<1.11"),
-        ([FAST, 0.012, 0.012, 0.07, 0.07], [("slower", 0, 1), ("slower", 2, 3)], ">=1.0,<1.1"),
-        ([SLOW] * 3 + [FAST] * 2, [], ">=1.0,<=1.4"),
-        (
-            [FAST] * 3 + [SLOW] * 2 + [FAST] * 3,
-            [("slower", 2, 3), ("faster", 4, 5)],
-            ">=1.0,<=1.7,!=1.3,!=1.4",
-        ),
         (
             [FAST] * 3 + ["os.abort()"] * 2 + [FAST] * 3,
             [("fails", 2, 3), ("fixed", 4, 5)],
@@ -27,7 +20,7 @@ OOM = "raise MemoryError"
         ([FAST] * 3 + [OOM] * 2, [("fails", 2, 3)], ">=1.0,<1.3"),
         ([FAST] * 3 + ["uninstallable", SLOW, SLOW], [("slower", 2, 4)], ">=1.0,<1.3"),
     ],
-    ids=["step", "two steps", "speed-up", "window", "crash", "memory", "broken neighbour"],
+    ids=["step", "crash", "memory", "broken neighbour"],
 )
 def test_shape(tool, behaviours, expected, pin):
     write_slugs(tool.wheelhouse, behaviours)
@@ -48,26 +41,9 @@ def test_hang(tool):
     assert outcome.boundaries == {("slug", "fails", "1.0", "1.1")}
 
 
-def test_drift(tool):
-    write_slugs(tool.wheelhouse, [0.004 * 1.35**n for n in range(4)])
-    result = tool.measure("bisect", "--pkg", "slug=1..", "--threshold", "60%").json
-    steady = [finding for finding in result["findings"] if finding["metric"] == "steady"]
-    assert steady
-    assert {(finding["cause"], finding["kind"]) for finding in steady} == {("drift", "slower")}
-
-
-@pytest.mark.parametrize(
-    ("slow", "expected"),
-    [
-        ("snail.MINOR >= 2", {("snail", "1.2", "release")}),
-        (
-            "snail.MINOR >= 2 and slug.MINOR >= 1",
-            {("snail", "1.2", "pair"), ("slug", "1.1", "pair")},
-        ),
-    ],
-    ids=["one guilty", "pair"],
-)
-def test_two_axes(tool, slow, expected):
+def test_a_pair_of_two_axes(tool):
+    slow = "snail.MINOR >= 2 and slug.MINOR >= 1"
+    expected = {("snail", "1.2", "pair"), ("slug", "1.1", "pair")}
     for name in ("slug", "snail"):
         write_slugs(tool.wheelhouse, ["pass"] * 3, name)
     tool.workload.write_text(

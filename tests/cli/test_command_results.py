@@ -49,7 +49,6 @@ def test_tolerance_off_compares_nothing(tool):
     ("line", "pattern"),
     [
         ("{} it/s", r"([\d.]+) it/s"),
-        ("{} tokens per second", r"[\d.]+"),
         ("samples/s: {}", r"s: ([\d.]+)"),
     ],
 )

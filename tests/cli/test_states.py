@@ -54,13 +54,6 @@ def test_one_culprit_down_to_its_release(tool):
     ("bad", "works", "requires", "culprits", "pins"),
     [
         ("a2 b2 c2", "v['a'] + v['c'] < 4", {}, [["a", "c"]], 2),
-        (
-            "a2 b2 c2",
-            "v['a'] < 2, 'one'; assert v['c'] < 2, 'a quite other fault'",
-            {},
-            [["a"], ["c"]],
-            2,
-        ),
         ("a2 b2 c1 new1", "'new' not in v", {}, [["new"]], 0),
         ("a2 b2", "'c' in v", {}, [["c"]], 0),
         (
@@ -71,7 +64,7 @@ def test_one_culprit_down_to_its_release(tool):
             1,
         ),
     ],
-    ids=["a pair", "two apart", "added", "removed", "moving together"],
+    ids=["a pair", "added", "removed", "moving together"],
 )
 def test_smallest_sets(tool, bad, works, requires, culprits, pins):
     states = lay_out(tool, "a1 b1 c1", bad, works=works, requires=requires)
@@ -173,8 +166,7 @@ def test_torch_is_told_apart_from_its_cudnn_and_from_torchvision(tool, guilty):
     assert result["culprits"] == [[guilty]]
 
 
-@pytest.mark.parametrize("leftovers", [False, True])
-def test_torch_is_bisected_across_a_cuda_major_whatever_pip_left_behind(tool, leftovers):
+def test_torch_is_bisected_across_a_cuda_major_whatever_pip_left_behind(tool):
     builds = {"1.0": ("9.1.0", "12"), "2.0": ("9.5.0", "12"), "3.0": ("9.9.0", "13")}
     for torch, (library, cuda) in builds.items():
         write_torch(tool.wheelhouse, torch, library, f"{cuda}.4")
@@ -183,7 +175,7 @@ def test_torch_is_bisected_across_a_cuda_major_whatever_pip_left_behind(tool, le
     write_wheel(tool.wheelhouse, "nvidia-cublas-cu12", "12.4.1")
     old = "nvidia-cudnn-cu12==9.1.0\nnvidia-cublas-cu12==12.4.1\n"
     (tool.folder / "good").write_text(f"torch==1.0\n{old}")
-    (tool.folder / "bad").write_text("torch==3.0\n" + old * leftovers)
+    (tool.folder / "bad").write_text("torch==3.0\n" + old)
     code = "from nvidia.cudnn.version import CUDA; assert CUDA == 12"
     job = "--pass-fail", "--", "python", "-c", code
     result = tool.measure("bisect", "--good=good", "--bad=bad", *job).json

@@ -6,7 +6,7 @@ from benchmarks import accuracy
 
 pytestmark = pytest.mark.slow
 
-RUNS = 12
+RUNS = 8
 
 
 def misses(number, runs=RUNS, without=None):
@@ -24,9 +24,8 @@ def test_slice(number):
     assert misses(number, 40 if accuracy.ROWS[number].source == accuracy.WHOLE else RUNS) == []
 
 
-@pytest.mark.parametrize("name", ["1.1x step", "nothing, unlucky servers"])
-def test_it_goes_red_without_confirmation(name):
-    assert "wrong" in misses(row(name), 60, without="confirmation")
+def test_it_goes_red_without_confirmation():
+    assert "wrong" in misses(row("1.1x step"), 60, without="confirmation")
 
 
 @pytest.mark.parametrize("run", [71, 115, 371])

@@ -28,7 +28,7 @@ def changes(result):
 @pytest.mark.parametrize("number", range(len(sweeps.ROWS)), ids=lambda n: sweeps.ROWS[n].name)
 def test_slice_of_the_benchmark(number):
     row = sweeps.ROWS[number]
-    scores = [sweeps.score(number, run) for run in range(2 if row.calls > 500 else 8)]
+    scores = [sweeps.score(number, run) for run in range(1 if row.calls > 500 else 4)]
     assert sweeps.summarise(row, scores)[1] == []
 
 

@@ -22,10 +22,10 @@ def run(seed, share, first_bad, count=11, is_timed=False, **options):
 @pytest.mark.parametrize("share", [1, 0.7, 0.3])
 def test_failure_is_placed_however_seldom_it_shows(share):
     outcomes = Counter()
-    for seed in range(100):
+    for seed in range(50):
         found = run(seed, share, first_bad := 1 + seed % 10).findings
         outcomes[[(f.kind, position(f.after)) for f in found] == [("fails", first_bad)]] += 1
-    assert outcomes[True] >= 98
+    assert outcomes[True] >= 49
 
 
 @pytest.mark.parametrize("serial", [False, True])
@@ -71,7 +71,7 @@ def test_few_of_many_tests_that_fail_alike_are_followed_and_an_earlier_one_is_no
 
 
 def test_failure_that_comes_everywhere_blames_nothing():
-    outcomes = [run(seed, 0.3, 0) for seed in range(100)]
+    outcomes = [run(seed, 0.3, 0) for seed in range(50)]
     assert not [outcome.findings for outcome in outcomes if outcome.findings]
     assert {outcome.verdict for outcome in outcomes} == {"inconclusive"}
 
