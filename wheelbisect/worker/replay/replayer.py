@@ -44,6 +44,8 @@ class Replayer:
         self._on_gpu = on_gpu
         self._device = "cuda" if on_gpu else "cpu"
         self._trace: KernelTrace | None = None
+        if not on_gpu:  # beside other processes, its threads would mostly wait for each other
+            torch.set_num_threads(1)
         self._settings = [(owner, name, getattr(owner, name)) for owner, name in _SETTINGS]
 
     def check(self, order: Order, bound: float | None) -> Outcome:
