@@ -82,7 +82,7 @@ def _preview_summary(preview: Preview) -> list[str]:
         lines.append(f"{phrases.counted(sum(preview.calls.values()), 'call')} in all: {counts}.")
     if preview.seconds:
         minutes = phrases.counted(math.ceil(preview.seconds / 60), "minute")
-        lines.append(f"Once built, a grid would take roughly {minutes} on a card like an H100.")
+        lines.append(f"Once built, a grid would take roughly {minutes} on a card like an H200.")
     return [*lines, *preview.reasons, cost]
 
 
