@@ -235,7 +235,8 @@ def _without_inner_templates(name: str) -> str:
 
 def share(part: float) -> str:
     """To two digits."""
-    return f"{float(f'{part * 100:.2g}'):g}%"
+    rounded = float(f"{part * 100:.2g}")
+    return f"{rounded:g}%"
 
 
 def percent(share: float) -> str:

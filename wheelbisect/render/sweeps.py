@@ -88,7 +88,8 @@ def _total(result: Result, cells: Sequence[CellReport]) -> str:
     for case in result.sweeps:
         figures = (tables.figure_of(cell, tables.FigureKey(case, "steady")) for cell in cells)
         ratios = sorted(figure.ratio for figure in figures if figure and figure.ratio)
-        middles += ratios[len(ratios) // 2 :][:1]
+        if ratios:
+            middles.append(ratios[len(ratios) // 2])
     if not middles:
         return tables.marked(tables.cell_state(cells[0]), [tables.cell_state(cells[0])])
     return f"{max(middles):.2f}x"

@@ -60,8 +60,9 @@ class CallLog:
         counts = self.counts.setdefault(cell, np.zeros((len(Fate) - 1, size), dtype=int))
         figures, kept = np.full((2, size), math.nan), self.results[cell]
         for case, result in sample.cases.items():
-            # A file that fails as a whole is judged as a case.
-            for line, own in result.by_call.items() if result.status == "ok" else ():
+            if result.status != "ok":  # a file that fails as a whole is judged as a case
+                continue
+            for line, own in result.by_call.items():
                 column, fate = self._columns[case, line], fate_of(own.status)
                 figures[:, column] = own.seconds or math.nan, own.first or math.nan
                 if fate != Fate.UNKNOWN:
@@ -113,8 +114,10 @@ class CallLog:
         first = {cell: self._first[cell, case] for cell in times}
         spots = list(self._spots(case).elements())
         spots = [n for n in spots if all(n in own for own in (*times.values(), *first.values()))]
+        if not spots:
+            return {}
         totals = {}
-        for cell, total in _common_sums(first).items() if spots else ():
+        for cell, total in _common_sums(first).items():
             totals[cell] = total * sum(times[cell][n] / first[cell][n] for n in spots) / len(spots)
         return totals
 
