@@ -185,7 +185,13 @@ def _magnitude(finding: Finding) -> float:
     return abs(math.log(finding.ratio)) if finding.ratio else math.inf
 
 
-def attention_backend(kernels: Iterable[str]) -> str:
+def backend_move(before: Iterable[str], after: Iterable[str]) -> str:
+    """Of attention, by the kernels on each side. Empty if it stays where it is."""
+    old, new = _attention_backend(before), _attention_backend(after)
+    return f"moves from {old} to {new}" if old and new and old != new else ""
+
+
+def _attention_backend(kernels: Iterable[str]) -> str:
     """By the names of its kernels. Empty if there are none."""
     names = " ".join(kernels)
     for mark, backend in _BACKENDS.items():

@@ -34,6 +34,7 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
     """A result that is `given` is left as it is."""
     from wheelbisect.analysis.stored import choose_finding
     from wheelbisect.api import commands, experiments, steps
+    from wheelbisect.explanation.engines import ERRATA
     from wheelbisect.measure.history import find_result
     from wheelbisect.measure.sampler import Budget
     from wheelbisect.packages.index.stored import restore_sources
@@ -52,7 +53,7 @@ def explain(options: ExplainOptions, progress: Progress, given: Result | None = 
         result = Result.read(file)
     inputs = result.job.paths() if result.job else []
     outputs.spare(inputs)
-    for name in (SCRIPT, REPORT, RESULT, INPUTS):
+    for name in (SCRIPT, REPORT, RESULT, INPUTS, ERRATA):
         if is_among(dest / name, inputs):
             cause = f"--dest would overwrite {name}, which is an input of the run"
             raise BadInputError(cause, "Give another folder.")
@@ -155,6 +156,7 @@ def _write(dest: Path, result: Result, finding: Finding, inputs: bytes) -> list[
         if (dest / SCRIPT).exists() and INPUTS.encode() in (dest / SCRIPT).read_bytes():
             (dest / INPUTS).unlink(missing_ok=True)
         (dest / SCRIPT).unlink(missing_ok=True)
+        (dest / ERRATA).unlink(missing_ok=True)
         for name, content in files.items():
             if content:
                 write_whole(dest / name, content)

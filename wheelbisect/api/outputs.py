@@ -88,7 +88,7 @@ class OutputFiles:
                 self._files[kind] = getattr(options, kind)
         places: dict[Path, str] = {}
         for kind, path in self._files.items():
-            _require_writable(kind, path)
+            require_writable(kind, path)
             other = places.setdefault(path.resolve(), kind)
             if other != kind:
                 cause = f"--{other} and --{kind} name the same file"
@@ -140,7 +140,7 @@ def encode(answer: Struct, form: str) -> bytes:
     return render(answer, form).encode(errors="replace")
 
 
-def _require_writable(kind: str, path: Path) -> None:
+def require_writable(kind: str, path: Path) -> None:
     if str(path) == "-":
         tip = (
             f"For standard output, use --format {kind}." if kind in _FILES[:3] else "Give its name."

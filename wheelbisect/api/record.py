@@ -11,12 +11,13 @@ from pathlib import Path
 import msgspec
 
 from wheelbisect import phrases
-from wheelbisect.api.outputs import OutputFiles, Recorded
+from wheelbisect.api.outputs import OutputFiles, Recorded, require_writable
 from wheelbisect.calls import RecordedJob
 from wheelbisect.config.calls_files import MOST_CALLS, SUFFIX, read_header, text_of
 from wheelbisect.config.options import RecordOptions
+from wheelbisect.config.workloads import is_script
 from wheelbisect.errors import BadInputError, CannotRunError
-from wheelbisect.measure.recording import Recording, record_job, replay_once
+from wheelbisect.measure.recording import RecordedCalls, record_job, replay_once
 from wheelbisect.progress import Progress
 from wheelbisect.redact import remember_arguments
 from wheelbisect.result import FORMAT, rounded
@@ -57,10 +58,7 @@ def _dest(options: RecordOptions) -> Path:
         raise BadInputError(
             "record needs a file whose name ends in .jsonl", "Add --dest calls.jsonl"
         )
-    if dest.is_dir() or not dest.parent.is_dir() or not os.access(dest.parent, os.W_OK):
-        raise BadInputError(
-            f"cannot write --dest {dest}", "Give a file in a folder that exists and is writable."
-        )
+    require_writable("dest", dest)
     if dest.exists() and dest.stat().st_size:
         try:
             read_header(dest)
@@ -84,7 +82,7 @@ def _variables(base: Path | None) -> dict[str, str]:
 def _command(words: Sequence[str], variables: Mapping[str, str]) -> list[str]:
     if not words:
         raise BadInputError("record needs a job", "Give it last: -- python train.py")
-    words = ["python", *words] if words[0].lower().endswith(".py") else list(words)
+    words = ["python", *words] if is_script(words[0]) else list(words)
     program = shutil.which(words[0], path=variables.get("PATH"))
     if not program:
         raise BadInputError(
@@ -101,7 +99,7 @@ def _command(words: Sequence[str], variables: Mapping[str, str]) -> list[str]:
     return words
 
 
-def _require_calls(found: Recording) -> None:
+def _require_calls(found: RecordedCalls) -> None:
     if found.calls:
         return
     if found.problem:
@@ -121,9 +119,9 @@ def _require_calls(found: Recording) -> None:
     raise BadInputError(cause, _RUN_IT_WHOLE)
 
 
-def _describe(found: Recording, dest: Path) -> Recorded:
+def _describe(found: RecordedCalls, dest: Path) -> Recorded:
     """Past the limit of a file, the smallest calls are left out."""
-    largest = sorted(found.calls, key=lambda call: -call.products * call.count)[:MOST_CALLS]
+    largest = found.largest_first()[:MOST_CALLS]
     left_out, kept = found.left_out + len(found.calls) - len(largest), set(largest)
     found.calls = [call for call in found.calls if call in kept]
     operators = Counter(msgspec.to_builtins(call)["op"] for call in found.calls)
@@ -140,7 +138,7 @@ def _describe(found: Recording, dest: Path) -> Recorded:
 
 
 def _add_coverage(
-    answer: Recorded, found: Recording, variables: Mapping[str, str], folder: Path
+    answer: Recorded, found: RecordedCalls, variables: Mapping[str, str], folder: Path
 ) -> None:
     coverage = replay_once(found, variables, folder)
     answer.gpu_seconds = rounded(found.kernels.total() / 1e9)

@@ -26,16 +26,16 @@ def read_sweep() -> Workload:
     parts = bundled.sweep_parts()
     folder = next(iter(parts.values())).parent
     summary = "Thousands of calls, each timed by its kernels and held against float64."
-    return replace(_workload(SWEEP, folder, parts), summary=summary, is_built_in=True)
+    calls = {case: read_calls(file) for case, file in parts.items()}
+    return replace(_workload(SWEEP, folder, calls), summary=summary, is_built_in=True)
 
 
 def read_calls_file(path: Path) -> Workload:
-    workload = _workload(path.stem, path, {path.stem: path})
-    return replace(workload, recorded=read_header(path).job)
+    header, calls = _read(path)
+    return replace(_workload(path.stem, path, {path.stem: calls}), recorded=header.job)
 
 
-def _workload(name: str, path: Path, files: dict[str, Path]) -> Workload:
-    calls = {case: read_calls(file) for case, file in files.items()}
+def _workload(name: str, path: Path, calls: dict[str, dict[int, Call]]) -> Workload:
     digest = hashlib.sha256(msgspec.json.encode(calls)).hexdigest()
     return Workload(name, path, digest, _NEEDS, calls=calls)
 
@@ -51,10 +51,13 @@ def read_header(path: Path) -> Header:
 
 def read_calls(path: Path) -> dict[int, Call]:
     """Each call by the number of its line."""
+    return _read(path)[1]
+
+
+def _read(path: Path) -> tuple[Header, dict[int, Call]]:
     lines = _lines(path)
-    if lines:
-        _header(path, lines)
-    if len(lines) < 2:
+    header = _header(path, lines) if lines else None
+    if not header or len(lines) < 2:
         raise BadInputError(f"{path.name} holds no call", _TIP)
     decoder, calls = msgspec.json.Decoder(Call), {}
     for number, line in lines[1:]:
@@ -63,7 +66,7 @@ def read_calls(path: Path) -> dict[int, Call]:
         except (msgspec.DecodeError, RecursionError) as error:
             cause = f"{path.name}, line {number}: {clip(str(error), 200)}"
             raise BadInputError(cause, _TIP) from None
-    return calls
+    return header, calls
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:

@@ -218,13 +218,13 @@ def _metadata_text(source: str) -> str:
 
 def read_command(words: Sequence[str]) -> Workload:
     """The workload of a command. Its name and metadata are those of its first Python file."""
-    words = ["python", *words] if _is_script(words[0]) else list(words)
+    words = ["python", *words] if is_script(words[0]) else list(words)
     _check_program(words)
     for word, following in zip(words, [*words[1:], ""], strict=True):
         name, equals, value = word.partition("=")
         if equals or name.startswith("-"):
             remember_if_secret(name.replace("-", "_"), value if equals else following)
-    script = next((Path(word) for word in words if _is_script(word) and Path(word).is_file()), None)
+    script = next((Path(word) for word in words if is_script(word) and Path(word).is_file()), None)
     workload = (
         read_script(script.stem, script) if script else Workload(_command_name(words), Path())
     )
@@ -252,11 +252,11 @@ def _check_program(words: Sequence[str]) -> None:
             "Give the command as separate words after --. For a shell line, use: -- sh -c 'LINE'",
         )
     script = next((word for word in words[1:] if not word.startswith("-")), "")
-    if is_python and "-c" not in words and _is_script(script) and not Path(script).is_file():
+    if is_python and "-c" not in words and is_script(script) and not Path(script).is_file():
         raise BadInputError(f"there is no script {script}", "Check the path.")
 
 
-def _is_script(word: str) -> bool:
+def is_script(word: str) -> bool:
     return word.lower().endswith(".py") and len(word) < 255 and not word.startswith("python ")
 
 

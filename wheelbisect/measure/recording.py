@@ -31,7 +31,7 @@ _REPLAY = (
 
 
 @dataclass
-class Recording:
+class RecordedCalls:
     seconds: float
     status: int | None  # None if the job was ended
     device: str = ""
@@ -42,9 +42,12 @@ class Recording:
     kernels: Counter[str] = field(default_factory=Counter)  # nanoseconds
     problem: str = ""
 
+    def largest_first(self) -> list[Call]:
+        return sorted(self.calls, key=lambda call: -call.products * call.count)
+
 
 @dataclass(frozen=True)
-class Coverage:
+class Replayed:
     seconds: float  # of the calls that run the job's own kernels, by their counts
     different: int  # calls that run others, or fail
     untried: int
@@ -56,7 +59,7 @@ def record_job(
     folder: Path,
     budget: float | None,
     progress: Progress,
-) -> Recording:
+) -> RecordedCalls:
     """What the job prints goes to standard error. The budget or Ctrl-C asks it to end."""
     path = os.pathsep.join(filter(None, [str(_WORKER / "site"), variables.get("PYTHONPATH")]))
     variables = {**variables, "PYTHONPATH": path, VARIABLE: str(folder)}
@@ -73,10 +76,10 @@ def record_job(
                 job.wait(_ENDING_SECONDS)
     finally:
         stop_guarded(job)
-    return _gather(Recording(seconds, status), read_tallies(folder))
+    return _gather(RecordedCalls(seconds, status), read_tallies(folder))
 
 
-def _gather(recording: Recording, tallies: Sequence[Counter[str]]) -> Recording:
+def _gather(recording: RecordedCalls, tallies: Sequence[Counter[str]]) -> RecordedCalls:
     """Of one device: the GPU, or else the one with the most calls."""
     processes = list(map(_by_kind, tallies))
     devices: Counter[str] = Counter()
@@ -109,9 +112,9 @@ def _by_kind(tally: Counter[str]) -> dict[str, dict[str, int]]:
     return kinds
 
 
-def replay_once(recording: Recording, variables: Mapping[str, str], folder: Path) -> Coverage:
+def replay_once(recording: RecordedCalls, variables: Mapping[str, str], folder: Path) -> Replayed:
     """The largest calls come first, since there may not be time for all."""
-    calls = sorted(recording.calls, key=lambda call: -call.products * call.count)
+    calls = recording.largest_first()
     orders, outcomes = folder / "orders.json", folder / "outcomes.jsonl"
     orders.write_bytes(msgspec.json.encode([order_for(call, on_gpu=True) for call in calls]))
     outcomes.touch()
@@ -129,4 +132,4 @@ def replay_once(recording: Recording, variables: Mapping[str, str], folder: Path
             seconds += result.seconds * call.count
         else:
             different += 1
-    return Coverage(seconds, different, len(calls) - len(results))
+    return Replayed(seconds, different, len(calls) - len(results))

@@ -101,8 +101,7 @@ def _needs_the_card(call: Call) -> bool:
 
 def share_out(specs: Sequence[SampleSpec], processes: int) -> tuple[SampleSpec, ...]:
     """Gives the samples with the most calls further processes, to build plans on idle cores."""
-    counts = [sum(len(_asked(spec, case)) for case in spec.cases if case.calls) for spec in specs]
-    counts = [0 if spec.task == "trace" else n for spec, n in zip(specs, counts, strict=True)]
+    counts = [_count_calls(spec) for spec in specs]
     parts = [1] * len(specs)
     while sum(parts) < processes:
         # Equal samples are cut alike, or not at all: only the slowest of them counts.
@@ -247,8 +246,15 @@ def _asked(spec: SampleSpec, case: Case) -> Sequence[int]:
     return list(case.calls) if spec.calls is None else spec.calls[case.name]
 
 
+def _count_calls(spec: SampleSpec) -> int:
+    if spec.task == "trace":
+        return 0
+    return sum(len(_asked(spec, case)) for case in spec.cases if case.calls)
+
+
 def _chosen(runner: SampleRunner, case: Case) -> Mapping[int, Call]:
-    """Its share, of calls that follow each other and so have many kernels in common.
+    """Its share. Neighbours have kernels in common, and those that must be compiled lie in
+    clusters, so the calls are dealt out in short runs.
 
     A check only learns what a process needs, and a trace whether it uses a library. The largest
     call that shares the card shows both.
@@ -259,5 +265,6 @@ def _chosen(runner: SampleRunner, case: Case) -> Mapping[int, Call]:
         if not runner.on_gpu:
             shared = [n for n in shared if _suits_a_cpu(case, case.calls[n])]
         lines = [max(shared or lines, key=lambda n: _room_for(case.calls[n]))]
-    own = lines[len(lines) * part // count : len(lines) * (part + 1) // count]
+    run = max(min(len(lines) // count, _CALLS_A_TURN), 1)
+    own = [line for at, line in enumerate(lines) if at // run % count == part]
     return {line: case.calls[line] for line in own}

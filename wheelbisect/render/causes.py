@@ -74,9 +74,9 @@ def cause(finding: Finding) -> str:
 def _backends(operation: Operation) -> str:
     if "attention" not in operation.name:
         return ""
-    before = phrases.attention_backend(each.name for each in operation.kernels if each.before)
-    after = phrases.attention_backend(each.name for each in operation.kernels if each.after)
-    return f"; it moves from {before} to {after}" if before and after and before != after else ""
+    before = [each.name for each in operation.kernels if each.before]
+    move = phrases.backend_move(before, [each.name for each in operation.kernels if each.after])
+    return move and f"; it {move}"
 
 
 def is_one_call(finding: Finding) -> bool:

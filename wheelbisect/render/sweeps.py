@@ -138,10 +138,8 @@ def about(result: Result, finding: Finding, in_full: bool = False) -> str:
 
 
 def _backends(change: ChangedCall) -> str:
-    before, after = map(phrases.attention_backend, change.kernels)
-    if isinstance(change.call, Attention) and before and after and before != after:
-        return f"It moves from {before} to {after}."
-    return ""
+    move = phrases.backend_move(*change.kernels) if isinstance(change.call, Attention) else ""
+    return move and f"It {move}."
 
 
 def _kernels(change: ChangedCall, in_full: bool) -> str:
