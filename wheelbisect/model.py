@@ -223,6 +223,8 @@ class Question:
     untimed: frozenset[str] = frozenset()  # the cases that only pass or fail
     # The cases that are a calls file, each with its calls by line. Their `steady` is their total.
     calls: Mapping[str, Mapping[int, Call]] = field(default_factory=dict)
+    # Those of them that stand for a job, which pays for all their first calls: their `cold`.
+    job_calls: frozenset[str] = frozenset()
     lines: Sequence[Line] = ()  # to search, in place of those that the axes would give
     # If given, a crash that is like none of these is the fault of a mix, and of no release.
     known_crashes: Mapping[str, Sequence[str]] | None = None
@@ -240,7 +242,7 @@ class Question:
         if case in self.untimed:
             return ()
         if case in self.calls:
-            return ("steady",)
+            return ("steady", "cold") if case in self.job_calls else ("steady",)
         if case not in self.commands:
             return METRICS
         return ("steady", "memory") if self.prints_figure else ("steady", "cold", "memory")

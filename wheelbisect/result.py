@@ -224,6 +224,10 @@ class ChangedCall(Struct):
     detail: str = ""  # how it is wrong, fails or is refused
     engines: tuple[list[str], list[str]] | None = None  # cuDNN's, for the largest convolutions
 
+    @property
+    def times_paid(self) -> int:
+        return self.call.count if self.metric == "steady" else 1
+
 
 class CallGroup(Struct):
     """Calls that end in the same way in every cell."""

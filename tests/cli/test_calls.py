@@ -77,6 +77,14 @@ def test_first_calls_count_in_every_process_that_shares_a_jit_cache(tool):
     assert [each.get("first") for each in look["cases"]["calls"]["by_call"].values()] == [0.5] * 70
 
 
+def test_a_jobs_first_calls_add_up_though_none_is_slow_by_itself(tool):
+    prepare(tool, [{}, dict.fromkeys(range(20), "outcome = {'first': 0.06}")], count=10)
+    result = measure(tool, "grid").json
+    (finding,) = result["findings"]
+    assert (finding["case"], finding["metric"], finding["ratio"]) == ("calls", "cold", 60)
+    assert (result["verdict"], result["pins"]) == ("regression", ["slug>=1.0,<1.1"])
+
+
 def test_two_files_in_one_process_and_a_death_is_not_given_older_last_words(tool):
     prepare(tool, [{2: "print('a warning', flush=True)", 3: "os.abort()"}], count=3)
     other = write_calls(tool.folder / "other.jsonl", [attention(4)])

@@ -156,6 +156,14 @@ def test_no_fix():
     assert (result.verdict, result.pins) == ("not-fixed", [])
 
 
+def test_the_sweeps_total_is_not_confirmed_where_its_calls_have_decided():
+    slower = dict.fromkeys(range(300, 500), 3)
+    sampler = sweeps.CallsSampler(500, lambda cell: slower if position(cell["a"]) else {}, seed=0)
+    result = sweeps.simulate_calls({"a": releases(2)}, sampler, sweeps.make_calls(500))
+    assert result.verdict == "regression"
+    assert len([each for each in sampler.rounds if each.purpose == "time" and not each.calls]) == 1
+
+
 def test_older_releases_are_held_against_a_chosen_baseline():
     result, _ = run([{3: "wrong-result"}, {}, {}], baselines={"a": "1.1"})
     assert (result.verdict, result.pins) == ("regression", ["a>=1.1,<=1.2"])

@@ -26,7 +26,7 @@ class Replayer:
         names = {{"os": os, "time": time, "outcome": {{}}, "seconds": 1e-4}}
         exec(own if isinstance(own, str) else f"seconds = {{own}}", names)
         self.made[length_of(order)] = names["seconds"]
-        return names["outcome"]
+        return {{"first": 1e-3, **names["outcome"]}}
 
     def time(self, order):
         assert length_of(order) in self.made, "its plan would be built while the others wait"

@@ -55,9 +55,10 @@ def _of_one_call(result: Result, finding: Finding) -> Finding:
         return finding
     added = {}
     for at, each in enumerate(result.changed_calls):
-        is_alike = (each.after, each.kind, each.metric) == (finding.after, finding.kind, "steady")
+        is_alike = (each.after, each.kind) == (finding.after, finding.kind)
+        is_alike = is_alike and each.metric == finding.metric
         if is_alike and each.seconds and each.name.startswith(f"{finding.case}:"):
-            added[at] = abs(each.seconds[1] - each.seconds[0]) * each.call.count
+            added[at] = abs(each.seconds[1] - each.seconds[0]) * each.times_paid
     if not added:
         raise BadInputError(
             f"no single call of {finding.case} was confirmed to change",

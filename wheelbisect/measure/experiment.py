@@ -40,6 +40,7 @@ class Experiment:
             commands=frozenset(case.name for case in config.cases if case.command),
             prints_figure=bool(config.figure_rule),
             calls={case.name: case.calls for case in config.cases if case.calls},
+            job_calls=frozenset(c.name for c in timed if c.calls and not c.workload.is_built_in),
             untimed=frozenset(case.name for case in config.cases if not case.is_timed),
         )
 

@@ -295,8 +295,9 @@ class ProcessSampler:
         # A new cell's own caches are as cold as any, unless another round is filling them.
         is_new = not primed and built.cell not in filling
         is_cold = (round.cold and not is_new) or (not primed and not is_new)
-        # A check of a calls file makes one call, and must leave the caches empty for the look.
-        is_cold |= round.purpose == "check" and all(case.calls for case in cases)
+        # A check of a calls file makes one call. It leaves the caches empty for the look, whose
+        # processes then share what they compile, with each other and with later rounds.
+        is_cold |= round.purpose == "check" and any(case.calls for case in cases)
         filling.add(built.cell)
         unprimed = {case.name for case in cases} - primed
         traces = unprimed and round.purpose != "plans" and traceable(dict(built.cell))

@@ -215,18 +215,19 @@ def _times(result: Result, case: str) -> str:
 def _largest_growth(result: Result, case: str, job: RecordedJob) -> Iterator[tuple[str, str]]:
     added = []
     for each in result.changed_calls:
-        is_own = each.name.rpartition(":")[0] == case and each.metric == "steady"
+        is_own = each.name.rpartition(":")[0] == case
         if is_own and each.seconds and each.kind == "slower":
-            added.append(((each.seconds[1] - each.seconds[0]) * each.call.count, each))
+            added.append(((each.seconds[1] - each.seconds[0]) * each.times_paid, each))
     if not added:
         return
     seconds, worst = max(added, key=lambda pair: pair[0])
     whole = phrases.seconds(job.seconds)
     shares = [f"{phrases.share(seconds / job.processes / job.seconds)} of the job's {whole}"]
-    if job.gpu_seconds:
+    if job.gpu_seconds and worst.metric == "steady":
         shares.append(f"{phrases.share(seconds / job.gpu_seconds)} of its GPU time")
-    text = f"{worst.name}, {worst.call}, adds {phrases.seconds(seconds)} from {shown(worst.after)}"
-    yield "Grew the most", f"{text}: {', and '.join(shares)}."
+    which = "the first call of " if worst.metric == "cold" else ""
+    text = f"{which}{worst.name}, {worst.call}, adds {phrases.seconds(seconds)}"
+    yield "Grew the most", f"{text} from {shown(worst.after)}: {', and '.join(shares)}."
 
 
 def never_right(result: Result) -> Iterator[tuple[str, str]]:

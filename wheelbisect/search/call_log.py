@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wheelbisect.calls import CallKey
-from wheelbisect.model import CallResult, CaseStatus, Cell, Question, Round, Sample
+from wheelbisect.model import CallResult, CaseResult, CaseStatus, Cell, Question, Round, Sample
 from wheelbisect.policy import Policy
 from wheelbisect.search.stats import Floats, Mask
 
@@ -37,6 +37,7 @@ class CallLog:
 
     def __init__(self, question: Question, policy: Policy) -> None:
         self._files, self._spot_calls = question.calls, policy.spot_calls
+        self._job_files = question.job_calls
         self.keys: list[CallKey] = [(c, n) for c, calls in question.calls.items() for n in calls]
         self._columns = {key: column for column, key in enumerate(self.keys)}
         # By cell:
@@ -84,8 +85,8 @@ class CallLog:
         return {cell: {case: lines[case] for case in own} for cell, own in files.items()}
 
     def add_totals(self, round: Round, samples: Sequence[Sample]) -> None:
-        """Gives each file its `steady` figure, over the calls that ran in all of the samples."""
-        if round.purpose != "time" or round.confirms_calls:
+        """Gives each file its figures, over the calls that ran in all of the samples."""
+        if round.purpose not in ("time", "start") or round.confirms_calls:
             return
         for case, calls in self._files.items():
             results = {s.cell: s.cases[case] for s in samples if case in s.cases}
@@ -98,6 +99,8 @@ class CallLog:
             totals = self._spot_totals(case, times) if round.calls else _common_sums(times)
             for cell, total in totals.items():
                 results[cell].figures["steady"] = total
+            if case in self._job_files and not round.calls:
+                _add_first_calls(results)
 
     def _spots(self, case: str) -> Counter[int]:
         """Lines at even steps through the file's time, each with how many steps fall on it."""
@@ -145,6 +148,17 @@ class CallLog:
             if number in self._asked[after]:
                 count += asked & self._asked[after][number]
         return count
+
+
+def _add_first_calls(results: Mapping[Cell, CaseResult]) -> None:
+    """A plan for each of many shapes can cost more than all of a short job's kernels."""
+    firsts = {}
+    for cell, result in results.items():
+        own = {line: call.first for line, call in result.by_call.items() if call.first}
+        if own:
+            firsts[cell] = own
+    for cell, total in _common_sums(firsts).items():
+        results[cell].figures["cold"] = total
 
 
 def _common_sums(times: Mapping[Cell, Mapping[int, float]]) -> dict[Cell, float]:

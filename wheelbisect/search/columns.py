@@ -29,6 +29,7 @@ class Columns:
         self._thresholds = np.log1p(shares)
         self._least = np.where(self.steady, policy.least_call_seconds, policy.least_start_seconds)
         self._least[self.memory] = policy.least_bytes
+        self._least[self.cold & self.of_cases(question.job_calls)] = policy.least_plan_seconds
         self._least[self.imports] = policy.least_import_seconds
         self._least[self.steady & self.of_cases(question.commands)] = 0  # it may be in any unit
 

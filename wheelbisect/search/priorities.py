@@ -35,6 +35,8 @@ def _matters(known: Assessment, candidate: Candidate) -> bool:
         return any(candidate.is_like(step) for step in known.steps)
     if question.find == "fix":
         return _could_be_the_fix(known, candidate)
+    if _is_told_by_its_calls(known, candidate):
+        return False
     if candidate.is_worse:
         return _could_move_the_pin(known, candidate) or _is_large(known, candidate)
     # A variable or a Python is mostly tried in the hope of a gain.
@@ -44,6 +46,15 @@ def _matters(known: Assessment, candidate: Candidate) -> bool:
         )
         return candidate.is_plain or not is_among_bad
     return _ends_a_bad_window(known, candidate)
+
+
+def _is_told_by_its_calls(known: Assessment, candidate: Candidate) -> bool:
+    """The sweep's total is no job's time, and to confirm it takes the whole file three times."""
+    question = known.question
+    if not candidate.metric or candidate.case not in question.calls.keys() - question.job_calls:
+        return False
+    ends = candidate.before, candidate.after
+    return any((each.before, each.after) == ends for each in known.calls.regressions)
 
 
 def _could_move_the_pin(known: Assessment, loss: Candidate) -> bool:
