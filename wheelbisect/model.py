@@ -96,8 +96,10 @@ class CaseResult(Struct, omit_defaults=True):
     writes: bool = False  # it was watched, and wrote a file
     matched: str = ""  # the line that --metric read
     unit: str = ""
+    reported: dict[str, "CaseResult"] = {}  # its figures, where those are cases of their own
     plans: str = ""  # the log of cuDNN's front end
     by_call: dict[int, CallResult] = {}  # of a calls file, by line
+    missing: list[str] = []  # the modules that its process's own code could not import
 
 
 class Loaded(Struct):
@@ -219,7 +221,10 @@ class Question:
     may_share: bool = False  # the job is the user's, and may use a file or a port of a fixed name
     times_import: bool = False
     commands: frozenset[str] = frozenset()  # the cases that are a whole process
-    prints_figure: bool = False  # and give their figure themselves, through --metric
+    prints_figure: bool = False  # and give their figures themselves
+    # The cases that are one of several such figures, each with the case of its command.
+    reported_by: Mapping[str, str] = field(default_factory=dict)
+    served: frozenset[str] = frozenset()  # the commands that are the client of a server
     untimed: frozenset[str] = frozenset()  # the cases that only pass or fail
     # The cases that are a calls file, each with its calls by line. Their `steady` is their total.
     calls: Mapping[str, Mapping[int, Call]] = field(default_factory=dict)
@@ -245,7 +250,14 @@ class Question:
             return ("steady", "cold") if case in self.job_calls else ("steady",)
         if case not in self.commands:
             return METRICS
-        return ("steady", "memory") if self.prints_figure else ("steady", "cold", "memory")
+        if case in self.reported_by:
+            return ("steady",)
+        metrics: list[Metric] = [] if case in self.reported_by.values() else ["steady"]
+        if case in self.served:
+            metrics.append("first")
+        elif not self.prints_figure:
+            metrics.append("cold")
+        return [*metrics, "memory"]
 
     def is_chosen(self, package: str) -> bool:
         """Whether the user gave its baseline, so that an older release can be a regression too."""
@@ -312,6 +324,7 @@ class Workload:
     # The parameters of each case, by the case's name.
     functions: dict[str, dict[str, Parameter]] = field(default_factory=dict, compare=False)
     command: tuple[str, ...] = ()  # set where the one case is a whole process
+    server: str = ""  # a shell line, of which that command is the client
     is_built_in: bool = False
     # For pytest or asv, what to run. `path` is then our adapter, and the cases are listed later.
     suite: tuple[str, ...] = ()
@@ -340,6 +353,7 @@ class Case:
     takes_device: bool
     is_timed: bool = True
     calls: Mapping[int, Call] = field(default_factory=dict, repr=False)  # of a calls file, by line
+    reported_by: str = ""  # for a figure, whose name is its `function`: the case of its command
 
     @property
     def command(self) -> tuple[str, ...]:
@@ -350,6 +364,15 @@ class Case:
     def runs_once(self) -> bool:
         """A test need not bear being called again."""
         return bool(self.workload.suite) and not self.is_timed
+
+
+class Reported(Struct):
+    """A figure that a command reports of itself."""
+
+    name: str  # as the command has it; empty for a lone --metric
+    command: str  # its case
+    unit: str
+    higher_is_better: bool
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,12 @@ LIBRARY_FILES = {
 
 _CUDA_IN_NAME = re.compile(r"nvidia-.*-cu(\d+)|(?:jax|cupy)-cuda(\d\d).*")
 _PACKAGE = re.compile(rf"nvidia-({'|'.join(TITLES)})(?:-cu(\d+))?")
+# Not every nvidia-* is: nvidia-ml-py, nvidia-cudnn-frontend and nvidia-dali are the user's own.
+_WITH_TORCH = re.compile(
+    r"nvidia-(cublas|cuda-(cupti|nvrtc|runtime)|cudnn(-jit)?|cufft|cufile|curand|cusolver"
+    r"|cusparse(lt)?|nccl|nvjitlink|nvshmem|nvtx)(-cu\d+)?"
+    r"|(pytorch-)?triton|cuda-(toolkit|bindings)"
+)
 _FULL, _JIT = "nvidia-cudnn-cu", "nvidia-cudnn-jit-cu"
 
 
@@ -59,7 +65,7 @@ def library_of(package: str) -> str | None:
 
 def comes_with_torch(package: str) -> bool:
     """Whether each torch release pins this package to one version."""
-    return package.startswith("nvidia-") or package in ("triton", "cuda-toolkit", "cuda-bindings")
+    return bool(_WITH_TORCH.fullmatch(package))
 
 
 def axis_key(name: str) -> str:

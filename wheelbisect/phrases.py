@@ -29,7 +29,7 @@ def printable(text: str) -> str:
 
 
 def metric(result: Result, name: Metric) -> str:
-    return "printed figure" if name == "wall" and result.metric_pattern else name
+    return "figure" if name == "wall" and result.figures else name
 
 
 def main_metric(result: Result) -> str:
@@ -52,9 +52,11 @@ def case_reports(result: Result) -> Iterator[CaseReport]:
         yield from each.cases.values()
 
 
-def amount(result: Result, value: float, metric: Metric) -> str:
-    if metric == "wall" and result.metric_pattern:
-        return f"{value:.5g}"
+def amount(result: Result, value: float, case: str, metric: Metric) -> str:
+    if metric == "wall" and case in result.figures:
+        unit = result.figures[case].unit
+        digits = f"{value:,.0f}" if value >= 1e4 else f"{value:.4g}"
+        return digits + unit if unit.startswith("/") else f"{digits} {unit}".strip()
     return size(value) if metric == "memory" else seconds(value)
 
 
@@ -242,7 +244,7 @@ def _without_inner_templates(name: str) -> str:
 def share(part: float) -> str:
     """To two digits."""
     rounded = float(f"{part * 100:.2g}")
-    return f"{rounded:g}%"
+    return f"{rounded:.10f}".rstrip("0").rstrip(".") + "%"
 
 
 def percent(share: float) -> str:
@@ -278,10 +280,10 @@ def _timing(result: Result) -> str:
     if calls:
         span = " to ".join(dict.fromkeys(f"{count:,}" for count in (calls[0], calls[-1])))
         text += f" Each case was watched for {span} calls in one process."
-    if result.metric_pattern:
-        text += f" The printed figure is the last match of {result.metric_pattern} in its output."
-    if result.higher_is_better:
-        text += " Higher is better, so its ratios are inverted: above 1 is slower."
+    if result.figures:
+        text += f" The job itself reports {listing(result.figures)}."
+    if any(each.higher_is_better for each in result.figures.values()):
+        text += " Where higher is better, ratios are inverted: above 1 is slower."
     return text
 
 

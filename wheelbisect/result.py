@@ -22,6 +22,7 @@ from wheelbisect.model import (
     Loaded,
     Metric,
     Moved,
+    Reported,
     Status,
     Stopped,
     order,
@@ -360,8 +361,11 @@ class Result(Setup):
     stopped: Stopped | None
     notes: list[str]
     copies: dict[str, dict[str, str]] = {}  # each axis's versions that are no wheel, and where
-    metric_pattern: str | None = None  # if set, `wall` is the figure that the job prints
-    higher_is_better: bool = False
+    figures: dict[str, Reported] = {}  # the cases whose `wall` is a figure that the job reports
+    metric_pattern: str | None = None  # the first --metric
+    higher_is_better: bool = False  # for all of the figures
+    unclear_figures: list[str] = []  # left out, since nothing says whether more is better
+    served: list[str] = []  # the cases whose `first` is the start-up of a server
     uncompared: dict[str, str] = {}  # why a case's value was not compared, or not all of it
     unproven: list[str] = []
     gpu_busy: dict[str, float] = {}
@@ -395,6 +399,10 @@ class Result(Setup):
         for cell in self.cells:
             if not cell.judgement:
                 _judge_stored_cell(self, cell)
+        if self.metric_pattern and not self.figures:  # as earlier releases stored a lone --metric
+            reports = (pair for cell in self.cells for pair in cell.cases.items())
+            cases = (case for case, report in reports if "wall" in report.metrics)
+            self.figures = {case: Reported("", case, "", self.higher_is_better) for case in cases}
 
     def threshold_of(self, metric: Metric) -> float:
         return self.threshold if metric in ("steady", "wall") else Policy.other_threshold

@@ -1,6 +1,7 @@
 """pytest and asv suites as people have them."""
 
 import importlib.metadata
+import sys
 import zipfile
 
 import pytest
@@ -26,7 +27,8 @@ def test_work(benchmark, resource, times):
     def work():
         assert resource["open"]
         return [slug.work() for _ in range(times)] + [time.sleep(0.002)]
-    assert len(benchmark(work)) == times + 1
+    assert len(benchmark(work)) == benchmark.params["times"] + 1
+    assert benchmark.stats.stats.mean > 0
 
 def test_consumes(benchmark):
     def slow_setup():
@@ -34,7 +36,11 @@ def test_consumes(benchmark):
         return ([1],), {}
     assert benchmark.pedantic(lambda items: time.sleep(0.002) or items.pop(), setup=slow_setup) == 1
 
-def test_plain():
+@pytest.mark.flaky(reruns=9, reruns_delay=100)
+@pytest.mark.timeout(0.001)
+def test_plain(worker_id, pytestconfig):
+    time.sleep(0.01)
+    assert (worker_id, pytestconfig.getoption("benchmark_disable")) == ("master", False)
     assert slug.MINOR < 2
 
 @pytest.mark.skip(reason="not here")
@@ -73,6 +79,22 @@ class Once:
     def time_pop(self):
         time.sleep(0.002 * self.items.pop())
 
+class Cached:
+    def setup(self):
+        self.value = None
+
+    def time_property(self):
+        self.value = self.value or time.sleep(0.002 + 0.04 * slug.MINOR) or 1
+        time.sleep(0.0002)
+
+class SkipNotImplemented(NotImplementedError):
+    pass
+
+def time_declined():
+    if slug.MINOR:
+        raise SkipNotImplemented
+    time.sleep(0.002)
+
 def peakmem_fill():
     b"x" * (slug.MINOR * 2**26)
 
@@ -101,6 +123,8 @@ def repack(name, folder):
     """An installed package and those that it needs, as wheels."""
     installed = importlib.metadata.distribution(name)
     stem = f"{name.replace('-', '_')}-{installed.version}"
+    if (folder / f"{stem}-py3-none-any.whl").exists():
+        return
     with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
         for file in installed.files:
             if file.suffix != ".pyc" and file.parts[0] != ".." and file.name != "RECORD":
@@ -118,12 +142,15 @@ def found(result):
 
 def test_pytest_suite_with_its_fixtures_options_and_its_own_source_beside_it(tool):
     write_slugs(tool.wheelhouse, [FAST, SLOW, SLOW])
-    repack("pytest", tool.wheelhouse)
+    for plugin in ("benchmark", "cov", "rerunfailures", "timeout", "xdist"):
+        repack(f"pytest-{plugin}", tool.wheelhouse)
     (project := tool.folder / "project").mkdir()
     (project / "test_slug.py").write_text(TESTS)
     (project / "test_broken.py").write_text("import absent_module")
     (project / "slug.py").write_text("raise AssertionError('the checkout hides the release')")
-    options = "--strict-markers --strict-config --cov slug -n auto --benchmark-sort=mean"
+    options = "--strict-markers --strict-config --cov slug -n auto --benchmark-skip"
+    options += " --max-worker-restart=1 --only-rerun AssertionError"
+    (project / "conftest.py").write_text("def pytest_configure_node(node):\n    pass")
     (project / "pytest.ini").write_text(
         f"[pytest]\naddopts = {options}\ntimeout = 5\nfilterwarnings = error"
     )
@@ -135,6 +162,19 @@ def test_pytest_suite_with_its_fixtures_options_and_its_own_source_beside_it(too
     assert (statuses["test_consumes"], statuses["test_skipped"]) == ("ok", "skipped")
     assert "test_broken.py, which failed in every cell" in " ".join(result["caveats"])
     assert snapshot(project) == before
+
+
+def test_a_test_that_fails_only_in_our_environments_is_never_clean(tool):
+    write_slugs(tool.wheelhouse, ["pass"] * 2)
+    repack("pytest", tool.wheelhouse)
+    (tool.folder / "test_it.py").write_text(
+        "import sys\ndef test_fine(): import slug\ndef test_broken(): assert False\n"
+        f"def test_ours(): assert sys.prefix == {sys.prefix!r}"
+    )
+    options = "--pkg=slug=1..", "--pytest=test_it.py"
+    result = tool.measure("grid", *options, VIRTUAL_ENV=sys.prefix).json
+    assert result["verdict"] == "inconclusive"
+    assert result["reason"].startswith("test_ours fails with every release here")
 
 
 def test_failing_test_leaves_its_process_to_the_next_unless_cuda_failed(tool):
@@ -156,12 +196,14 @@ def test_asv_suite_with_its_setups_and_params(tool):
     result = tool.measure("grid", "--pkg=slug=1..", "--asv=project").json
     assert found(result) >= {
         ("Work.time_work(1, 'a')", "slower", "1.1"),
+        ("Cached.time_property", "slower", "1.1"),
         ("peakmem_fill", "more-memory", "1.1"),
     }
-    assert {case for case, *_ in found(result)} == {"Work.time_work(1, 'a')", "peakmem_fill"}
+    assert result["cells"][1]["cases"]["time_declined"]["status"] == "skipped"
+    assert len({case for case, *_ in found(result)}) == 3
     statuses = {case: each["status"] for case, each in result["cells"][0]["cases"].items()}
     assert [case for case in statuses if statuses[case] != "ok"] == ["Work.time_work(2, 'a')"]
-    assert len(statuses) == 5
+    assert len(statuses) == 7
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ def test_twice_as_fast_and_nan_is_wrong_and_outside_the_pin(tool):
     assert outcome.json["pins"] == ["slug>=1.0,<=1.4,!=1.2,!=1.3"]
     cell = outcome.json["cells"][2]
     assert (cell["status"], cell["cases"]["work"]["status"]) == ("ok", "wrong-result")
+    assert cell["cases"]["work"]["metrics"]["steady"]["ratio"] < 0.8
     assert "NaN or infinity in 1" in outcome.json["findings"][0]["detail"]
     assert "**First wrong version:** slug 1.2" in (tool.folder / "r.md").read_text()
     assert not list(tool.cache.glob("runs/*/values"))

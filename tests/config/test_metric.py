@@ -1,12 +1,14 @@
 import pytest
 
-from wheelbisect.config.metric import OtherUnitError, parse_figure_rule
+from wheelbisect.config.figures import parse_figures
+from wheelbisect.config.metric import OtherUnitError
 
 PLAIN = r"([\d.]+)"
 
 
 def read(pattern, output):
-    return parse_figure_rule(pattern, False).read(output)
+    (reading,) = parse_figures([pattern], None, False, False).read(output, "").values()
+    return reading
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_unit_that_the_pattern_does_not_take_is_no_failure_of_the_job():
     ],
 )
 def test_units_are_converted(old, new, is_rate, ratio):
-    rule = parse_figure_rule(f"x {PLAIN}", is_rate)
-    before, after = rule.read(old), rule.read(new)
-    cost = rule.convert(after.cost, after.unit, before.unit)
+    figures = parse_figures([f"x {PLAIN}"], None, is_rate, False)
+    before, after = (figures.read(text, "")[""] for text in (old, new))
+    cost = figures.convert(after.cost, after.unit, before.unit)
     assert (cost and cost / before.cost) == pytest.approx(ratio)

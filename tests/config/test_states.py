@@ -11,6 +11,7 @@ from wheelbisect.config.settings import read_config
 from wheelbisect.errors import BadInputError
 
 FROZEN = "numpy==2.2.6\nnvidia-cudnn-cu12==9.1.0.70\ntorch==2.6.0\ntriton==3.2.0\n"
+COMMIT = "abc1" * 10
 HERE = f"{sys.version_info.major}.{sys.version_info.minor}"
 UV_LOCK = f"""
 version = 1
@@ -38,7 +39,7 @@ optional-dependencies = {{ fast = [{{ name = "from-git" }}] }}
 [[package]]
 name = "from-git"
 version = "3"
-source = {{ git = "https://git.test/x?subdirectory=lib&tag=v3#abc" }}
+source = {{ git = "https://git.test/x?subdirectory=lib&tag=v3#{COMMIT}" }}
 """ + "".join(
     f'[[package]]\nname = "{name}"\nversion = "{version}"\nsource = {{ registry = "r" }}\n'
     for name, version in map(str.split, ["a 1.0", "a 2.0", "c 1", "windows 1", "optional 1"])
@@ -75,7 +76,7 @@ marker = "'more' in extras"
 sdist = {{ path = "optional-1.tar.gz", hashes.sha256 = "0" }}
 [[packages]]
 name = "from-git"
-vcs = {{ type = "git", url = "https://git.test/x", commit-id = "abc", subdirectory = "lib" }}
+vcs = {{ type = "git", url = "https://git.test/x", commit-id = "{COMMIT}", subdirectory = "lib" }}
 """
 POETRY = """
 [[package]]
@@ -88,7 +89,7 @@ dependencies = {{ windows = {{ version = "*", markers = "sys_platform == 'win32'
 name = "from_git"
 version = "3"
 {groups}
-source = {{ type = "git", url = "https://git.test/x", resolved_reference = "abc", subdirectory = "lib" }}
+source = {{ type = "git", url = "https://git.test/x", resolved_reference = "{commit}", subdirectory = "lib" }}
 [[package]]
 name = "a"
 version = "2.0"
@@ -110,7 +111,7 @@ version = "1"
 [metadata]
 content-hash = "0"
 """
-REQUIREMENTS = """\
+REQUIREMENTS = f"""\
 --extra-index-url https://own.test/simple
 -c pins.txt
 A[x] == 2.0 \\
@@ -119,7 +120,7 @@ a==1.0 ; python_version < "3"
 b==1.0+cu126  # via app
 c
 windows==1; sys_platform == 'win32'
--e git+https://git.test/x@abc#egg=from_git&subdirectory=lib
+-e git+https://git.test/x@{COMMIT}#egg=from_git&subdirectory=lib
 """
 
 
@@ -146,8 +147,10 @@ def needs(config):
     [
         UV_LOCK,
         PYLOCK,
-        POETRY.format(groups="", markers=""),
-        POETRY.format(groups='groups = ["main"]', markers="markers.main = \"os_name == 'nt'\""),
+        POETRY.format(commit=COMMIT, groups="", markers=""),
+        POETRY.format(
+            commit=COMMIT, groups='groups = ["main"]', markers="markers.main = \"os_name == 'nt'\""
+        ),
         REQUIREMENTS,
         REQUIREMENTS.replace("\n", "\r\n").encode("utf-16"),
         UV_LOCK.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -157,7 +160,7 @@ def needs(config):
 def test_every_kind_of_file_gives_what_this_machine_would_install(read, content):
     config = read(content, "good")
     found = {p.name: p.source or str(p.version) for p in config.contents.states[0].packages}
-    source = "git+https://git.test/x@abc#subdirectory=lib"
+    source = f"git+https://git.test/x@{COMMIT}#subdirectory=lib"
     assert found == {"a": "2.0", "b": "1.0+cu126", "c": "1", "from-git": source}
     state = config.contents.states[0]
     own = [url for _, url in state.index_options]
@@ -224,7 +227,8 @@ def test_revision_reads_its_own_includes_and_is_compared_with_the_working_tree(r
         ("numpy==2.*", "not pinned"),
         ("a==1\nA==2", "pins a to both"),
         ("numpy=2.2", "is not a requirement"),
-        ("Package Version\n------- -------\nnumpy 2.2.6", "is not a requirement"),
+        ("Package Version\n------- -------\nnumpy", "is no row of pip list"),
+        ("# Name  Version  Build  Channel\nnumpy 2.2.6 py311_0", "output of conda list"),
         ("name: env\ndependencies:\n  - numpy=2.2", "is not a requirement"),
         ('{"_meta": {}}', "is not a requirement"),
         ('[metadata]\nlock_version = "4"\n[[package]]\nname = "a"', "of another tool"),

@@ -27,7 +27,7 @@ def compare(tmp_path):
             else:
                 (tmp_path / name).write_text(content)
         written = {name: (tmp_path / name, 0) for name in run}
-        return keep_output(printed, written, {"lib": version}, None, tmp_path / "values")
+        return keep_output(printed, written, {"lib": version}, [], tmp_path / "values")
 
     def mismatch(baseline, run, on_gpu=False):
         runs = baseline if isinstance(baseline, list) else [baseline]
@@ -167,5 +167,5 @@ def test_ordinary_words_and_numbers_stay_whatever_the_variables_hold(compare, mo
 def test_figure_is_left_out_beside_a_private_value(tmp_path, monkeypatch, pattern):
     monkeypatch.setenv("MODEL", "resnet50")
     printed = Printed(bytearray(b"resnet50: 900"), bytearray())
-    name = keep_output(printed, None, {}, re.compile(pattern), tmp_path)
+    name = keep_output(printed, None, {}, [re.compile(pattern)], tmp_path)
     assert read_output(tmp_path / name).stdout == "****: \N{HORIZONTAL ELLIPSIS}"

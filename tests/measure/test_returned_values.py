@@ -46,6 +46,15 @@ def mismatch(tmp_path):
     return compare
 
 
+def test_a_wrong_result_says_how_wrong_and_which_tolerance_accepts_it(mismatch):
+    right = np.tile([1.0, -1.0], 192)
+    quantised = right + np.tile([0.1, 0.1, -0.1, -0.1], 96)
+    said = mismatch(right, quantised)
+    assert "such as 1.1 where the baseline has 1. Its error is 10% of its norm" in said
+    assert said.endswith("at a cosine of 0.995. --tolerance 12% would accept it")
+    assert not mismatch(right, quantised, relative=0.12)
+
+
 def changed(values, index, number):
     copy = values.copy()
     copy[index] = number

@@ -27,6 +27,7 @@ def make_caveats(
         *_job_files(result, precautions),
         *_moved_baseline(result, known, outcome),
         *_not_run(result),
+        *_unclear_figures(result),
         *_failed_everywhere(result),
         *_yanked(result, inventory),
         *_few_passes(result, known),
@@ -41,7 +42,7 @@ def _job_files(result: Result, precautions: Precautions) -> Iterator[str]:
             " working folder, or under $VIRTUAL_ENV. If it is the same for every release, touch it:"
             " it is then an input."
         )
-    elif precautions.hidden_files and result.metric_pattern:
+    elif precautions.hidden_files and result.figures:
         yield f"The job creates {listing(precautions.hidden_files)}, so each sample had its own."
     elif precautions.hidden_files:
         yield (
@@ -93,6 +94,15 @@ def _not_run(result: Result) -> Iterator[str]:
         yield f"Nothing is known of {listing(cases)} in {where} ({clip(reason, _LONGEST_REASON)})."
     if len(idle) > _MOST_REASONS:
         yield "More did not run, as the table shows."
+
+
+def _unclear_figures(result: Result) -> Iterator[str]:
+    if result.unclear_figures:
+        names = listing(result.unclear_figures)
+        yield (
+            f"Left out, since nothing says whether more is better: {names}."
+            " Give --higher-is-better or --lower-is-better."
+        )
 
 
 def _failed_everywhere(result: Result) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from statistics import median
 
 from wheelbisect.analysis.findings import metric_name, ratio_of
@@ -26,9 +26,9 @@ from wheelbisect.search.steps import Step
 
 
 def cell_reports(
-    known: Assessment, cells: Sequence[Cell], inventory: Inventory, is_rate: bool
+    known: Assessment, cells: Sequence[Cell], inventory: Inventory, rates: Collection[str]
 ) -> list[CellReport]:
-    """`is_rate` says that the figure which a command prints is kept as its inverse."""
+    """`rates` are the cases whose figure the search has kept as its inverse."""
     axes, reports = known.question.axes, []
     for cell in sorted(cells, key=lambda cell: [order(axes, *pair) for pair in cell]):
         record = known.evidence[cell]
@@ -45,7 +45,7 @@ def cell_reports(
             caveat=inventory.caveats[cell],
             moved=moved(inventory.installed, known.baseline, cell),
             loaded=record.loaded,
-            cases={} if record.void else case_reports(known, cell, is_rate),
+            cases={} if record.void else case_reports(known, cell, rates),
             judgement=word,
         )
         reports.append(report)
@@ -68,13 +68,17 @@ def cell_status(record: Record) -> tuple[Status, str]:
     return "unsupported" if status == "skipped" else status, anonymise(detail)
 
 
-def case_reports(known: Assessment, cell: Cell, is_rate: bool = False) -> dict[str, CaseReport]:
+def case_reports(
+    known: Assessment, cell: Cell, rates: Collection[str] = ()
+) -> dict[str, CaseReport]:
     evidence, record = known.evidence, known.evidence[cell]
     seen = (*evidence.unrepeated_crashes, *evidence.held)
     unrepeated = {e.case: e.result for e in seen if e.cell == cell and e.result.status != "ok"}
     reports = {}
     for case in known.question.cases:
         problem = record.problems.get(case) or unrepeated.get(case)
+        if problem and problem.status == "skipped" and case in known.question.reported_by:
+            problem = None  # its command has the failure
         detail = anonymise(problem.detail) if problem else ""
         last_lines = anonymise("\n".join(problem.last_lines)).splitlines() if problem else []
         has_failed = record.failures[case] > 0 or case in unrepeated
@@ -90,7 +94,7 @@ def case_reports(known: Assessment, cell: Cell, is_rate: bool = False) -> dict[s
         if case == IMPORT and not any(step.case == IMPORT for step in known.steps):
             continue  # it is only screened, and is no case of the user's
         figure, name = _figure(known, cell, column), metric_name(known.question, case, metric)
-        if name == "wall" and is_rate:
+        if name == "wall" and case in rates:
             figure.median = rounded(1 / figure.median)
         reports.setdefault(case, CaseReport("ok", "", False, {})).metrics[name] = figure
     return reports

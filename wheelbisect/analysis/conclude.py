@@ -1,7 +1,7 @@
 """Puts a finished search together into a result."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,10 +15,15 @@ from wheelbisect.analysis.findings import make_findings, make_small_changes
 from wheelbisect.analysis.notes import make_notes, make_remedy
 from wheelbisect.analysis.pins import choose_pins, make_bounds
 from wheelbisect.analysis.sweeps import SweepAnalysis
-from wheelbisect.analysis.verdict import decide_verdict, unproven_cases, unused_axes
+from wheelbisect.analysis.verdict import (
+    decide_verdict,
+    doubt_about_tests,
+    unproven_cases,
+    unused_axes,
+)
 from wheelbisect.calls import RecordedJob
 from wheelbisect.explanation import FollowUp
-from wheelbisect.model import Cell, Inventory, Precautions
+from wheelbisect.model import Cell, Inventory, Precautions, Reported
 from wheelbisect.redact import anonymise
 from wheelbisect.result import Machine, Result, Setup
 from wheelbisect.search.judge import Assessment
@@ -35,7 +40,8 @@ class Conditions:
     precautions: Precautions = Precautions()  # noqa: RUF009
     visible_gpus: int = 0
     metric_pattern: str | None = None
-    is_rate: bool = False  # the figure that the pattern reads
+    reported: Mapping[str, Reported] = field(default_factory=dict)  # by case
+    unclear: Collection[str] = ()  # the figures of which it is not known whether more is better
     wants_cpu_reference: bool = False
     state_names: tuple[str, ...] = ()
     recorded: Mapping[str, RecordedJob] = field(default_factory=dict)  # by case
@@ -60,6 +66,8 @@ def conclude(
     known, shared_files = Assessment(outcome.evidence), conditions.precautions.shared_files
     question, records = known.question, known.evidence.records.values()
     verdict, doubt = decide_verdict(known, outcome, shared_files)
+    if verdict == "clean" and follow_up.only_fails_here:
+        verdict, doubt = "inconclusive", doubt_about_tests(follow_up.only_fails_here)
     if found:
         verdict, doubt = states.revise_verdict(found.changes, verdict, doubt)
     pins: dict[str, str] = {}
@@ -67,7 +75,8 @@ def conclude(
     if verdict not in ("inconclusive", "not-fixed"):
         pins, tested = choose_pins(known, inventory)
     unused = unused_axes(known)
-    cells = cell_reports(known, reported_cells(outcome, found), inventory, conditions.is_rate)
+    rates = {case for case, each in conditions.reported.items() if each.higher_is_better}
+    cells = cell_reports(known, reported_cells(outcome, found), inventory, rates)
     swept = SweepAnalysis(known, inventory, follow_up.engines)
     of_calls, call_groups = swept.findings()
     findings = make_findings(known, inventory, follow_up.causes, follow_up.notes_urls, of_calls)
@@ -95,11 +104,14 @@ def conclude(
         notes=[],
         copies=_copy_names(inventory),
         metric_pattern=conditions.metric_pattern and anonymise(conditions.metric_pattern),
-        higher_is_better=conditions.is_rate,
+        higher_is_better=bool(rates) and rates == conditions.reported.keys(),
+        figures=dict(conditions.reported),
+        unclear_figures=list(conditions.unclear),
+        served=sorted(question.served - question.reported_by.keys()),
         uncompared=follow_up.uncompared,
         unproven=unproven_cases(known),
         gpu_busy=follow_up.gpu_busy,
-        cpu_reference=cpu_references(known, cells, follow_up.on_cpu, conditions.is_rate),
+        cpu_reference=cpu_references(known, cells, follow_up.on_cpu, rates),
         avoided=dict(sum((record.avoided for record in records), Counter())),
         endured=dict(sum((record.endured for record in records), Counter())),
         states=list(map(anonymise, conditions.state_names)),

@@ -1,6 +1,6 @@
 """`--cpu-reference`: the cells in which the GPU is slower than the CPU."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import median
 
 from wheelbisect import phrases
@@ -15,7 +15,7 @@ def cpu_references(
     known: Assessment,
     cells: Sequence[CellReport],
     on_cpu: Mapping[str, Sequence[CaseResult]],
-    is_rate: bool,
+    rates: Collection[str],
 ) -> dict[str, CpuReference]:
     policy, references = known.policy, {}
     limits: dict[Metric, tuple[float, float]] = {
@@ -29,7 +29,7 @@ def cpu_references(
             if not figures:
                 continue
             name = metric_name(known.question, case, metric)
-            power = -1 if name == "wall" and is_rate else 1  # a rate is reported as it was printed
+            power = -1 if name == "wall" and case in rates else 1  # a rate is given as printed
             # Past the slowest CPU sample, since the two were not timed in the same rounds.
             limit = max(max(figures) * (1 + threshold), max(figures) + least)
             slower = []
@@ -57,11 +57,11 @@ def reference_notes(result: Result) -> Iterator[str]:
                 continue
             names = phrases.listing(phrases.cell_name(result, cell.versions) for cell in cells)
             ends = [_median(cell, case, metric) for cell in cells]
-            amounts = (phrases.amount(result, end, metric) for end in (min(ends), max(ends)))
+            amounts = (phrases.amount(result, end, case, metric) for end in (min(ends), max(ends)))
             yield (
                 f"The GPU is slower than the CPU at {case} {phrases.metric(result, metric)}:"
                 f" {' to '.join(dict.fromkeys(amounts))} on {names}, against"
-                f" {phrases.amount(result, figure.median, metric)} on the CPU."
+                f" {phrases.amount(result, figure.median, case, metric)} on the CPU."
             )
     if faster:
         yield f"The GPU was not found slower than the CPU at {phrases.listing(faster)}."

@@ -195,7 +195,7 @@ def _idle_gpu(result: Result, known: Assessment) -> Iterator[str]:
             )
     if commands:
         tip = "To time its work alone, have it print a figure for --metric."
-        if result.metric_pattern:
+        if result.figures:
             tip = "The figure that it prints may not include that time."
         shares = listing(commands)
         yield f"The GPU was idle for most of the process, imports included ({shares}). {tip}"

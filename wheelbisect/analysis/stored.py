@@ -119,7 +119,7 @@ def change_of(result: Result, finding: Finding, before: CellReport, after: CellR
             *sides, finding.case, timed, not finding.is_gain, finding.kind == "wrong-result"
         )
     figure = before.cases[finding.case].metrics.get(finding.metric)
-    own_unit = finding.metric == "wall" and result.metric_pattern
+    own_unit = finding.metric == "wall" and finding.case in result.figures
     failed = (before if finding.is_gain else after).cases[finding.case]
     return Change(
         before=tuple(before.versions.items()),

@@ -35,6 +35,13 @@ def decide_verdict(
     return ("not-fixed" if seeks_fix else "clean"), None
 
 
+def doubt_about_tests(names: Sequence[str]) -> Doubt:
+    return Doubt(
+        f"{listing(names)} fails with every release here, and is not known to fail for you",
+        "Add what it lacks with --with, --extra or --group, or give --skip pytest:NAME.",
+    )
+
+
 def idle_cases(known: Assessment, cell: Cell) -> list[str]:
     """Those that work in the baseline, and did none of their work here."""
     return [case for case in known.working_cases if known.evidence[cell].is_idle(case)]

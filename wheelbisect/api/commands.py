@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from wheelbisect.config.calls_files import read_sweep
 from wheelbisect.config.cases import read_pick
 from wheelbisect.config.inputs import input_files
 from wheelbisect.config.matrix import load_matrix, override
+from wheelbisect.config.option_kinds import Words
 from wheelbisect.config.options import (
     CacheOptions,
     CleanOptions,
@@ -39,6 +40,7 @@ from wheelbisect.documents import (
     Shapes,
 )
 from wheelbisect.errors import BadInputError
+from wheelbisect.phrases import listing
 from wheelbisect.progress import Progress
 from wheelbisect.result import FORMAT, read_result
 from wheelbisect.system.host import HostSystem
@@ -47,6 +49,7 @@ from wheelbisect.system.host import HostSystem
 @dataclass(frozen=True)
 class Request:
     config: Config
+    words: Words  # from which it was read
     outputs: OutputFiles
     arguments: Sequence[str]  # of the command line, or what they would be
     progress: Progress
@@ -69,7 +72,7 @@ def read_request(
         config = choose_device(config, HostSystem())
     if config.lacks_card:
         progress.say(f"note: {NO_CARD}.")
-    return Request(config, outputs, arguments, progress, started)
+    return Request(config, merged, outputs, arguments, progress, started)
 
 
 def grid(request: Request) -> Result:
@@ -84,9 +87,17 @@ def _run(request: Request, bisect: bool) -> Result:
     machine = check_machine(request.config, request.progress)
     machine.require_success()
     from wheelbisect.api import measuring, steps
+    from wheelbisect.measure.experiment import MissingPackagesError
 
-    with steps.open_workspace(request.config, machine, request.arguments, request.progress) as work:
-        result = measuring.measure(work, bisect, request.started, request.outputs)
+    config, progress = request.config, request.progress
+    try:
+        with steps.open_workspace(config, machine, request.arguments, progress) as work:
+            result = measuring.measure(work, bisect, request.started, request.outputs)
+    except MissingPackagesError as error:
+        progress.say(f"The job imports {listing(error.packages)}, which the lock has. Adding that.")
+        words = {**request.words, "with": [*request.words.get("with", []), *error.packages]}
+        config = choose_device(read_config(words), HostSystem())
+        return _run(replace(request, config=config, words=words), bisect)
     request.outputs.write(result)
     measuring.require_baseline(result)
     return result

@@ -14,9 +14,9 @@ from wheelbisect.api.steps import Workspace, choose_executor, list_suites
 from wheelbisect.calls import Attention, Call, Convolution
 from wheelbisect.calls.source import function_name
 from wheelbisect.config.cases import select_cases
-from wheelbisect.config.metric import parse_figure_rule
+from wheelbisect.config.figures import figure_cases, parse_figures
 from wheelbisect.errors import BadInputError
-from wheelbisect.explanation import Change
+from wheelbisect.explanation import SERVED, Change
 from wheelbisect.explanation.call_scripts import FIGURE, write_call_script
 from wheelbisect.explanation.engines import engines_in, errata_against
 from wheelbisect.explanation.profiles import Profiler
@@ -39,6 +39,7 @@ from wheelbisect.redact import anonymise
 from wheelbisect.result import (
     Finding,
     Operation,
+    Profile,
     Reproducer,
     Result,
     Workaround,
@@ -80,14 +81,14 @@ class _Experiments:
         plan = self.work.plan
         (case,) = select_cases([str(file)], [], {})
         case = replace(case, is_timed=bool(self.change.metric))
-        plan = plan.with_config(replace(plan.config, cases=(case,), figure_rule=None))
+        plan = plan.with_config(replace(plan.config, cases=(case,), figures=None))
         return self.open_trial(plan, self.open_sampler(plan))
 
     def try_call_script(self, file: Path) -> Trial:
         plan, is_timed = self.work.plan, bool(self.change.metric)
         cases = tuple(replace(c, is_timed=is_timed) for c in select_cases([str(file)], [], {}))
-        rule = parse_figure_rule(FIGURE if is_timed else None, higher_is_better=False)
-        plan = plan.with_config(replace(plan.config, cases=cases, figure_rule=rule, compares=False))
+        figures = parse_figures([FIGURE] if is_timed else [], None, higher=False, lower=False)
+        plan = plan.with_config(replace(plan.config, cases=cases, figures=figures, compares=False))
         return self.open_trial(plan, self.open_sampler(plan))
 
 
@@ -147,7 +148,12 @@ def _find_case(lab: _Experiments) -> ProcessSampler:
         plan = list_suites(
             plan, lab.open_sampler(plan), [change.good, change.bad], lab.work.progress
         )
-        lab.work = replace(lab.work, plan=plan)
+    reported: dict[str, list[str]] = {}
+    for each in filter(lambda each: each.name, lab.result.figures.values()):
+        reported.setdefault(each.command, []).append(each.name)
+    with_figures = (*plan.config.cases, *figure_cases(plan.config.cases, reported))
+    plan = plan.with_config(replace(plan.config, cases=with_figures))
+    lab.work = replace(lab.work, plan=plan)
     cases = {case.name: case for case in plan.config.cases}
     if change.case not in (*cases, IMPORT):
         raise BadInputError(
@@ -163,7 +169,9 @@ def _find_operations(
 ) -> None:
     finding, change = lab.finding, lab.change
     finding.trackers = list(filter(None, _trackers(lab, sampler)))
-    if is_stale or not (finding.operations or (finding.profile and finding.profile.unexplained)):
+    if any(each.server for each in lab.work.plan.config.workloads):
+        finding.profile = Profile(problem=SERVED)
+    elif is_stale or not (finding.operations or (finding.profile and finding.profile.unexplained)):
         lab.work.progress.say(f"Profiling {phrases.figure_name(lab.result, finding)}")
         if change.metric not in (None, "cold") and not change.at_least:
             sampler.prime([change.before, change.after], change.case)

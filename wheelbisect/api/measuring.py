@@ -1,7 +1,8 @@
 """`grid` and `bisect`: options -> Experiment -> (Request -> Round)* -> Evidence -> Result."""
 
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing, suppress
+import shutil
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 from msgspec import structs
@@ -15,7 +16,7 @@ from wheelbisect.api.steps import Workspace, choose_executor, describe_setup, li
 from wheelbisect.errors import BadInputError
 from wheelbisect.explanation.follow_up import follow_up_on
 from wheelbisect.measure.builder import CellBuilder
-from wheelbisect.measure.experiment import Experiment, VoidSamplesError
+from wheelbisect.measure.experiment import Experiment, MissingPackagesError, VoidSamplesError
 from wheelbisect.measure.history import describe_job, files_read, make_header, resume
 from wheelbisect.measure.job_files import JobFiles
 from wheelbisect.measure.journal import Run
@@ -23,7 +24,7 @@ from wheelbisect.measure.sampler import Budget, ProcessSampler
 from wheelbisect.measure.standard_input import Pipe, find_input
 from wheelbisect.measure.vetting import VettingSampler
 from wheelbisect.measure.workers.outcomes import lacks_module
-from wheelbisect.model import FAILURES, OutOfTimeError
+from wheelbisect.model import FAILURES, OutOfTimeError, Round
 from wheelbisect.packages.advice import advise_project
 from wheelbisect.packages.index.stored import stored_words
 from wheelbisect.packages.installs import make_holds, make_installs
@@ -54,7 +55,7 @@ def measure(work: Workspace, bisect: bool, started: float, outputs: OutputFiles)
         outputs.spare([experiment.input.file])
     budget = Budget(started, config.options.budget)
     with (
-        closing(_open_run(experiment, progress)) as run,
+        _dropping_a_false_start(_open_run(experiment, progress)) as run,
         closing(choose_executor(work, run, budget)) as executor,
     ):
 
@@ -85,6 +86,18 @@ def measure(work: Workspace, bisect: bool, started: float, outputs: OutputFiles)
             tip = "The result is kept. Write it to another file with wheelbisect report."
             raise IncompleteRunError(str(error), tip, result) from None
     return result
+
+
+@contextmanager
+def _dropping_a_false_start(run: Run) -> Iterator[Run]:
+    is_new = not (run.recorded.usable or run.recorded.outdated)
+    try:
+        with closing(run):
+            yield run
+    except MissingPackagesError:
+        if is_new:
+            shutil.rmtree(run.folder)
+        raise
 
 
 def _open_run(experiment: Experiment, progress: Progress) -> Run:
@@ -120,10 +133,9 @@ def _search(
                 return _search_states(experiment, experiment.plan, policy, vetting, progress)
             return experiment, search_range(experiment.question, policy, vetting, progress), None
         except VoidSamplesError as void:
-            is_of_states = isinstance(
-                experiment.plan, StatePlan
-            )  # whose plan may be narrowed by now
-            plan = experiment.plan if is_of_states else void.experiment.plan
+            plan = void.experiment.plan
+            if isinstance(experiment.plan, StatePlan):  # whose own may be narrowed by now
+                plan = experiment.plan.with_config(plan.config)
             experiment = replace(void.experiment, plan=plan)
             run.reload()  # the rounds that still hold are handed out again
 
@@ -144,6 +156,11 @@ def _search_states(
         narrowed[tuple(along)] = vetting.experiment
         return vetting.experiment.plan.axes, vetting
 
+    good, bad = plan.config.contents.states
+    if not plan.changes.versions and good.unselected != bad.unselected:
+        # The job may yet try to import what differs.
+        with suppress(OutOfTimeError):
+            vetting.take([Round({(): experiment.question.cases}, "check", alone=True)])
     states = search_states(experiment.question, policy, plan.changes, vetting, narrow, progress)
     if states.outcome.evidence is not states.mixes:
         experiment = narrowed[tuple(states.outcome.evidence.question.axes)]
@@ -158,7 +175,7 @@ def _make_result(
     vetting: VettingSampler,
     run: Run,
 ) -> Result:
-    plan, config, rule = experiment.plan, experiment.plan.config, experiment.plan.config.figure_rule
+    plan, config = experiment.plan, experiment.plan.config
     follow_up = follow_up_on(config, outcome, vetting.sampler, work.progress)
     baseline = outcome.evidence.baseline
     inventory = plan.inventory([baseline, *reported_cells(outcome, states)])
@@ -167,8 +184,9 @@ def _make_result(
         machine=work.machine.summarise(on_gpu=bool(plan.gpu)),
         precautions=vetting.precautions,
         visible_gpus=len(plan.gpu.visible) if plan.gpu else 0,
-        metric_pattern=rule.pattern.pattern if rule else None,
-        is_rate=vetting.sampler.reads_a_rate,
+        metric_pattern=next(iter(config.options.metric), None),
+        reported=vetting.sampler.reported.known,
+        unclear=vetting.sampler.reported.unclear,
         wants_cpu_reference=config.options.cpu_reference,
         state_names=tuple(each.name for each in config.contents.states),
         recorded={c.name: c.workload.recorded for c in config.cases if c.workload.recorded},

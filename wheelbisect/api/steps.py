@@ -26,6 +26,7 @@ from wheelbisect.measure.duration import guess_seconds
 from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.executors.local import LocalExecutor
 from wheelbisect.measure.executors.slurm import SlurmExecutor
+from wheelbisect.measure.experiment import require_packages
 from wheelbisect.measure.journal import Run
 from wheelbisect.measure.sampler import Budget, ProcessSampler
 from wheelbisect.measure.workers.outcomes import lacks_module
@@ -101,6 +102,7 @@ def list_suites(
     config, cases = plan.config, [case for case in plan.config.cases if not case.workload.suite]
     for suite in (case for case in config.cases if case.workload.suite):
         listings = [sampler.list_cases(cell, suite) for cell in ends]
+        require_packages(config, (result for result, _ in listings))
         found: dict[str, bool] = {}
         for _, listed in reversed(listings):
             found.update(listed)

@@ -9,7 +9,7 @@ import msgspec
 
 from wheelbisect.config import bundled
 from wheelbisect.config.calls_files import SUFFIX, SWEEP, read_calls_file, read_sweep
-from wheelbisect.config.workloads import PREFIX, read_command, read_workload
+from wheelbisect.config.workloads import PREFIX, read_workload
 from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.model import Case, Workload
 
@@ -21,7 +21,7 @@ def select_cases(
     picks: Sequence[str],
     skips: Sequence[str],
     params: Mapping[str, str],
-    command: Sequence[str] = (),
+    job: Workload | None = None,
     suites: Sequence[Workload] = (),
 ) -> tuple[Case, ...]:
     """The cases to run. A suite counts as one, until an environment lists its own."""
@@ -30,8 +30,7 @@ def select_cases(
         workload, names = read_pick(pick)
         chosen += [(workload, name) for name in names]
     chosen = list(dict.fromkeys(chosen))
-    if command:
-        job = read_command(command)
+    if job:
         chosen.append((job, job.name))
     suite_prefixes = tuple(f"{suite.name}:" for suite in suites)
     skipped: set[tuple[Workload, str]] = set()

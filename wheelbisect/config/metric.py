@@ -2,13 +2,15 @@
 
 import math
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from wheelbisect.config import units
 from wheelbisect.errors import BadInputError
 from wheelbisect.redact import redact, redact_job_text
 
-_EXAMPLE = r"Put one group around the number: --metric 'step time: ([\d.]+)'"
+EXAMPLE = r"Put one group around the number: --metric 'step time: ([\d.]+)'"
 _LONGEST_LINE = 120
 
 _THOUSANDS = r"[1-9]\d{0,2}(?:[,_'\u00a0\u202f]\d{3})+(?:\.\d+)?(?!\d)"
@@ -17,17 +19,7 @@ _UNUSUAL = rf"(?<![\d.])(?:{_THOUSANDS}|\d*\.?\d+[eE][-+]?\d+)|-?\b(?i:nan|inf(?
 _AMBIGUOUS = re.compile(r"\d+(\.\d{3})*,\d+|\d+(,\d\d)+,\d{3}(\.\d+)?|(\d+:)+\d\d(\.\d+)?")
 _PIECES_OF_A_PATTERN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|\(\?P<\w+>|\(\?|[()]", re.DOTALL)
 
-_SECONDS = {
-    **dict.fromkeys(["ns", "nsec", "nanosecond"], 1e-9),
-    **dict.fromkeys(["us", "\u00b5s", "\u03bcs", "usec", "microsecond"], 1e-6),
-    **dict.fromkeys(["ms", "msec", "millisecond"], 1e-3),
-    **dict.fromkeys(["s", "sec", "second"], 1),
-    **dict.fromkeys(["m", "min", "minute"], 60),
-    **dict.fromkeys(["h", "hour"], 3600),
-}
-_PREFIXES = {"k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "": 1}
-_PREFIXES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
-_TIME = "|".join(sorted(_SECONDS, key=len, reverse=True))
+_TIME = "|".join(sorted(units.SECONDS, key=len, reverse=True))
 _UNIT = re.compile(r"(?: ?(?:±|\+/?-) ?[\d.]+)? ?((?:[kKMG] )?[^\W\d_]+(?:/[^\W\d_]+)?|%)")
 _UNIT_IN_A_HEADING = re.compile(rf"[(\[](?:\w+ in )?({_TIME})[)\]]")
 _SPELLED_RATE = re.compile(rf" ?([^\W\d_]+) ?(?:/| per ) ?({_TIME})\b")
@@ -35,7 +27,6 @@ _RATE_AS_A_LABEL = re.compile(
     r"(?i)(?:(?:[/_ ]per[_ ]|(?<=\w)/)(?:s|sec|second)|throughput"
     r"|(?<![a-z])(?:[fqrt]ps|[gt]?flops))[^\w\n]*$"
 )
-_NAMED_RATES = re.compile(r"(?i)[fqrt]ps|[kmg]?(hz|bps)|[kmgtp]?(fl)?ops")
 _RATE = re.compile(r"(?<!\\)\b([a-z]+)\\?/s\b|(?<!\\)\bs\\?/([a-z]+)\b")
 
 
@@ -81,15 +72,16 @@ class FigureRule:
             raise ValueError(f"--metric matched {shown!r}, which is not a number") from None
         if not 0 < figure < math.inf:
             raise ValueError(f"--metric matched {text[:80]}, and a ratio needs a figure above zero")
-        return Reading(self._inverted(figure), _unit(output, end - len(text), end), line)
+        cost = 1 / figure if self.higher_is_better else figure
+        return Reading(cost, _unit(output, end - len(text), end), line)
 
     def is_rate(self, unit: str) -> bool:
         """Whether more of this unit is better. The flag decides only where the unit does not."""
-        by_unit = _direction(unit)
+        by_unit = units.direction(unit)
         if by_unit is None:
             return self.higher_is_better
         # tqdm turns a rate round by itself, so the unit in the pattern is the one that was meant.
-        if self.higher_is_better and not by_unit and not _direction(self.written_unit):
+        if self.higher_is_better and not by_unit and not units.direction(self.written_unit):
             raise BadInputError(
                 f"--higher-is-better disagrees with --metric, whose figure is a time, in {unit}",
                 "Leave out --higher-is-better.",
@@ -102,21 +94,13 @@ class FigureRule:
         after = re.sub(r"\\s[*+?]?", " ", self._parts[2][1:]).replace("\\/", "/")
         return _unit(after, 0, 0)
 
-    def convert(self, cost: float, unit: str, wanted: str) -> float | None:
-        """A cost in the wanted unit: more is worse. None where the two measure other things."""
-        scale, kind = _parse_unit(unit)
-        other_scale, other_kind = _parse_unit(wanted)
-        figure = self._inverted(cost)
-        if kind == other_kind:
-            figure = figure * scale / other_scale
-        elif kind == other_kind[::-1]:
-            figure = 1 / (figure * scale) / other_scale
-        elif any(per or counted in ("s", "B", "%") for counted, per in (kind, other_kind)):
-            return None  # otherwise the word after the number was no unit
-        return 1 / figure if self.is_rate(wanted) else figure
-
-    def _inverted(self, number: float) -> float:
-        return 1 / number if self.higher_is_better else number
+    @property
+    def label(self) -> str:
+        """The words that the pattern spells out before its number, or else after it."""
+        before, _, after = (
+            re.sub(r"\(\?\w*:?|\\[a-zA-Z]|\[.*?\]|\{.*?\}", " ", p) for p in self._parts
+        )
+        return " ".join(re.findall(r"\w[\w/]*", before) or re.findall(r"\w[\w/]*", after))
 
     @cached_property
     def _parts(self) -> tuple[str, str, str]:
@@ -191,7 +175,9 @@ def _unit(output: str, start: int, end: int) -> str:
         return redact(f"{spelled[1]}/{spelled[2]}")
     found = _UNIT.match(output, end)
     unit = redact(found[1].replace(" ", "")) if found else ""
-    if _direction(unit) is None and _RATE_AS_A_LABEL.search(output[max(start - 40, 0) : start]):
+    if units.direction(unit) is None and _RATE_AS_A_LABEL.search(
+        output[max(start - 40, 0) : start]
+    ):
         return "/s"
     if unit:
         return unit
@@ -200,46 +186,39 @@ def _unit(output: str, start: int, end: int) -> str:
     return headings[-1] if headings else ""
 
 
-def _direction(unit: str) -> bool | None:
-    """True for a rate, False for a time, and None for any other unit."""
-    counted, per = _parse_unit(unit)[1]
-    if counted == "s":
-        return None if per == "s" else False
-    if per == "s" or _NAMED_RATES.fullmatch(unit):
-        return True
-    return None
+def parse_figure_rules(
+    patterns: Sequence[str], higher_is_better: bool, must_name: bool = False
+) -> dict[str, FigureRule]:
+    """A rule for each figure, by its name."""
+    rules = []
+    for pattern in dict.fromkeys(patterns):
+        for compiled in _one_for_each_group(pattern):
+            rules.append(FigureRule(compiled, higher_is_better))
+    found: dict[str, FigureRule] = {}
+    for rule in rules:
+        name = next(iter(rule.pattern.groupindex), "")
+        if not name and (must_name or len(rules) > 1):
+            name = rule.label
+        if name in found or (not name and (must_name or len(rules) > 1)):
+            raise BadInputError(
+                f"--metric {rule.pattern.pattern} needs a name of its own",
+                r"Name its group: --metric 'p99: (?P<p99>[\d.]+)'",
+            )
+        found[name] = rule
+    return found
 
 
-def _parse_unit(unit: str) -> tuple[float, tuple[str, str]]:
-    """A unit's size, and what it counts per what."""
-
-    def parse(name: str) -> tuple[float, str]:
-        if len(name) > 3:
-            name = name.removesuffix("s")
-        if name in _SECONDS:
-            return _SECONDS[name], "s"
-        prefix = max(filter(name.startswith, _PREFIXES), key=len)
-        return _PREFIXES[prefix], name.removeprefix(prefix)
-
-    numerator, _, denominator = unit.partition("/")
-    above, counted = parse(numerator)
-    below, per = parse(denominator)
-    return above / below, (counted, per)
-
-
-def parse_figure_rule(pattern: str | None, higher_is_better: bool) -> FigureRule | None:
-    if pattern is None:
-        if higher_is_better:
-            raise BadInputError("--higher-is-better needs --metric", _EXAMPLE)
-        return None
+def _one_for_each_group(pattern: str) -> Iterator[re.Pattern[str]]:
+    if not pattern.strip():
+        raise BadInputError("--metric is empty", EXAMPLE)
     try:
         compiled = re.compile(pattern, re.MULTILINE)
+        if compiled.groups > max(len(compiled.groupindex), 1):
+            tip = (
+                f"{EXAMPLE}\nName each figure's as (?P<NAME>...), and write the others as (?:...)."
+            )
+            raise BadInputError(f"--metric has {compiled.groups} groups", tip)
+        for name in compiled.groupindex or [""]:
+            yield re.compile(re.sub(rf"\(\?P<(?!{name}>)\w+>", "(?:", pattern), re.MULTILINE)
     except re.error as error:
-        raise BadInputError(f"--metric is no regular expression: {error}", _EXAMPLE) from None
-    if compiled.groups > 1:
-        raise BadInputError(
-            f"--metric has {compiled.groups} groups", f"{_EXAMPLE}\nWrite the others as (?:...)."
-        )
-    rule = FigureRule(compiled, higher_is_better)
-    rule.is_rate(rule.written_unit)  # which refuses a disagreement before anything is built
-    return rule
+        raise BadInputError(f"--metric is no regular expression: {error}", EXAMPLE) from None

@@ -156,13 +156,6 @@ class Listed(Text):
         return ",".join(Option._word(self, item, name) for item in _as_list(value))
 
 
-class Pattern(Text):
-    """A regular expression, which keeps the spaces around it."""
-
-    def _read(self, words: list[str]) -> str | None:
-        return words[-1] if self._last(words) else None
-
-
 class File(Option[Scalar, Path | None]):
     """A path, in which `~` is expanded."""
 

@@ -15,7 +15,6 @@ from wheelbisect.config.option_kinds import (
     Options,
     Pairs,
     Parsed,
-    Pattern,
     Repeatable,
     Switch,
     Text,
@@ -201,6 +200,12 @@ class RunOptions(ResultOptions):
         page="workloads.md#a-script-or-a-command",
         anchor=_existing_file,
     )
+    serve: Text = Text(
+        "LINE",
+        "A server that listens on {port}. The command is its client.",
+        page="workloads.md#a-server",
+        reproduced=True,
+    )
     pytest: Repeatable = Repeatable(
         "ARG",
         "A path or node id. Each test is a case, and is timed if it uses `benchmark`.",
@@ -233,6 +238,12 @@ class RunOptions(ResultOptions):
         anchor=_path,
         reproduced=True,
     )
+    extra: Repeatable = Repeatable(
+        "NAME", "An extra of the project or lock.", page="states.md#states", reproduced=True
+    )
+    group: Repeatable = Repeatable("NAME", "One of its dependency groups.", reproduced=True)
+    all_extras: Switch = Switch("All of its extras.", reproduced=True)
+    all_groups: Switch = Switch("All of its groups.", reproduced=True)
     as_of: Parsed[date | None] = Parsed(
         "DATE",
         "Resolve every dependency as of that day, such as 2025-05-01.",
@@ -260,13 +271,19 @@ class RunOptions(ResultOptions):
         reproduced=True,
     )
 
-    metric: Pattern = Pattern(
+    metric: Repeatable = Repeatable(
         "REGEX",
-        "Take a whole process's figure from its output.",
+        "Take a figure from a command's output. A named group names it.",
         group="Measuring",
         default="its wall time",
-        page="workloads.md#a-script-or-a-command",
+        page="workloads.md#a-jobs-own-figures",
         anchor=_verbatim,
+        reproduced=True,
+    )
+    metrics_json: Text = Text(
+        "FILE",
+        "Take the times, rates and sizes in the JSON that it writes, or with - prints.",
+        page="workloads.md#a-jobs-own-figures",
         reproduced=True,
     )
     find: Parsed[Find] = choice(
@@ -281,8 +298,9 @@ class RunOptions(ResultOptions):
         reproduced=True,
     )
     higher_is_better: Switch = Switch(
-        "The --metric figure is a rate, where its unit does not say.", reproduced=True
+        "For a figure whose name and unit do not say.", reproduced=True
     )
+    lower_is_better: Switch = Switch("The same, the other way.", reproduced=True)
     threshold: Parsed[float] = Parsed(
         "PERCENT",
         "The smallest steady or wall change that counts.",

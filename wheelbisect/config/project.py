@@ -1,7 +1,7 @@
 """`--project`: a folder of the user's own source, and what its pyproject.toml declares."""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,19 @@ from wheelbisect.errors import BadInputError
 from wheelbisect.system.disk import read_small_text
 
 LOCKS = ("uv.lock", "poetry.lock", "pylock.toml")
+Part = tuple[str, str]  # `extra` or `group`, and its name
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which parts of a project or a lock are installed, beside its default groups."""
+
+    parts: frozenset[Part] = frozenset()
+    whole_kinds: frozenset[str] = frozenset()  # of which all are
+    wanted: frozenset[str] = frozenset()  # the packages that the job needs, from whatever part
+
+    def among(self, offered: Iterable[Part]) -> set[Part]:
+        return {part for part in offered if part in self.parts or part[0] in self.whole_kinds}
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,25 @@ class Project:
         builds = "build-system" in self.settings or (self.folder / "setup.py").exists()
         builds = self.table("tool", "uv").get("package", builds)
         return bool(self.table("tool", "poetry").get("package-mode", builds))
+
+    @property
+    def parts(self) -> set[Part]:
+        extras = self.table("project", "optional-dependencies") | self.table(
+            "tool", "poetry", "extras"
+        )
+        parts = {("extra", str(canonicalize_name(name))) for name in extras}
+        return parts | {("group", canonicalize_name(n)) for n in self.table("dependency-groups")}
+
+    def in_groups(self, names: Iterable[str]) -> Iterator[Requirement]:
+        """The requirements of these dependency groups, and of those that they include."""
+        groups = {canonicalize_name(n): g for n, g in self.table("dependency-groups").items()}
+        waiting = list(names)
+        while waiting:
+            for line in groups.pop(canonicalize_name(waiting.pop()), ()):
+                if isinstance(line, dict):
+                    waiting.append(line["include-group"])
+                else:
+                    yield Requirement(line)
 
     def declared(self) -> Iterator[tuple[str, str, Requirement]]:
         """Each requirement, after its kind (empty, `optional` or `group`) and that one's name."""

@@ -1,27 +1,29 @@
 """Options, checked and typed. Nothing here touches the network or installs anything."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 from platformdirs import user_cache_path
 
 from wheelbisect import nvidia
 from wheelbisect.config.calls_files import SWEEP, for_jit_build
 from wheelbisect.config.cases import select_cases
-from wheelbisect.config.metric import FigureRule, parse_figure_rule
+from wheelbisect.config.figures import PRINTED, SKIP_PREFIX, Figures, parse_figures
 from wheelbisect.config.option_kinds import Words
 from wheelbisect.config.options import CacheOptions, RunOptions
 from wheelbisect.config.placement import Slurm, read_gpus, read_slurm
 from wheelbisect.config.quantities import parse_percent
 from wheelbisect.config.ranges import Range, parse_range
-from wheelbisect.config.states.contents import Contents, read_contents
+from wheelbisect.config.states.contents import Contents, gives_way, is_pinned, read_contents
 from wheelbisect.config.suites import read_suites
 from wheelbisect.config.variables import read_variables
-from wheelbisect.config.workloads import parse_requirement
+from wheelbisect.config.workloads import parse_requirement, read_command
 from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.model import Case, Workload
 from wheelbisect.redact import remember_arguments, remember_if_secret
@@ -45,7 +47,7 @@ class Config:
     gpus: tuple[int, ...]  # none on the CPU
     slurm: Slurm | None
     cache_dir: Path
-    figure_rule: FigureRule | None
+    figures: Figures | None
     compares: bool  # whether returned values are
     tolerance: float | None  # None for each dtype's own
     warnings: list[str]
@@ -103,12 +105,30 @@ class Config:
             for workload in self.workloads:
                 own = workload.cudnn_requirements
                 needed += [item for item in own if canonicalize_name(item.name) not in chosen]
+        needed = [_beneath_axes(item, self.ranges) for item in needed]
         return list(dict.fromkeys([*needed, *self.extra_requirements]))
+
+    @property
+    def overrides(self) -> list[Requirement]:
+        """What replaces any package's own requirement, by the user's files or a script's header."""
+        found = list(self.contents.overrides)
+        for workload in self.workloads:
+            for line in workload.uv_settings.get("override-dependencies", ()):
+                found.append(parse_requirement(str(line), workload.path.name))
+        return [item for item in found if not gives_way(canonicalize_name(item.name), self.ranges)]
 
     @property
     def needs_torch(self) -> bool:
         """As far as can be told without resolving."""
         return "torch" in (*self.ranges, *(canonicalize_name(r.name) for r in self.requirements))
+
+
+def _beneath_axes(item: Requirement, axes: Collection[str]) -> Requirement:
+    """An axis outranks a pin in a script's header. A bound there still says what it needs."""
+    if is_pinned(item) and gives_way(canonicalize_name(item.name), axes):
+        item = copy(item)
+        item.specifier, item.url = SpecifierSet(), None
+    return item
 
 
 def read_config(words: Words, needs_axes: bool = True) -> Config:
@@ -123,9 +143,9 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
     suites = list(read_suites(options.pytest, options.asv))
     cases, left_out = _cases(options, ranges, params, suites)
     options.parse_all()
-    if options.pass_fail and (options.metric or options.cpu_reference):
+    if options.pass_fail and (options.metric or options.metrics_json or options.cpu_reference):
         raise BadInputError(
-            "--pass-fail times nothing", "Leave it out, or else --metric and --cpu-reference."
+            "--pass-fail times nothing", "Leave it out, or else what asks for a figure."
         )
     if options.python and options.base:
         raise BadInputError("--base has a Python of its own", "Leave out --python.")
@@ -149,7 +169,7 @@ def read_config(words: Words, needs_axes: bool = True) -> Config:
         gpus=gpus,
         slurm=read_slurm(options, gpus),
         cache_dir=read_cache_dir(options),
-        figure_rule=_figure_rule(options, cases),
+        figures=_figures(options, cases),
         compares=tolerance != "off",
         tolerance=parse_percent(tolerance, "tolerance") if tolerance not in ("", "off") else None,
         warnings=warnings,
@@ -184,7 +204,12 @@ def _cases(
         )
     if not (picks or options.command or suites):
         picks = _default_workloads(options)
-    cases = select_cases(picks, options.skip, params, options.command, suites)
+    if options.serve and not options.command:
+        raise BadInputError("--serve needs a client", "Give it last: -- python load.py {port}")
+    has_figures = options.metric or options.metrics_json
+    skips = [s for s in options.skip if not (has_figures and s.strip().startswith(SKIP_PREFIX))]
+    job = read_command(options.command, options.serve or "") if options.command else None
+    cases = select_cases(picks, skips, params, job, suites)
     cases = tuple(replace(case, is_timed=not options.pass_fail) for case in cases)
     has_calls = any(case.calls for case in cases)
     if has_calls and options.pass_fail:
@@ -327,10 +352,17 @@ def _params(options: RunOptions) -> tuple[dict[str, str], list[str]]:
     return params, list(warnings.values())
 
 
-def _figure_rule(options: RunOptions, cases: Sequence[Case]) -> FigureRule | None:
-    if options.metric and not any(case.command for case in cases):
+def _figures(options: RunOptions, cases: Sequence[Case]) -> Figures | None:
+    file = options.metrics_json
+    if (options.metric or file) and not any(case.command for case in cases):
         raise BadInputError(
-            "--metric reads the output of a whole process, and this run has none",
+            f"--{'metric' if options.metric else 'metrics-json'} reads the output of a whole"
+            " process, and this run has none",
             "Give a command after --, or a script with no bench_* function as --workload.",
         )
-    return parse_figure_rule(options.metric, options.higher_is_better)
+    if file and file != PRINTED and (options.executor == "slurm" or "," in "".join(options.gpus)):
+        raise BadInputError(
+            f"samples on several GPUs or nodes would all write {file}",
+            "Have the job print its JSON, and give --metrics-json -",
+        )
+    return parse_figures(options.metric, file, options.higher_is_better, options.lower_is_better)

@@ -1,6 +1,7 @@
 """Reads `--pytest` and `--asv`. One case stands in for a suite, until its own are listed."""
 
 import hashlib
+import os
 import re
 import shlex
 from collections import Counter
@@ -16,6 +17,22 @@ from wheelbisect.model import Case, Workload
 from wheelbisect.system.disk import read_small_text
 
 _ADAPTERS = Path(worker.__file__).with_name("suites")
+_SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_ADDOPTS = re.compile(r"(?m)^\s*addopts\s*=(.*(?:\n(?:[\s\"'#-].*|))*)")
+# The plugins that the adapter switches off, each with the signs that a suite needs it to start.
+_PLUGINS = {
+    "pytest-benchmark": r"[(,]\s*benchmark\s*[,:)]|mark\.benchmark|pytest_benchmark|--benchmark-"
+    r"|[\"']benchmark(_disable)?[\"']",
+    "pytest-xdist": r"xdist(_group|\.|\s+import)|import xdist|\b(worker_id|testrun_uid)\s*[,:)]"
+    r"|pytest_(xdist|configure_node|testnode)|[\s\"']-n[\s\"',=]*(\d|auto|logical)"
+    r"|--(dist|numprocesses|maxprocesses|max-worker-restart)\b",
+    "pytest-cov": r"--(no-)?cov\b|no_cover",
+    "pytest-timeout": r"--timeout|mark\.timeout",
+    "pytest-rerunfailures": r"--(reruns|only-rerun|rerun-except)|mark\.flaky",
+    "pytest-randomly": r"--randomly-",
+    "pytest-random-order": r"--random-order",
+    "pytest-codspeed": r"--codspeed|pytest_codspeed|codspeed_benchmark",
+}
 
 
 def read_suites(pytest: Sequence[str], asv: str | None) -> Iterator[Workload]:
@@ -23,7 +40,7 @@ def read_suites(pytest: Sequence[str], asv: str | None) -> Iterator[Workload]:
         words = []
         for argument in pytest:
             words += _pytest_words(argument)
-        yield _suite("pytest", words, ["pytest"])
+        yield _suite("pytest", words, ["pytest", *_plugins(words)])
     if asv:
         place, _, pattern = (part.strip() for part in asv.partition("::"))
         folder = _asv_folder(Path(place).expanduser())
@@ -41,6 +58,28 @@ def _suite(name: str, words: Sequence[str], needs: Sequence[str]) -> Workload:
     requirements = tuple(map(Requirement, needs))
     path = _ADAPTERS / f"{name}_adapter.py"
     return Workload(name, path, digest.hexdigest(), requirements, suite=tuple(words))
+
+
+def _plugins(words: Sequence[str]) -> list[str]:
+    """Those that the suite's options, settings, conftests or tests use."""
+    places = [Path(word.partition("::")[0]).absolute() for word in words if word[:1] != "-"]
+    files: set[Path] = set()
+    for place in list(filter(os.path.exists, places)) or [Path.cwd()]:
+        files.add(place)
+        for folder in (place, *place.parents):
+            files.update(folder / name for name in (*_SETTINGS, "conftest.py"))
+        files.update(_test_files(place))
+    texts = [f" {' '.join(words)} {os.environ.get('PYTEST_ADDOPTS', '')}"]
+    for file in filter(os.path.isfile, files):
+        text = file.read_text(errors="replace")
+        texts.append(text if file.suffix == ".py" else " ".join(_ADDOPTS.findall(text)))
+    return [name for name, signs in _PLUGINS.items() if re.search(signs, "\n".join(texts))]
+
+
+def _test_files(place: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(place):
+        folders[:] = [each for each in folders if each[0] != "." and each != "site-packages"]
+        yield from (Path(folder, name) for name in names if name.endswith(".py"))
 
 
 def _pytest_words(argument: str) -> list[str]:

@@ -3,11 +3,13 @@
 import ast
 import hashlib
 import re
+import shlex
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import decode_source
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,7 +23,8 @@ from wheelbisect.config import bundled
 from wheelbisect.config.states.declared import sources_here
 from wheelbisect.errors import BadInputError
 from wheelbisect.model import Parameter, Workload
-from wheelbisect.redact import remember_if_secret, remember_url
+from wheelbisect.redact import remember_arguments, remember_if_secret, remember_url
+from wheelbisect.worker.command import PORT
 
 PREFIX = "bench_"
 _LARGEST_FILE = 16 * 2**20
@@ -31,6 +34,7 @@ _CONVERTIBLE = {kind.__name__: kind for kind in (bool, int, float)}
 
 # The names of pytest's tests, and of asv's benchmarks.
 _IN_A_SUITE = re.compile(r"test_|test[A-Z]|(time|timeraw|peakmem|mem|track)_")
+_VARIABLE = re.compile(r"\w+=")
 _PYTHON = re.compile(r"python[\d.]*")
 
 
@@ -216,8 +220,35 @@ def _metadata_text(source: str) -> str:
     return "\n".join(line[1:] for line in source[start.end() : end.start()].splitlines())
 
 
-def read_command(words: Sequence[str]) -> Workload:
-    """The workload of a command. Its name and metadata are those of its first Python file."""
+def read_command(words: Sequence[str], server: str = "") -> Workload:
+    """The workload of a command, with the line that starts its server, if it has one."""
+    client = _read_words(words)
+    if not server:
+        return client
+    if PORT not in server:
+        raise BadInputError(
+            f"--serve has no {PORT}, and each sample's server needs a port of its own",
+            f"For example: --serve 'python server.py --port {PORT}' -- python load.py {PORT}",
+        )
+    try:
+        own = shlex.split(server)
+    except ValueError as error:
+        raise BadInputError(f"--serve: {error}", "Write it as for a shell.") from None
+    remember_arguments(own)
+    served = _read_words([*dropwhile(_VARIABLE.match, own)] or own)
+    return replace(
+        client,
+        server=server,
+        digest=hashlib.sha256(repr((client.digest, served.digest, server)).encode()).hexdigest(),
+        requirements=(*client.requirements, *served.requirements),
+        cuda_requirements=(*client.cuda_requirements, *served.cuda_requirements),
+        requires_python=client.requires_python & served.requires_python,
+        uv_settings=served.uv_settings or client.uv_settings,
+    )
+
+
+def _read_words(words: Sequence[str]) -> Workload:
+    """Its name and metadata are those of its first Python file."""
     words = ["python", *words] if is_script(words[0]) else list(words)
     _check_program(words)
     for word, following in zip(words, [*words[1:], ""], strict=True):
@@ -242,7 +273,7 @@ def _check_program(words: Sequence[str]) -> None:
             f"{program} is the same interpreter for every cell",
             "Write `python`, which is each cell's own. To build on a venv, add --base VENV.",
         )
-    if re.match(r"\w+=", program):
+    if _VARIABLE.match(program):
         raise BadInputError(
             "the command starts with a variable", "Set it before wheelbisect, which passes it on."
         )

@@ -7,6 +7,7 @@ from wheelbisect.model import CaseResult, Cell, Metric
 from wheelbisect.result import Operation, Profile
 from wheelbisect.search.steps import Step
 
+SERVED = "a server's calls are not traced"
 Engines = dict[tuple[Cell, int], list[str]]  # by cell, and by the column of a calls file's call
 
 
@@ -50,6 +51,7 @@ class FollowUp:
     notes_urls: dict[tuple[str, str], str] = field(default_factory=dict)  # by package and release
     engines: Engines = field(default_factory=dict)
     # These are keyed by case.
+    only_fails_here: list[str] = field(default_factory=list)  # tests, in every cell
     uncompared: dict[str, str] = field(default_factory=dict)
     on_cpu: dict[str, list[CaseResult]] = field(default_factory=dict)
     gpu_busy: dict[str, float] = field(default_factory=dict)

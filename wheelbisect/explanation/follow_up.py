@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from wheelbisect.config.settings import Config
-from wheelbisect.explanation import Cause, Change, FollowUp
+from wheelbisect.explanation import SERVED, Cause, Change, FollowUp
 from wheelbisect.explanation.engines import find_engines
 from wheelbisect.explanation.profiles import Profiler
+from wheelbisect.measure.own_tests import failing_for_the_user
 from wheelbisect.measure.sampler import ProcessSampler
+from wheelbisect.measure.workers.outcomes import lacks_module
 from wheelbisect.model import METRICS, Case, CaseResult, Cell, Metric, has_releases, label
 from wheelbisect.progress import Progress
 from wheelbisect.redact import redact
@@ -31,7 +33,7 @@ def follow_up_on(
     known, follow_up = Assessment(outcome.evidence), FollowUp()
     cases = [c for c in config.cases if known.evidence.home.works(c.name) and not c.calls]
     for case in cases:
-        reason = _why_uncompared(config, known.evidence, sampler, case)
+        reason = not case.reported_by and _why_uncompared(config, known.evidence, sampler, case)
         if reason:
             follow_up.uncompared[case.name] = reason
     for step in known.named_steps:
@@ -41,6 +43,7 @@ def follow_up_on(
             follow_up.notes_urls[package, step.line.versions[step.after]] = redact(url)
     if outcome.stopped != "interrupted":
         with noting_a_stop(outcome):
+            follow_up.only_fails_here = _only_failing_here(config, known, progress)
             if not config.options.no_profile:
                 _find_causes(known, sampler, progress, follow_up.causes)
                 if config.gpus:
@@ -52,6 +55,26 @@ def follow_up_on(
     for step in known.named_steps:
         follow_up.causes.setdefault(step, Cause(Profile(problem=why)))
     return follow_up
+
+
+def _only_failing_here(config: Config, known: Assessment, progress: Progress) -> list[str]:
+    """The tests that fail in every cell, and are not known to fail for the user too."""
+    if known.is_decided or known.question.find == "fix":
+        return []
+    records, failures = known.evidence.records.values(), {}
+    tests = [c for c in config.cases if c.workload.suite and c.workload.name == "pytest"]
+    for case in tests:
+        if known.evidence.home.fails(case.name) and not any(r.passed[case.name] for r in records):
+            failures[case.name] = case.function
+    if not failures or not known.evidence.home.passed:
+        return []
+    progress.say("Running in your own environment the tests that fail in all of these")
+    theirs = failing_for_the_user(config, list(failures.values()))
+    # The environment at hand may not be the job's, and then lacks the same modules.
+    problems = known.evidence.home.problems
+    return [
+        n for n, test in failures.items() if test not in theirs or lacks_module(problems[n].detail)
+    ]
 
 
 def _why_uncompared(config: Config, evidence: Evidence, sampler: ProcessSampler, case: Case) -> str:
@@ -76,6 +99,8 @@ def _find_causes(
         most = 1 if step.case in known.question.untimed else _MOST_AT_A_BOUNDARY
         if step.case in known.question.calls:
             found[step] = Cause(Profile(problem="each of its calls was timed"))
+        elif step.case in known.question.served:
+            found[step] = Cause(Profile(problem=SERVED))
         elif counts[step.before, step.after] <= most:
             changes[step] = _change(known, step)
         else:
@@ -120,8 +145,9 @@ def _look_at_the_gpu(
     follow_up: FollowUp,
 ) -> None:
     if not (known.steps or known.is_decided):
+        own = [case for case in cases if not (case.reported_by or case.workload.server)]
         progress.say("No change was found. Looking at how busy the GPU is.")
-        follow_up.gpu_busy = sampler.gpu_busy(known.baseline, cases)
+        follow_up.gpu_busy = sampler.gpu_busy(known.baseline, own) if own else {}
     if config.options.cpu_reference:
         for case in cases:
             progress.say(f"Timing {case.name} on the CPU")

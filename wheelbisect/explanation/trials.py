@@ -55,6 +55,8 @@ class Trial:
             serial=serial,
             times_import=True,
             commands=frozenset(case.name for case in cases if case.command),
+            reported_by={case.name: case.reported_by for case in cases if case.reported_by},
+            served=frozenset(case.name for case in cases if case.workload.server),
             untimed=frozenset(case.name for case in cases if not case.is_timed),
             calls={case.name: case.calls for case in cases if case.calls},
         )

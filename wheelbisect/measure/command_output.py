@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,10 +14,10 @@ from zipfile import BadZipFile
 import msgspec
 import numpy as np
 
-from wheelbisect.measure.returned_values import Tolerance, keep_value
+from wheelbisect.measure.returned_values import Tolerance, keep_value, tolerance_for
 from wheelbisect.measure.text_comparison import IGNORED, Difference, TextComparison
 from wheelbisect.measure.workers.process import LONGEST_COMPARED, Printed
-from wheelbisect.phrases import clip, counted, listing, printable
+from wheelbisect.phrases import clip, counted, listing, printable, share
 from wheelbisect.redact import redact_job_text
 from wheelbisect.worker import values
 
@@ -56,7 +57,7 @@ def keep_output(
     printed: Printed,
     written: Mapping[str, tuple[Path, int]] | None,
     versions: dict[str, str],
-    figure: re.Pattern[str] | None,
+    figures: Sequence[re.Pattern[str]],
     folder: Path,
 ) -> str:
     """Stores a command's output, and returns its name among the values.
@@ -70,7 +71,7 @@ def keep_output(
         text = stream[:LONGEST_COMPARED].decode(errors="replace")
         if is_cut:
             text = text.rpartition("\n")[0]
-        texts.append(_clean(text, figure))
+        texts.append(_clean(text, figures))
     files = None if written is None else dict(_read_files(written, folder))
     content = msgspec.json.encode(Output(versions, texts[0], texts[1], is_cut, files))
     name = PREFIX + hashlib.sha256(content).hexdigest()[:24]
@@ -109,7 +110,7 @@ def _read_text(path: Path, start: int) -> str | None:
     if path.suffix.lower() == ".json":
         with suppress(ValueError, RecursionError):
             text = "\n".join(_json_lines("", json.loads(text)))
-    return _clean(text, None)
+    return _clean(text, ())
 
 
 def _json_lines(key: str, value: object) -> Iterator[str]:
@@ -136,19 +137,17 @@ def _keep_arrays(path: Path, folder: Path) -> str:
     return name
 
 
-def _clean(text: str, figure: re.Pattern[str] | None) -> str:
+def _clean(text: str, figures: Sequence[re.Pattern[str]]) -> str:
     """The text as a terminal would leave it, without secrets, the figure or the current time."""
     text = _TERMINAL_CODES.sub("", text)
     if "\r" in text:
         text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
     # Masking comes first, since a secret that has lost a number or a date is no longer known.
     masked = _masked(text)
-    if not figure:
-        text = masked
-    elif figure.search(masked):
-        text = figure.sub(_without_figure, masked)
-    else:  # the figure's label may be what was masked
-        text = _masked(figure.sub(_without_figure, text))
+    if all(figure.search(masked) for figure in figures):
+        text = _without_figures(masked, figures)
+    else:  # a figure's label may be what was masked
+        text = _masked(_without_figures(text, figures))
     return _without_current_time(text)
 
 
@@ -172,9 +171,14 @@ def _masked(text: str) -> str:
     return redact_job_text(text, keep_words=True)
 
 
-def _without_figure(match: re.Match[str]) -> str:
-    start, end = match.span(match.re.groups)
-    return match.string[match.start() : start] + IGNORED + match.string[end : match.end()]
+def _without_figures(text: str, figures: Sequence[re.Pattern[str]]) -> str:
+    spans = {match.span(match.re.groups) for figure in figures for match in figure.finditer(text)}
+    parts, end = [], 0
+    for start, stop in sorted(spans):
+        if start >= end:
+            parts += [text[end:start], IGNORED]
+            end = stop
+    return "".join([*parts, text[end:]])
 
 
 def read_output(file: Path) -> Output:
@@ -207,10 +211,10 @@ def output_mismatch(
     comparison = TextComparison(tolerance, _version_pairs(known[0].versions, output.versions))
     stdouts = [each.stdout for each in known]
     if found := comparison.differences(stdouts, output.stdout, is_log=output.is_cut):
-        return _describe("its output", found)
+        return _describe("its output", found, comparison.worst)
     stderrs = [each.stderr for each in known]
     if found := comparison.differences(stderrs, output.stderr, is_log=True):
-        return _describe("its standard error", found)
+        return _describe("its standard error", found, comparison.worst)
     if output.files is None:
         return ""
     written = _by_pattern(output.files)
@@ -242,7 +246,7 @@ def _file_mismatch(
     if name.lower().endswith(".json"):
         texts = _with_common_keys(texts)
     found = comparison.differences(texts[:-1], texts[-1], is_log)
-    return _describe(name, found) if found else ""
+    return _describe(name, found, comparison.worst) if found else ""
 
 
 def _with_common_keys(texts: Sequence[str]) -> list[str]:
@@ -290,7 +294,7 @@ def _version_pairs(old: Mapping[str, str], new: Mapping[str, str]) -> set[tuple[
     return pairs
 
 
-def _describe(place: str, found: Sequence[Difference]) -> str:
+def _describe(place: str, found: Sequence[Difference], worst: float) -> str:
     diff = []
     for old, new in found[:_MOST_SHOWN]:
         start = _excerpt_start(old.shown, new.shown) if old and new else 0
@@ -301,6 +305,8 @@ def _describe(place: str, found: Sequence[Difference]) -> str:
                     text = "..." + text
                 diff.append(f"{sign} {clip(text, _LONGEST_SHOWN)}")
     summary = f"{place} differs from the baseline's in {counted(len(found), 'line')}"
+    if worst < math.inf:
+        summary += f", by up to {share(worst)}{tolerance_for(worst)}"
     return "\n".join([summary, *diff])
 
 

@@ -17,6 +17,7 @@ from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.figures import make_samples
 from wheelbisect.measure.gpu_monitor import GpuLostError, GpuMonitor, Seen, watch_activity
 from wheelbisect.measure.job_files import watch_uses
+from wheelbisect.measure.servers import serve
 from wheelbisect.measure.specs import RoundSpec, SampleSpec, cases_of
 from wheelbisect.measure.sweeps import SideBySide, gather, share_out, sweep
 from wheelbisect.measure.turns import take_slices, take_turns
@@ -188,7 +189,10 @@ class Device:
             each(lambda runner: runner.open(None), early)
             # Commands come last, and before them calls files, which change torch's settings.
             for case in sorted(cases_of(specs), key=lambda c: (bool(c.command), bool(c.calls))):
-                if case.command:
+                if case.workload.server:
+                    each(SampleRunner.close, runners)
+                    serve(_going(runners, case), case, self._random)
+                elif case.command:
                     each(SampleRunner.close, runners)
                     self._run_whole(_going(runners, case), case, each)
                 elif case.calls:

@@ -1,13 +1,16 @@
 """All that a run's samples depend on. Where samples turn out void, a new one takes its place."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from wheelbisect import nvidia
+from wheelbisect.config.settings import Config
 from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.standard_input import Input
-from wheelbisect.model import Question
+from wheelbisect.model import CaseResult, Question
 from wheelbisect.packages.plan import Plan
 
 
@@ -38,11 +41,28 @@ class Experiment:
             may_share=any(not case.workload.is_built_in for case in functions),
             times_import=any(not case.workload.suite for case in functions),
             commands=frozenset(case.name for case in config.cases if case.command),
-            prints_figure=bool(config.figure_rule),
+            prints_figure=bool(config.figures),
+            reported_by={case.name: case.reported_by for case in timed if case.reported_by},
+            served=frozenset(case.name for case in timed if case.workload.server),
             calls={case.name: case.calls for case in config.cases if case.calls},
             job_calls=frozenset(c.name for c in timed if c.calls and not c.workload.is_built_in),
             untimed=frozenset(case.name for case in config.cases if not case.is_timed),
         )
+
+
+class MissingPackagesError(Exception):
+    """The job tried to import these packages of its lock, and must be planned again with them."""
+
+    def __init__(self, packages: Iterable[str]) -> None:
+        self.packages = sorted(packages)
+
+
+def require_packages(config: Config, results: Iterable[CaseResult]) -> None:
+    """A test that skips itself for want of a package would hide that package's fault."""
+    packages = config.contents.optional_packages({m for each in results for m in each.missing})
+    packages -= {canonicalize_name(item.name) for item in config.requirements}
+    if packages:
+        raise MissingPackagesError(packages)
 
 
 class VoidSamplesError(Exception):

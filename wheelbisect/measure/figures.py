@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean, median
 
+from wheelbisect.measure.reported import add_readings
 from wheelbisect.measure.specs import cases_of
 from wheelbisect.measure.turns import (
     FEWEST_TURNS,
@@ -56,12 +57,18 @@ def _add_figures(runners: Sequence[SampleRunner], case: Case, on_gpu: bool) -> N
     firsts = _net([[log.first] for log in logs.values()])
     timed = []
     for (runner, log), (seconds,) in zip(logs.items(), firsts, strict=True):
-        if case.command:
+        if case.workload.server:
+            _served(runner, case, seconds)
+        elif case.command:
             _whole_process(runner, case, seconds, on_gpu)
         elif runner.spec.task in ("time", "start") and not log.restarted:
             _start_up(runner, case, seconds)
-        if log.turns and runner.spec.task == "time":
+        if log.turns and runner.spec.task == "time" and not case.command:
             timed.append(log)
+        figures = runner.spec.built.settings.figures
+        if figures and log.readings:
+            is_timed = runner.spec.task == "time" and case.name in runner.spec.primed
+            add_readings(log.result, log.readings, figures, is_timed and not log.overlapped)
     if timed:
         is_regular = not any(runner.spec.pace(case).watch for runner in logs)
         _steady(timed, is_regular, runners[0].spec.built.settings.threshold)
@@ -103,7 +110,7 @@ def _whole_process(runner: SampleRunner, case: Case, seconds: float, on_gpu: boo
     log = runner.logs[case.name]
     result = log.result
     values = log.first
-    has_rule = bool(runner.spec.built.settings.figure_rule)
+    has_rule = bool(runner.spec.built.settings.figures)
     was_sliced = "sliced" in values
     computes = values.get("cpu", 0) >= _CPU_BOUND * (values["seconds"] - values["delay"])
     is_shortened = was_sliced and seconds < _SHORTENED * runner.spec.pace(case).least_wall
@@ -117,12 +124,23 @@ def _whole_process(runner: SampleRunner, case: Case, seconds: float, on_gpu: boo
     # Its first run in a cell compiles Python, and that cannot be seen from here.
     if task not in ("time", "start") or not is_primed or log.overlapped:
         return
-    if has_rule and log.printed_figure:  # which need not include its start-up, so it has no cold
-        result.figures["steady"] = log.printed_figure
-    elif not (has_rule or is_shortened):
+    if not (has_rule or is_shortened):  # a job's own figure need not include its start-up
         result.figures |= dict.fromkeys(_by_caches(runner, case, "steady"), seconds)
     if task == "start":  # with no slices, which `steady` may have had
         result.figures.pop("steady", None)
+
+
+def _served(runner: SampleRunner, case: Case, seconds: float) -> None:
+    """`seconds` are the server's start-up."""
+    log, task = runner.logs[case.name], runner.spec.task
+    result, is_primed = log.result, case.name in runner.spec.primed
+    if task in ("time", "memory"):
+        # The first run is all that every sample has, and a leak would grow with the others.
+        result.figures["memory"], result.is_rough = log.turns[0]["memory"], not is_primed
+    if task in ("time", "start") and is_primed and runner.spec.jit_folder:
+        result.figures["first"] = seconds
+    if task == "time" and log.turns[1:] and not runner.spec.built.settings.figures:
+        result.figures["steady"] = fmean(turn["seconds"] for turn in log.turns[1:])
 
 
 def _steady(logs: Sequence[CaseLog], is_regular: bool, threshold: float) -> None:

@@ -87,12 +87,18 @@ def find_result(cache_dir: Path, given: str | None) -> Path:
     )
 
 
+def _figure_rules(config: Config) -> list[object]:
+    figures = config.figures
+    return [figures] if not figures or figures.are_cases else list(figures.rules.values())
+
+
 def make_header(config: Config, gpu: Gpu | None, question: Question) -> Header:
     """A new budget, executor or output file still resumes the same run."""
     asked = question.bisect, question.axes, question.baselines, config.options.threshold
     rules = (
         *(config.options.timeout, config.options.installer, list(map(str, config.requirements))),
-        *(config.figure_rule, config.compares, config.tolerance, config.base),
+        *_figure_rules(config),
+        *(config.compares, config.tolerance, config.base),
         *config.variables.items(),
         *sorted(question.untimed),
         *({question.find} - {"regression"}),

@@ -1,6 +1,7 @@
 """Keeps what the cases returned, and tells a wrong value from rounding."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -13,6 +14,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from wheelbisect.phrases import share
 from wheelbisect.redact import redact_job_text
 from wheelbisect.worker.structures import SORTED
 from wheelbisect.worker.values import LATER
@@ -175,9 +177,12 @@ class Tolerance:
             return ""
         worst = int(np.argmax(np.where(far, np.nan_to_num(distance, nan=np.inf), 0)))
         example = f"{_number(numbers[worst])} where the baseline has {_number(rows[0][worst])}"
+        with np.errstate(all="ignore"):
+            extent = _extent(expected[finite], numbers[finite], (distance / sizes)[far].max())
         if not part.shape:
-            return f"is {example}"
-        return f"is far off in {far.sum()} of {far.size} compared numbers, such as {example}"
+            return f"is {example}{extent}"
+        count = f"{far.sum()} of {far.size} compared numbers"
+        return f"is far off in {count}, such as {example}{extent}"
 
     def _relative(self, dtypes: set[str]) -> float:
         """The relative tolerance: the user's, or else that of the least precise dtype."""
@@ -187,6 +192,24 @@ class Tolerance:
         if self.on_gpu:
             table |= _RELATIVE_ON_GPU
         return max((table.get(dtype, _RELATIVE_BELOW_16_BITS) for dtype in dtypes), default=0)
+
+
+def _extent(right: NDArray[np.float64], found: NDArray[np.float64], worst: float) -> str:
+    """How wrong the numbers are as a whole. `worst` is the largest share of any one."""
+    if not worst < math.inf:
+        return ""
+    if right.size == 1:
+        return tolerance_for(worst)
+    found, norm = found.astype(float), np.linalg.norm(right)
+    error = np.linalg.norm(found - right) / norm
+    cosine = right @ found / norm / np.linalg.norm(found)
+    whole = f". Its error is {share(float(error))} of its norm, at a cosine of {cosine:.4g}"
+    return whole + tolerance_for(worst) if np.isfinite(cosine) else ""
+
+
+def tolerance_for(worst: float) -> str:
+    """The end of a message. A fifth is added, since another run may be a little further off."""
+    return f". --tolerance {share(1.2 * worst)} would accept it" if 1e-6 < worst < 2 else ""
 
 
 def _least_size(numbers: NDArray[np.float64], part: Part) -> float:

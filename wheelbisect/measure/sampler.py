@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from wheelbisect.config.figures import PRINTED
 from wheelbisect.errors import CannotRunError
 from wheelbisect.measure.builder import CellBuilder
 from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.device import Device
 from wheelbisect.measure.executors import Executor
 from wheelbisect.measure.journal import Entry, Run, Slot
+from wheelbisect.measure.reported import ReportedFigures
 from wheelbisect.measure.returned_values import Tolerance
 from wheelbisect.measure.specs import BuiltCell, Pace, RoundSpec, SampleSpec, Tracing
 from wheelbisect.measure.value_store import ValueStore
@@ -105,9 +107,8 @@ class ProcessSampler:
         self._cases = {case.name: case for case in plan.config.cases}
         self._history: dict[Cell, dict[str, _History]] = defaultdict(lambda: defaultdict(_History))
         self._baselines: dict[str, _History] = {}  # of the first cell in which each case passed
-        self._first_readings: dict[str, CaseResult] = {}
+        self.reported = ReportedFigures(plan.config.figures, plan.config.cases)
         self._on_gpu: dict[str, tuple[Cell, bool]] = {}  # in the first cell that ran each case
-        self._is_rate: dict[str, bool] = {}
         self._swaps: dict[tuple[Cell, Cell], Mapping[str, Sequence[str]]] = {}
         self.width, self.on_gpu = executor.width, bool(plan.gpu)
         self._fits = 0
@@ -115,6 +116,7 @@ class ProcessSampler:
         self.values = ValueStore(run.values_folder, tolerance)
 
     def take(self, rounds: Sequence[Round], watched: tuple[Path, ...] = ()) -> list[list[Sample]]:
+        rounds = [self.reported.with_commands(round) for round in rounds]
         slots = [self._slots(round) for round in rounds]
         found = [self._run.recorded.claim(each) or {} for each in slots]
         new = [number for number, samples in enumerate(found) if not samples]
@@ -132,7 +134,7 @@ class ProcessSampler:
             for sample in samples.values():
                 self._refuse_fallbacks(sample)
                 self._learn(sample, round.alone)
-                self._convert_units(sample)
+                self.reported.spread(sample)
         return [
             [samples[c] for c in round.cases] for round, samples in zip(rounds, found, strict=True)
         ]
@@ -140,8 +142,9 @@ class ProcessSampler:
     def is_whole(self, case: str) -> bool:
         return case != IMPORT and bool(self._cases[case].command)
 
-    def on_cpu(self, cell: Cell, case: Case, limit: float) -> CaseResult:
+    def on_cpu(self, cell: Cell, wanted: Case, limit: float) -> CaseResult:
         """One case alone, in a cell that has run, with the GPU hidden."""
+        case = self._cases[wanted.reported_by or wanted.name]
         key, names = self._builder.key(cell), (case.name,)
         slot = Slot(0, cell, key, names, False, cpu_reference=True, size=1, purpose="time")
         found = self._run.recorded.claim([slot]) or {}
@@ -151,7 +154,8 @@ class ProcessSampler:
             round = RoundSpec(self._run.recorded.number([slot]), (spec,), True, True)
             self._execute({round.number: (round, found)}, {})
         sample = found[cell]
-        return sample.cases.get(case.name) or CaseResult("unsupported", detail=sample.detail)
+        self.reported.spread(sample)
+        return sample.cases.get(wanted.name) or CaseResult("unsupported", detail=sample.detail)
 
     def coverage(self, cell: Cell, case: str) -> Coverage:
         """Of a whole process, which is cut off as a timed one would be."""
@@ -218,21 +222,6 @@ class ProcessSampler:
                 self._on_gpu[case] = first, always and result.on_gpu
             elif always and not result.on_gpu:
                 sample.cases[case] = CaseResult("unsupported", detail=_FELL_BACK)
-
-    def _convert_units(self, sample: Sample) -> None:
-        """To the unit in which each case first printed its figure."""
-        rule = self._plan.config.figure_rule
-        for case, result in sample.cases.items():
-            if not (rule and result.matched):
-                continue
-            first = self._first_readings.setdefault(case, result)
-            self._is_rate[case] = rule.is_rate(first.unit)
-            cost = rule.convert(result.figures.get("steady", 1), result.unit, first.unit)
-            if cost is None:
-                detail = f"it printed {result.matched!r}, in another unit than {first.matched!r}"
-                sample.cases[case] = CaseResult("unsupported", detail=detail)
-            elif "steady" in result.figures:
-                result.figures["steady"] = cost
 
     def mismatch(self, reference: Sequence[str], value: str) -> CaseResult | None:
         """How a value is wrong beside the baseline's, if it is."""
@@ -327,20 +316,16 @@ class ProcessSampler:
         # An untimed case always runs alone, and is watched only for the files that it loads.
         return case.is_timed or not any(each[case.name].watched for each in self._history.values())
 
-    @property
-    def reads_a_rate(self) -> bool:
-        """Whether --metric's figure is one of which more is better."""
-        return any(self._is_rate.values()) or self._plan.config.options.higher_is_better
-
     def _pace(self, round: Round, cell: Cell, case: Case) -> Pace:
         own, baseline = self._history[cell][case.name], self._baselines.get(case.name)
         config, cut_off, load_limit = self._plan.config, math.inf, math.inf
-        is_exempt = (own is baseline and round.alone) or (case.command and config.figure_rule)
+        is_exempt = (own is baseline and round.alone) or (case.command and config.figures)
         if baseline and case.is_timed and not is_exempt:
             least = _CUT_OFF_SECONDS / 4 if own.cut_off_alone else _CUT_OFF_SECONDS
             cut_off = max(_CUT_OFF_FACTOR * baseline.longest, least)
             load_limit = max(_CUT_OFF_FACTOR * baseline.loading, cut_off)
         irregular = any(self._history[each][case.name].irregular for each in round.cases)
+        shares_file = config.figures and config.figures.json_file not in ("", PRINTED)
         return Pace(
             # It would save little, and hide a hang.
             cut_off=cut_off if cut_off < config.options.timeout / 4 else math.inf,
@@ -349,6 +334,8 @@ class ProcessSampler:
             watch=not round.brief and (round.purpose == "check" or irregular or not own.observed),
             sliceable=own.sliceable and own.primed,
             one_core=own.one_core,
-            may_overlap=bool(baseline and baseline.watched and not baseline.writes),
+            may_overlap=bool(
+                baseline and baseline.watched and not (baseline.writes or shares_file)
+            ),
             least_wall=min(own.shortest, baseline.shortest) if baseline else 0,
         )

@@ -8,7 +8,7 @@ from typing import Literal
 
 from packaging.version import Version
 
-from wheelbisect.config.metric import FigureRule
+from wheelbisect.config.figures import Figures
 from wheelbisect.envs.environment import Environment
 from wheelbisect.measure.journal import Slot
 from wheelbisect.measure.standard_input import Input
@@ -26,7 +26,8 @@ class RunSettings:
     spans_gpus: bool
     timeout: float
     threshold: float
-    figure_rule: FigureRule | None
+    figures: Figures | None
+    notes_missing: bool  # modules, since a lock has more than is installed
     compares: bool
     tolerance: float | None
     folder: Path  # for what lasts no longer than a process
@@ -137,7 +138,8 @@ class SampleSpec:
             return None
         if not case or not case.command:
             return Imports(settings.workloads)
-        if not (settings.figure_rule and settings.forks):  # only --metric leaves out the imports
+        # Only a job's own figure leaves out the imports.
+        if not (settings.figures and settings.forks) or case.workload.server:
             return None
         program, *script = case.command
         if program in ("python", "python3") and script and script[0].endswith(".py"):

@@ -163,6 +163,7 @@ class TextComparison:
     def __init__(self, tolerance: Tolerance, versions: Collection[tuple[str, str]]) -> None:
         self._tolerance = tolerance
         self._versions = versions
+        self.worst = 0.0  # the share by which a number was off; infinite if anything else differed
 
     def differences(self, known: Sequence[str], text: str, is_log: bool) -> list[Difference]:
         """The lines in which `text` differs from `known`, the baseline's texts."""
@@ -187,7 +188,10 @@ class TextComparison:
             seen = {at: [*each, paired[at]] for at, each in seen.items() if at in paired}
         pairs, unpaired = _align(first, lines, is_ragged)
         found = self._judge([(seen[place], line) for place, line in pairs if place in seen])
-        return found if is_ragged else found + unpaired
+        if unpaired and not is_ragged:
+            self.worst = math.inf
+            return found + unpaired
+        return found
 
     def _by_shape(self, runs: list[list[Line]], lines: list[Line]) -> list[Difference]:
         """Compares the numbers of optional lines, where every run has as many lines of a shape."""
@@ -227,21 +231,26 @@ class TextComparison:
         if len({len(shape) for shape in shapes}) > 1:
             return False
         if len(line.shape) != len(first.shape):
-            return len(shapes) == 1 and not self._allows_rewording(first, line)
-        is_reworded = False
+            return len(shapes) == 1 and self._is_reworded(first, line)
+        is_reworded = is_far = False
         for place, (old, new) in enumerate(zip(first.tokens, line.tokens, strict=True)):
             varies = len({shape[place] for shape in shapes}) > 1
             if varies or (old.text, new.text) in self._versions:
                 continue
             if old.is_number and new.is_number:
                 if self._is_far(old, new, columns.spreads[place], columns.typical):
-                    return True
+                    size = max(abs(old.value), columns.typical)
+                    off = abs(new.value - old.value) / size if size else math.inf
+                    is_far, self.worst = True, max(self.worst, math.inf if math.isnan(off) else off)
             elif old.text != new.text:
                 is_reworded = True
-        return is_reworded and not self._allows_rewording(first, line)
+        return (is_reworded and self._is_reworded(first, line)) or is_far
 
-    def _allows_rewording(self, old: Line, new: Line) -> bool:
-        return self._tolerance.on_gpu and is_close_wording(old.text, new.text)
+    def _is_reworded(self, old: Line, new: Line) -> bool:
+        if self._tolerance.on_gpu and is_close_wording(old.text, new.text):
+            return False
+        self.worst = math.inf
+        return True
 
     def _is_far(self, old: Token, new: Token, spread: float, typical: float) -> bool:
         if IGNORED in (old.text, new.text) or not math.isfinite(old.value) or math.isnan(spread):

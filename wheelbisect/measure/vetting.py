@@ -10,9 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from wheelbisect import phrases
+from wheelbisect.config.cases import check_count
 from wheelbisect.measure.coverage import Coverage
 from wheelbisect.measure.dependency_trials import DependencyTrials
-from wheelbisect.measure.experiment import Experiment, VoidSamplesError
+from wheelbisect.measure.experiment import Experiment, VoidSamplesError, require_packages
 from wheelbisect.measure.history import note_sources, portable_name
 from wheelbisect.measure.job_files import JobFiles
 from wheelbisect.measure.journal import Run
@@ -63,6 +64,7 @@ class VettingSampler:
                 if round.alone:  # a crash beside other processes will be tried alone
                     plan = self._dependencies.better_plan(plan, sample, self._has_passed)
             self._watch_again(round, samples)
+        plan = self._with_figures(plan)
         if plan is not self.experiment.plan:
             raise VoidSamplesError(replace(self.experiment, plan=plan))
         return taken
@@ -70,7 +72,11 @@ class VettingSampler:
     def vet(self, fast: Cell, slow: Cell, case: str) -> None:
         """A job that printed its figure has done its work."""
         experiment = self.experiment
-        if not self.sampler.is_whole(case) or experiment.plan.config.figure_rule:
+        if (
+            not self.sampler.is_whole(case)
+            or experiment.plan.config.figures
+            or self._is_served(case)
+        ):
             return
         if case in experiment.full_runs:
             return
@@ -82,6 +88,19 @@ class VettingSampler:
             full_runs = {**experiment.full_runs, case: self._covered(slow, case)}
             raise VoidSamplesError(replace(experiment, full_runs=full_runs))
 
+    def _is_served(self, case: str) -> bool:
+        return any(c.name == case and c.workload.server for c in self.experiment.plan.config.cases)
+
+    def _with_figures(self, plan: Plan) -> Plan:
+        """Only a run of a command shows which figures it reports."""
+        config = plan.config
+        new = self.sampler.reported.new_cases(config.options.skip)
+        if not new:
+            return plan
+        check_count([*config.cases, *new])
+        self._progress.say(f"Figures: {phrases.listing((case.name for case in new), 8)}")
+        return plan.with_config(replace(config, cases=(*config.cases, *new)))
+
     def swaps(self, before: Cell, after: Cell) -> Mapping[str, Sequence[str]]:
         return self.sampler.swaps(before, after)
 
@@ -92,6 +111,8 @@ class VettingSampler:
         taken = sampler.take(rounds, self._files.watched)
         samples = [sample for each in taken for sample in each]
         self._require_input(samples)
+        results = (result for sample in samples for result in sample.cases.values())
+        require_packages(self.experiment.plan.config, results)
         has_leaked = self._files.notice(samples)
         loaded = {Path(file) for each in samples if each.uses for file in each.uses.sources}
         note_sources(self._run, self.experiment.plan.config, loaded - {*self._files.created})

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from wheelbisect import nvidia
 from wheelbisect.config.project import Project
+from wheelbisect.config.states.poetry_lock import specifier_of
 from wheelbisect.result import Install, Result
 
 
@@ -155,16 +156,8 @@ def _for_poetry(
 
 def _from_poetry(name: str, given: object) -> Requirement:
     table: dict[str, Any] = given if isinstance(given, dict) else {"version": given}
-    requirement, parts = Requirement(name), []
-    for sign, version in re.findall(r"([<>=!~^]*)\s*(\d[\w.*]*)", str(table.get("version", ""))):
-        numbers = [int(each) for each in re.findall(r"\d+", version)]
-        if sign in ("^", "~"):
-            first = next((at for at, each in enumerate(numbers) if each), len(numbers) - 1)
-            at = first if sign == "^" else min(1, len(numbers) - 1)
-            parts += [f">={version}", f"<{'.'.join(map(str, [*numbers[:at], numbers[at] + 1]))}"]
-        else:
-            parts.append(f"{'==' if sign in ('', '=') else sign}{version}")
-    if "|" not in str(table.get("version")):
-        requirement.specifier = SpecifierSet(",".join(parts))
+    requirement, constraint = Requirement(name), str(table.get("version", ""))
+    if "|" not in constraint:
+        requirement.specifier = specifier_of(constraint)
     requirement.extras = set(table.get("extras", ()))
     return requirement

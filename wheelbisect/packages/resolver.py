@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -49,7 +50,7 @@ class Resolver:
         self, uv: Uv, index: Index, config: Config, extra: Sequence[Requirement] = ()
     ) -> None:
         self._uv, self._index, self._requirements = uv, index, [*config.requirements, *extra]
-        self._constraints = config.contents.constraints
+        self._constraints, self._overrides = config.contents.constraints, config.overrides
         self._swapper = Swapper(index, [*self._requirements, *self._constraints])
         self._is_jit = config.is_jit
         self._varies_python = len(config.pythons) > 1
@@ -157,6 +158,7 @@ class Resolver:
         overrides = [pin for package, pin in pins.items() if nvidia.comes_with_torch(package)]
         # A wheelhouse need not hold torch's choice.
         overrides += [name for name in sorted(self._varied - {*pins}) if not index.home(name)]
+        overrides += [str(item) for item in self._overrides if _name(item) not in pins]
         if self._is_jit:  # a marker that is never true takes the full wheel out
             overrides += [f"{p}; os_name == ''" for p in pins if nvidia.library_of(p) == "cudnn"]
         files = {
@@ -272,7 +274,10 @@ class Resolver:
     def _ask_uv(self, files: Mapping[str, Sequence[str]], flags: Sequence[str]) -> _Resolution:
         with tempfile.TemporaryDirectory() as folder:
             paths = {name: _write(Path(folder, name), lines) for name, lines in files.items()}
-            done = self._uv.run(
+            uv = self._uv
+            if _PROJECT in paths and not uv.sources.indexes:  # --no-index would hide its folders
+                uv = replace(uv, sources=replace(uv.sources, indexes=(Path(folder).as_uri(),)))
+            done = uv.run(
                 *("pip", "compile", paths["in"], "--quiet", "--output-file", paths["out"]),
                 *("--overrides", paths["overrides"], "--constraints", paths["constraints"]),
                 *("--only-binary", ":all:", "--no-header", "--annotation-style", "line"),

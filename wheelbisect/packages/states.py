@@ -68,6 +68,9 @@ class SideReader:
     def read(self) -> Sides:
         index, sides = self._index, Sides()
         own = [self._build(each, index) for each in self._config.contents.sources]
+        for wheel, source in zip(own, self._config.contents.sources, strict=True):
+            if source.extras:
+                self._extras[wheel.package] = source.extras
         direct = (Wheel.from_link(Link(item.url)) for item in self._config.requirements if item.url)
         forced = {wheel.package: wheel for wheel in (*filter(None, direct), *own)}
         for side in (index.good, index.bad):

@@ -240,7 +240,7 @@ def reproduction(result: Result, found: Reproducer) -> str:
     """What the reproducer shows, or why there is none."""
     figures = found.detail
     if found.metric and found.ratio and found.figures:
-        ends = " -> ".join(phrases.amount(result, end, found.metric) for end in found.figures)
+        ends = " -> ".join(phrases.amount(result, end, "", found.metric) for end in found.figures)
         figures = f"{found.metric} {ends}, {phrases.ratio_text(found.ratio, found.interval)}"
     if not found.shows:
         return f"{found.detail} ({figures})" if found.ratio else found.detail

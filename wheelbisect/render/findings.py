@@ -291,8 +291,8 @@ def _times(result: Result, finding: Finding) -> str:
     for after in _figures_at(result, finding, finding.after):
         if after.ratio == finding.ratio:  # the table has this very step, from the baseline's time
             before = tables.figure_of(tables.baseline_cell(result), key) or before
-    ends = before.median, tables.scaled(result, before.median, finding.ratio, finding.metric)
-    return ", " + " -> ".join(phrases.amount(result, end, finding.metric) for end in ends)
+    ends = before.median, tables.scaled(result, before.median, finding.ratio, *key)
+    return ", " + " -> ".join(phrases.amount(result, end, *key) for end in ends)
 
 
 def _figures_at(result: Result, finding: Finding, version: str) -> list[Figure]:

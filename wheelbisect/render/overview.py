@@ -64,7 +64,7 @@ def overview(result: Result) -> Table | None:
     baseline = tables.baseline_cell(result)
     usual = tables.figure_of(baseline, key) if baseline else None
     if key and usual:
-        title += f" That has {phrases.amount(result, usual.median, key.metric)}."
+        title += f" That has {phrases.amount(result, usual.median, *key)}."
     if len(others) > 1:
         title += f" Each entry covers every version of {phrases.listing(others[1:])}."
     return Table(

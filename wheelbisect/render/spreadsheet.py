@@ -61,7 +61,7 @@ def _rows(result: Result, cell: CellReport) -> Iterator[dict[str, object]]:
             low, high = figure.interval or (None, None)
             yield about | {
                 "metric": metric,
-                "unit": _unit(result, metric),
+                "unit": _unit(result, case, metric),
                 "median": figure.median,
                 "samples": figure.samples,
                 "ratio": figure.ratio,
@@ -82,9 +82,9 @@ def _call_rows(result: Result, cell: CellReport) -> Iterator[dict[str, object]]:
                 yield {**about, "metric": "steady", "unit": "seconds", "median": seconds}
 
 
-def _unit(result: Result, metric: Metric) -> str:
-    if metric == "wall" and result.metric_pattern:
-        return "own"
+def _unit(result: Result, case: str, metric: Metric) -> str:
+    if metric == "wall" and case in result.figures:
+        return result.figures[case].unit or "own"
     return "bytes" if metric == "memory" else "seconds"
 
 

@@ -67,7 +67,7 @@ def findings_table(result: Result) -> Table:
         for finding in result.findings
         if not finding.calls
     ]
-    is_inverted = any(_is_inverted(result, finding.metric) for finding in result.findings)
+    is_inverted = any(_is_inverted(result, f.case, f.metric) for f in result.findings)
     ratio = "ratio (above 1 is worse)" if is_inverted else "after / before"
     return Table("Findings", ["boundary", "case", "metric", "change", ratio], rows)
 
@@ -132,7 +132,7 @@ def cases_table(result: Result) -> Table:
         row = [case]
         for metric in metrics:
             figure = report.metrics.get(metric)
-            row.append(phrases.amount(result, figure.median, metric) if figure else "")
+            row.append(phrases.amount(result, figure.median, case, metric) if figure else "")
         rows.append([*row, _worst(result, case)])
     headers = ["case", *metrics.values(), f"worst {phrases.main_metric(result)} ratio"]
     return Table("Cases (the baseline's figures)", headers, rows)
@@ -316,8 +316,10 @@ def paired_amount(result: Result, case: str, metric: Metric, figure: Figure) -> 
     """
     baseline = _baseline_median(result, FigureKey(case, metric))
     if baseline and figure.ratio:
-        return phrases.amount(result, scaled(result, baseline, figure.ratio, metric), metric)
-    return phrases.amount(result, figure.median, metric)
+        return phrases.amount(
+            result, scaled(result, baseline, figure.ratio, case, metric), case, metric
+        )
+    return phrases.amount(result, figure.median, case, metric)
 
 
 def _baseline_median(result: Result, key: FigureKey) -> float | None:
@@ -328,17 +330,17 @@ def _baseline_median(result: Result, key: FigureKey) -> float | None:
     return None
 
 
-def scaled(result: Result, value: float, ratio: float, metric: Metric) -> float:
-    return value / ratio if _is_inverted(result, metric) else value * ratio
+def scaled(result: Result, value: float, ratio: float, case: str, metric: Metric) -> float:
+    return value / ratio if _is_inverted(result, case, metric) else value * ratio
 
 
-def _is_inverted(result: Result, metric: Metric) -> bool:
+def _is_inverted(result: Result, case: str, metric: Metric) -> bool:
     """A ratio above 1 is always worse, also for a rate."""
-    return metric == "wall" and result.higher_is_better
+    return metric == "wall" and case in result.figures and result.figures[case].higher_is_better
 
 
 def _ratio_title(result: Result, key: FigureKey) -> str:
-    return "inverse ratio" if _is_inverted(result, key.metric) else "ratio"
+    return "inverse ratio" if _is_inverted(result, *key) else "ratio"
 
 
 def _tally(cell: CellReport) -> str:

@@ -32,7 +32,7 @@ def timing_candidates(evidence: Evidence, line: Line, steps: list[Step]) -> Iter
         return
     rows, found = [table.rows[cell] for cell in cells], table.comparison
     is_reference = np.array([evidence.is_reference(c) & evidence[c].measured() for c in cells])
-    may_run = np.array([evidence[cell].may_run for cell in cells])
+    may_run = np.array([evidence[cell].may_blame() for cell in cells])
     known = is_reference | ((found.count[rows] > 0) & may_run)
     mean = np.where(known, table.unexplained[rows], np.nan)
     count, threshold = np.where(is_reference, np.inf, found.count[rows]), found.threshold[rows]
@@ -102,7 +102,8 @@ def _clearest(evidence: Evidence, series: _Series, sign: int) -> Candidate | Non
         high = min(at for at in range(low + 1, end + 1) if height[at] >= height[end] - slack)
     else:
         for cell in line.between(cells[low], cells[high]):
-            if cell not in evidence.records or evidence.may_ask(cell)[series.column]:
+            may_tell = evidence.may_ask(cell) & evidence[cell].may_blame()
+            if cell not in evidence.records or may_tell[series.column]:
                 inside.append(cell)
     return Candidate(
         *(line, cells[low], cells[high], case, metric),

@@ -142,7 +142,9 @@ class Evidence:
             if sample.cell not in self.records:
                 self.records[sample.cell] = Record(self.question, self.columns, self.erratic)
             record = self.records[sample.cell]
-            record.add_sample(number, sample, tuple(round.cases[sample.cell]))
+            # One run of a command gives all of its figures.
+            ran = dict.fromkeys([*round.cases[sample.cell], *sample.cases])
+            record.add_sample(number, sample, tuple(ran))
             self._fits = min(self._fits, sample.fits or math.inf)
             if record.void:
                 self._forget(sample.cell)

@@ -74,6 +74,19 @@ class Record:
     def works(self, case: str) -> bool:
         return self.passed[case] > 0 and not self.fails(case)
 
+    def runs(self, case: str) -> bool:
+        """Whether it can be timed, which a wrong result does not prevent."""
+        return self.works(case) or self.is_wrong(case)
+
+    def is_wrong(self, case: str) -> bool:
+        return self.fails(case) and self.problems[case].status == "wrong-result"
+
+    def may_blame(self) -> Mask:
+        """The columns in which a step may be sought. What is wrong may be quick for that."""
+        wrong = {case for case in self.problems if self.is_wrong(case)}
+        wrong |= {case for case, own in self._question.reported_by.items() if own in wrong}
+        return self.may_run & ~self._columns.of_cases(wrong) if wrong else self.may_run
+
     def is_idle(self, case: str) -> bool:
         """It was skipped or turned down, and so neither passed nor failed."""
         return case in self.problems and not self.failures[case] and not self.passed[case]
@@ -134,10 +147,9 @@ class Record:
                 self._never_warm |= own & ~self._columns.startup
 
     def reject(self, number: int, case: str, failure: CaseResult) -> None:
-        """Turns a pass into a failure. The time that a wrong result took is of no interest."""
+        """Turns a pass into a failure, which keeps its figures."""
         self.passed -= Counter([case])
         self.full_passes -= Counter([case])
-        self.rows[number][self._columns.of_cases([case])] = math.nan
         self.add_result(number, case, failure)
 
     def bar_what_fails(self) -> None:
@@ -145,7 +157,7 @@ class Record:
         if self.void:
             return
         columns = self._columns
-        barred = columns.of_cases(case for case in self.problems if not self.works(case))
+        barred = columns.of_cases(case for case in self.problems if not self.runs(case))
         self.may_run = columns.timed & ~barred & ~self._never_warm
         if not (self.may_run & ~columns.imports).any():  # an import is timed beside a case
             self.may_run = columns.none()

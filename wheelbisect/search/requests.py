@@ -115,7 +115,7 @@ def make_round(
     troubled = {case for record in records.values() for case in record.problems}
     runnable = {}
     for cell, record in records.items():
-        own = [case for case in cases[cell] if case not in record.problems or record.works(case)]
+        own = [case for case in cases[cell] if case not in record.problems or record.runs(case)]
         if own:
             runnable[cell] = sorted(own, key=lambda case: case in troubled)
     calls = None

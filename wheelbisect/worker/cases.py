@@ -19,7 +19,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from . import driver, libraries, memory, timing, values, waiting
+from . import driver, libraries, memory, missing, timing, values, waiting
 
 Values = dict[str, float]
 _LONGEST_DETAIL = 2**16  # far more than is shown, so that no secret is cut before it is masked
@@ -46,6 +46,7 @@ class Worker:
         self._cores = os.sched_getaffinity(0)
         self._recorder: Any = None
         self._replayer: Any = None
+        self._server: Any = None
         self._outer = ExitStack()  # a test's set-up ends where it lends its call
         if request["recording"]:
             from .tracing.recorder import Recorder
@@ -54,6 +55,7 @@ class Worker:
 
     def obey(self, steps: Iterable[str]) -> None:
         self._steps = map(json.loads, steps)
+        missing.note_missing_modules()
         self._emit("hello", values={"pid": os.getpid(), "parent": os.getppid()})
         self._serve()
 
@@ -112,14 +114,16 @@ class Worker:
         waiting.ignore_busy_threads()
         return {}
 
-    def _lend(self, call: Callable[[], object], prepare: Callable[[], object] | None) -> None:
+    def _lend(
+        self, call: Callable[[], object], prepare: Callable[[], object] | None, is_single: bool
+    ) -> None:
         """Obeys from inside a test, among its fixtures. The rest of it then answers `end`."""
 
         def discarding() -> None:  # an iterator that it returns is not the suite's to time
             call()
 
         self._outer.close()
-        self._call = timing.Prepared(discarding, prepare) if prepare else discarding
+        self._call = timing.Prepared(discarding, prepare, is_single) if prepare else discarding
         waiting.ignore_busy_threads()
         answer: Values = {}
         while not self._ended:
@@ -158,7 +162,7 @@ class Worker:
     def turn(self, calls: int, core: int | None) -> Values:
         self._pin(core)
         self._last.clear()
-        with self._part("steady", 1 if isinstance(self._call, timing.Prepared) else calls):
+        with self._part("steady", timing.batch_size(self._call, calls)):
             timed = timing.time_calls(self._call, calls, keep=bool(self._first))
         self._last.append(timed.value)
         return {**timed.span, "calls": timed.calls, "resident": memory.resident_bytes()}
@@ -208,10 +212,18 @@ class Worker:
         timing.time_calls(self._call, 1)
         return timing.hold(self._call)
 
+    def start_server(self, line: str, log_file: str) -> Values:
+        from .command import Server
+
+        self._server = Server(line, log_file)
+        return dict(self._server.wait_until_ready())
+
     def run(self, command: list[str], core: int | None, in_place: bool) -> Values:
         from .command import run_command, run_script
 
         self._pin(core)
+        if self._server:
+            return dict(self._server.run_client(command, self._request["is_watched"]))
         if not in_place:
             return run_command(command, self._request["is_watched"])
         found = run_script(command[1:], self._recorder)

@@ -4,19 +4,67 @@ from __future__ import annotations
 
 import atexit
 import os
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from types import ModuleType
 from typing import Any
 
 from . import memory
-from .orphans import adopt_orphans, die_with_parent, outlast_child
+from .orphans import adopt_orphans, die_with_parent, outlast_child, reap
 from .timing import scheduled_seconds
+
+PORT = "{port}"
+_POLL_SECONDS = 0.005
+_DYING_SECONDS = 0.5  # a client may see its connection break before the server has ended
+
+
+class Server:
+    """A shell line that listens on a free port. The sample's guardian ends it."""
+
+    def __init__(self, line: str, log_file: str) -> None:
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            self.port = str(free.getsockname()[1])
+        adopt_orphans()
+        self._started = monotonic()
+        with Path(log_file).open("wb") as log:
+            self._process = subprocess.Popen(
+                line.replace(PORT, self.port),
+                shell=True,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={"PYTHONUNBUFFERED": "1", **os.environ},  # or its last lines would be lost
+            )
+
+    def wait_until_ready(self) -> dict[str, float]:
+        while not (ending := self.ending(0)):
+            try:
+                socket.create_connection(("localhost", int(self.port))).close()
+            except OSError:
+                sleep(_POLL_SECONDS)
+            else:
+                return {"seconds": monotonic() - self._started, "delay": 0, "helpers": 0}
+        return ending
+
+    def run_client(self, command: Sequence[str], is_watched: bool) -> dict[str, float]:
+        found = run_command([word.replace(PORT, self.port) for word in command], is_watched)
+        return {**found, **self.ending(_DYING_SECONDS if found["returncode"] else 0)}
+
+    def ending(self, seconds: float) -> dict[str, float]:
+        """Its status, if it has ended. One that has only gone to the background has not."""
+        with suppress(subprocess.TimeoutExpired):
+            status = self._process.wait(seconds)
+            if status or not reap(lambda pid, status: None):
+                return {"server_status": status}
+        return {}
 
 
 def run_command(command: Sequence[str], is_watched: bool) -> dict[str, float]:

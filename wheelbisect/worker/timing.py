@@ -37,9 +37,12 @@ class Timed(NamedTuple):
 
 
 class Prepared:
-    """A call that needs an untimed step before it each time, and so is made one at a time."""
+    """A call with an untimed step before each batch. One that `is_single` has batches of one."""
 
-    def __init__(self, call: Callable[[], object], prepare: Callable[[], object]) -> None:
+    def __init__(
+        self, call: Callable[[], object], prepare: Callable[[], object], is_single: bool
+    ) -> None:
+        self.is_single = is_single
         self._call = call
         self.prepare = prepare
 
@@ -101,11 +104,15 @@ def count_compilations() -> None:
     SourceFileLoader.source_to_code = counted  # type: ignore[method-assign]
 
 
+def batch_size(call: Callable[[], object], wanted: int) -> int:
+    return 1 if isinstance(call, Prepared) and call.is_single else wanted
+
+
 def time_calls(call: Callable[[], object], count: int, keep: bool = False) -> Timed:
     """Times `count` calls and the wait for their work. `keep` asks for the last call's value."""
     if isinstance(call, Prepared):
         call.prepare()
-        count = 1
+    count = batch_size(call, count)
     for wait in device_waits(results_were_waited_for=False):
         wait()
     watch = Stopwatch()

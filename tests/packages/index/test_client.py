@@ -7,12 +7,14 @@ import subprocess
 import threading
 from contextlib import closing
 
+import httpx2
 import pytest
 import trustme
 from uv import find_uv_bin
 
 from tests.support.server import serve_index
 from tests.support.wheels import write_slugs, write_wheel
+from wheelbisect.packages.index import network
 from wheelbisect.packages.index.cache import IndexCache
 from wheelbisect.packages.index.listing import Index
 from wheelbisect.packages.index.sources import read_sources
@@ -105,6 +107,25 @@ def test_proxy_without_a_scheme_is_http_and_an_unknown_one_is_named(tool, monkey
     assert read_sources({}, "uv").proxy == "http://proxy.invalid:3128"
     outcome = tool.measure("plan", "--pkg", "slug=1", PIP_PROXY="gopher://proxy.invalid:1")
     assert (outcome.status, "cannot use a proxy" in outcome.stderr) == (4, True)
+
+
+@pytest.mark.parametrize(
+    ("header", "pauses"), [("16", [16] * 3), ("soon", [0.5, 2, 6]), ("9999", [])]
+)
+def test_retry_after_is_honoured(monkeypatch, header, pauses):
+    def refused():
+        request = httpx2.Request("GET", "http://index.test")
+        response = httpx2.Response(429, headers={"Retry-After": header}, request=request)
+        raise network.fault_of(
+            "listing", httpx2.HTTPStatusError("", request=request, response=response)
+        )
+
+    slept = []
+    monkeypatch.setattr(network, "PAUSES", (0.5, 2, 6))
+    monkeypatch.setattr(network.time, "sleep", slept.append)
+    with pytest.raises(network.NetworkError, match="HTTP 429"):
+        network.persist(refused)
+    assert slept == pauses
 
 
 def test_yanked_true_is_yanked_and_can_be_recalled(tool):

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -13,13 +14,15 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from wheelbisect.config.project import Part
 from wheelbisect.errors import BadInputError
 from wheelbisect.system.base import Base
 
 FORMATS = (
-    "Give a venv, the output of pip freeze, a uv.lock, pylock.toml or poetry.lock, REV:PATH, or a"
-    " day such as 2025-05-01."
+    "Give a venv, the output of pip freeze or pip list, a uv.lock, pylock.toml or poetry.lock,"
+    " REV:PATH, or a day such as 2025-05-01."
 )
+LIST_IT = "In that environment, write the file with: pip list --format=freeze"
 _LARGEST_FILE = 32 * 2**20
 _DEFAULT_INDEX = re.compile(r"https://pypi\.(python\.)?org/simple/?")
 
@@ -62,6 +65,12 @@ class State:
     # Its index lines. Of a good or a bad state, those that the other lacks.
     index_options: list[tuple[str, str]] = field(default_factory=list)
     is_lock: bool = False
+    # Of a lock: its extras and groups, the packages that none of the chosen ones has, and the
+    # requirements that it was made with in place of its packages' own.
+    parts: set[Part] = field(default_factory=set)
+    unselected: dict[str, set[str]] = field(default_factory=dict)  # with their versions
+    is_optional: Callable[[str], bool] = lambda name: False  # another part would install it here
+    overrides: list[Requirement] = field(default_factory=list)
     declared: list[OwnIndex] = field(default_factory=list)  # by a lock's project
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)
     file: Path | None = None
@@ -135,6 +144,7 @@ def is_wheel(url: str) -> bool:
 
 def git_url(url: str, revision: str, subfolder: str | None) -> str:
     fragment = f"#subdirectory={subfolder}" if subfolder else ""
+    url = re.sub(r"^(\w[\w.-]*@[\w.-]+):/?", r"ssh://\1/", url)  # as git and scp write it
     return f"git+{url}@{revision}{fragment}"
 
 

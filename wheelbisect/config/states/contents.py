@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -14,16 +14,36 @@ from packaging.version import Version
 from wheelbisect import nvidia
 from wheelbisect.config.option_kinds import Words
 from wheelbisect.config.options import RunOptions
-from wheelbisect.config.project import LOCKS, Project, read_project
-from wheelbisect.config.states import FORMATS, Locked, SavedFile, State, local_path, markers_for
+from wheelbisect.config.project import LOCKS, Part, Project, Selection, read_project
+from wheelbisect.config.states import (
+    FORMATS,
+    LIST_IT,
+    Locked,
+    SavedFile,
+    State,
+    local_path,
+    markers_for,
+)
 from wheelbisect.config.states.declared import Declared, read_declared
 from wheelbisect.config.states.reading import default_bad, locate, read_state
 from wheelbisect.config.states.requirements import pinned_packages
-from wheelbisect.errors import BadInputError
+from wheelbisect.errors import BadInputError, suggest
 from wheelbisect.system.base import read_base
 
 _VERSION = re.compile(r"(?i)(?:c?python)?[@-]?(3\.\d+)(\.\d+)?")
 _NEWEST_MINOR = 30
+# The modules whose packages cannot be told from their names.
+_PACKAGES = {
+    "sklearn": "scikit-learn",
+    "skimage": "scikit-image",
+    "pil": "pillow",
+    "cv2": "opencv-python opencv-python-headless opencv-contrib-python",
+    "bs4": "beautifulsoup4",
+    "faiss": "faiss-cpu faiss-gpu",
+    "umap": "umap-learn",
+    "cupy": "cupy-cuda12x cupy-cuda13x",
+    "onnxruntime": "onnxruntime-gpu",
+}
 
 
 @dataclass
@@ -33,6 +53,7 @@ class Contents:
     states: tuple[State, ...] = ()  # the good and the bad, or none
     requirements: list[Requirement] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
+    overrides: list[Requirement] = field(default_factory=list)  # of what packages require
     sources: list[Locked] = field(default_factory=list)  # which must be built
     project: Project | None = None  # that advice is for
     options: dict[str, list[str]] = field(default_factory=dict)  # that the files ask for
@@ -40,6 +61,20 @@ class Contents:
     locks: list[State] = field(default_factory=list)  # other than the two states
     locked: list[Locked] = field(default_factory=list)  # the wheels that those, or a venv, hold
     declared: Declared = field(default_factory=Declared)  # by --project
+
+    @property
+    def unselected(self) -> set[str]:
+        """The packages of its locks that are not installed."""
+        return {name for state in (*self.states, *self.locks) for name in state.unselected}
+
+    def optional_packages(self, modules: Iterable[str]) -> set[str]:
+        """Those of these modules that a lock has, in an extra or a group that is not installed."""
+        found: set[str] = set()
+        for module in map(canonicalize_name, modules):
+            names = {module, f"py{module}", f"python-{module}", *_PACKAGES.get(module, "").split()}
+            for state in (*self.states, *self.locks):
+                found.update(filter(state.is_optional, names & state.unselected.keys()))
+        return found
 
     def beneath(self, words: Words) -> Words:
         """The flags with the files' options added. A flag wins, or goes first in a list."""
@@ -57,11 +92,11 @@ def read_contents(options: RunOptions, axes: Collection[str], wanted: Collection
     if project and project.lock and not sides:
         words.append(str(project.lock))
     files = [(word, locate(word, "with-requirements", folder)) for word in words]
-    contents = Contents(project=project)
-    python = _python(options, contents, [found for _, found in (*sides, *files)], wanted)
+    contents, selection = Contents(project=project), _selection(options, wanted)
+    python = _python(options, contents, [found for _, found in (*sides, *files)], selection)
     markers = markers_for(python)
-    compared = [read_state(word, found, markers, wanted) for word, found in sides]
-    added = [read_state(word, found, markers, wanted) for word, found in files]
+    compared = [read_state(word, found, markers, selection) for word, found in sides]
+    added = [read_state(word, found, markers, selection) for word, found in files]
     _add_index_options(contents, compared, added)
     contents.states = tuple(_whole(state, markers) for state in compared)
     for state in added:
@@ -69,14 +104,58 @@ def read_contents(options: RunOptions, axes: Collection[str], wanted: Collection
     for state in (*compared, *added):
         if state.file:
             contents.files += [state.file, *state.included]
+    offered = {part for state in (*compared, *added) for part in state.parts}
+    _require_parts(selection, offered | (project.parts if project else set()))
     if project:
-        contents.declared = read_declared(project, markers, wanted)
+        contents.declared = read_declared(project, markers, selection)
         _add_declared(contents, [*contents.states, *added], axes)
-        contents.sources.append(Locked(project.name, None, project.folder.as_uri(), True))
+        _add_project(contents, project, selection.among(project.parts) - offered, axes)
     elif contents.states:
         contents.project = _project_of_lock(contents.states[1].file)
     contents.sources = [each for each in contents.sources if each.name not in axes]
     return contents
+
+
+def _selection(options: RunOptions, wanted: Collection[str]) -> Selection:
+    parts = set()
+    for kind, words in (("extra", options.extra), ("group", options.group)):
+        for name in ",".join(words).replace(",", " ").split():
+            parts.add((kind, str(canonicalize_name(name))))
+    whole = {"extra": options.all_extras, "group": options.all_groups}
+    return Selection(frozenset(parts), frozenset(filter(whole.get, whole)), frozenset(wanted))
+
+
+def _require_parts(selection: Selection, offered: Collection[Part]) -> None:
+    for kind, name in sorted(selection.parts.difference(offered)):
+        known = [each for own, each in offered if own == kind]
+        tip = suggest(name, known) if known else "Give a --project or a lock file that has it."
+        raise BadInputError(f"there is no {kind} {name!r}", tip)
+
+
+def _add_project(
+    contents: Contents, project: Project, parts: Collection[Part], axes: Collection[str]
+) -> None:
+    """With these extras and groups, which no lock has."""
+    extras = frozenset(name for kind, name in parts if kind == "extra")
+    contents.sources.append(
+        Locked(project.name, None, project.folder.as_uri(), True, extras=extras)
+    )
+    own = State(project.name)
+    try:
+        if not project.is_package:  # and so has no wheel that could declare them
+            optional = (
+                r
+                for kind, n, r in project.declared()
+                if kind == "optional" and canonicalize_name(n) in extras
+            )
+            own.requirements += optional
+        own.requirements += project.in_groups(name for kind, name in parts if kind == "group")
+        if not project.lock:
+            lines = project.table("tool", "uv").get("override-dependencies", ())
+            own.overrides += map(Requirement, lines)
+    except (InvalidRequirement, KeyError, TypeError) as error:
+        raise BadInputError(f"cannot read the project's requirements: {error}") from None
+    _add(contents, own, axes)
 
 
 def _project_of_lock(file: Path | None) -> Project | None:
@@ -147,7 +226,7 @@ def _python(
     options: RunOptions,
     contents: Contents,
     located: list[State | SavedFile],
-    wanted: Collection[str],
+    selection: Selection,
 ) -> Version:
     """The Python that markers are read for. Where the files choose it, it joins their options."""
     running = Version(platform.python_version().rstrip("+"))
@@ -161,7 +240,8 @@ def _python(
         contents.options["python"] = [str(bases[0].python)]
         return bases[0].python_version
     files = [each for each in located if isinstance(each, SavedFile)]
-    allowed = [read_state("", each, markers_for(running), wanted).requires_python for each in files]
+    plain = replace(selection, wanted=frozenset())
+    allowed = [read_state("", each, markers_for(running), plain).requires_python for each in files]
     folders = [each.path.parent for each in files]
     if contents.project:
         declared = contents.project.table("project").get("requires-python", "")
@@ -208,7 +288,7 @@ def _require_sources(packages: Iterable[Locked]) -> None:
         if (path := local_path(each.source)) and not path.exists():
             raise BadInputError(
                 f"{each.name or 'a package'} comes from {path}, which does not exist",
-                "In a conda environment, write the file with: pip list --format=freeze",
+                f"conda writes such lines, with no version. {LIST_IT}",
             )
 
 
@@ -224,7 +304,7 @@ def _add(contents: Contents, state: State, axes: Collection[str]) -> None:
     locked = [Requirement(f"{each.name}=={each.version}") for each in wheels]
     # `==` alone would also take a build such as +cpu.
     exact = [Requirement(f"{each.name}==={each.version}") for each in wheels]
-    contents.locked += [each for each in wheels if not _gives_way(each.name, axes)]
+    contents.locked += [each for each in wheels if not gives_way(each.name, axes)]
     for item in (*state.requirements, *locked):
         package = canonicalize_name(item.name)
         if nvidia.axis_key(package) in axes:
@@ -232,11 +312,23 @@ def _add(contents: Contents, state: State, axes: Collection[str]) -> None:
         if not ("torch" in axes and nvidia.comes_with_torch(package)):
             contents.requirements.append(item)
     for item in (*state.constraints, *exact):
-        if not _gives_way(canonicalize_name(item.name), axes):
+        if not gives_way(canonicalize_name(item.name), axes):
             contents.constraints.append(item)
+    # torch's own choice of these is what people override, also by installing over it.
+    by_index = [item for item, each in zip(exact, wheels, strict=True) if not each.index]
+    contents.overrides += filter(_overrides_torch, (*state.requirements, *by_index))
+    contents.overrides += state.overrides
 
 
-def _gives_way(package: str, axes: Collection[str]) -> bool:
+def _overrides_torch(item: Requirement) -> bool:
+    return nvidia.comes_with_torch(canonicalize_name(item.name)) and is_pinned(item)
+
+
+def is_pinned(item: Requirement) -> bool:
+    return bool(item.url) or any(each.operator in ("==", "===") for each in item.specifier)
+
+
+def gives_way(package: str, axes: Collection[str]) -> bool:
     """Whether an axis decides the package's version, in place of a file's pin."""
     follows_torch = "torch" in axes and nvidia.comes_with_torch(package)
     return follows_torch or nvidia.axis_key(package) in axes

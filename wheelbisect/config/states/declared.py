@@ -10,7 +10,7 @@ import msgspec
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
-from wheelbisect.config.project import Project, read_project
+from wheelbisect.config.project import Part, Project, Selection, read_project
 from wheelbisect.config.states import Locked, OwnIndex, git_url, is_wheel
 from wheelbisect.errors import BadInputError
 from wheelbisect.redact import remember_url
@@ -29,15 +29,16 @@ class Declared:
 
 
 def sources_here(
-    settings: _Table, markers: dict[str, str] | None = None
+    settings: _Table, markers: dict[str, str] | None = None, parts: Collection[Part] = ()
 ) -> dict[str, dict[str, Any]]:
-    """The one source of each package in a `[tool.uv]` that applies with no extra or group."""
+    """The one source of each package in a `[tool.uv]` that applies with these extras and groups."""
     kind = dict[str, dict[str, Any] | list[dict[str, Any]]]
     msgspec.convert(settings.get("index", []), list[dict[str, Any]])
     found: dict[str, dict[str, Any]] = {}
     for name, given in msgspec.convert(settings.get("sources", {}), kind).items():
         for source in _listed(given):
-            if "extra" in source or "group" in source:
+            own = [(k, canonicalize_name(source[k])) for k in ("extra", "group") if k in source]
+            if not all(part in parts for part in own):
                 continue
             if "marker" not in source or Marker(source["marker"]).evaluate(markers):
                 found.setdefault(canonicalize_name(name), source)
@@ -68,14 +69,14 @@ def indexes_beside(lock: Path) -> list[OwnIndex]:
     return []
 
 
-def read_declared(project: Project, markers: dict[str, str], wanted: Collection[str]) -> Declared:
-    """Reads a project's sources, also those of `wanted` packages that it does not need."""
+def read_declared(project: Project, markers: dict[str, str], selection: Selection) -> Declared:
+    """Reads a project's sources, also those of the job's packages that it does not need."""
     declared = Declared()
     try:
         for owner in _with_workspace(project):
             declared.uv_tables.append((owner.table("tool", "uv"), owner.folder))
             declared.indexes += _indexes(owner)
-        _follow(project, markers, wanted, declared)
+        _follow(project, markers, selection, declared)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"cannot read the sources of the project {project.folder}: {error}"
         raise BadInputError(cause, "Fix its pyproject.toml.") from None
@@ -84,18 +85,21 @@ def read_declared(project: Project, markers: dict[str, str], wanted: Collection[
 
 
 def _follow(
-    project: Project, markers: dict[str, str], wanted: Collection[str], declared: Declared
+    project: Project, markers: dict[str, str], selection: Selection, declared: Declared
 ) -> None:
     """Adds the project's sources, and those of each folder that it depends on, as uv does."""
     owners = _with_workspace(project)
     indexes = [index for owner in owners for index in _indexes(owner)]
-    needed = set(wanted)
-    for kind, _, item in project.declared():
-        if not kind and (not item.marker or item.marker.evaluate(markers)):
+    needed, parts = set(selection.wanted), selection.among(project.parts)
+    for kind, name, item in project.declared():
+        part = "extra" if kind == "optional" else kind, canonicalize_name(name)
+        if (not kind or part in parts) and (not item.marker or item.marker.evaluate(markers)):
             needed.add(canonicalize_name(item.name))
     folders = []
     for owner in owners:
-        sources = _poetry_sources(owner, markers) | sources_here(owner.table("tool", "uv"), markers)
+        sources = _poetry_sources(owner, markers) | sources_here(
+            owner.table("tool", "uv"), markers, parts
+        )
         for name, source in sources.items():
             if name in declared.bound or name in declared.packages:
                 continue
@@ -107,7 +111,7 @@ def _follow(
                 if path and (path / "pyproject.toml").is_file():
                     folders.append(path)
     for folder in folders:
-        _follow(read_project(folder), markers, (), declared)
+        _follow(read_project(folder), markers, Selection(), declared)
 
 
 def _indexes(project: Project) -> list[OwnIndex]:

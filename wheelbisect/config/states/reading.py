@@ -3,13 +3,13 @@
 import os
 import re
 import subprocess
-from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 
+from wheelbisect.config.project import Selection
 from wheelbisect.config.quantities import parse_day
 from wheelbisect.config.states import FORMATS, Locked, SavedFile, State, is_wheel, local_path
 from wheelbisect.config.states.locks import read_lock
@@ -59,12 +59,12 @@ def default_bad(good: State | SavedFile) -> str:
 
 
 def read_state(
-    word: str, found: State | SavedFile, markers: dict[str, str], wanted: Collection[str]
+    word: str, found: State | SavedFile, markers: dict[str, str], selection: Selection
 ) -> State:
     if isinstance(found, State):
         return found
     state = State(word, file=found.path)
-    if not read_lock(state, found, markers, wanted):
+    if not read_lock(state, found, markers, selection):
         read_requirements(state, found, markers)
     return state
 

@@ -10,7 +10,16 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from wheelbisect.config.states import FORMATS, Locked, SavedFile, State, is_wheel
+from wheelbisect.config.states import (
+    FORMATS,
+    LIST_IT,
+    Locked,
+    SavedFile,
+    State,
+    is_wheel,
+    local_path,
+)
+from wheelbisect.config.states.listings import as_requirements
 from wheelbisect.errors import BadInputError
 from wheelbisect.redact import remember_url
 
@@ -21,8 +30,9 @@ _INDEX_OPTIONS = {
     "--extra-index-url": "extra-index-url",
     "--trusted-host": "trusted-host",
 }
+_CONDA_BUILD = re.compile(r"/(conda-bld|croot|feedstock_root|build_artifacts|tmp/build)/.*-.*-")
 _HARMLESS = ("--only-binary", "--no-binary", "--prefer-binary", "--require-hashes", "--pre")
-_LOCATION = re.compile(r"([\w+]+://|[.~/]|[\w.-]+/|\S+\.(whl|zip|tar\.gz)\b)")
+_LOCATION = re.compile(r"([\w+]+://|git\+|[.~/]|[\w.-]+/|\S+\.(whl|zip|tar\.gz)\b)")
 
 
 def read_requirements(state: State, file: SavedFile, markers: dict[str, str]) -> None:
@@ -68,7 +78,11 @@ def _split_option(line: str) -> tuple[str, str]:
 
 def _lines(file: SavedFile) -> Iterator[str]:
     """The file's lines, with comments removed, continuations joined and variables expanded."""
-    text = re.sub(r"(?m)(^|[ \t])#.*", "", file.read())
+    try:
+        text = as_requirements(file.read())
+    except ValueError as error:
+        raise BadInputError(f"cannot read {file.path.name}: {error}", LIST_IT) from None
+    text = re.sub(r"(?m)(^|[ \t])#.*", "", text)
     text = re.sub(r"\\[ \t]*(\n|$)", " ", text)
     for line in text.splitlines():
         if line.strip():
@@ -93,9 +107,13 @@ def _add(
         ) from None
     url = requirement.url or ""
     remember_url(url)
+    path = local_path(url)
+    is_meant = not (is_nameless or requirement.marker)
+    if path and is_meant and is_wheel(url) and not path.exists():
+        requirement = _without_file(requirement, path)
     if is_constraint:
         state.constraints.append(requirement)
-    elif not url or is_wheel(url):
+    elif not requirement.url or is_wheel(url):
         state.requirements.append(requirement)
     elif not requirement.marker or requirement.marker.evaluate(markers):
         name = canonicalize_name(requirement.name).removeprefix("unnamed-source")
@@ -104,11 +122,18 @@ def _add(
         state.packages.append(Locked(name, source=url, is_editable=is_editable, extras=extras))
 
 
+def _without_file(requirement: Requirement, wheel: Path) -> Requirement:
+    """conda names the wheel from which it made a package, on the machine that made it."""
+    if not _CONDA_BUILD.search(str(wheel)):
+        raise BadInputError(f"{requirement.name} comes from {wheel}, which does not exist", LIST_IT)
+    return Requirement(f"{requirement.name}=={wheel.name.split('-')[1]}")
+
+
 def _named(line: str, file: SavedFile) -> str:
     """A path or a URL, as `NAME @ URL`."""
     location, semicolon, marker = (part.strip() for part in line.partition(";"))
     extras = "".join(re.findall(r"\[[\w\s,.-]*\]$", location))
-    location = location.removesuffix(extras)
+    location = re.sub(r"^git\+(\w+@[\w.-]+):", r"git+ssh://\1/", location.removesuffix(extras))
     egg = re.search(r"[#&]egg=([\w.-]+)", location)
     location = re.sub(r"egg=[^&]*&?|&egg=[^&]*", "", location).removesuffix("#")
     url = location if "://" in location else _find(location, file).as_uri()

@@ -89,7 +89,7 @@ class ForkServer:
         self.samples += 1
         self._use_jit_folder(jit_folder)
         # --metric has no `cold` figure, so each sample must do all the work that it would cache.
-        caches = Path(str(request["scratch"])) if self.built.settings.figure_rule else jit_folder
+        caches = Path(str(request["scratch"])) if self.built.settings.figures else jit_folder
         return self._send({**request, "fork": fork, "cwd": self._view(caches)}, stdin)
 
     def reap(self, process: WorkerProcess) -> int:

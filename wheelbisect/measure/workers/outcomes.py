@@ -66,13 +66,13 @@ def raised(event: Event) -> CaseResult:
     return CaseResult(status, detail=redact_job_text(event.detail)[:2000])
 
 
-def ended(code: int, text: str) -> CaseResult:
+def ended(code: int, text: str, who: str = "the process") -> CaseResult:
     """The result of a process that ended with this exit status, having printed `text`."""
     if code == -signal.SIGKILL:
         return CaseResult("out-of-memory", detail="killed by SIGKILL, as when memory runs out")
     how = f"died of {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
     tail = redact_job_text(text[-2 * _TAIL_CHARACTERS :])[-_TAIL_CHARACTERS:].strip()
-    detail = f"the process {how}"
+    detail = f"{who} {how}"
     if message := _last_message(tail):
         detail += f": {message}"
     status: CaseStatus = "out-of-memory" if is_out_of_memory(tail) else "crashed"

@@ -98,6 +98,11 @@ class WorkerProcess:
         self._taken = len(self.printed.both)
         return text
 
+    def forget_output(self) -> None:
+        self.read_output()
+        for stream in (self.printed.stdout, self.printed.stderr, self.printed.both):
+            stream.clear()
+
     def others(self) -> list[int]:
         """The processes that it has started, in whatever group or session, and orphans too."""
         return [pid for pid in self._family.find() if pid not in (self.pid, self._parent)]

@@ -13,9 +13,10 @@ from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from wheelbisect.config.metric import FigureRule, OtherUnitError
+from wheelbisect.config.metric import OtherUnitError, Reading
 from wheelbisect.measure.command_output import keep_output
 from wheelbisect.measure.coverage import Coverage
+from wheelbisect.measure.reported import FigureFile
 from wheelbisect.measure.returned_values import keep_value
 from wheelbisect.measure.specs import Pace, SampleSpec
 from wheelbisect.measure.workers import outcomes
@@ -34,11 +35,13 @@ from wheelbisect.measure.workers.uses import WatchLog, read_watch_log
 from wheelbisect.measure.workers.variables import VIEW, jit_files
 from wheelbisect.model import Case, CaseResult, Sample, Uses
 from wheelbisect.redact import redact
+from wheelbisect.worker import missing
 from wheelbisect.worker.libraries import mapped_files
 
 Values = dict[str, float]
 Written = dict[str, tuple[Path, int]]  # each file, with where its new bytes begin
-_WATCH_LOG = "watch-log"
+_WATCH_LOG, _SERVER_LOG, _MISSING = "watch-log", "server-log", "missing"
+_SERVER_TAIL = 2**16
 _ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "WHEELBISECT_CPU_REFERENCE": "1"}
 _FOR_PLANS = {
     "CUDNN_FRONTEND_LOG_INFO": "10",  # 1 would print tensors too
@@ -67,7 +70,7 @@ class CaseLog:
     restarted: bool = False  # so the cases that warm shared state for it have not run
     began_empty: bool = False  # its process's JIT caches
     ended_empty: bool = False
-    printed_figure: float | None = None  # what --metric read
+    readings: list[dict[str, Reading]] = field(default_factory=list)  # of each run of a command
 
     @property
     def is_going(self) -> bool:
@@ -109,6 +112,7 @@ class SampleRunner:
         self._stdin = -1
         self._read_input = False
         self._uses: Uses | None = None
+        self._figure_file: FigureFile | None = None
         self.was_hindered = False  # by being watched
 
     def open(self, case: Case | None) -> None:
@@ -215,34 +219,72 @@ class SampleRunner:
             self.ask(case, {"do": "end", "value_file": None})
 
     def whole_step(self, case: Case, core: int | None) -> dict[str, object]:
+        if self._settings.figures:
+            self._figure_file = FigureFile(self._settings.figures, self._server.view)
         return {"do": "run", "command": case.command, "core": core, "in_place": self._in_place}
 
     def end_whole(self, case: Case, values: Values | None) -> None:
-        log = self.logs[case.name]
-        log.first = values or {}
-        log.result.calls = 1
-        if values and self.process:
-            self.footprint = max(self.footprint, values["footprint"])
-            text = self.process.text
-            status = int(values["returncode"])
-            if status != 0:
-                self._fail(case, outcomes.ended(status, text), status)
-            elif self._settings.figure_rule:
-                self._read_figure(case, self._settings.figure_rule, text)
+        self.logs[case.name].first = values or {}
+        self._note_run(case, values)
         self.close()
 
-    def _read_figure(self, case: Case, rule: FigureRule, text: str) -> None:
-        try:
-            reading = rule.read(text)
-        except OtherUnitError as error:
-            self._fail(case, CaseResult("unsupported", detail=str(error)))
-        except ValueError as error:
-            self._fail(case, CaseResult("crashed", detail=redact(str(error))))
+    def start_server(self, case: Case) -> None:
+        self.open(case)
+        log_file = str(Path(self._scratch.name, _SERVER_LOG))
+        step = {"do": "start_server", "line": case.workload.server, "log_file": log_file}
+        self.logs[case.name].first = self._ask_server(case, step, "before it was ready") or {}
+
+    def run_client(self, case: Case) -> None:
+        log = self.logs[case.name]
+        if not (log.is_going and self.process):
+            return
+        self.process.forget_output()
+        log.seconds = 0  # --timeout is for each run
+        values = self._ask_server(case, self.whole_step(case, None), "while its client ran")
+        if values:
+            log.turns.append(values)
+        self._note_run(case, values)
+
+    def _ask_server(self, case: Case, step: Mapping[str, object], when: str) -> Values | None:
+        assert self.process
+        limit, started = self.time_left(case), time.monotonic()
+        answer = self.process.ask(step, limit)
+        status = answer.values.get("server_status") if answer else None
+        is_late = not (answer or self.process.has_ended) and step["do"] == "start_server"
+        if status is None and not is_late:
+            return self.note(case, answer, time.monotonic() - started, cuts=False)
+        with Path(self._scratch.name, _SERVER_LOG).open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _SERVER_TAIL, 0))
+            self.process.forget_output()
+            self.process.printed.both += file.read()
+        if status is None:
+            failure = CaseResult(
+                "timeout", detail=f"the server took no connection in {limit:.3g} s"
+            )
         else:
-            log = self.logs[case.name]
-            log.printed_figure = reading.cost
-            log.result.unit = reading.unit
-            log.result.matched = reading.line
+            failure = outcomes.ended(int(status), self.process.text, f"{when}, the server")
+        self._fail(case, failure)
+        return None
+
+    def _note_run(self, case: Case, values: Values | None) -> None:
+        log = self.logs[case.name]
+        log.result.calls = 1
+        written = self._figure_file.take() if self._figure_file else ""
+        if not (values and self.process):
+            return
+        self.footprint = max(self.footprint, values["footprint"], values["memory"])
+        text, status, figures = self.process.text, int(values["returncode"]), self._settings.figures
+        if status != 0:
+            self._fail(case, outcomes.ended(status, text), status)
+        elif figures and self._figure_file:
+            if not self._figure_file.path:
+                written = self.process.printed.stdout.decode(errors="replace")
+            try:
+                log.readings.append(figures.read(text, written))
+            except OtherUnitError as error:
+                self._fail(case, CaseResult("unsupported", detail=str(error)))
+            except ValueError as error:
+                self._fail(case, CaseResult("crashed", detail=redact(str(error))))
 
     def release(self) -> None:
         """Lets its process begin to end, beside the others."""
@@ -374,6 +416,8 @@ class SampleRunner:
                 children["WHEELBISECT_RECORDING"] = json.dumps(recording)
             if tracing.goal == "libraries":
                 children |= _FOR_LIBRARY_LOGS
+        if self._settings.notes_missing:
+            children[missing.VARIABLE] = str(scratch / _MISSING)
         if self.spec.task == "lines":
             children["WHEELBISECT_LINES"] = str(scratch / "lines")
         return {
@@ -423,6 +467,9 @@ class SampleRunner:
         if self._settings.input.was_asked_for(self._stdin):
             self._read_input = True
         watch_log = self._read_watch_log(scratch)
+        if self._in_process and (scratch / _MISSING).exists():
+            names = (scratch / _MISSING).read_text(errors="replace").split()
+            self.logs[self._in_process[0].name].result.missing = sorted(set(names))
         self._worked |= traced_work(self._built.versions, scratch)
         if self.spec.tracing:
             self._trace = read_trace(scratch, self._settings.folder)
@@ -466,10 +513,12 @@ class SampleRunner:
     def _keep_output(self, process: WorkerProcess, written: Written | None) -> str:
         settings = self._settings
         versions = {package: str(version) for package, version in self._built.versions.items()}
-        figure = settings.figure_rule.widened if settings.figure_rule else None
         process.read_output()
         versions |= dict(self._built.cell)
-        return keep_output(process.printed, written, versions, figure, settings.values_folder)
+        if self._figure_file:
+            self._figure_file.leave_out(process.printed, written or {})
+        patterns = [r.widened for r in settings.figures.rules.values()] if settings.figures else []
+        return keep_output(process.printed, written, versions, patterns, settings.values_folder)
 
     def _written_files(self, watch_log: WatchLog) -> Written:
         """The files that the job wrote outside the cache, named from its working folder."""

@@ -87,6 +87,8 @@ if _WITNESS:
     _report(prefix=sys.prefix)
     sys.meta_path.insert(0, _ImportWatcher(os.environ["WHEELBISECT_MODULES"].split()))
     atexit.register(_report_libraries)
+    if "WHEELBISECT_MISSING" in os.environ:
+        _load("missing")["note_missing_modules"]()
     if "WHEELBISECT_SWITCH" in os.environ:
         _load("switch")["apply_switch"]()
     if "WHEELBISECT_RECORDING" in os.environ:

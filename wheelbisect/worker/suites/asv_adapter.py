@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, Optional
 from unittest import SkipTest
 
-Lend = Callable[[Callable[[], object], Optional[Callable[[], object]]], None]
+Lend = Callable[[Callable[[], object], Optional[Callable[[], object]], bool], None]
 
 _NAME = re.compile(r"(time|peakmem)_.+|(Time|PeakMem)[A-Z_].+")
 
@@ -112,13 +112,20 @@ class Suite:
                 raise SkipTest(f"its setup declines it: {error}".rstrip(": ")) from None
             is_set_up = True
 
+        def call() -> None:
+            try:
+                function(*arguments)
+            except NotImplementedError as error:
+                if type(error).__name__ == "SkipNotImplemented":  # asv-runner may be absent
+                    raise SkipTest(f"it declines to run: {error}".rstrip(": ")) from None
+                raise
+
         prepare()
         if lend:
-            # `number = 1` is how a suite asks for a set-up before each call.
-            before_each = prepare if _first(sources, "number", 0) == 1 else None
-            lend(lambda: function(*arguments), before_each)
+            # As in asv, each batch of calls has a set-up of its own, so what is cached counts.
+            lend(call, prepare, _first(sources, "number", 0) == 1)
         else:
-            function(*arguments)
+            call()
         call_each("tearDown", sources)
 
     def _cached(self, benchmark: Benchmark, sources: Sequence[Any]) -> list[object]:

@@ -1,6 +1,7 @@
-"""Runs a pytest suite one test at a time, with a `benchmark` fixture that the worker times."""
+"""Runs a pytest suite one test at a time, and lends the worker what `benchmark` is to time."""
 
 import gc
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,85 +13,33 @@ from unittest import SkipTest
 
 import pytest
 
-Lend = Callable[[Callable[[], object], Optional[Callable[[], object]]], None]
+Lend = Callable[[Callable[[], object], Optional[Callable[[], object]], bool], None]
 
-# These would time, trace, spread or shuffle the tests themselves.
-_REPLACED = ("benchmark", "codspeed", "cov", "pytest_cov", "xdist", "xdist.looponfail", "timeout")
-_ALSO_LEFT_OUT = ("randomly", "random_order", "rerunfailures")
-_THEIR_OPTIONS = re.compile(
-    r"-n(\d*|auto|logical)|--(benchmark-[\w-]+|codspeed[\w-]*|(no-)?cov[\w-]*|numprocesses|dist"
-    r"|maxprocesses|timeout[\w-]*|random[\w-]+|reruns[\w-]*)(=.*)?"
-)
-_THEIR_MARKERS = ("benchmark", "timeout", "xdist_group", "flaky", "no_cover")
-
-
-class Benchmark:
-    """A replacement for pytest-benchmark's fixture. It ignores the rounds and timers asked for."""
-
-    def __init__(self, name: str, lend: Optional[Lend]) -> None:
-        self.name = name
-        self.fullname = name
-        self.group = None
-        self.stats = None
-        self.extra_info: dict[str, object] = {}
-        self.enabled = False  # so that a test asks for no statistics
-        self.disabled = True
-        self.lend = lend
-
-    def __call__(self, target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return self.pedantic(target, args, kwargs)
-
-    def pedantic(
-        self,
-        target: Callable[..., Any],
-        args: Sequence[Any] = (),
-        kwargs: Optional[Mapping[str, Any]] = None,
-        setup: Optional[Callable[[], Any]] = None,
-        teardown: Optional[Callable[..., Any]] = None,
-        **ignored: object,
-    ) -> Any:
-        given = (args, kwargs or {})
-        is_set_up = False
-
-        def prepare() -> None:
-            nonlocal given, is_set_up
-            if is_set_up and teardown:
-                teardown(*given[0], **given[1])
-            if setup:
-                given = setup() or given
-            is_set_up = True
-
-        def call() -> Any:
-            return target(*given[0], **given[1])
-
-        if lend := self.lend:
-            self.lend = None
-            lend(call, prepare if setup or teardown else None)
-        prepare()
-        result = call()
-        if teardown:
-            teardown(*given[0], **given[1])
-        return result
+# Plugins that would spread, trace or time the tests stay, with their options, hooks and fixtures,
+# and these settings switch them off.
+_SWITCHED_OFF = {"numprocesses": 0, "dist": "no", "distload": False, "tx": [], "looponfail": False}
+_SWITCHED_OFF |= {"no_cov": True, "codspeed": False, "benchmark_cprofile": None}
+_SWITCHED_OFF |= dict.fromkeys(["benchmark_disable", "benchmark_skip", "benchmark_compare"], False)
+_SWITCHED_OFF |= {"benchmark_compare_fail": None}
+# A marker can turn these on again, so they go once they have given their options and fixtures.
+_UNREGISTERED = ("timeout", "rerunfailures", "randomly", "random_order")
 
 
 class Suite:
     """Lists and runs the tests. It is also the pytest plugin that takes over the test loop."""
 
     def __init__(self, words: Sequence[str], scratch: str) -> None:
-        self._words: list[str] = []
-        for name in (*_REPLACED, *_ALSO_LEFT_OUT):
-            self._words += ["-p", f"no:{name}"]
-        self._words += ["-o", "required_plugins=", "-o", f"cache_dir={scratch}/cache"]
+        self._words = ["-o", "required_plugins=", "-o", f"cache_dir={scratch}/cache"]
         self._words += ["-qq", "--capture=no", f"--basetemp={scratch}/tests", "--color=no"]
         self._words += ["--tb=native", *words]  # its own style takes longer than most tests
         self._items: dict[str, pytest.Item] = {}
         self._uncollected: dict[str, BaseException] = {}
         self._raised: list[BaseException] = []
         self._lend: Optional[Lend] = None
-        self._fixture: Optional[Benchmark] = None
 
     def open(self, serve: Callable[[], None]) -> None:
         self._serve = serve
+        os.environ.pop("PYTEST_XDIST_WORKER", None)  # of a pytest that runs the tool
         sys.path.append(str(Path.cwd()))  # as `python -m pytest` would
         status = pytest.main([*self._words], plugins=[self])
         error = self._raised[0] if self._raised else RuntimeError(f"pytest ended with {status!r}")
@@ -122,7 +71,6 @@ class Suite:
                 raise SkipTest("pytest does not collect it in this environment")
             return
         self._raised = []
-        self._fixture = None
         self._lend = lend if is_timed else None
         # The case that was to follow the last may have been left out.
         with suppress(AttributeError):
@@ -130,25 +78,42 @@ class Suite:
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._items.get(following))
         if self._raised:
             raise min(self._raised, key=lambda error: isinstance(error, SkipTest))
-        if is_timed and (not self._fixture or self._fixture.lend):
+        if self._lend:
             raise SkipTest("it never called its benchmark fixture")
 
-    @pytest.fixture
-    def benchmark(self, request: pytest.FixtureRequest) -> Benchmark:
-        self._fixture = Benchmark(request.node.name, self._lend)
-        return self._fixture
+    def _take_over(self, fixture: Any) -> None:
+        """pytest-benchmark then times one call, so that the test finds its statistics."""
+        pedantic = fixture.pedantic
 
-    def pytest_addhooks(self, pluginmanager: pytest.PytestPluginManager) -> None:
-        with suppress(ImportError):  # a conftest may implement them
-            pluginmanager.add_hookspecs(import_module("pytest_benchmark.hookspec"))
+        def lending(
+            own: Any,
+            target: Callable[..., Any],
+            args: Sequence[Any] = (),
+            kwargs: Optional[Mapping[str, Any]] = None,
+            setup: Optional[Callable[[], Any]] = None,
+            teardown: Optional[Callable[..., Any]] = None,
+            **rounds: object,
+        ) -> Any:
+            lend, self._lend = self._lend, None
+            if lend:
+                _lend(lend, target, (args, kwargs or {}), setup, teardown)
+            more = {"teardown": teardown} if teardown else {}  # which older releases lack
+            return pedantic(own, target, args=args, kwargs=kwargs, setup=setup, **more)
 
-    def pytest_load_initial_conftests(self, args: list[str]) -> None:
-        """Drops the blocked plugins' options from the project's own, which come before ours."""
-        for at in reversed(range(len(args) - len(self._words))):
-            if _THEIR_OPTIONS.fullmatch(args[at]):
-                has_value = not args[at + 1].startswith("-")
-                count = 2 if has_value else 1
-                del args[at : at + count]
+        def call(own: Any, target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            return lending(own, target, args, kwargs)
+
+        fixture.pedantic, fixture.__call__ = lending, call
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Iterator[None]:
+        _switch_off(early_config.known_args_namespace)  # pytest-cov starts as early as this
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Iterator[None]:
+        _switch_off(config.option)
+        yield
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_parse(self) -> Iterator[None]:
@@ -161,11 +126,17 @@ class Suite:
     pytest_collection = pytest_cmdline_parse
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        for marker in _THEIR_MARKERS:
-            config.addinivalue_line("markers", marker)
+        with suppress(ImportError):
+            self._take_over(import_module("pytest_benchmark.fixture").BenchmarkFixture)
         with suppress(AttributeError):  # a strict project would refuse the absent plugins' settings
             for key in config._get_unknown_ini_keys():
                 config._parser.addini(key, "")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        plugins = session.config.pluginmanager
+        for name in filter(plugins.has_plugin, _UNREGISTERED):
+            plugins.unregister(name=name)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:
@@ -192,3 +163,31 @@ class Suite:
         elif report.failed:
             error = call.excinfo.value if call.excinfo else AssertionError(report.longreprtext)
             self._raised.append(error)
+
+
+def _switch_off(options: object) -> None:
+    for name, value in _SWITCHED_OFF.items():
+        if hasattr(options, name):
+            setattr(options, name, value)
+
+
+def _lend(
+    lend: Lend,
+    target: Callable[..., Any],
+    given: tuple[Sequence[Any], Mapping[str, Any]],
+    setup: Optional[Callable[[], Any]],
+    teardown: Optional[Callable[..., Any]],
+) -> None:
+    is_set_up = False
+
+    def prepare() -> None:
+        nonlocal given, is_set_up
+        if is_set_up and teardown:
+            teardown(*given[0], **given[1])
+        if setup:
+            given = setup() or given
+        is_set_up = True
+
+    lend(lambda: target(*given[0], **given[1]), prepare if setup or teardown else None, True)
+    if is_set_up and teardown:
+        teardown(*given[0], **given[1])
