@@ -5,16 +5,19 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import get_args
 
-from wheelbisect.model import MOST_NAMED_AXES, Metric, Moved, label, shown
+from wheelbisect.model import IMPORT, MOST_NAMED_AXES, Metric, Moved, label, shown
 from wheelbisect.result import CaseReport, Figure, Finding, Result, Word
 
 MAIN: tuple[Metric, ...] = ("steady", "wall")  # each case has one of these
 JUDGEMENTS: dict[Word | None, str] = {
     **{word: word for word in get_args(Word)},
-    "not-worse": "not worse",
-    "unmeasured": "incomplete",
+    "not-worse": "same or better",
+    "unresolved": "too noisy to tell",
+    "unmeasured": "not fully run",
+    "suspect": "may be worse",
 }
 _LONGEST_KERNEL = 130
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _BACKENDS = {
     "cudnn": "cuDNN's attention",
@@ -55,6 +58,8 @@ def case_reports(result: Result) -> Iterator[CaseReport]:
 def amount(result: Result, value: float, case: str, metric: Metric) -> str:
     if metric == "wall" and case in result.figures:
         unit = result.figures[case].unit
+        if unit in _SECONDS:
+            return seconds(value * _SECONDS[unit])
         digits = f"{value:,.0f}" if value >= 1e4 else f"{value:.4g}"
         return digits + unit if unit.startswith("/") else f"{digits} {unit}".strip()
     return size(value) if metric == "memory" else seconds(value)
@@ -65,7 +70,7 @@ def seconds(value: float) -> str:
         return f"{value:.4g} s"
     if value >= 1e-3:
         return f"{value * 1e3:.4g} ms"
-    return f"{value * 1e6:.4g} us"
+    return f"{value * 1e6:.4g} us" if value >= 1e-6 or not value else f"{value * 1e9:.4g} ns"
 
 
 def size(count: float) -> str:
@@ -77,6 +82,8 @@ def size(count: float) -> str:
 def number(ratio: float) -> str:
     if 0.8 < ratio < 1.25:
         return f"{ratio:.3f}"
+    if ratio >= 100:
+        return f"{ratio:.0f}"
     if ratio >= 0.1:
         return f"{ratio:.2f}"
     return f"{ratio:.2g}"
@@ -96,7 +103,7 @@ def direction(metric: Metric, is_worse: bool) -> str:
 
 
 def answer(figure: Figure, metric: Metric) -> str:
-    """Its judgement, in the metric's cell_versions words."""
+    """Its judgement, in the metric's own words."""
     if figure.judgement in ("worse", "better"):
         return direction(metric, figure.judgement == "worse")
     return JUDGEMENTS[figure.judgement]
@@ -124,12 +131,10 @@ def cell(result: Result, cell_versions: Mapping[str, str]) -> str:
 
 
 def cell_name(result: Result, cell_versions: Mapping[str, str]) -> str:
-    """For a list of cells, in which the axes go without saying."""
-    return (
-        cell(result, cell_versions)
-        if is_wide(result)
-        else " with ".join(map(shown, cell_versions.values()))
-    )
+    """For a list of cells, in which a lone axis goes without saying."""
+    if len(cell_versions) == 1 and not is_wide(result):
+        return shown(*cell_versions.values())
+    return cell(result, cell_versions)
 
 
 def moved_text(moved: Moved) -> str:
@@ -138,11 +143,14 @@ def moved_text(moved: Moved) -> str:
     )
 
 
-def change(finding: Finding) -> str:
+def change(result: Result, finding: Finding) -> str:
     """Such as `4.1% slower` or `1.72x faster`."""
     if finding.ratio is None:
         return finding.kind
     word = {"more-memory": "more memory", "fixed": "less memory"}.get(finding.kind, finding.kind)
+    reported = result.figures.get(finding.case) if finding.metric == "wall" else None
+    if reported and reported.name:  # which need be no time
+        word = "lower" if reported.higher_is_better != finding.is_gain else "higher"
     size = extent(max(finding.ratio, 1 / finding.ratio), finding.ratio)
     if finding.at_least:
         return f"at least {size} {word}"
@@ -151,11 +159,24 @@ def change(finding: Finding) -> str:
 
 def extent(factor: float, like: float) -> str:
     """A percentage if the ratio `like` is near 1."""
-    return f"{factor - 1:.1%}" if 0.8 < like < 1.25 else f"{factor:.2f}x"
+    if 0.8 < like < 1.25:
+        return f"{factor - 1:.1%}"
+    return f"{factor:.2f}x" if factor < 100 else f"{factor:.0f}x"
 
 
 def figure_name(result: Result, finding: Finding) -> str:
-    return f"{finding.case} {metric(result, finding.metric)}" if finding.ratio else finding.case
+    return name_of(result, finding.case, finding.metric) if finding.ratio else finding.case
+
+
+def name_of(result: Result, case: str, metric: Metric) -> str:
+    """A figure in plain words. Memory is told by its unit."""
+    if case == IMPORT:
+        return "the import"
+    if metric == "first":
+        return "the server's start-up" if case in result.served else f"the first call of {case}"
+    if metric == "cold":
+        return f"{case}'s start with empty caches"
+    return case
 
 
 def culprit(finding: Finding) -> str:

@@ -394,6 +394,7 @@ class Result(Setup):
     culprits: list[list[str]] = []
     mixes: list[Mix] = []
     remainder: str = ""  # how the bad state does with the culprits held back
+    rest_is_good: bool | None = None  # by that, if it is known
 
     def __post_init__(self) -> None:
         for cell in self.cells:

@@ -10,10 +10,10 @@ def test_releases_that_did_not_run_are_told_from_bad_ones():
     result = make_result([6], "g.gbgg")
     assert result.pins == ["pkg0>=1.0,<=1.5,!=1.1,!=1.3"]
     assert list(explain_bounds(result)) == [
-        "Admitted and measured: 1.0, 1.2, 1.4, 1.5. Shut out: 1.3. Left out, since they did not"
+        "Allowed and measured: 1.0, 1.2, 1.4, 1.5. Shut out: 1.3. Left out, since they did not"
         " run: 1.1.",
-        "The lower bound is only where the range began: no older release was tried. The upper"
-        " bound is only where the range ended: no newer release was tried.",
+        "It begins where the range does: no older release was tried. It ends where the range"
+        " does: no newer release was tried.",
     ]
 
 
@@ -37,7 +37,7 @@ def test_trade_off_names_what_each_release_loses():
     result = make_result([2], "gb")
     result.findings += make_result([2], "gf", ["start"]).findings
     result.bounds = make_bounds(result)
-    assert "in some way: 1.0 at start steady; 1.1 at work steady." in [*explain_bounds(result)][-1]
+    assert "in some way: 1.0 at start; 1.1 at work." in [*explain_bounds(result)][-1]
 
 
 def test_baseline_past_a_boundary_is_pointed_out():

@@ -60,7 +60,7 @@ def test_plan_needs_no_run_and_writes_its_files(tool, job):
     preview = wheelbisect.plan(**job, json=tool.folder / "plan.json")
     assert preview.axes == {"slug": ["1.0", "1.1"]}
     assert (tool.folder / "plan.json").read_text() == preview.to_json()
-    assert "2 cells" in str(preview)
+    assert "2 environments" in str(preview)
 
 
 def test_a_keyword_switches_off_what_a_matrix_file_switched_on(tool, job):

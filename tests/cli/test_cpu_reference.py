@@ -16,7 +16,7 @@ def test_cells_that_are_slower_than_the_cpu_are_flagged(tool, gpu):
     result = tool.measure("grid", *OPTIONS, "--metric", r"took (\d+)", **gpu).json
     figure = result["cpu_reference"]["job"]["metrics"]["wall"]
     assert (figure["median"], figure["gpu_slower"]) == (4, [{"slug": "1.1"}])
-    assert "The GPU is slower than the CPU at job printed figure: 30 on 1.1" in result["notes"][0]
+    assert "The GPU is slower than the CPU at job figure: 30 on 1.1" in result["notes"][0]
 
 
 def test_case_gets_the_cpu_as_its_device_and_may_fail_there(tool, gpu):

@@ -20,11 +20,12 @@ def test_table_json_and_markdown_give_one_result(tool):
     expected |= {"before": "1.1", "after": "1.2", "untested": [], "cause": "release"}
     assert finding.items() >= (expected | {"given": {}, "moved": {}}).items()
     assert 1.6 < finding["interval"][0] < finding["ratio"] < finding["interval"][1]
-    for text in (outcome.stdout, (tool.folder / "r.md").read_text()):
-        assert "slug 1.2 (work steady" in text
-        assert "slug>=1.0,<1.2" in text
+    comment = (tool.folder / "r.md").read_text()
+    assert "slug 1.2 (work: " in outcome.stdout
+    assert comment.startswith("**slug 1.2 makes work ")
+    assert "slug>=1.0,<1.2" in outcome.stdout and "slug>=1.0,<1.2" in comment
     assert "Building environment 1 of" in outcome.stderr
-    assert "Probing the range\n" in outcome.stderr
+    assert "Running releases across the range\n" in outcome.stderr
 
 
 def test_nothing_changed(tool):

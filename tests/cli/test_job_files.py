@@ -41,7 +41,7 @@ def test_each_environment_gets_its_own_cached_file_also_in_a_later_run(tool):
 def test_file_that_cannot_be_kept_apart_withholds_the_verdict_until_it_is_an_input(tool):
     result = caching(tool, "pathlib.Path(__file__).parent").json
     assert (result["verdict"], result["pins"]) == ("inconclusive", [])
-    assert result["reason"] == "every cell read plans/plan.txt, which one of them made"
+    assert result["reason"] == "every environment read plans/plan.txt, which one of them made"
     (tool.folder / "plans/plan.txt").touch()
     assert "plan.txt" not in caching(tool, "pathlib.Path(__file__).parent").json["reason"]
 
@@ -50,7 +50,8 @@ def test_job_that_always_reads_what_the_last_sample_left_comes_to_an_end(tool):
     source = "import glob, time, slug\nfor old in sorted(glob.glob(__file__ + '.*'))[-1:]:\n"
     source += "    open(old).read()\nopen(f'{__file__}.{time.time_ns()}', 'w')\n"
     result = bisect(tool, source + "def bench_work(): return slug.work").json
-    assert (result["verdict"], result["reason"][:23]) == ("inconclusive", "every cell read job.py.")
+    assert result["verdict"] == "inconclusive"
+    assert result["reason"].startswith("every environment read job.py.")
 
 
 def test_mark_that_is_only_looked_for_is_kept_apart_too(tool):

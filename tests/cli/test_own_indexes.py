@@ -106,9 +106,10 @@ def test_folder_that_holds_copies_of_the_ends_hides_no_release(tool, asked):
 
 
 def test_wheel_that_is_locked_by_path_has_no_index(tool, asked, private):
-    entry = 'version = 1\n[[package]]\nname = "inhouse"\nversion = "{0}"\n'
-    entry += 'source = {{ path = "private/inhouse-{0}-py3-none-any.whl" }}\n'
-    write_states(tool, entry.format("1.0"), entry.format("3.0"))
+    for state, version in {"good": "1.0", "bad": "3.0"}.items():
+        source = f'path = "private/inhouse-{version}-py3-none-any.whl"'
+        text = lock_text("uv", {"inhouse": (version, "INDEX")})
+        (tool.folder / state).write_text(text.replace('registry = "INDEX"', source))
     result = tool.measure("bisect", *STATES, *job("inhouse")).json
     assert steps(result) == [("inhouse", "1.0", "3.0", [])]
     planned = tool.measure("plan", "--pkg=common=1", "--with-requirements=good").json

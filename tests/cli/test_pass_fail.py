@@ -27,3 +27,9 @@ def test_returned_value_counts(tool):
     outcome = tool.measure("grid", "--pkg", "slug=1..", "--pass-fail", "--plot", "p.png")
     assert outcome.boundaries == {("slug", "wrong-result", "1.0", "1.1")}
     assert {entry["slot"]["purpose"] for entry in tool.samples()} == {"check"}
+
+
+def test_fix_of_a_command_that_never_ran_before_is_pinned(tool):
+    write_slugs(tool.wheelhouse, ["1 / 0", "print(1)", "print(1)"])
+    result = tool.measure("bisect", "--pkg", "slug=1..", "--find=fix", *JOB).json
+    assert (result["verdict"], result["pins"]) == ("fixed", ["slug>=1.1,<=1.2"])

@@ -47,7 +47,7 @@ def test_whole_process_whose_time_went_to_the_host(tool, gpu):
     )
     assert (found["gpu_seconds"], found["kernels"]) == ([0.001, 0.001], [])
     assert (found["where"], found["functions"][0]["name"]) == ("host", "slug.work")
-    assert "**Cause:** slug.work(), 1 call" in report
+    assert "slug.work(), 1 call" in report
     assert "ms when traced, " in report
 
 

@@ -81,7 +81,7 @@ def test_param_given_twice_gets_a_warning(tool):
 def test_limit_on_cells_binds_grid_and_not_bisect(tool):
     write_slugs(tool.wheelhouse, [FAST, SLOW])
     axes = ["--pkg=slug=1..", *(f"--env=V{number}=a,b" for number in range(13))]
-    assert "16384 cells" in tool.measure("grid", *axes).stderr
+    assert "16384 combinations" in tool.measure("grid", *axes).stderr
     begun = tool.measure("bisect", *axes, "--budget=0.01s", "--format=table")
     assert "cells are more" not in begun.stderr
     assert "budget" in begun.stdout

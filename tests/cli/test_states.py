@@ -45,7 +45,7 @@ def test_one_culprit_down_to_its_release(tool):
         **{"a": ["1.0", "2.0"], "b": ["1.0", "4.0"], "c": ["1.0", "2.0"]},
         **{"gone": ["1.0", None], "new": [None, "1.0"]},
     }
-    assert "With b held back, the bad state was not found worse" in outcome.json["remainder"]
+    assert "With the old b, the bad state was not found worse" in outcome.json["remainder"]
     assert "at fault: b" in tool.run("report", "r.json").stdout
     assert "| gone | 1.0 | absent |" in (tool.folder / "r.md").read_text()
 
@@ -88,7 +88,7 @@ def test_states_that_measure_the_same_end_the_search(tool):
     )
     assert len([path for path in tool.cache.glob("envs/*") if path.is_dir()]) == 2
     table = tool.run("report", "r.json", "--verbose", "--plot=p.png", "--csv=r.csv").stdout
-    assert "the bad state" in table.partition("Cells")[2]
+    assert "the bad state" in table.partition("Every release")[2]
 
 
 def test_states_with_the_same_packages_build_nothing(tool):

@@ -160,7 +160,7 @@ def test_pytest_suite_with_its_fixtures_options_and_its_own_source_beside_it(too
     assert result["untimed"] == ["test_broken.py", "test_plain", "test_skipped"]
     statuses = {case: each["status"] for case, each in result["cells"][0]["cases"].items()}
     assert (statuses["test_consumes"], statuses["test_skipped"]) == ("ok", "skipped")
-    assert "test_broken.py, which failed in every cell" in " ".join(result["caveats"])
+    assert "test_broken.py, which failed everywhere" in " ".join(result["caveats"])
     assert snapshot(project) == before
 
 
@@ -219,3 +219,20 @@ def test_suite_with_nothing_to_run_is_refused(tool, option, status, cause):
     write_slugs(tool.wheelhouse, [FAST] * 2)
     outcome = tool.measure("grid", "--pkg=slug=1..", option)
     assert (outcome.status, cause in outcome.stderr) == (status, True), outcome.stderr
+
+
+def test_package_function_given_to_benchmark_is_named_and_git_keeps_nobody_waiting(tool):
+    write_slugs(tool.wheelhouse, [FAST, SLOW])
+    repack("pytest-benchmark", tool.wheelhouse)
+    (tool.folder / ".git").mkdir()
+    tool.profiles = True
+    (tool.folder / "test_slug.py").write_text(
+        "import os, slug\n"
+        "def test_work(benchmark):\n"
+        "    open('.git/index.lock', 'w').close()\n"  # as `git describe --dirty` does
+        "    open('.git/index.lock').close()\n"
+        "    benchmark(slug.work)\n"
+    )
+    outcome = tool.measure("grid", "--pkg=slug=1..", "--pytest=test_slug.py")
+    assert outcome.json["findings"][0]["operations"][0]["name"] == "slug.work"
+    assert "to itself" not in outcome.stderr

@@ -170,9 +170,9 @@ def test_returned_values(tool):
     result = bisect(tool, [0, 0], "--markdown", "r.md", source=VALUES).json
     wrong = {f["case"] for f in result["findings"] if f["kind"] == "wrong-result"}
     assert wrong == {"pair", "infinity", "other", "record", "day"}
-    second_line = (tool.folder / "r.md").read_text().splitlines()[1]
-    assert second_line.startswith("**Caveat:** Not compared for wrong results:")
-    assert "opaque (it returns object)" in second_line
+    caveat = next(text for text in result["caveats"] if "wrong results" in text)
+    assert caveat in (tool.folder / "r.md").read_text()
+    assert "opaque (it returns object)" in caveat
 
 
 @pytest.mark.parametrize(

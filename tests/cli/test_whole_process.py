@@ -38,7 +38,7 @@ def test_figure_from_the_jobs_output(tool, options):
     assert finding["ratio"] == pytest.approx(ratio, rel=1e-4)
     assert result["cells"][0]["cases"]["job"]["metrics"]["wall"]["median"] == pytest.approx(1200.5)
     report = (tool.folder / "r.md").read_text()
-    assert "| job printed figure | inverse ratio |" in report
+    assert "| inverse ratio |" in report
     assert "after / before" not in report
 
 
@@ -129,7 +129,7 @@ def test_proof_covers_a_grandchild_that_ends_abruptly(tool, foreign):
         (["1.1"], "unexpected argument '1.1'"),
         (["--", "python job.py"], "separate words"),
         (["--", "python", "-u", "jbo.py"], "no script jbo.py"),
-        (["--", sys.executable, "job.py"], "same interpreter for every cell"),
+        (["--", sys.executable, "job.py"], "same interpreter for every release"),
         (["--", "A=1", "python", "job.py"], "starts with a variable"),
         (["--metric", "x"], "this run has none"),
         (["--metric", "(", "--", "true"], "no regular expression"),

@@ -18,7 +18,7 @@ def test_twice_as_fast_and_nan_is_wrong_and_outside_the_pin(tool):
     assert (cell["status"], cell["cases"]["work"]["status"]) == ("ok", "wrong-result")
     assert cell["cases"]["work"]["metrics"]["steady"]["ratio"] < 0.8
     assert "NaN or infinity in 1" in outcome.json["findings"][0]["detail"]
-    assert "**First wrong version:** slug 1.2" in (tool.folder / "r.md").read_text()
+    assert "**slug 1.2 changes the result of work.**" in (tool.folder / "r.md").read_text()
     assert not list(tool.cache.glob("runs/*/values"))
 
 

@@ -78,7 +78,7 @@ def test_a_call_that_is_far_too_slow_is_cut_off(tool):
     result, _ = found(tool, "--markdown", "r.md")
     (finding,) = result["findings"]
     assert (finding["kind"], finding["at_least"], finding["ratio"] >= 20) == ("slower", True, True)
-    assert "first: at least " in (tool.folder / "r.md").read_text()
+    assert "the first call of work at least " in (tool.folder / "r.md").read_text()
 
 
 def test_the_budget_ends_a_call_in_flight(tool):
@@ -136,7 +136,7 @@ def test_a_job_that_cannot_run_beside_itself_is_run_alone(tool, claim):
     outcome = tool.measure("grid", "--pkg", "slug=1")
     assert outcome.boundaries == {("slug", "slower", "1.1", "1.2")}
     assert outcome.json["pins"] == ["slug>=1.0,<1.2"]
-    assert any("one at a time" in note for note in outcome.json["notes"])
+    assert any("took no turns" in note for note in outcome.json["notes"])
 
 
 def test_no_stopped_process_outlives_a_kill(tool):

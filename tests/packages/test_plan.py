@@ -185,7 +185,7 @@ def test_older_release_does_not_pass_for_a_latest_that_this_python_lacks(make_pl
         write_wheel(house, "slug", version, tag=tag)
     plan = make_plan(pkg="slug=1.0,latest", python=sys.executable)
     assert plan.axes == {"slug": ["1.0"]}
-    assert any("1 cells are left out" in reason for reason in plan.toolchain.reasons)
+    assert any("for this Python: 1 combination" in reason for reason in plan.toolchain.reasons)
 
 
 @pytest.mark.parametrize(("version", "runs"), [("2.10.0+cu128", True), ("2.11.0+cu128", False)])

@@ -54,7 +54,8 @@ def test_csv_has_a_row_for_each_cell_case_and_metric_and_no_formula():
 def test_ratio_plot_marks_the_boundary_and_the_failure():
     result = make_result([4], "ggbx", ["$a_{\x01"])
     picture = render_plot(result, "svg")
-    assert words_in(picture) >= {"$a_{  steady", "1.98x slower", "crashed", "1.3"}
+    assert words_in(picture) >= {"1.98x slower", "fails", "1.3", "99% interval"}
+    assert any(word.startswith("$a_{ , against") for word in words_in(picture))
     assert picture == render_plot(result, "svg")
 
 
@@ -68,7 +69,7 @@ def test_point_that_only_looks_worse_is_drawn_in_another_way():
 
 def test_heat_map_gives_each_cell_its_ratio_or_its_state():
     words = words_in(render_plot(make_result([3, 2], "ggu.bx"), "svg"))
-    assert words >= {"pkg0", "pkg1", "baseline", "2.00x", "unresolved", "crashed"}
+    assert words >= {"pkg0", "pkg1", "baseline", "2.00x", "too noisy to tell", "crashed"}
 
 
 @pytest.mark.parametrize("sizes", [[1], [2, 2]])

@@ -8,7 +8,7 @@ from math import prod
 import pytest
 from cmarkgfm import Options, github_flavored_markdown_to_html
 
-from tests.support.results import make_result
+from tests.support.results import lines_outside_folds, make_result
 from wheelbisect.render.markdown import render_markdown
 from wheelbisect.result import Profile, Shift
 
@@ -28,18 +28,18 @@ def first_table(result):
 def test_two_axes_make_a_matrix_with_open_and_failed_cells_marked():
     assert first_table(make_result([3, 2], "gg" + "u." + "bx")) == [
         ["pkg0 (rows) by pkg1", "1.0", "1.1"],
-        ["1.0", "baseline", "1.010x same"],
-        ["1.1", "<em>1.030x unresolved</em>", "<em>not run</em>"],
+        ["1.0", "baseline", "1.010x fine"],
+        ["1.1", "1.030x fine", "<em>not run</em>"],
         ["1.2", "<strong>2.00x worse</strong>", "<strong>crashed</strong>"],
     ]
 
 
 def test_long_axis_is_summarised_without_losing_its_boundaries():
     assert first_table(make_result([100], "g" * 60 + "x" + "b" * 39))[1:] == [
-        ["1.0", "baseline"],
-        ["1.1 to 1.59 (59)", "1.010x same"],
-        ["1.60", "<strong>crashed</strong>"],
-        ["1.61 to 1.99 (39)", "<strong>2.00x worse</strong>"],
+        ["1.0", "baseline", "work: 10 ms"],
+        ["1.1 .. 1.59", "fine", "work: 1.010x"],
+        ["1.60", "<strong>bad</strong>", "work fails: it broke at {'pkg0': '1.60'}"],
+        ["1.61 .. 1.99", "<strong>bad</strong>", "work: 2.00x"],
     ]
 
 
@@ -49,8 +49,9 @@ def test_any_grid_fits_with_its_answer_and_its_sections(sizes):
     cases = [f"{number} {'@é|' * 200}" for number in range(4)]
     text = render_markdown(make_result(sizes, marks, cases))
     assert len(text.encode()) <= 65_536
-    assert text.startswith("**Verdict:** regression")
-    for title in ("Every case", "The machine", "Proof of", "The method", "How to reproduce"):
+    assert re.match(r"\*\*pkg\d", text)
+    assert lines_outside_folds(text) <= 25
+    for title in ("What changed", "Every release and case", "How it was measured"):
         assert f"<summary>{title}" in text
 
 

@@ -45,7 +45,7 @@ def test_inconclusive_gives_its_bound_and_what_would_settle_it(result):
     result.remedy = make_remedy(result, Doubt("why", is_close=True), has_command=False)
     assert fits(render(result, "table"))
     for text in (render(result, "table"), render(result, "markdown").partition("<details>")[0]):
-        assert "reaches 1.083x" in text
+        assert "up to 1.083x the baseline" in " ".join(text.split())
         assert "--threshold 9%" in text
         assert "1.020x [0.960, 1.083]" in text
 
@@ -60,9 +60,9 @@ def test_bound_says_which_comparisons_it_leaves_out(result):
 @pytest.mark.parametrize("field", ["unused", "unproven"])
 def test_no_bound_comes_from_a_job_that_did_not_run_the_releases(result, field):
     result.verdict, result.reason, result.findings, result.pins = "inconclusive", "why", [], []
-    assert "Bound:" in render(result, "table")
+    assert "At worst:" in render(result, "table")
     setattr(result, field, [*result.axes] if field == "unused" else ["attention"])
-    assert "Bound:" not in render(result, "table")
+    assert "At worst:" not in render(result, "table")
 
 
 def test_time_beside_a_ratio_is_the_baselines_times_that(result):
@@ -152,7 +152,7 @@ def test_cell_that_is_worse_in_another_metric_shows_that_one():
     )
     row = cells_table(result).rows[1]
     assert "worse" in row and "1.90x [1.80, 2.00]" in row
-    assert [text for text in row if text.startswith("load memory: ")]
+    assert [text for text in row if text.startswith("load's memory: ")]
     assert "1.010x" not in " ".join(row)
 
 
@@ -165,19 +165,19 @@ def test_setting_is_said_not_to_cure_only_once_that_is_settled(settled, said):
     assert (said in text, "does not cure" in text) == (True, settled)
 
 
-def test_cell_that_is_not_worse_counts_its_cases_so(result):
+def test_stored_cell_without_a_judgement_gets_it_from_its_intervals(result):
     result.cells[1].standing, result.cells[1].judgement = "good", None
     figures = [case.metrics["steady"] for case in result.cells[1].cases.values()]
     for figure in figures:
         figure.ratio, figure.interval, figure.answer = 0.95, (0.9, 1.01), "unresolved"
     row = cells_table(as_stored(result)).rows[1]
-    assert ("not worse" in row, row[-1]) == (True, f"{len(figures)} not worse")
+    assert "same or better" in row
     figures[0].interval = 0.9, 1.1
     row = cells_table(as_stored(result)).rows[1]
-    assert ("unresolved" in row, "1 unresolved" in row[-1]) == (True, True)
+    assert "too noisy to tell" in row
 
 
-@pytest.mark.parametrize("amount", ["55.2 ms", "144 MiB", "1 not worse"])
+@pytest.mark.parametrize("amount", ["55.2 ms", "144 MiB"])
 def test_line_never_ends_between_a_number_and_its_unit(amount):
     for length in range(85, 100):
         assert amount in paragraph(f"{'a' * length} {amount}, and more")

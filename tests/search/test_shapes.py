@@ -364,7 +364,7 @@ def test_one_bad_release_is_found_where_environments_are_cheap(build_seconds, fo
 
 def test_bisect_says_what_could_hide_between_its_probes():
     notes = run([1] * 40).result.notes
-    assert notes[0].startswith("A bad window of up to 9 of these a releases could still hide")
+    assert notes[0].startswith("Up to 9 a releases in a row did not run")
 
 
 def test_stark_start_up_change_is_not_crowded_out_by_a_close_call_at_the_same_release(monkeypatch):

@@ -62,7 +62,9 @@ def without_login(url):
 def lock_text(kind, packages):
     """`packages` has each one's version, and its index or None for the default one."""
     pylock = ['lock-version = "1.0"', 'created-by = "test"']
-    lines = {"uv": ["version = 1"], "pylock": pylock, "poetry": []}[kind]
+    lines = {"uv": ["version = 1", 'requires-python = ">=3.9"'], "pylock": pylock, "poetry": []}[
+        kind
+    ]
     for name, (version, index) in packages.items():
         lines.append("[[packages]]" if kind == "pylock" else "[[package]]")
         lines += [f'name = "{name}"', f'version = "{version}"']
@@ -74,6 +76,10 @@ def lock_text(kind, packages):
             lines.append(f'index = "{index}"')
         elif index:
             lines.append(f'source = {{ type = "legacy", url = "{index}", reference = "own" }}')
+    if kind == "uv":
+        needs = ", ".join(f'{{ name = "{name}" }}' for name in packages)
+        lines += ["[[package]]", 'name = "project"', 'version = "0"', 'source = { virtual = "." }']
+        lines.append(f"dependencies = [{needs}]")
     if kind == "poetry":
         lines += ["[metadata]", 'content-hash = "0"']
     return "\n".join(lines) + "\n"

@@ -1,5 +1,6 @@
 """Made-up results of any size, for the renderers."""
 
+import re
 from itertools import pairwise, product
 
 from wheelbisect.analysis.pins import Grid, make_bounds
@@ -71,3 +72,8 @@ def holds(whole, part):
     if isinstance(part, list):
         return len(whole) == len(part) and all(map(holds, whole, part))
     return whole == part
+
+
+def lines_outside_folds(comment):
+    """A fold takes one line."""
+    return len(re.sub(r"(?s)<details>.*?</details>", "fold", comment).splitlines())

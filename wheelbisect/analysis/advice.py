@@ -26,7 +26,7 @@ def advise_settings(result: Result) -> Iterator[Install]:
             verb, value = "Keep", reason.before
         remark = (
             f"{verb} {_setting(axis, value)}. From {shown(reason.before)} to {shown(reason.after)},"
-            f" {phrases.figure_name(result, reason)}: {phrases.change(reason)}."
+            f" {phrases.figure_name(result, reason)}: {phrases.change(result, reason)}."
         )
         yield Install("python" if axis == PYTHON else "env", remark, [_command(axis, value)])
 

@@ -90,7 +90,7 @@ def _not_run(result: Result) -> Iterator[str]:
             idle[f"{cell.status}: {cell.detail}"]["any case"].append(name)
     for reason, cases in list(idle.items())[:_MOST_REASONS]:
         names = list(dict.fromkeys(name for each in cases.values() for name in each))
-        where = "any cell" if len(names) == len(result.cells) else listing(names)
+        where = "any environment" if len(names) == len(result.cells) else listing(names)
         yield f"Nothing is known of {listing(cases)} in {where} ({clip(reason, _LONGEST_REASON)})."
     if len(idle) > _MOST_REASONS:
         yield "More did not run, as the table shows."
@@ -114,7 +114,7 @@ def _failed_everywhere(result: Result) -> Iterator[str]:
         if statuses and statuses <= set(FAILURES):
             broken.append(case)
     if broken:
-        yield f"Nothing is known of {listing(broken)}, which failed in every cell."
+        yield f"Nothing is known of {listing(broken)}, which failed everywhere."
 
 
 def _yanked(result: Result, inventory: Inventory) -> Iterator[str]:

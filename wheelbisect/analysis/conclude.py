@@ -80,6 +80,7 @@ def conclude(
     swept = SweepAnalysis(known, inventory, follow_up.engines)
     of_calls, call_groups = swept.findings()
     findings = make_findings(known, inventory, follow_up.causes, follow_up.notes_urls, of_calls)
+    remainder, rest_is_good = states.describe_the_rest(found) if found else ("", None)
     measured = Result(
         **asdict(replace(conditions.setup, fixed=_held_everywhere(conditions.setup, inventory))),
         mode="bisect" if question.bisect else "grid",
@@ -118,7 +119,8 @@ def conclude(
         changed=states.changed_packages(found.changes) if found else {},
         culprits=states.culprits(known) if found and not shared_files else [],
         mixes=states.describe_mixes(found) if found else [],
-        remainder=states.describe_the_rest(found) if found else "",
+        remainder=remainder,
+        rest_is_good=rest_is_good,
     )
     caveats = states.state_caveats(measured, found) if found else []
     caveats += make_caveats(measured, known, outcome, inventory, conditions.precautions)

@@ -121,7 +121,7 @@ def _crowding(known: Assessment) -> Iterator[str]:
         cases = listing(dict.fromkeys(each.case for each in evidence.crowded))
         yield f"{cases} failed or stalled beside a copy of itself, but not alone."
     if evidence.most_together == 1 and len(evidence.records) > 1:
-        yield "The processes ran one at a time, which is noisier than taking turns."
+        yield "The processes took no turns, so a noisy machine widens the intervals more."
 
 
 def _copies(result: Result) -> Iterator[str]:
@@ -156,8 +156,8 @@ def blind_spots(known: Assessment) -> Iterator[str]:
     for package, length in longest.items():
         if length:
             yield (
-                f"A bad window of up to {length} of these {package} releases could still hide"
-                " between those that ran. grid measures them all."
+                f"Up to {length} {package} releases in a row did not run, so a fault that comes"
+                " and goes there could hide. grid measures them all."
             )
     if len(longest) > 1 and not known.question.lines:
         yield "Only the grid's edges were searched: two inner versions may still be bad as a pair."

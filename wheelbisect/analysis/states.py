@@ -74,29 +74,29 @@ def _mix(found: StateSearch, known: Assessment, cell: Cell) -> Mix:
     return mix
 
 
-def describe_the_rest(found: StateSearch) -> str:
-    """How the bad state does with the suspects held back."""
+def describe_the_rest(found: StateSearch) -> tuple[str, bool | None]:
+    """How the bad state does with the suspects held back, and whether that is good."""
     suspects = found.suspects
     if not suspects.rest or not found.mixes[suspects.rest.cells[-1]].samples:
-        return ""
+        return "", None
     evidence, rest = copy(found.mixes), suspects.rest.cells[-1]
     evidence.ask(replace(evidence.question, lines=[suspects.rest]))
-    known, subject = Assessment(evidence), f"With {listing(suspects.held)} held back, the bad state"
+    known, subject = Assessment(evidence), f"With the old {listing(suspects.held)}, the bad state"
     idle = idle_cases(known, rest)
     if idle:
-        return f"{subject} did not run {idle[0]}."
+        return f"{subject} did not run {idle[0]}.", None
     if WORDS[known.cell(rest)] == "unmeasured":
-        return ""
+        return "", None
     if not known.cell(rest).is_good:
-        return f"{subject} still looks worse, though that is not confirmed."
+        return f"{subject} still looks worse, though that is not confirmed.", False
     symptom = suspects.symptoms[-1]
     if not symptom.metric:
-        return f"{subject} passes."
+        return f"{subject} passes.", True
     column = evidence.columns.index[symptom.case, symptom.metric]
     comparison = evidence.against_reference(rest)
     mean, margin = float(comparison.mean[column]), float(comparison.shown_margin[column])
     ratio = phrases.ratio_text(math.exp(mean), ratio_interval(mean - margin, mean + margin))
-    return f"{subject} was not found worse than the good one ({symptom.case}: {ratio})."
+    return f"{subject} was not found worse than the good one ({symptom.case}: {ratio}).", True
 
 
 def advise_presence(result: Result, changes: Changes) -> Iterator[Install]:
@@ -107,7 +107,9 @@ def advise_presence(result: Result, changes: Changes) -> Iterator[Install]:
             remark = f"Do without {name}."
             users = [other for other, needs in changes.needs.items() if name in needs]
             if users:
-                remark += f" The new {listing(users)} requires it, and so must be held back."
+                remark += (
+                    f" The new {listing(users)} requires it, and so must keep its old version."
+                )
             yield Install("uninstall", remark, [f"pip uninstall {name}"])
         elif new == ABSENT:
             yield Install("reinstall", f"Put {name} back.", [f"pip install {name}=={old}"])
@@ -126,8 +128,8 @@ def _unvaried(changes: Changes) -> Iterator[str]:
     pythons = held.pop(PYTHON, None)
     if pythons:
         yield (
-            f"The states differ in Python, {pythons[0]} and {pythons[1]}, and every mix ran on one."
-            f" To compare those, use --python {pythons[0]},{pythons[1]}."
+            f"The states differ in Python, {pythons[0]} and {pythons[1]}, and everything ran on"
+            f" one. To compare those, use --python {pythons[0]},{pythons[1]}."
         )
     if held:
         moves = listing(phrases.moved_text({name: pair}) for name, pair in held.items())

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from wheelbisect.model import Cell, Judgement, label
-from wheelbisect.phrases import listing
+from wheelbisect.phrases import counted, listing
 from wheelbisect.result import Verdict
 from wheelbisect.search.judge import Assessment
 from wheelbisect.search.priorities import candidates_that_matter
@@ -67,7 +67,7 @@ def _doubts_about_any_answer(known: Assessment, shared_files: Sequence[str]) -> 
             remedy += " To look for a release that fixes it, add --find fix."
         yield Doubt("the baseline could not be measured", remedy)
     if shared_files:
-        reason = f"every cell read {listing(shared_files)}, which one of them made"
+        reason = f"every environment read {listing(shared_files)}, which one of them made"
         yield Doubt(reason, "Have the job keep that file by a relative path.")
 
 
@@ -79,7 +79,7 @@ def _doubts_about_what_ran(known: Assessment) -> Iterator[Doubt]:
         yield Doubt(reason, "Leave it out with --skip.")
     compared = [cell for cell in evidence.records if cell != baseline and _is_compared(known, cell)]
     if not compared:
-        reason = "fewer than two cells could be compared"
+        reason = "fewer than two releases could be compared"
         yield Doubt(reason, "Widen the range, to two releases that run.")
     # Of two states, it is the job as a whole that is asked about.
     unused = unused_axes(known)
@@ -87,14 +87,14 @@ def _doubts_about_what_ran(known: Assessment) -> Iterator[Doubt]:
         yield Doubt(f"no case used {' or '.join(unused)}", "Give a --workload that uses it.")
     unproven = unproven_cases(known)
     if unproven:
-        reason = f"nothing shows that {' or '.join(unproven)} ran the cells' releases"
+        reason = f"nothing shows that {' or '.join(unproven)} ran the releases under test"
         yield Doubt(reason, "Start the job with plain `python`.")
     newest = tuple((package, versions[-1]) for package, versions in question.axes.items())
     if question.lines:
         newest = next(cell for cell in reversed(question.lines[-1].cells) if cell != baseline)
     if newest not in (baseline, *compared):
         yield Doubt(
-            "the newest cell could not be measured", "End the range at a release that runs."
+            "the newest release could not be measured", "End the range at a release that runs."
         )
     for cell, record in evidence.records.items():
         idle = idle_cases(known, cell)
@@ -134,7 +134,7 @@ def _doubts_about_clean(known: Assessment) -> Iterator[Doubt]:
         yield Doubt(reason, "Free the card's memory, or give --serial.")
     if suspects:
         yield Doubt(
-            "a cell looks worse than the baseline, but that is not confirmed", is_close=True
+            "a release looks worse than the baseline, but that is not confirmed", is_close=True
         )
     table, unresolved = evidence.table(), 0
     for cell in set(known.probes) & set(cells):
@@ -143,7 +143,10 @@ def _doubts_about_clean(known: Assessment) -> Iterator[Doubt]:
             due &= ~evidence.is_reference(cell)
             unresolved += int((due & (known.figures[table.row(cell)] > Judgement.NOT_WORSE)).sum())
     if unresolved:
-        yield Doubt(f"comparisons still unresolved: {unresolved}", is_close=True)
+        yield Doubt(
+            f"the timings are too noisy to tell in {counted(unresolved, 'comparison')}",
+            is_close=True,
+        )
 
 
 def _doubts_about_no_fix(known: Assessment) -> Iterator[Doubt]:

@@ -199,7 +199,9 @@ def _make_result(
     if config.contents.project:
         has_torch = "torch" in inventory.installed[baseline]
         installs += advise_project(found, config.contents.project, has_torch)
-    installs += [*make_installs(found, plan), *advise_settings(found)]
+    if not (config.contents.project and config.contents.project.uses_uv):
+        installs += make_installs(found, plan)
+    installs += advise_settings(found)
     if states:
         installs += advise_presence(found, states.changes)
     reproduce = reproducing_command(plan, found)

@@ -57,6 +57,11 @@ class Project:
         return None
 
     @property
+    def uses_uv(self) -> bool:
+        lock = self.lock.name if self.lock else ""
+        return lock == "uv.lock" or (lock != "poetry.lock" and bool(self.table("tool", "uv")))
+
+    @property
     def is_package(self) -> bool:
         """Whether it can be built. uv and Poetry also allow applications that never are."""
         builds = "build-system" in self.settings or (self.folder / "setup.py").exists()

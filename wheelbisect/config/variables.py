@@ -43,7 +43,7 @@ def read_variables(words: Sequence[str]) -> dict[str, list[str]]:
             )
         if name in _OURS:
             raise BadInputError(
-                f"wheelbisect sets {name} itself, to keep the cells apart", "Leave it out."
+                f"wheelbisect sets {name} itself, to keep the environments apart", "Leave it out."
             )
         if name in variables:
             raise BadInputError(f"--env {name} is given twice", "Join its values with a comma.")

@@ -270,8 +270,8 @@ def _check_program(words: Sequence[str]) -> None:
     program, is_python = words[0], _PYTHON.fullmatch(Path(words[0]).name)
     if is_python and "/" in program:
         raise BadInputError(
-            f"{program} is the same interpreter for every cell",
-            "Write `python`, which is each cell's own. To build on a venv, add --base VENV.",
+            f"{program} is the same interpreter for every release",
+            "Write `python`, which is each environment's own. To build on a venv, add --base VENV.",
         )
     if _VARIABLE.match(program):
         raise BadInputError(

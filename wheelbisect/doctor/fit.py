@@ -124,7 +124,7 @@ def _summarise(title: str, problems: dict[Version, str | None], is_wanted: bool)
     if is_wanted and barred:
         message = f"{title} {_span(barred)} cannot run: {problems[barred[0]]}"
         if running:
-            yield Check("range", "warning", message, "Those cells will be unsupported.")
+            yield Check("range", "warning", message, "Those releases will be unsupported.")
         else:
             yield Check("range", "error", message, "Choose other releases, or another machine.")
 
@@ -154,7 +154,9 @@ def _warnings(
     if unfit:
         message = f"{title} {_span(unfit)} needs an old torch: "
         message += fitting(unfit[-1], builds)[-1].cannot_use(gpu) or ""
-        yield Check("range", "warning", message, "A newer torch is used, with such cells marked.")
+        yield Check(
+            "range", "warning", message, "A newer torch is used, with such releases marked."
+        )
 
 
 def _span(versions: Sequence[Version]) -> str:

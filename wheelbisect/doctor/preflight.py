@@ -192,6 +192,6 @@ def check_preloads(here: HostSystem) -> Iterator[Check]:
                 yield Check(
                     "libraries",
                     "warning",
-                    f"{setting} puts {file} in place of every cell's {nvidia.TITLES[library]}",
-                    f"Take it out of {setting}, or those cells will be wrong-library.",
+                    f"{setting} puts {file} in place of each {nvidia.TITLES[library]} installed",
+                    f"Take it out of {setting}, or those environments will be wrong-library.",
                 )

@@ -107,8 +107,8 @@ def _find_causes(
             found[step] = Cause(Profile(problem="its boundary has larger findings"))
     profiler = Profiler(sampler, serial=known.evidence.most_together == 1)
     for step, change in changes.items():
-        where = f"{label(step.before, known.baseline)} -> {step.line.versions[step.after]}"
-        progress.say(f"Profiling {where}: {step.case} {step.metric or ''}".strip())
+        culprit = tuple(pair for pair in step.after if pair not in step.before)
+        progress.say(f"Profiling {step.case} with {label(culprit)}")
         found[step] = profiler.cause(change, list(changes.values()))
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -61,7 +62,10 @@ def first_differences(
             if any(tolerance.mismatch(inputs, each) for each, _ in pairs):
                 continue
             compared += 1
-            problems = [tolerance.mismatch(outputs, output, subject) for _, output in pairs]
+            problems = [
+                replace(tolerance, advises=False).mismatch(outputs, output, subject)
+                for _, output in pairs
+            ]
             if all(problems):
                 operation = Operation(anonymise(name), anonymise(arguments), 1, None, None)
                 operation.detail = f"its {anonymise(redact_job_text(problems[0]))}"

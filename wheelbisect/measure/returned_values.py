@@ -1,7 +1,6 @@
 """Keeps what the cases returned, and tells a wrong value from rounding."""
 
 import hashlib
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -74,6 +73,7 @@ class Tolerance:
 
     on_gpu: bool
     relative: float | None = None  # the user's, for every dtype
+    advises: bool = True  # a --tolerance, which is for the job's own result
 
     @property
     def is_exact_for_integers(self) -> bool:
@@ -178,7 +178,9 @@ class Tolerance:
         worst = int(np.argmax(np.where(far, np.nan_to_num(distance, nan=np.inf), 0)))
         example = f"{_number(numbers[worst])} where the baseline has {_number(rows[0][worst])}"
         with np.errstate(all="ignore"):
-            extent = _extent(expected[finite], numbers[finite], (distance / sizes)[far].max())
+            extent = _extent(expected[finite], numbers[finite])
+            if self.advises:
+                extent += tolerance_for((distance / sizes)[far].max())
         if not part.shape:
             return f"is {example}{extent}"
         count = f"{far.sum()} of {far.size} compared numbers"
@@ -194,17 +196,16 @@ class Tolerance:
         return max((table.get(dtype, _RELATIVE_BELOW_16_BITS) for dtype in dtypes), default=0)
 
 
-def _extent(right: NDArray[np.float64], found: NDArray[np.float64], worst: float) -> str:
-    """How wrong the numbers are as a whole. `worst` is the largest share of any one."""
-    if not worst < math.inf:
+def _extent(right: NDArray[np.float64], found: NDArray[np.float64]) -> str:
+    """How wrong the numbers are as a whole, as the end of a message."""
+    if right.size < 2:
         return ""
-    if right.size == 1:
-        return tolerance_for(worst)
     found, norm = found.astype(float), np.linalg.norm(right)
     error = np.linalg.norm(found - right) / norm
     cosine = right @ found / norm / np.linalg.norm(found)
-    whole = f". Its error is {share(float(error))} of its norm, at a cosine of {cosine:.4g}"
-    return whole + tolerance_for(worst) if np.isfinite(cosine) else ""
+    if not np.isfinite(cosine):
+        return ""
+    return f". Its error is {share(float(error))} of its norm, at a cosine of {cosine:.4g}"
 
 
 def tolerance_for(worst: float) -> str:

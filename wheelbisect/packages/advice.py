@@ -17,11 +17,11 @@ from wheelbisect.result import Install, Result
 
 
 def advise_project(result: Result, project: Project, has_torch: bool) -> Iterator[Install]:
-    limits = list(_limits(result))
+    limits = [*_limits(result), *map(Requirement, result.holds)]
     lock = project.lock.name if project.lock else None
     if lock == "poetry.lock":
         yield from _for_poetry(result, project, limits)
-    elif lock == "uv.lock" or project.table("tool", "uv"):
+    elif project.uses_uv:
         yield from _for_uv(result, project, limits, has_torch)
     elif limits:
         lines = [str(_joined(result, _declared(project, each)[2], each)[0]) for each in limits]
@@ -55,7 +55,7 @@ def _declared(project: Project, limit: Requirement) -> tuple[str, str, Requireme
 
 def _joined(result: Result, own: Requirement | None, limit: Requirement) -> tuple[str, str]:
     """The project's line with the limit in it, and a remark if a bound of its own had to go."""
-    if not own:
+    if not own or limit.name not in result.bounds:
         return str(limit), ""
     bounds = result.bounds[limit.name]
     good = [*bounds.measured, *bounds.partly_measured, *bounds.inferred]
@@ -99,7 +99,9 @@ def _for_uv(
         kind, group, own = _declared(project, limit)
         if has_torch and nvidia.comes_with_torch(limit.name):
             # An override drops torch's own marker, and these wheels are not made for every system.
-            pin = next(pin for pin in result.pins if Requirement(pin).name == limit.name)
+            pin = next(
+                pin for pin in (*result.pins, *result.holds) if Requirement(pin).name == limit.name
+            )
             lists.setdefault("override-dependencies", []).append(f"{pin}; sys_platform == 'linux'")
         elif own:
             line, remark = _joined(result, own, limit)

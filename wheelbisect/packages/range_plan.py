@@ -100,7 +100,7 @@ class RangePlan(CommonPlan):
         count = prod(len(values) for values in self.axes.values())
         if count > MOST_CELLS:
             raise BadInputError(
-                f"{count} cells are more than the limit of {MOST_CELLS}",
+                f"{count} combinations are more than the limit of {MOST_CELLS}",
                 "Narrow a range, add --per minor, or use bisect, which has no limit.",
             )
 
@@ -216,10 +216,10 @@ class RangePlan(CommonPlan):
             problems.append(recipe)
         if self.gpu and all(recipe.status == "unsupported" for recipe in problems):
             raise CannotRunError(
-                f"no cell can run here: {problems[-1].detail}", "Choose other releases."
+                f"no release can run here: {problems[-1].detail}", "Choose other releases."
             )
         raise BadInputError(
-            f"no cell can be installed: {problems[0].detail}",
+            f"no release can be installed: {problems[0].detail}",
             "Check the ranges, the workload's dependencies and --with.",
         )
 

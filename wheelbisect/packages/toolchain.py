@@ -29,6 +29,7 @@ from wheelbisect.packages.uv import (
     requested_python,
     running_python,
 )
+from wheelbisect.phrases import counted
 from wheelbisect.system.base import Base
 from wheelbisect.system.gpu import Gpu
 
@@ -210,7 +211,7 @@ class ToolchainChooser:
 
     def _explain(self, option: _Option, majors: list[int | None]) -> Iterator[str]:
         if left_out := self._most_cells(option.cuda) - option.cells:
-            yield f"{left_out} cells are left out: they have no wheel for this Python."
+            yield f"Left out, with no wheel for this Python: {counted(left_out, 'combination')}."
         if option.cuda:
             if self._fixed.cuda:
                 why = self._fixed.cuda[1]

@@ -134,7 +134,7 @@ def _pins_torch(item: Requirement) -> bool:
 def explain_torch(choice: TorchChoice, axes: Sequence[Axis], gpu: Gpu | None, in_base: bool) -> str:
     """The sentence that says why this torch was chosen."""
     headers = _headers(choice.build, axes)
-    marked = "Cells that it does not fit are marked"
+    marked = "Releases that it does not fit are marked"
     if in_base:
         why = "the base's"
         if headers and choice.share < 1:

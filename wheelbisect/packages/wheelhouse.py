@@ -33,7 +33,7 @@ class Filled:
 
 
 def fill_wheelhouse(plan: Plan, folder: Path, progress: Progress) -> Filled:
-    progress.status("resolving every cell")
+    progress.status("resolving every environment")
     needed = {wheel.filename: wheel for wheel in _needed(plan) if not wheel.is_local}
     filled = Filled([needed[name] for name in sorted(needed)])
 

@@ -121,7 +121,9 @@ def _place(profile: Profile) -> str:
 
 def explain(result: Result, finding: Finding) -> str:
     boundary, profile = tables.boundary(finding), finding.profile
-    subject = f"{boundary}, {phrases.figure_name(result, finding)}, {phrases.change(finding)}"
+    subject = (
+        f"{boundary}, {phrases.figure_name(result, finding)}, {phrases.change(result, finding)}"
+    )
     if not profile or (profile.problem and not profile.seconds):
         why = profile.problem if profile else "this result is from a release that took no profiles"
         return f"{subject}: not profiled, since {why}."

@@ -46,13 +46,13 @@ def _preview_terminal(preview: Preview) -> str:
     sections = [
         terminal.bullets("Plan", _preview_summary(preview)),
         terminal.render_table(_cells_table(preview)),
-        terminal.bullets("Held in every cell", held),
+        terminal.bullets("The same in all", held),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
 def _preview_markdown(preview: Preview) -> str:
-    held = [f"Held in every cell: {', '.join(_held(preview))}"] if preview.fixed else []
+    held = [f"The same in all: {', '.join(_held(preview))}"] if preview.fixed else []
     table = markup.render_table(_cells_table(preview))
     return f"{markup.bullets([*_preview_summary(preview), *held])}\n\n{table}\n"
 
@@ -73,9 +73,9 @@ def _preview_summary(preview: Preview) -> list[str]:
         )
     cases = phrases.counted(len(preview.cases), "case")
     if preview.changed:
-        cells = "Mixes of the two states"
+        cells = "Environments between the two states"
     else:
-        cells = phrases.counted(len(preview.cells), "cell")
+        cells = phrases.counted(len(preview.cells), "environment")
     lines = [f"{cells}, each running {cases} of {workloads}."]
     if preview.calls:
         counts = ", ".join(f"{case} has {count}" for case, count in preview.calls.items())
@@ -100,7 +100,7 @@ def _cells_table(preview: Preview) -> Table:
         moved = f"moves {phrases.moved_text(cell.moved)}" if cell.moved else ""
         remark = "; ".join(filter(None, [cell.detail, cell.caveat, moved]))
         rows.append([*map(shown, cell.versions.values()), state, remark])
-    return Table("Cells", [*preview.axes, "state", "remark"], rows)
+    return Table("Environments", [*preview.axes, "state", "remark"], rows)
 
 
 def _fetched_terminal(fetched: Fetched) -> str:
@@ -114,7 +114,8 @@ def _fetched_markdown(fetched: Fetched) -> str:
 def _fetched_summary(fetched: Fetched) -> list[str]:
     lines = [
         f"{fetched.dest} holds {phrases.counted(len(fetched.wheels), 'wheel')} for"
-        f" {phrases.counted(len(fetched.cells), 'cell')}: {phrases.size(fetched.disk_bytes)},"
+        f" {phrases.counted(len(fetched.cells), 'environment')}:"
+        f" {phrases.size(fetched.disk_bytes)},"
         f" of which {phrases.size(fetched.download_bytes)} was downloaded now.",
         *fetched.reasons,
         *(

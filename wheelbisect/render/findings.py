@@ -16,34 +16,33 @@ _FIRST_BAD = {
 
 _FIXED = "First fixed version"
 _MOST_LINES = 2
-_ADVICE = ("env", "python", "uninstall", "reinstall")
+ADVICE = ("env", "python", "uninstall", "reinstall")
 
 
 def headline(result: Result) -> list[tuple[str, str]]:
-    lines = [("Verdict", f"{result.verdict} ({_meaning(result)})"), *_open_question(result)]
+    lines = [("Verdict", f"{result.verdict} ({meaning(result)})"), *open_question(result)]
     lines += [("Caveat", caveat) for caveat in result.caveats]
     lines += _changed(result)
     if result.find == "fix":
-        lines += list(_fixes(result)) or [(_FIXED, "none found")]
+        lines += _fixes(result)
     else:
-        sought = _FIRST_BAD["slower" if phrases.is_timed(result) else "fails"]
-        sought = "First bad version" if result.sweeps else sought
-        lines += list(_boundaries(result)) or [(sought, "none found")]
+        lines += _boundaries(result)
         lines += _gains(result)
     for small in result.small_changes[:1]:
         sides = f"{small.package} {shown(small.after)} against {shown(small.before)}"
         lines.append(("Below the threshold", f"{sides} ({size(result, small)})"))
+    lines += sweeps.lesser_losses(result)
     lines += sweeps.in_the_jobs_terms(result)
     lines += sweeps.never_right(result)
     lines += _matched_lines(result)
     advice = [("Pin", pin) for pin in result.pins]
-    advice += [("Advice", each.remark) for each in result.installs if each.form in _ADVICE]
+    advice += [("Advice", each.remark) for each in result.installs if each.form in ADVICE]
     if result.remainder and result.culprits:
         advice.append(("The rest", result.remainder))
     return [*lines, *(advice or [("Pin", "none")])]
 
 
-def _meaning(result: Result) -> str:
+def meaning(result: Result) -> str:
     """What the verdict means for this run."""
     threshold, baseline = phrases.percent(result.threshold), phrases.cell(result, result.baseline)
     if result.verdict == "inconclusive":
@@ -66,11 +65,11 @@ def _meaning(result: Result) -> str:
     if sweeps.is_all_calls(result):
         return (
             f"against {baseline}, no call is newly wrong, refused or twice as slow, and their"
-            f" total is within {threshold}"
+            f" total has not grown by {threshold}"
         )
     if not phrases.is_timed(result):
         return f"all that passes with {baseline} still does"
-    return f"{phrases.main_metric(result)}: nothing is worse than {baseline} by {threshold} or more"
+    return f"nothing is worse than {baseline} by {threshold} or more"
 
 
 def _fixes(result: Result) -> Iterator[tuple[str, str]]:
@@ -89,15 +88,24 @@ def _fixes(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _gains(result: Result) -> Iterator[tuple[str, str]]:
-    """Where a bad window ends; or, if all were sought, the largest."""
+    """Where the bad releases end; or, if all gains were sought, the largest."""
+    finding = _largest_gain(result)
+    if finding:
+        name = "Fixed in" if end_of_window(result) else "Better from"
+        yield name, f"{phrases.culprit(finding)} ({size(result, finding)})"
+
+
+def _largest_gain(result: Result) -> Finding | None:
     gains = [f for f in result.findings if f.is_gain and not is_setting(f.package)]
     later = [
         f for f in gains if f.package in result.baseline and not _is_before_baseline(result, f)
     ]
-    if later:
-        finding = phrases.largest(later)
-        name = "Fixed in" if "worse" in _judgements_before(result, finding) else "Better from"
-        yield name, f"{phrases.culprit(finding)} ({size(result, finding)})"
+    return phrases.largest(later) if later else None
+
+
+def end_of_window(result: Result) -> Finding | None:
+    gain = _largest_gain(result)
+    return gain if gain and "worse" in _judgements_before(result, gain) else None
 
 
 def _is_before_baseline(result: Result, finding: Finding) -> bool:
@@ -110,7 +118,7 @@ def _is_before_baseline(result: Result, finding: Finding) -> bool:
     return after <= at_baseline
 
 
-def _open_question(result: Result) -> Iterator[tuple[str, str]]:
+def open_question(result: Result) -> Iterator[tuple[str, str]]:
     # Figures of a job that did not run the releases bound nothing.
     missed_releases = result.unproven or (result.unused and not result.states)
     if result.verdict == "inconclusive" and not missed_releases:
@@ -124,7 +132,7 @@ def _bound(result: Result) -> Iterator[tuple[str, str]]:
     if not bound:
         return
     where = f"{bound.case} with {phrases.cell(result, bound.cell.versions)}"
-    text = f"the highest interval reaches {phrases.number(bound.most)}x the baseline ({where})"
+    text = f"{where} could take up to {phrases.number(bound.most)}x the baseline"
     lacking = 0
     for report in phrases.case_reports(result):
         figure = tables.main_figure(report)
@@ -132,7 +140,7 @@ def _bound(result: Result) -> Iterator[tuple[str, str]]:
             lacking += 1
     if lacking:
         text += f"; too few samples for an interval in {phrases.counted(lacking, 'comparison')}"
-    yield "Bound", text
+    yield "At worst", text
 
 
 def _changed(result: Result) -> Iterator[tuple[str, str]]:
@@ -150,7 +158,12 @@ def _changed(result: Result) -> Iterator[tuple[str, str]]:
 
 def _matched_lines(result: Result) -> Iterator[tuple[str, str]]:
     """What --metric read on each side of the first finding, or else at the ends of the range."""
-    cells = [cell for cell in result.cells if _matched(cell)]
+    cases = {finding.case for finding in result.findings[:1]} or result.cases.keys()
+
+    def matched(cell: CellReport) -> str:
+        return "; ".join(r.matched for case, r in cell.cases.items() if r.matched and case in cases)
+
+    cells = [cell for cell in result.cells if matched(cell) and result.metric_pattern]
     if result.findings:
         finding = result.findings[0]
         sides = []
@@ -161,11 +174,7 @@ def _matched_lines(result: Result) -> Iterator[tuple[str, str]]:
         sides = [cell for cell in cells if cell.judgement == "baseline"] + cells[-1:]
     by_name = {phrases.cell(result, cell.versions): cell for cell in sides}
     for name, cell in by_name.items():
-        yield "Read", f"{name}: {_matched(cell)}"
-
-
-def _matched(cell: CellReport) -> str:
-    return "; ".join(case.matched for case in cell.cases.values() if case.matched)
+        yield "Read", f"{name}: {matched(cell)}"
 
 
 def _boundaries(result: Result) -> Iterator[tuple[str, str]]:
@@ -239,17 +248,18 @@ def _cause(result: Result, finding: Finding) -> Iterator[tuple[str, str]]:
         yield "Calls", sweeps.about(result, finding)
         yield from causes.remedies(result, finding)
         return
-    if finding.kind == "wrong-result":
-        yield from _differing_lines(result, finding)
     why = causes.cause(finding)
+    if finding.kind == "wrong-result":
+        yield "How wrong", failure_message(finding)
+        yield from _differing_lines(result, finding)
+    elif finding.detail and not (finding.ratio or why):
+        why = failure_message(finding)
     if why:
         yield "Cause", why
-    elif finding.detail and not finding.ratio:
-        yield "Cause", _failure_message(finding)
     yield from causes.remedies(result, finding)
 
 
-def _failure_message(finding: Finding) -> str:
+def failure_message(finding: Finding) -> str:
     """The first line of a failure's detail, which is stored as `STATUS: MESSAGE`.
 
     The cell's detail would not do: it is masked less, and does not say how often the case failed.
@@ -260,9 +270,13 @@ def _failure_message(finding: Finding) -> str:
 
 def _release_before(result: Result, finding: Finding) -> str:
     """It is good at this case, but may be bad at another."""
-    if _judgements_before(result, finding) == {"worse"}:
-        return f"against {shown(finding.before)}, which is already bad"
-    return f"last good: {shown(finding.before)}"
+    if is_after_a_good_one(result, finding):
+        return f"last good: {shown(finding.before)}"
+    return f"against {shown(finding.before)}, which is already bad"
+
+
+def is_after_a_good_one(result: Result, finding: Finding) -> bool:
+    return _judgements_before(result, finding) != {"worse"}
 
 
 def _judgements_before(result: Result, finding: Finding) -> set[str | None]:
@@ -272,27 +286,27 @@ def _judgements_before(result: Result, finding: Finding) -> set[str | None]:
 def size(result: Result, finding: Finding) -> str:
     if finding.calls:
         return sweeps.size(result, finding)
-    text = f"{phrases.figure_name(result, finding)}: {phrases.change(finding)}"
+    text = f"{phrases.figure_name(result, finding)}: {phrases.change(result, finding)}"
     if not finding.ratio or not finding.interval or finding.at_least:
         return text
-    text += _times(result, finding)
+    text = ", ".join(filter(None, [text, amounts(result, finding)]))
     ends = sorted(end if finding.ratio > 1 else 1 / end for end in finding.interval)
     low, high = (phrases.extent(end, like=finding.ratio) for end in ends)
     return f"{text}, 99% interval {low} to {high}"
 
 
-def _times(result: Result, finding: Finding) -> str:
-    """The amounts before and after, such as `, 2 ms -> 3 ms`. Empty if they are not known."""
+def amounts(result: Result, finding: Finding) -> str:
+    """The amounts before and after, such as `2 ms -> 3 ms`. Empty if they are not known."""
     key = tables.FigureKey(finding.case, finding.metric)
     befores = _figures_at(result, finding, finding.before)
-    if not befores or not finding.ratio:
+    if not befores or not finding.ratio or finding.at_least:
         return ""
     before = befores[0]
     for after in _figures_at(result, finding, finding.after):
         if after.ratio == finding.ratio:  # the table has this very step, from the baseline's time
             before = tables.figure_of(tables.baseline_cell(result), key) or before
     ends = before.median, tables.scaled(result, before.median, finding.ratio, *key)
-    return ", " + " -> ".join(phrases.amount(result, end, *key) for end in ends)
+    return " -> ".join(phrases.amount(result, end, *key) for end in ends)
 
 
 def _figures_at(result: Result, finding: Finding, version: str) -> list[Figure]:

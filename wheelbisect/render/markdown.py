@@ -1,12 +1,14 @@
-"""The report for a pull request. It says less of a larger run, so that GitHub always takes it."""
+"""The comment for a pull request: the answer, the pin and one table, with the rest in folds.
+
+It says less of a larger run, so that GitHub always takes it.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from wheelbisect import phrases
 from wheelbisect.render import causes, setup, sweeps, tables
-from wheelbisect.render.findings import headline
+from wheelbisect.render.findings import ADVICE, headline
 from wheelbisect.render.markup import (
     block,
     bullets,
@@ -18,12 +20,21 @@ from wheelbisect.render.markup import (
     render_table,
 )
 from wheelbisect.render.overview import overview
-from wheelbisect.render.pins import explain_bounds
+from wheelbisect.render.pins import explain_bounds, own_install
+from wheelbisect.render.summary import summarise
 from wheelbisect.render.tables import Table
 from wheelbisect.result import Install, Result
 
 # GitHub takes 65,536 characters, which are never more than bytes. The rest is for a line above it.
 MOST_BYTES = 65_000
+MOST_LINES = 25  # outside the folds
+_AROUND_THE_ROWS = 9  # lines: the table's heading and title, and one for each fold
+_FEWEST_ROWS, _MOST_CAVEATS = 4, 3
+_ONLY_IN_THE_HEADLINE = (
+    *("Release notes", "Read", "Before", "After", "Below the threshold", "The rest"),
+    *("Your calls", "Grew the most", "In every release", "Not run"),
+    *("Reproducer", "Engines", "At fault", "Workaround", "Fixed in"),
+)
 _IN_FULL = "The JSON and the CSV hold everything."
 
 
@@ -73,7 +84,7 @@ def render_markdown(result: Result) -> str:
             break
     while _size(sections) > MOST_BYTES:  # it takes dozens of axes
         sections.remove(max(sections, key=len))
-    return "\n\n".join(sections) + "\n"
+    return "\n\n".join(sections).replace("</details>\n\n<details>", "</details>\n<details>") + "\n"
 
 
 def _size(sections: Sequence[str]) -> int:
@@ -83,89 +94,103 @@ def _size(sections: Sequence[str]) -> int:
 class _Report:
     def __init__(self, result: Result) -> None:
         self._result = result
-        self._overview, self._cells = overview(result), tables.cells_table(result)
+        self._cells = tables.cells_table(result)
         self._figures, self._remarks = tables.figures_table(result), list(tables.remarks(result))
 
     def sections(self, limits: _Limits) -> Iterator[str]:
         result = self._result
+        opening = [self._summary(limits), self._pin(limits), self._caveats(limits)]
+        taken = sum(part.count("\n") + 2 for part in opening if part)
+        table = overview(result, max(MOST_LINES - taken - _AROUND_THE_ROWS, _FEWEST_ROWS))
+        yield from opening[:2]
+        yield limits.table(table, len(table.rows))
+        yield paragraph(limits.clip(table.title))
+        yield opening[2]
+        yield folded("What changed", *self._what_changed(limits))
+        yield folded("Every release and case", *self._everything(limits))
+        yield folded("What the pin rests on", *self._pins(limits))
+        yield folded("How it was measured, and how to repeat it", *self._method(limits))
+
+    def _summary(self, limits: _Limits) -> str:
+        first, rest = summarise(self._result)
+        return " ".join([f"**{escape(limits.clip(first))}**", *map(escape, map(limits.clip, rest))])
+
+    def _pin(self, limits: _Limits) -> str:
+        result, install = self._result, own_install(self._result)
+        if not install:
+            pins = [code(pin) for pin in result.pins if len(pin) <= limits.code]
+            return f"Safe to install: {', '.join(pins)}." if pins else ""
+        if not install.file:
+            lead = install.remark if install.form in ADVICE else "To pin it:"
+            return f"{paragraph(limits.clip(lead))}\n\n{limits.block(install.commands, 'sh')}"
+        then = "".join(f", and run {code(limits.clip(each))}" for each in install.commands)
+        lines = limits.block(install.lines, "toml" if install.file.endswith(".toml") else "text")
+        return f"To pin it, put this in {code(install.file)}{then}:\n\n{lines}"
+
+    def _caveats(self, limits: _Limits) -> str:
+        """A culprit stands whatever else is unknown. Any other answer is only as good as these."""
+        result = self._result
+        if result.verdict in ("regression", "fixed"):
+            return ""
+        wrong = [f"{name}: {text}" for name, text in sweeps.never_right(result)]
+        return bullets(map(limits.clip, [*wrong, *result.caveats][:_MOST_CAVEATS]))
+
+    def _what_changed(self, limits: _Limits) -> Iterator[str]:
+        result = self._result
+        if not (result.findings or result.changed_calls or result.small_changes):
+            return
         yield self._headline(limits)
-        if result.sweeps:
-            yield from self._sweeps(limits)
-        if sweeps.is_all_calls(result):
-            yield folded("Every cell", limits.table(self._cells))
-        elif self._overview:
-            yield limits.table(self._overview, len(self._overview.rows))
-            yield paragraph(limits.clip(self._overview.title))
-        else:
-            is_long = phrases.is_wide(result) and len(self._cells.rows) > limits.rows
-            yield limits.table(self._cells, None if is_long else len(self._cells.rows))
         yield limits.table(tables.findings_table(result), limits.items)
-        yield folded("Every call that changed", limits.table(sweeps.calls_table(result)))
-        yield limits.bullets(self._remarks)
+        yield limits.bullets(sweeps.remarks(result, in_full=True))
         yield from self._changes(limits)
-        yield from self._pins(limits)
-        if self._overview and not sweeps.is_all_calls(result):
-            yield folded("Every cell", limits.table(self._cells))
-        changed, mixes = tables.changed_table(result.changed), tables.mixes_table(result)
-        yield folded(
-            "What differs, and the mixes that were tried", *map(limits.table, (changed, mixes))
-        )
-        yield folded(
-            "Every case", limits.table(tables.cases_table(result)), self._every_figure(limits)
-        )
-        yield folded("The last output of what failed", *self._last_words(limits))
-        yield folded("The machine", limits.bullets(setup.machine_lines(result)))
+        yield limits.table(sweeps.calls_table(result))
+
+    def _everything(self, limits: _Limits) -> Iterator[str]:
+        result = self._result
+        yield limits.table(self._cells)
+        yield limits.bullets([*result.caveats, *self._remarks])
+        yield from self._last_words(limits)
+        yield limits.table(tables.changed_table(result.changed))
+        yield limits.table(tables.mixes_table(result))
+        yield self._every_figure(limits)
+
+    def _method(self, limits: _Limits) -> Iterator[str]:
+        result = self._result
+        yield limits.bullets([*setup.machine_lines(result), *setup.method_lines(result)])
         if any(cell.loaded for cell in result.cells):
-            yield folded("Proof of the loaded libraries", *self._proof(limits))
-        yield folded("The method", limits.bullets(setup.method_lines(result)))
-        command = limits.block(setup.command_lines(result), "sh")
-        yield folded("How to reproduce it", command, paragraph(setup.COMMAND_NOTE))
+            yield from self._proof(limits)
+        yield limits.block(setup.command_lines(result), "sh")
+        yield paragraph(setup.COMMAND_NOTE)
 
     def _headline(self, limits: _Limits) -> str:
+        """Those of the terminal's lines that no other part has."""
         lines = []
         for name, value in headline(self._result):
-            text = escape(limits.clip(value))
-            if name == "Pin" and self._result.pins:
-                text = code(value) if len(value) <= limits.code else "too long to show; use --pins"
-            elif name == "Release notes":
-                text = link(value)
-            lines.append(f"**{name}:** {text}")
+            if name in _ONLY_IN_THE_HEADLINE:
+                text = link(value) if name == "Release notes" else escape(limits.clip(value))
+                lines.append(f"**{name}:** {text}")
         return "\\\n".join(lines)
-
-    def _sweeps(self, limits: _Limits) -> Iterator[str]:
-        table = sweeps.releases_table(self._result)
-        yield limits.table(table)
-        yield paragraph(table.title)
-        yield limits.bullets(sweeps.remarks(self._result, in_full=True))
 
     def _changes(self, limits: _Limits) -> Iterator[str]:
         findings = [finding for finding in self._result.findings if not finding.calls]
-        parts = [
-            [
-                paragraph(limits.clip(causes.explain(self._result, finding))),
-                limits.table(causes.costs_table(finding)),
-                limits.table(causes.workarounds_table(finding)),
-            ]
-            for finding in findings[: limits.items]
-        ]
-        if parts:
-            yield "\n\n".join(filter(None, ["### What changed", *parts[0]]))
-            yield folded("The other findings", *chain.from_iterable(parts[1:]))
+        for finding in findings[: limits.items]:
+            yield paragraph(limits.clip(causes.explain(self._result, finding)))
+            yield limits.table(causes.costs_table(finding))
+            yield limits.table(causes.workarounds_table(finding))
 
     def _pins(self, limits: _Limits) -> Iterator[str]:
-        basis = limits.bullets(explain_bounds(self._result))
-        if basis:
-            yield f"### The pin\n\n{basis}"
-        for install in self._result.installs:
-            yield "\n\n".join(_install(install, limits))
+        result = self._result
+        yield limits.bullets(
+            [*(f"The pin is {pin}." for pin in result.pins), *explain_bounds(result)]
+        )
+        for install in result.installs:
+            yield from _install(install, limits)
 
     def _every_figure(self, limits: _Limits) -> str:
         if len(self._figures.rows) <= limits.rows:
             return limits.table(self._figures)
         notable = tables.figures_table(self._result, only_notable=True)
-        summary = (
-            f"Of {len(self._figures.rows)} rows, {len(notable.rows)} differ or are unresolved."
-        )
+        summary = f"Of {len(self._figures.rows)} rows, {len(notable.rows)} differ, or may."
         return f"{summary}\n\n{limits.table(notable)}".strip()
 
     def _last_words(self, limits: _Limits) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wheelbisect.phrases import figure_names
-from wheelbisect.result import Bounds, Edge, Result, losses
+from wheelbisect.result import Bounds, Edge, Install, Result, losses
 
 
 def render_pins(result: Result) -> str:
@@ -14,6 +14,16 @@ def render_pins(result: Result) -> str:
         comments.append("install torch first, and then: pip install --no-deps -r THIS_FILE")
     lines = [*(f"# {comment}" for comment in comments), *result.pins, *result.holds]
     return "".join(" ".join(line.splitlines()) + "\n" for line in lines)
+
+
+def own_install(result: Result) -> Install | None:
+    """The one way to show first: the project's own, or else pip's, which needs no file."""
+    if result.verdict not in ("regression", "fixed") or not result.installs:
+        return None
+    first = result.installs[0]
+    if first.form == "uv":
+        return next((each for each in result.installs if each.form == "pip"), first)
+    return first
 
 
 def explain_bounds(result: Result) -> Iterator[str]:
@@ -28,14 +38,14 @@ def explain_bounds(result: Result) -> Iterator[str]:
     if result.tested:
         yield f"Not at fault, and so not pinned. Tested: {' and '.join(result.tested)}."
     if len(result.bounds) > 1:
-        yield "A release counts as measured if it ran beside any admitted release of the others."
+        yield "A release counts as measured if it ran beside any allowed release of the others."
 
 
 def _admitted(bounds: Bounds) -> Iterator[str]:
     groups = {
-        "Admitted and measured": bounds.measured,
-        "Admitted, and measured on some cases only": bounds.partly_measured,
-        "Admitted by inference, between two good releases": bounds.inferred,
+        "Allowed and measured": bounds.measured,
+        "Allowed, and measured on some cases only": bounds.partly_measured,
+        "Allowed, since they lie between two good releases": bounds.inferred,
         "Shut out": [release for release in bounds.shut_out if release not in bounds.not_run],
         "Left out, since they did not run": bounds.not_run,
     }
@@ -45,11 +55,11 @@ def _admitted(bounds: Bounds) -> Iterator[str]:
 
 
 def _edge(side: str, edge: Edge) -> str:
-    beyond, verb = ("older", "began") if side == "lower" else ("newer", "ended")
+    beyond, verb = ("older", "begins") if side == "lower" else ("newer", "ends")
     return {
-        "worse": f"The {side} bound keeps out {beyond} releases that measured worse.",
-        "unmeasured": f"The {side} bound is the last release that can be vouched for.",
-        "range": f"The {side} bound is only where the range {verb}: no {beyond} release was tried.",
+        "worse": f"It keeps out {beyond} releases, which measured worse.",
+        "unmeasured": f"It {verb} at the last release that is known to be good.",
+        "range": f"It {verb} where the range does: no {beyond} release was tried.",
     }[edge]
 
 

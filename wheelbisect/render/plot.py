@@ -7,19 +7,21 @@ from collections.abc import Sequence
 from itertools import chain
 
 import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from wheelbisect import phrases
-from wheelbisect.model import Metric, shown
+from wheelbisect.model import FAILURES, shown
 from wheelbisect.render import tables
-from wheelbisect.render.overview import arrange, varied_axes
+from wheelbisect.render.lines import Line, is_matrix, lines_of, varied_axes
+from wheelbisect.render.overview import arrange
 from wheelbisect.render.sweep_plot import draw_calls
+from wheelbisect.render.tables import FigureKey
 from wheelbisect.result import CellReport, Result
 
 _STYLE = {
@@ -40,13 +42,14 @@ _MOST_PANELS = 6
 _MOST_CAPTIONS = 4
 _WIDEST_INTERVAL = 3  # times beyond the points; wider ones run off the panel
 _BAND = "#e8e8e8"
-_COLOURS = {
-    **dict.fromkeys(["slower", "more"], WORSE),
-    **dict.fromkeys(["faster", "less"], BETTER),
-    **dict.fromkeys(tables.OPEN, OPEN),
+# Each judgement's word, colour and fill.
+_LOOKS: dict[str | None, tuple[str, str, str]] = {
+    "baseline": ("baseline", SAME, OPEN),
+    "better": ("better", BETTER, BETTER),
+    "worse": ("worse", WORSE, WORSE),
+    "suspect": ("may be worse", WORSE, "white"),
+    "unresolved": ("looks no worse", SAME, "white"),
 }
-
-_Series = tuple[str, Metric]
 
 _MOST_WRITTEN = 25, 12  # rows and columns, past which there is no room for words
 _HEAT = LinearSegmentedColormap.from_list("ratio", ["#4a9fd0", "#e4e4e4", "#e8823a"])
@@ -61,10 +64,10 @@ def render_plot(result: Result, kind: str) -> bytes:
         figure = Figure(layout="constrained")
         if _is_about_calls(result):
             draw_calls(figure, result, _HEAT)
-        elif len(varied_axes(result)) > 1 and not phrases.is_wide(result):
+        elif is_matrix(result):
             _draw_heat_map(figure, result)
         else:
-            _draw_ratios(figure, result)
+            _draw_lines(figure, result)
         figure.savefig(
             picture, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else {}
         )
@@ -90,71 +93,98 @@ def _name_ticks(axis: Axis, versions: Sequence[str], slanted: bool = False) -> N
     )
 
 
-def _draw_ratios(figure: Figure, result: Result) -> None:
-    package, title, cells = "", "Ratio to the baseline", dict(enumerate(result.cells))
-    versions = [phrases.cell(result, cell.versions) for cell in result.cells] or [""]
-    if not phrases.is_wide(result):
-        package = varied_axes(result)[0]
-        versions = result.axes[package]
-        _, _, grid = arrange(result, package, None)
-        cells = {at: grid[v, ""][0] for at, v in enumerate(versions) if (v, "") in grid}
-        title = f"{_label(package)}: ratio to {_label(shown(result.baseline[package]))}"
-    series = _choose_series(result)
-    columns = 2 if len(series) > 1 and len(versions) <= 6 else 1
-    rows = math.ceil(len(series) / columns)
-    figure.set_size_inches(8, 1.5 + 2 * rows)
-    for number, (case, metric) in enumerate(series):
-        axes = figure.add_subplot(rows, columns, number + 1)
-        axes.set_title(_label(f"{case} {phrases.metric(result, metric)}"), loc="left")
-        _draw_points(axes, result, cells, (case, metric))
-        _draw_boundaries(axes, result, package, (case, metric))
-        axes.set_xlim(-0.5, len(versions) - 0.5)
-        _name_ticks(axes.xaxis, versions, slanted=len(versions) * columns > 6)
-        axes.tick_params(labelbottom=number + columns >= len(series))
-    figure.suptitle(f"{title}, with 99% intervals (above 1 is worse)")
-    figure.legend(handles=_legend(), loc="outside lower center", ncols=6, frameon=False)
+def _draw_lines(figure: Figure, result: Result) -> None:
+    """A panel for each figure that changed, and for each line one of the cases that fail."""
+    panels: list[tuple[Line, FigureKey | list[str]]] = []
+    for line in lines_of(result):
+        failing = _failing_cases(line)
+        keys = _figures_to_draw(result, line)
+        panels += [(line, key) for key in keys]
+        if failing or not keys:
+            panels.append((line, failing or list(result.cases)[:_MOST_PANELS]))
+    panels = panels[:_MOST_PANELS]
+    heights = [2 if isinstance(what, FigureKey) else 0.3 * len(what) for _, what in panels]
+    figure.set_size_inches(8, 0.6 + sum(heights) + 0.9 * len(panels))
+    grid = figure.add_gridspec(max(len(panels), 1), height_ratios=heights or [1])
+    for number, (line, what) in enumerate(panels):
+        axes, names = figure.add_subplot(grid[number]), _names(result, line)
+        cells = {names.index(line.name(result, cell)): cell for cell in line.cells}
+        if isinstance(what, FigureKey):
+            _draw_points(axes, result, cells, what)
+            _draw_boundaries(axes, result, line, names, what)
+        else:
+            _draw_passes(axes, cells, what)
+        axes.set(xlim=(-0.5, len(names) - 0.5), xlabel=_label(line.package + line.beside))
+        _name_ticks(axes.xaxis, names, slanted=len(names) > 8)
+    drawn: dict[str, Artist] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        drawn.update(zip(labels, handles, strict=True))
+    if drawn:
+        figure.legend(drawn.values(), drawn, loc="outside lower center", ncols=6, frameon=False)
 
 
-def _choose_series(result: Result) -> list[_Series]:
-    """Those with findings, or else the cases that moved the most."""
-    changed = list(dict.fromkeys((f.case, f.metric) for f in result.findings))
+def _names(result: Result, line: Line) -> list[str]:
+    """With the releases that did not run, so that the gaps show."""
+    ran = [line.name(result, cell) for cell in line.cells]
+    every = list(map(shown, result.axes.get(line.package, ())))
+    return every if {*ran} <= {*every} else ran
+
+
+def _failing_cases(line: Line) -> list[str]:
+    return list(dict.fromkeys(f.case for f in line.findings if not f.ratio))[:_MOST_PANELS]
+
+
+def _figures_to_draw(result: Result, line: Line) -> list[FigureKey]:
+    """Those with findings; or, if nothing was found, those that moved the most."""
+    if result.findings:
+        return list(dict.fromkeys(FigureKey(f.case, f.metric) for f in line.findings if f.ratio))
     moved = []
-    for cell in result.cells:
+    for cell in line.cells:
         for case, report in cell.cases.items():
             for metric, figure in report.metrics.items():
                 if metric in phrases.MAIN:
-                    moved.append((-(figure.ratio or 0), case, metric))
-    others = list(dict.fromkeys((case, metric) for _, case, metric in sorted(moved)))
-    return (changed or others or [(next(iter(result.cases), ""), "steady")])[:_MOST_PANELS]
+                    moved.append((-(figure.ratio or 0), FigureKey(case, metric)))
+    return list(dict.fromkeys(key for _, key in sorted(moved)))
 
 
-def _draw_points(axes: Axes, result: Result, cells: dict[int, CellReport], series: _Series) -> None:
-    case, metric = series
-    limit = 1 + result.threshold_of(metric)
-    axes.axhspan(1 / limit, limit, color=_BAND, linewidth=0)
+def _draw_passes(axes: Axes, cells: dict[int, CellReport], cases: Sequence[str]) -> None:
+    for row, case in enumerate(cases):
+        for at, cell in cells.items():
+            status = cell.cases[case].status if case in cell.cases else None
+            if status == "ok":
+                axes.plot(at, row, "o", color=SAME, markersize=5, label="passes")
+            elif status in FAILURES:
+                word = "wrong result" if status == "wrong-result" else "fails"
+                marker = "s" if status == "wrong-result" else "x"
+                axes.plot(at, row, marker, color=WORSE, markersize=6, label=word)
+    axes.set_yticks(range(len(cases)), [phrases.clip(_label(case), 30) for case in cases])
+    axes.set_ylim(len(cases) - 0.5, -0.5)
+
+
+def _draw_points(axes: Axes, result: Result, cells: dict[int, CellReport], key: FigureKey) -> None:
+    limit = 1 + result.threshold_of(key.metric)
+    axes.axhspan(1 / limit, limit, color=_BAND, linewidth=0, label="within the threshold")
     axes.axhline(1, color=OPEN, linewidth=0.6)
     points = [1 / limit, limit]
     ends: list[float] = []
     size = 5 if len(cells) < 60 else 2
     for at, cell in cells.items():
-        report = cell.cases.get(case)
-        found = report.metrics.get(metric) if report else None
-        if found:
-            if not found.ratio and found.judgement != "baseline":
-                continue
-            answer = phrases.answer(found, metric)
-            colour = _COLOURS.get(answer, SAME)
+        found, report = tables.figure_of(cell, key), cell.cases.get(key.case)
+        if found and (found.ratio or found.judgement == "baseline"):
+            word, colour, face = _LOOKS.get(found.judgement, ("no worse", SAME, SAME))
             points.append(found.ratio or 1)
-            ends += found.interval or ()
-            axes.plot([at] * 2, found.interval or points[-1:] * 2, color=colour, linewidth=size / 4)
-            face = "white" if answer in tables.OPEN else colour
-            axes.plot(at, points[-1], "o", color=colour, markerfacecolor=face, markersize=size)
-        elif cell.status != "ok" or (report and report.status != "ok"):
-            word = report.status if report else tables.cell_state(cell)
+            if found.interval:
+                ends += found.interval
+                axes.plot([at] * 2, found.interval, color=colour, linewidth=size / 4)
+            axes.plot(at, points[-1], "o", color=colour, mfc=face, markersize=size, label=word)
+        elif report and report.status in FAILURES:
             edge = axes.get_xaxis_transform()
-            axes.plot(at, 0.05, "x", color=WORSE, markersize=size + 1, transform=edge)
-            if len(cells) <= 40:
-                axes.text(at, 0.12, word, transform=edge, rotation=90, ha="center", fontsize=7)
+            axes.plot(at, 0.05, "x", color=WORSE, markersize=6, transform=edge, label="fails")
+    title = _label(tables.figure_title(result, key))
+    axes.set_title(f"{title}, against the baseline (above 1 is worse)", loc="left")
+    if ends:
+        axes.plot([], [], "|", color=SAME, markersize=12, label="99% interval")
     _scale(axes, points, ends)
 
 
@@ -164,44 +194,33 @@ def _scale(axes: Axes, points: Sequence[float], ends: Sequence[float]) -> None:
     axes.set_yscale("log")
     axes.set_ylim(low / (high / low) ** 0.08, high * (high / low) ** 0.22)
     steps = (1, 2, 5) if high / low < 300 else (1,)
-    axes.yaxis.set_major_locator(LogLocator(subs=steps) if high / low > 6 else MaxNLocator(5))
+    even = MaxNLocator(5, steps=[1, 2, 5, 10])  # each of these steps has a tick at 1
+    axes.yaxis.set_major_locator(LogLocator(subs=steps) if high / low > 6 else even)
     axes.yaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}x"))
 
 
-def _draw_boundaries(axes: Axes, result: Result, package: str, series: _Series) -> None:
+def _draw_boundaries(
+    axes: Axes, result: Result, line: Line, names: Sequence[str], key: FigureKey
+) -> None:
     """A line where one release is named, and a shaded stretch for a span."""
-    position = {version: at for at, version in enumerate(result.axes.get(package, ()))}
-    findings = [f for f in result.findings if (f.package, f.case, f.metric) == (package, *series)]
-    findings = [f for f in findings if f.before in position and f.after in position]
+    position = {name: at for at, name in enumerate(names)}
+    findings = [f for f in line.findings if (f.case, f.metric) == key and f.ratio]
+    findings = [f for f in findings if {shown(f.before), shown(f.after)} <= position.keys()]
     for finding in findings:
-        first, last = position[finding.before], position[finding.after]
+        first, last = position[shown(finding.before)], position[shown(finding.after)]
         middle, colour = (first + last) / 2, BETTER if finding.is_gain else WORSE
         if finding.untested or finding.cause == "drift":
             axes.axvspan(first + 0.2, last - 0.2, color=colour, alpha=0.12, linewidth=0)
         else:
             axes.axvline(middle, color=colour, linestyle="--", linewidth=1)
         if len(findings) <= _MOST_CAPTIONS:
-            caption = phrases.change(finding)
+            caption = phrases.change(result, finding)
             if finding.untested:
                 caption += " (span)"
             backing = {"facecolor": "white", "edgecolor": colour, "linewidth": 0.6, "pad": 2}
             edge = axes.get_xaxis_transform()
             axes.text(middle, 0.97, caption, transform=edge, ha="center", va="top", bbox=backing)
-
-
-def _legend() -> list[Line2D | Patch]:
-    def point(name: str, colour: str, face: str = "", marker: str = "o") -> Line2D:
-        return Line2D([], [], ls="", marker=marker, color=colour, mfc=face or colour, label=name)
-
-    return [
-        point("same, or the baseline", SAME),
-        point("worse", WORSE),
-        point("better", BETTER),
-        point("unresolved", OPEN, "white"),
-        point("failed", WORSE, marker="x"),
-        Patch(color=_BAND, label="threshold"),
-    ]
 
 
 def _draw_heat_map(figure: Figure, result: Result) -> None:
@@ -231,7 +250,7 @@ def _draw_heat_map(figure: Figure, result: Result) -> None:
     _name_ticks(axes.yaxis, rows)
     axes.set(xlabel=_label(across), ylabel=_label(down))
     scope = f", at its worst over {phrases.listing(others, 2)}" if others else ""
-    legend = "outlined: worse in any case; dotted: unresolved; crossed: failed; blank: not run"
+    legend = "outlined: worse in any case; dotted: not sure; crossed: failed; blank: not run"
     figure.suptitle(f"{_label(tables.figure_title(result, key) + scope)}\n{legend}", fontsize=9)
 
 

@@ -35,7 +35,7 @@ def machine_lines(result: Result) -> Iterator[str]:
     yield from result.reasons
     held = [f"{package} {version}" for package, version in result.fixed.items()]
     if held:
-        yield f"Held in every cell: {phrases.listing(held, 30)}."
+        yield f"The same everywhere: {phrases.listing(held, 30)}."
 
 
 def method_lines(result: Result) -> Iterator[str]:
@@ -48,10 +48,6 @@ def method_lines(result: Result) -> Iterator[str]:
         "steady is a warm call; first, the first call in a process; cold, the same with empty JIT"
         " caches; wall, a whole process. Ratios are formed inside rounds, so drift cancels."
     )
-    yield (
-        "same means that the interval lies within the threshold. unresolved means that it reaches"
-        " past it, and the interval is then all that is known."
-    )
     if any(finding.profile and finding.profile.seconds for finding in result.findings):
         yield (
             "Calls, kernels and functions are medians of up to three further processes a side,"
@@ -63,7 +59,7 @@ def proof_note(result: Result) -> str:
     note = (
         "Every sample recorded the cuDNN, cuBLAS and NCCL files that it had mapped, the version"
         " that each library gave, and where the other axes were imported from. A copy from outside"
-        " its environment makes a cell wrong-library."
+        " its environment makes a sample void."
     )
     if result.unproven:
         note += f" No such proof could be had for {phrases.listing(result.unproven)}."
@@ -71,7 +67,7 @@ def proof_note(result: Result) -> str:
 
 
 def proof_table(result: Result) -> Table:
-    """Cells that loaded the same share a row."""
+    """Environments that loaded the same share a row."""
     cells = defaultdict(list)
     for cell in result.cells:
         for package, loaded in cell.loaded.items():
@@ -86,7 +82,9 @@ def proof_table(result: Result) -> Table:
         for (package, installed, said, files), group in cells.items()
     ]
     rows.sort(key=lambda row: row[0] not in map(tables.short, result.axes))
-    return Table("Loaded", ["library", "installed", "it said", "cells", "files mapped"], rows)
+    return Table(
+        "Loaded", ["library", "installed", "it said", "environments", "files mapped"], rows
+    )
 
 
 def _quoted(word: str) -> str:

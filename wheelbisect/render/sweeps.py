@@ -36,7 +36,15 @@ def is_all_calls(result: Result) -> bool:
     return bool(result.sweeps) and result.sweeps.keys() == result.cases.keys()
 
 
-def releases_table(result: Result) -> Table:
+def decide_the_table(result: Result) -> bool:
+    """Whether the calls say the most: one of them is a finding, or nothing else is."""
+    of_calls = [bool(each.calls) for each in result.findings]
+    if len(result.sweeps) == len(result.cases):
+        return bool(result.sweeps) and all(f.metric != "cold" for f in result.findings)
+    return bool(result.sweeps) and (any(of_calls) or not of_calls)
+
+
+def releases_table(result: Result, most_rows: int | None = None) -> Table:
     """A row begins wherever a call changes. Its counts are against the release before."""
     present = {each.kind for each in result.changed_calls}
     kinds = [kind for kind in _COLUMNS if kind in present or kind in _ALWAYS_SHOWN]
@@ -46,7 +54,8 @@ def releases_table(result: Result) -> Table:
             stretches[-1].append(cell)
         else:
             stretches.append([cell])
-    rows = []
+    rows, ranks = [], []
+    culprits = {(each.package, each.after) for each in result.findings}
     for cells in stretches:
         changes = _changes_at(result, cells[0])
         counts = Counter(each.kind for each in changes)
@@ -54,10 +63,12 @@ def releases_table(result: Result) -> Table:
         row = [" .. ".join(dict.fromkeys(names)), _total(result, cells)]
         row += [str(counts[kind] or "") for kind in kinds]
         rows.append([*row, _worst(cells[0], changes)])
+        ranks.append(0 if culprits & cells[0].versions.items() else 1)
     axes = ", ".join(map(tables.short, result.axes))
     count = phrases.counted(sum(len(sweep.lines) for sweep in result.sweeps.values()), "call")
     title = f"{count}. A row counts those that changed at its first release."
-    return Table(title, [axes, "total", *map(_COLUMNS.__getitem__, kinds), "worst"], rows)
+    table = Table(title, [axes, "total", *map(_COLUMNS.__getitem__, kinds), "worst"], rows)
+    return tables.shortened(table, ranks, most_rows or len(rows))
 
 
 def _name(result: Result, cell: CellReport) -> str:
@@ -104,7 +115,7 @@ def _worst(cell: CellReport, changes: Sequence[ChangedCall]) -> str:
         call = slower[0].call
         direction = " backward" if call.backward else ""
         return f"{slower[0].ratio:.2f}x {call.dtype} {call.operands[0]}{direction}"
-    return "suspect" if cell.judgement == "suspect" else ""
+    return "may be worse" if cell.judgement == "suspect" else ""
 
 
 def size(result: Result, finding: Finding) -> str:
@@ -113,7 +124,7 @@ def size(result: Result, finding: Finding) -> str:
     if finding.ratio:
         what = "the first call of " if finding.metric == "cold" else ""
         bound = "up to " if len(finding.calls) > 1 else ""
-        return f"{what}{count} {bound}{phrases.change(finding)}"
+        return f"{what}{count} {bound}{phrases.change(result, finding)}"
     return {
         "wrong-result": f"{worst.detail} in {count}",
         "fails": f"a failure in {count}: {worst.detail}",
@@ -180,6 +191,16 @@ def remarks(result: Result, in_full: bool) -> Iterator[str]:
     for finding in groups:
         where = tables.boundary(finding) if in_full else shown(finding.after)
         yield f"{where}: {size(result, finding)}. {about(result, finding, in_full)}"
+
+
+def lesser_losses(result: Result) -> Iterator[tuple[str, str]]:
+    """The headline's line on the calls that are slower, but too little so to move the pin."""
+    slower = [each for each in result.call_groups if each.kind == "slower"]
+    slower = [each for each in slower if each.metric == "steady"]
+    if slower:
+        largest = phrases.largest(slower)
+        call = worst_call(result, largest).call
+        yield "Also slower", f"from {shown(largest.after)}, {size(result, largest)}: {call}"
 
 
 def in_the_jobs_terms(result: Result) -> Iterator[tuple[str, str]]:

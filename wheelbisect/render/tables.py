@@ -1,7 +1,7 @@
 """The tables of a report as rows of plain text, for any renderer."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
@@ -18,8 +18,8 @@ from wheelbisect.result import (
     loosest_bound,
 )
 
-FINE = ("baseline", "same", "better", "faster", "less", "not worse", "passes")
-OPEN = ("unresolved", "suspect", "incomplete", "not run")
+FINE = ("baseline", "same", "better", "faster", "less", "same or better", "passes", "fine")
+OPEN = ("too noisy to tell", "may be worse", "not fully run", "not run", "looks fine")
 
 
 class Strong(str):
@@ -55,13 +55,22 @@ class FigureKey(NamedTuple):
     metric: Metric
 
 
+def shortened(table: Table, ranks: Sequence[int], most_rows: int) -> Table:
+    """Without its rows of the highest ranks, if it has too many."""
+    if len(table.rows) <= most_rows:
+        return table
+    kept = sorted(sorted(range(len(ranks)), key=ranks.__getitem__)[: most_rows - 1])
+    rest = [f"{len(ranks) - len(kept)} more rows", *[""] * (len(table.headers) - 1)]
+    return Table(table.title, table.headers, [*(table.rows[at] for at in kept), rest])
+
+
 def findings_table(result: Result) -> Table:
     rows = [
         [
             boundary(finding),
             finding.case,
             phrases.metric(result, finding.metric) if finding.ratio else "",
-            phrases.change(finding),
+            phrases.change(result, finding),
             phrases.ratio_text(finding.ratio, finding.interval) if finding.ratio else "",
         ]
         for finding in result.findings
@@ -69,7 +78,7 @@ def findings_table(result: Result) -> Table:
     ]
     is_inverted = any(_is_inverted(result, f.case, f.metric) for f in result.findings)
     ratio = "ratio (above 1 is worse)" if is_inverted else "after / before"
-    return Table("Findings", ["boundary", "case", "metric", "change", ratio], rows)
+    return Table("Findings", ["between", "case", "metric", "change", ratio], rows)
 
 
 def cells_table(result: Result) -> Table:
@@ -82,7 +91,6 @@ def cells_table(result: Result) -> Table:
     headers += ["status", "samples"]
     if key:
         headers += [figure_title(result, key), _ratio_title(result, key)]
-    headers.append(f"{phrases.main_metric(result)} cases" if phrases.is_timed(result) else "cases")
     rows = []
     for cell in result.cells:
         row = _version_columns(result, cell)
@@ -92,8 +100,8 @@ def cells_table(result: Result) -> Table:
         row += [marked(state, [state]), str(cell.samples)]
         if key:
             row += _figure_columns(result, cell, key)
-        rows.append([*row, _tally(cell)])
-    return Table("Cells", headers, rows)
+        rows.append(row)
+    return Table("Every release", headers, rows)
 
 
 def changed_table(changed: Moved) -> Table:
@@ -110,7 +118,7 @@ def mixes_table(result: Result) -> Table:
         ]
         for mix in result.mixes
     ]
-    return Table("Mixes", ["as in the bad state", "against the good state", "status"], rows)
+    return Table("Upgrades tried together", ["upgraded", "against the good state", "status"], rows)
 
 
 def _mix_state(mix: Mix) -> str:
@@ -189,7 +197,7 @@ def _joined(result: Result, about: Callable[[CellReport], Iterable[str]]) -> Ite
             about_cells[remark].append(phrases.cell_name(result, cell.versions))
     for remark, cells in about_cells.items():
         everywhere = len(cells) == len(result.cells) > 1
-        yield f"{'Every cell' if everywhere else phrases.listing(cells)}: {remark}"
+        yield f"{'Everywhere' if everywhere else phrases.listing(cells)}: {remark}"
 
 
 def _about(finding: Finding) -> Iterator[str]:
@@ -225,12 +233,12 @@ def last_words(result: Result) -> Iterator[tuple[str, list[str]]]:
             if report.last_lines:  # whose paths differ from cell to cell
                 lines.setdefault(report.detail, report.last_lines)
                 cells = endings[report.detail].setdefault(case, {})
-                cells[phrases.cell_name(result, cell.versions)] = None
+                cells[phrases.cell(result, cell.versions)] = None
     for detail, cases in endings.items():
         cells = {}
         for names in cases.values():
             cells.update(names)
-        yield f"{phrases.listing(cases)} in {phrases.listing(cells)}", lines[detail]
+        yield f"{phrases.listing(cases)} with {phrases.listing(cells)}", lines[detail]
 
 
 def _metrics(result: Result) -> dict[Metric, str]:
@@ -343,15 +351,6 @@ def _ratio_title(result: Result, key: FigureKey) -> str:
     return "inverse ratio" if _is_inverted(result, *key) else "ratio"
 
 
-def _tally(cell: CellReport) -> str:
-    answers: Counter[str] = Counter()
-    for report in cell.cases.values():
-        figure = main_figure(report)
-        answers[phrases.answer(figure, "steady") if figure else report.status] += 1
-    ordered = sorted(answers.items(), key=lambda pair: (-pair[1], pair[0]))
-    return ", ".join(f"{n} {word}" for word, n in ordered if word not in ("baseline", "ok"))
-
-
 def _worst(result: Result, case: str) -> str:
     figures = [main_figure(cell.cases[case]) for cell in result.cells if case in cell.cases]
 
@@ -424,4 +423,7 @@ def has_ratio(reports: Iterable[CaseReport]) -> bool:
 
 
 def figure_title(result: Result, key: FigureKey | None) -> str:
-    return f"{key.case} {phrases.metric(result, key.metric)}" if key else "no case"
+    if not key:
+        return "no case"
+    name = phrases.name_of(result, *key)
+    return f"{name}'s memory" if key.metric == "memory" else name

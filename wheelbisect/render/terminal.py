@@ -12,7 +12,8 @@ from tabulate import tabulate
 from wheelbisect import phrases
 from wheelbisect.render import causes, sweeps, tables
 from wheelbisect.render.findings import headline
-from wheelbisect.render.pins import explain_bounds
+from wheelbisect.render.overview import overview
+from wheelbisect.render.pins import explain_bounds, own_install
 from wheelbisect.render.tables import Code, Table
 from wheelbisect.result import Install, Result
 
@@ -20,21 +21,22 @@ WIDTH, HEIGHT = 100, 30
 _LONGEST_ENTRY, _LONGEST_COMMAND = 380, 74
 _WHOLE = ("Pin", "Release notes")  # which are to be copied
 _GAP = 2
-_MOST_ENDINGS = 5
+_LEAST_TABLE = 10  # lines, for which the answer leaves room
+_MOST_ENDINGS, _MOST_COMMANDS = 5, 2
 # A short entry such as a time or a status, a ratio with its interval, or a word.
 _UNIT = re.compile(r"^.{1,12}$|\S+x \[.*?\]|\S{1,60}", re.MULTILINE)
-_AMOUNT = re.compile(r"(?<!\S)\d[\d.]* (not worse|same|slower|faster|unresolved|[mu]?s|[KMG]iB)\b")
+_AMOUNT = re.compile(r"(?<!\S)\d[\d.]* ([mun]?s|[KMG]iB)\b")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def render_terminal(result: Result) -> str:
-    """One screen, which ends on the answer. The cells and the notes get the room that is left."""
-    releases = render_table(sweeps.releases_table(result)) if result.sweeps else ""
-    room = HEIGHT - _height(releases) - 1 if releases else HEIGHT
-    answer = _answer(result, max(room, HEIGHT // 2))
-    room -= _height(answer)
+    """One screen, which ends on the answer. The table and the notes get the room that is left."""
+    answer = _answer(result, HEIGHT - _LEAST_TABLE)
+    room = HEIGHT - _height(answer)
+    table = _overview_that_fits(result, room - 1)
+    room -= _height(table) + 1
     notes: list[str] = []
-    for remark in [*_vital_remarks(result), *sweeps.remarks(result, in_full=False)]:
+    for remark in [*_vital_remarks(result), *_call_remarks(result)]:
         note = paragraph(phrases.clip(remark, _LONGEST_ENTRY), "- ")
         needed = _height(note)
         if not notes:
@@ -42,18 +44,22 @@ def render_terminal(result: Result) -> str:
         if needed <= room:
             room -= needed
             notes.append(note)
-    cells = "" if sweeps.is_all_calls(result) else _cells_that_fit(result, room)
-    sections = [releases, cells, "\n".join(notes), answer]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    return "\n\n".join(filter(None, [table, "\n".join(notes), answer])) + "\n"
 
 
-def _cells_that_fit(result: Result, room: int) -> str:
-    for table in _cell_tables(result):
-        if table.rows:
-            _title, _, text = render_table(table).partition("\n")
-            if _height(text) < room:  # a blank line follows it
-                return text
-    return ""
+def _overview_that_fits(result: Result, room: int) -> str:
+    """The culprits' rows are the last to go."""
+    for most_rows in range(max(room, 3), 2, -1):
+        table = overview(result, most_rows)
+        text = render_table(table).strip("\n") if table.rows else ""
+        if _height(text) <= room:
+            break
+    return text
+
+
+def _call_remarks(result: Result) -> Iterable[str]:
+    """Beside a finding, the table counts the other calls."""
+    return () if result.findings else sweeps.remarks(result, in_full=False)
 
 
 def _height(text: str) -> int:
@@ -96,11 +102,11 @@ def _answer(result: Result, room: int | None) -> str:
 
 
 def _next_steps(result: Result, in_full: bool) -> Iterator[str]:
-    if result.verdict in ("regression", "fixed") and result.installs and not in_full:
-        install = result.installs[0]
-        is_one_command = len(install.commands) == 1 and not install.file
-        if is_one_command and len(install.commands[0]) <= _LONGEST_COMMAND:
-            yield Code(f"$ {install.commands[0]}")
+    install = own_install(result)
+    if install and not in_full:
+        is_short = all(len(command) <= _LONGEST_COMMAND for command in install.commands)
+        if is_short and len(install.commands) <= _MOST_COMMANDS and not install.file:
+            yield from (Code(f"$ {command}") for command in install.commands)
         else:
             yield "--verbose shows how to install the pin."
     steps = {}
@@ -127,22 +133,9 @@ def _cache_option(result: Result) -> str:
 def _vital_remarks(result: Result) -> list[str]:
     """Beside a regression, the headline has said what matters, but not what a star means."""
     is_told = result.verdict in ("regression", "fixed") and not result.stopped
-    if is_told and sweeps.is_all_calls(result):
+    if is_told and sweeps.decide_the_table(result):
         return []
     return list(tables.footnotes(result) if is_told else tables.remarks(result))
-
-
-def _cell_tables(result: Result) -> Iterator[Table]:
-    """All cells; or else the ends, and those on each side of a change of status."""
-    table = tables.cells_table(result)
-    yield table
-    is_fine = [tables.cell_state(cell) in tables.FINE for cell in result.cells]
-    rows = []
-    for at, row in enumerate(table.rows):
-        is_end = at in (0, len(table.rows) - 1)
-        if is_end or is_fine[at] != is_fine[at - 1] or is_fine[at] != is_fine[at + 1]:
-            rows.append(row)
-    yield Table(table.title, table.headers, rows)
 
 
 def labelled(lines: Sequence[tuple[str, str]]) -> str:

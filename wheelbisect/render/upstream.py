@@ -38,7 +38,7 @@ def render_upstream(result: Result, finding: Finding) -> str:
 
 def _sections(result: Result, finding: Finding) -> Iterator[str]:
     package, before, after = finding.package, shown(finding.before), shown(finding.after)
-    yield f"# {markup.escape(_title(finding))}"
+    yield f"# {markup.escape(_title(result, finding))}"
     said = [f"In the job: {_size(result, finding)}."]
     why = causes.cause(finding)
     if why:
@@ -105,12 +105,12 @@ def _ending(result: Result, finding: Finding) -> Iterator[str]:
     yield places or markup.paragraph(f"The metadata of {finding.package} names no tracker.")
 
 
-def _title(finding: Finding) -> str:
+def _title(result: Result, finding: Finding) -> str:
     subject = finding.operations[0].name if causes.is_one_call(finding) else "A job"
     if finding.kind in ("slower", "faster"):
         symptom = f"is {finding.kind}"
     else:
-        symptom = _SYMPTOMS.get(finding.kind, f"takes {phrases.change(finding)}")
+        symptom = _SYMPTOMS.get(finding.kind, f"takes {phrases.change(result, finding)}")
     title = f"{subject} {symptom} with {finding.package} {shown(finding.after)}"
     if finding.ratio:
         return f"{title} than with {shown(finding.before)}"
@@ -122,7 +122,7 @@ def _size(result: Result, finding: Finding) -> str:
         return finding.kind
     figure = "import" if finding.case == IMPORT else phrases.metric(result, finding.metric)
     ratio = phrases.ratio_text(finding.ratio, finding.interval)
-    return f"{figure}: {phrases.change(finding)}, a ratio of {ratio}"
+    return f"{figure}: {phrases.change(result, finding)}, a ratio of {ratio}"
 
 
 def _versions(result: Result, finding: Finding) -> Table:

@@ -305,7 +305,8 @@ class Evidence:
 
     def _check_values(self) -> None:
         """A value is wrong once the baseline has run often enough, and after the same cases."""
-        if not self.home.passed:
+        stays_failing = self.question.find == "fix" and self.home.is_dead
+        if not self.home.passed and not stays_failing:
             return
         waiting, self.odd_values = self.odd_values, []
         for each in waiting:

@@ -25,7 +25,7 @@ from wheelbisect.search.requests import Request, check, time_in_parts
 from wheelbisect.search.search import search, take_and_isolate
 from wheelbisect.search.steps import Step
 
-_STAGE = "Trying mixes of the two states"
+_STAGE = "Trying some of the upgrades without the others"
 
 
 @dataclass

@@ -50,7 +50,7 @@ def next_request(evidence: Evidence, rules: Sequence[Rule]) -> tuple[Rule, Reque
 def probe(known: Assessment, candidates: Sequence[Candidate]) -> Request | None:
     """Run the baseline alone, and then get every figure of every probe."""
     evidence, question, baseline = known.evidence, known.question, known.baseline
-    stage = "Probing the range"
+    stage = "Running releases across the range"
     untried = [cell for cell in known.probes if cell != baseline and not evidence[cell].is_tried]
     started = [record for record in evidence.records.values() if record.samples]
     all_fail = bool(started) and all(record.is_dead for record in started)

@@ -282,7 +282,7 @@ class ForkServerPool:
         else:
             self._discard(server)
             # Its other workloads will run in fresh processes, so those of every cell must.
-            hazard = "fail in one cell" if len(imports.paths) > 1 else ""
+            hazard = "fail in one environment" if len(imports.paths) > 1 else ""
         with self._lock:
             if hazard and self._forks(built, imports):
                 self._hazards[imports] = hazard

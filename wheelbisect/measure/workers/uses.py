@@ -12,8 +12,10 @@ from wheelbisect.model import Uses
 
 _MOST_NAMED = 5000  # of each kind: a job may read a whole data set
 # The CUDA driver shares a file of its own among all processes, which holds nothing of theirs.
+# A job that asks git for its commit, as loggers and pytest-benchmark do, refreshes git's index.
 _NO_STATE = re.compile(
     r"^/(proc|sys|dev(?!/shm/))/|/__pycache__/|/site-packages/|^/dev/shm/cuda_injection_path_shm$"
+    r"|/\.git/(worktrees/[^/]+/)?index(\.lock)?$"
 )
 _OF_THE_SYSTEM = re.compile(r"^/(usr|lib\w*|s?bin|etc|var|run)/|/lib/python3[^/]*/")
 

@@ -188,6 +188,13 @@ def _lend(
             given = setup() or given
         is_set_up = True
 
-    lend(lambda: target(*given[0], **given[1]), prepare if setup or teardown else None, True)
+    # In `benchmark(np.unique, x)` the call is made here, where the tracer has rewritten nothing.
+    tracer = sys.modules.get("_wheelbisect_")
+
+    def call() -> object:
+        function = tracer.callee(target) if tracer else target
+        return function(*given[0], **given[1])
+
+    lend(call, prepare if setup or teardown else None, True)
     if is_set_up and teardown:
         teardown(*given[0], **given[1])
