@@ -40,3 +40,14 @@ def test_each_form_installs_the_pinned_release(tool, baseline, expected):
             install, folder, ASK, PIP_NO_INDEX="1", UV_OFFLINE="1", **links
         )
     assert found == expected
+
+
+def test_pin_below_torchs_own_cudnn_comes_with_the_variable_that_torch_needs(tool):
+    for version in ("9.1.0.70", "9.5.1.17"):
+        cudnn.write_cudnn(tool.wheelhouse, version)
+    write_torch(tool.wheelhouse, "2.7.1", "9.5.1.17")
+    tool.workload.write_text(JOB.format(good=1))
+    options = "--cudnn=9", "--with=torch", "--metric", r"took (\d)", "--markdown=r.md"
+    assert tool.measure("grid", *options).json["verdict"] == "regression"
+    opening, *_ = (tool.folder / "r.md").read_text().partition("<details>")
+    assert "export PYTORCH_SKIP_CUDNN_COMPATIBILITY_CHECK=1" in opening

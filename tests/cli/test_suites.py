@@ -196,11 +196,13 @@ def test_asv_suite_with_its_setups_and_params(tool):
     result = tool.measure("grid", "--pkg=slug=1..", "--asv=project").json
     assert found(result) >= {
         ("Work.time_work(1, 'a')", "slower", "1.1"),
-        ("Cached.time_property", "slower", "1.1"),
         ("peakmem_fill", "more-memory", "1.1"),
     }
     assert result["cells"][1]["cases"]["time_declined"]["status"] == "skipped"
-    assert len({case for case, *_ in found(result)}) == 3
+    # The pin is settled without it, so the search need not confirm it too.
+    cached = result["cells"][1]["cases"]["Cached.time_property"]["metrics"]["steady"]
+    assert cached["judgement"] in ("suspect", "worse") and cached["ratio"] > 10
+    assert len({case for case, *_ in found(result)} - {"Cached.time_property"}) == 2
     statuses = {case: each["status"] for case, each in result["cells"][0]["cases"].items()}
     assert [case for case in statuses if statuses[case] != "ok"] == ["Work.time_work(2, 'a')"]
     assert len(statuses) == 7

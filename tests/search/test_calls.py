@@ -198,9 +198,9 @@ def test_a_change_that_takes_a_pair_of_releases():
 @pytest.mark.parametrize(
     ("own", "others", "sentence"),
     [
-        (["abx", "aby"], ["ax", "by", "xy", "ay"], "All have b and a."),
-        (["a", "a"], ["a", "b", "b", "b"], "All have a, as 1 other call does."),
-        (["a"] * 9 + ["b"], ["b"] * 30, "9 of them have a."),
+        (["abx", "aby"], ["ax", "by", "xy", "ay"], "Those calls all have b and a."),
+        (["a", "a"], ["a", "b", "b", "b"], "Those calls all have a, as 1 other call does."),
+        (["a"] * 9 + ["b"], ["b"] * 30, "9 of the calls have a."),
         (["a", "b"], ["a", "b"], ""),
         (["a"], ["b"], ""),
     ],

@@ -233,7 +233,7 @@ def in_common(own: Sequence[Sequence[str]], others: Sequence[Sequence[str]]) -> 
         own, others = ([each for each in side if trait in each] for side in (own, others))
     if not chosen:
         return ""
-    who = "All have" if len(own) == total else f"{len(own)} of them have"
+    who = "Those calls all have" if len(own) == total else f"{len(own)} of the calls have"
     traits = " and ".join(filter(None, [", ".join(chosen[:-1]), chosen[-1]]))
     if not others:
         return f"{who} {traits}."

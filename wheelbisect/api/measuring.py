@@ -27,7 +27,7 @@ from wheelbisect.measure.workers.outcomes import lacks_module
 from wheelbisect.model import FAILURES, OutOfTimeError, Round
 from wheelbisect.packages.advice import advise_project
 from wheelbisect.packages.index.stored import stored_words
-from wheelbisect.packages.installs import make_holds, make_installs
+from wheelbisect.packages.installs import make_holds, make_installs, skip_version_check
 from wheelbisect.packages.reproduce import reproducing_command
 from wheelbisect.packages.state_plan import StatePlan
 from wheelbisect.policy import Policy
@@ -201,6 +201,7 @@ def _make_result(
         installs += advise_project(found, config.contents.project, has_torch)
     if not (config.contents.project and config.contents.project.uses_uv):
         installs += make_installs(found, plan)
+    skip_version_check(installs, found, plan)
     installs += advise_settings(found)
     if states:
         installs += advise_presence(found, states.changes)

@@ -19,7 +19,7 @@ from wheelbisect.explanation.scripts import CASE, INPUTS, Body, Header, make_bod
 from wheelbisect.explanation.trials import Trial
 from wheelbisect.measure.specs import Part, Tracing
 from wheelbisect.measure.workers.recordings import Script, ScriptStep
-from wheelbisect.model import IMPORT, CaseResult, Cell, Metric
+from wheelbisect.model import IMPORT, CaseResult, Cell, Metric, shown
 from wheelbisect.progress import Progress
 from wheelbisect.redact import anonymise, redact_job_text
 from wheelbisect.redact.public import public_axis, public_value
@@ -254,8 +254,8 @@ def make_header(change: Change, setting: Setting, modules: Sequence[str], functi
 
 
 def _summary(change: Change, setting: Setting, function: str) -> str:
-    good = public_value(setting.package, setting.good, "(A)")
-    bad = public_value(setting.package, setting.bad, "(B)")
+    good = shown(public_value(setting.package, setting.good, "(A)"))
+    bad = shown(public_value(setting.package, setting.bad, "(B)"))
     release = f"{public_axis(setting.package)} {bad}"
     if change.metric:
         symptom = "takes more memory" if change.metric == "memory" else "is slower"

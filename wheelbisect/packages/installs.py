@@ -33,11 +33,18 @@ def make_installs(result: Result, plan: Plan) -> list[Install]:
     if "torch" not in result.axes and (other := _other_torch(plan, wanted)):
         why = f"{_requires(other, held)}. That torch was not measured here."
         installs += _plain([_exact(other), *wanted, *others], why, form="torch")
-    if _needs_skip(result, builds[0]):
-        remark = f" Set {_SKIP_CHECK} for a cuDNN older than this torch was built against."
-        for install in installs[:2]:
-            install.remark += remark
     return installs
+
+
+def skip_version_check(installs: Sequence[Install], result: Result, plan: Plan) -> None:
+    """Adds the variable that torch needs, to the installs that force an older cuDNN on it."""
+    build = next(_measured_builds(result, plan), None)
+    if not build or not _needs_skip(result, build):
+        return
+    for install in installs:
+        if install.form in ("uv", "pip", "uv-project"):
+            install.remark += " The variable lets torch load a cuDNN older than its own."
+            install.commands.append(f"export {_SKIP_CHECK}")
 
 
 def make_holds(result: Result, plan: Plan) -> list[str]:

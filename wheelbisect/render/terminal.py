@@ -22,7 +22,7 @@ _LONGEST_ENTRY, _LONGEST_COMMAND = 380, 74
 _WHOLE = ("Pin", "Release notes")  # which are to be copied
 _GAP = 2
 _LEAST_TABLE = 10  # lines, for which the answer leaves room
-_MOST_ENDINGS, _MOST_COMMANDS = 5, 2
+_MOST_ENDINGS, _MOST_COMMANDS = 5, 3
 # A short entry such as a time or a status, a ratio with its interval, or a word.
 _UNIT = re.compile(r"^.{1,12}$|\S+x \[.*?\]|\S{1,60}", re.MULTILINE)
 _AMOUNT = re.compile(r"(?<!\S)\d[\d.]* ([mun]?s|[KMG]iB)\b")
