@@ -17,7 +17,7 @@ inputs:
 
 outputs:
   verdict:
-    description: regression, clean or inconclusive. Empty if there is no result.
+    description: regression, clean, fixed, not-fixed or inconclusive. Empty if there is no result.
     value: ${{ steps.run.outputs.verdict }}
   pins:
     description: The pins, as a JSON list.

@@ -1,4 +1,4 @@
-"""Runs the examples of the tutorial and of the API's page, as a reader would. It needs an index.
+"""Runs the examples of the CPU tutorial and the API's page, as a reader would. It needs an index.
 
     python -m benchmarks.manual
 
@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.speed.common import report, timed
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = {"tutorial.md": ("sh", "bash", "-euc"), "python.md": ("python", sys.executable, "-c")}
+PAGES = {"tutorial-cpu.md": ("sh", "bash", "-euc"), "python.md": ("python", sys.executable, "-c")}
 IDENTITY = {
     f"GIT_{role}_{field}": "reader"
     for role in ("AUTHOR", "COMMITTER")

@@ -5,7 +5,8 @@ import pytest
 from tests.support.tool import CHECKOUT
 from wheelbisect.config import options
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / name for name in ("README.md", "CHANGELOG.md", "CONTRIBUTING.md")]
+PAGES += sorted(CHECKOUT.glob("docs/*.md"))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -24,6 +25,10 @@ def test_links_lead_somewhere(page):
     for file, anchor in links(page):
         assert file.exists()
         assert not anchor or anchor in anchors(file), file.name
+
+
+def test_the_manual_is_short():
+    assert sum(len(page.read_text().split()) for page in PAGES) < 15_000
 
 
 def test_readme_lists_every_page():

@@ -68,7 +68,7 @@ _TIP = "Give a file that grid or bisect wrote with --json, or see: wheelbisect r
 class Figure(Struct):
     median: float  # seconds, or bytes for memory
     samples: int
-    answer: Answer
+    answer: Answer  # `judgement` in short
     ratio: float | None  # against the baseline
     interval: tuple[float, float] | None
     at_least: bool = False  # its calls were cut off
@@ -89,11 +89,11 @@ class CellReport(Struct):
     versions: dict[str, str]
     status: Status
     samples: int
-    standing: Standing | None
+    standing: Standing | None  # `judgement` in short
     detail: str
-    caveat: str
+    caveat: str  # a mismatch with torch
     moved: Moved  # against the baseline
-    loaded: dict[str, Loaded]
+    loaded: dict[str, Loaded]  # each NVIDIA wheel's mapped files, and the version that it gave
     cases: dict[str, CaseReport]
     judgement: Word | None = None
 
@@ -178,13 +178,13 @@ class Finding(Struct):
     metric: Metric
     before: str
     after: str
-    untested: list[str]
-    ratio: float | None
+    untested: list[str]  # releases between the two that could equally hold the change
+    ratio: float | None  # after / before; none for a failure or a wrong result
     interval: tuple[float, float] | None
     cause: Literal["release", "pair", "drift"]
-    given: dict[str, str]
-    moved: Moved
-    detail: str
+    given: dict[str, str]  # the other versions that a `pair` needs
+    moved: Moved  # other packages that this step changed
+    detail: str  # the failure, what was wrong, or the torch release that brought the library
     profile: Profile | None = None
     at_least: bool = False  # the slow side's calls were cut off
     operations: list[Operation] = []
@@ -252,7 +252,7 @@ class Sweep(Struct):
 
     lines: list[int]
     cells: list[SweptCell]
-    never_right: list[CallGroup]
+    never_right: list[CallGroup]  # in no cell, or only at times
     job: RecordedJob | None = None  # from which it was recorded
 
 
@@ -260,7 +260,7 @@ class Bounds(Struct):
     """What one pin rests on."""
 
     measured: list[str]
-    partly_measured: list[str]
+    partly_measured: list[str]  # this and `inferred` are filled only by earlier releases
     inferred: list[str]
     shut_out: list[str]
     lower: Edge
@@ -276,7 +276,8 @@ class Bounds(Struct):
 class Install(Struct):
     """One way to install the pins: the lines to add to a file, if any, and then the commands."""
 
-    form: str  # requirement, constraints, torch, uv or pip; env or python for advice
+    # requirement, constraints, torch, uv, pip, project, uv-project or poetry; others are advice
+    form: str
     remark: str
     commands: list[str]
     file: str | None = None
@@ -339,11 +340,11 @@ class Setup(Struct):
     tool: str
     command: list[str]
     axes: dict[str, list[str]]
-    fixed: dict[str, str]
+    fixed: dict[str, str]  # the packages that are the same in every cell
     python: str
     cuda: int | None
     cases: dict[str, str]  # each case's workload
-    reasons: list[str]
+    reasons: list[str]  # for the choice of Python, CUDA and torch
 
 
 class Result(Setup):
@@ -351,13 +352,13 @@ class Result(Setup):
     machine: Machine
     threshold: float
     baseline: dict[str, str]
-    published: dict[str, list[str]]
-    cells: list[CellReport]
+    published: dict[str, list[str]]  # each axis's releases for this platform, yanked ones too
+    cells: list[CellReport]  # only those that were tried
     findings: list[Finding]
     verdict: Verdict
     reason: str  # why the verdict is inconclusive
     pins: list[str]
-    unused: list[str]
+    unused: list[str]  # axes that no case used or imported
     stopped: Stopped | None
     notes: list[str]
     copies: dict[str, dict[str, str]] = {}  # each axis's versions that are no wheel, and where
@@ -367,12 +368,12 @@ class Result(Setup):
     unclear_figures: list[str] = []  # left out, since nothing says whether more is better
     served: list[str] = []  # the cases whose `first` is the start-up of a server
     uncompared: dict[str, str] = {}  # why a case's value was not compared, or not all of it
-    unproven: list[str] = []
-    gpu_busy: dict[str, float] = {}
+    unproven: list[str] = []  # commands with no sign of having run in their environment
+    gpu_busy: dict[str, float] = {}  # with no finding, by case: the share of time that it worked
     cpu_reference: dict[str, CpuReference] = {}
     bounds: dict[str, Bounds] = {}
     installs: list[Install] = []
-    reproduce: list[str] = []
+    reproduce: list[str] = []  # the command's words, with exact versions
     avoided: dict[Disturbance, int] = {}  # samples that waited for it, or were taken again
     endured: dict[Disturbance, int] = {}  # samples that were kept in spite of it
     caveats: list[str] = []  # what the verdict does not cover
@@ -390,8 +391,8 @@ class Result(Setup):
     call_groups: list[Finding] = []  # of those changes that the verdict does not rest on
     # With --good:
     states: list[str] = []  # the good and the bad, as they were named
-    changed: Moved = {}
-    culprits: list[list[str]] = []
+    changed: Moved = {}  # each package that differs, with null where it is absent
+    culprits: list[list[str]] = []  # the smallest sets of those that show a regression
     mixes: list[Mix] = []
     remainder: str = ""  # how the bad state does with the culprits held back
     rest_is_good: bool | None = None  # by that, if it is known

@@ -55,6 +55,13 @@ def test_counts_add_up_over_processes_and_a_bad_call_is_left_out(tool):
     assert "Left out: 1 call" in text
 
 
+def test_no_share_of_gpu_time_is_given_for_a_job_that_ran_its_own_profiler(tool):
+    source = COUNTS.replace("cpu ", "cuda ")
+    source += "tally.add('kernel k', 1000)\ntally.add('profiler torch')"
+    answer = tool.run("record", "--dest=calls.jsonl", "--format=json", *job(tool, source)).json
+    assert (answer["device"], answer["gpu_seconds"], answer["covered"]) == ("cuda", None, None)
+
+
 @pytest.mark.parametrize("ending", ["Ctrl-C", "--budget"])
 def test_a_long_job_may_save_its_state_and_its_calls_are_kept(tool, ending):
     budget = "1000" if ending == "Ctrl-C" else "8"

@@ -18,12 +18,13 @@ def option_row(option):
     name = f"`{flag.strip()}`"
     name = f"[{name}]({option.page.removeprefix(USAGE.name)})" if option.page else name
     text = f"{option.help} Repeatable." if option.repeatable and not is_argument else option.help
-    return " | ".join(["", *(t.replace("|", r"\|") for t in (name, text, option.default)), ""])
+    text = f"{text} ({option.default})" if option.default else text
+    return " | ".join(["", *(t.replace("|", r"\|") for t in (name, text)), ""])
 
 
 def usage_page():
     rows = "".join(f"{option_row(each).strip()}\n" for each in RunOptions.declared.values())
-    table = r"(?m)(^\| option \| meaning \| default \|\n\|[-|]+\n)(\|.*\n)*"
+    table = r"(?m)(^\| option \| meaning, and default \|\n\|[-|]+\n)(\|.*\n)*"
     page, found = re.subn(table, lambda match: match[1] + rows, USAGE.read_text())
     assert found == 1
     return page

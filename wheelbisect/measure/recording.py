@@ -19,7 +19,7 @@ from wheelbisect.model import CallResult
 from wheelbisect.progress import Progress
 from wheelbisect.system.processes import start_guarded, stop_guarded
 from wheelbisect.worker.orphans import ask_to_end, descendants
-from wheelbisect.worker.recording.process import KERNEL, PROBLEM, PYTHON, VARIABLE
+from wheelbisect.worker.recording.process import KERNEL, PROBLEM, PROFILER, PYTHON, VARIABLE
 from wheelbisect.worker.recording.tally import read_tallies
 
 _WORKER = Path(worker.__file__).parent
@@ -84,7 +84,8 @@ def _gather(recording: RecordedCalls, tallies: Sequence[Counter[str]]) -> Record
     processes = list(map(_by_kind, tallies))
     devices: Counter[str] = Counter()
     for own in processes:
-        devices.update({kind: len(own[kind]) for kind in own.keys() - {PYTHON, KERNEL, PROBLEM}})
+        for kind in own.keys() - {PYTHON, KERNEL, PROBLEM, PROFILER}:
+            devices[kind] += len(own[kind])
     recording.device = max(devices, key=lambda each: (each == "cuda", devices[each]), default="")
     lines: Counter[str] = Counter()
     for own in sorted(processes, key=lambda own: recording.device in own):
@@ -94,6 +95,8 @@ def _gather(recording: RecordedCalls, tallies: Sequence[Counter[str]]) -> Record
         recording.problem = next(iter(own.get(PROBLEM, ())), recording.problem)
         for python in own.get(PYTHON, ()):
             recording.python = json.loads(python)
+    if any(PROFILER in own for own in processes):  # a share of only some would be too high
+        recording.kernels.clear()
     counts: Counter[Call] = Counter()
     for line, count in (+lines).items():
         try:

@@ -13,7 +13,7 @@ from tests.support.tool import finish, wait_until
 from tests.support.wheels import FAST, SLOW, write_slugs
 
 pytestmark = pytest.mark.skipif(
-    "WHEELBISECT_TEST_SLURM" not in os.environ, reason="see docs/development.md to start a Slurm"
+    "WHEELBISECT_TEST_SLURM" not in os.environ, reason="see .ci/run for how to start a Slurm"
 )
 # The first process after each `stall` waits until it is killed.
 WORKLOAD = """

@@ -16,7 +16,7 @@ from .tally import Tally
 
 VARIABLE = "WHEELBISECT_CALLS"  # names the folder for the tallies
 # A name in a tally begins with one of these, or with the type of a call's device.
-PYTHON, KERNEL, PROBLEM = "python", "kernel", "problem"
+PYTHON, KERNEL, PROBLEM, PROFILER = "python", "kernel", "problem", "profiler"
 
 
 def begin() -> None:
@@ -38,6 +38,7 @@ class _Process:
             self._tally.add(f"{PROBLEM} torch {torch.__version__} is too old to be recorded")
             return
         self._watch_graphs(torch.cuda.CUDAGraph)
+        self._watch_profiler(torch.autograd.profiler)
         torch.cuda._lazy_call(self._time_kernels)  # a job must be free to fork until then
 
     def _count(self, call: str) -> None:
@@ -65,6 +66,16 @@ class _Process:
 
         kind.capture_begin, kind.capture_end = capture_begin, capture_end
         kind.replay = counted_replay
+
+    def _watch_profiler(self, profiler: Any) -> None:
+        """CUPTI has one listener, so the job's own profiler takes the kernels from us."""
+        on_start = getattr(profiler, "_run_on_profiler_start", bool)
+
+        def noted() -> None:
+            self._tally.add(f"{PROFILER} torch")
+            on_start()
+
+        profiler._run_on_profiler_start = noted
 
     def _time_kernels(self) -> None:
         from ..tracing.cupti import KernelTrace, TraceError
