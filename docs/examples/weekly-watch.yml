@@ -19,7 +19,7 @@ jobs:
         with:
           path: releases.txt
           key: cudnn-${{ env.KNOWN_GOOD }}-${{ hashFiles('releases.txt') }}
-      - uses: OWNER/wheelbisect@v0.2.0
+      - uses: OWNER/wheelbisect@main
         id: wheelbisect
         if: steps.swept.outputs.cache-hit != 'true'
         with:
