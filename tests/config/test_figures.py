@@ -92,7 +92,7 @@ def test_times_rates_and_sizes_are_figures_and_settings_are_not(document, figure
     assert read(f"[INFO] ready\n{json.dumps(document, indent=indent)}\ndone") == figures
 
 
-@pytest.mark.parametrize("between", ["\n", "\r\n", "  \n\n  "])
+@pytest.mark.parametrize("between", ["\n", "\r\n", "\r", "  \n\n  "])
 def test_json_lines_are_told_apart_by_their_settings(between):
     rows = [(1, 1, 2.0), (1, 2, 4.0), (8, 3, 9.0)]
     lines = [json.dumps({"batch_size": b, "step": step, "step_ms": ms}) for b, step, ms in rows]
@@ -100,6 +100,11 @@ def test_json_lines_are_told_apart_by_their_settings(between):
         "batch_size=1 step_ms": (3, "ms", False),
         "batch_size=8 step_ms": (9, "ms", False),
     }
+
+
+def test_a_figure_may_be_written_as_text():
+    lines = '{"version": "1.5", "wait_ms": "2.50"}\n{"version": "1.5", "wait_ms": "3.50"}'
+    assert read(lines) == {"wait_ms": (3, "ms", False)}
 
 
 def test_only_the_user_gives_a_direction_to_what_says_none():

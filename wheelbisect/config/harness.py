@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from wheelbisect.config.units import is_more_better, unit_in, words_of
 
-_START = re.compile(r"^[ \t\ufeff]*(?=[\[{])", re.MULTILINE)
+_START = re.compile(r"(?<![^\r\n])[ \t\ufeff]*(?=[\[{])")
 _NAME_KEYS = ("run_name", "fullname", "name", "benchmark", "metric", "command")
 _STATISTICS = ("value", "mean", "avg", "average", "median")
 
@@ -42,7 +42,7 @@ class Number(NamedTuple):
 
 def find_documents(text: str) -> Iterator[tuple[Any, int, int]]:
     """Each JSON object or list that begins a line, with its start and end."""
-    decoder, end = json.JSONDecoder(), 0
+    decoder, end = json.JSONDecoder(object_hook=_read_numbers), 0
     for line in _START.finditer(text):
         if line.start() < end:
             continue
@@ -51,6 +51,15 @@ def find_documents(text: str) -> Iterator[tuple[Any, int, int]]:
             if isinstance(document, dict) or any(isinstance(each, dict) for each in document):
                 end = stop
                 yield document, line.start(), end
+
+
+def _read_numbers(record: dict[str, Any]) -> dict[str, Any]:
+    """A figure that was rounded with a format string is text."""
+    for key, value in record.items():
+        if isinstance(value, str) and is_more_better(key, unit_in(key)) is not None:
+            with suppress(ValueError):
+                record[key] = float(value)
+    return record
 
 
 def read_figures(documents: Sequence[Any]) -> list[Number]:
