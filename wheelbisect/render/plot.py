@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import matplotlib
 from matplotlib.artist import Artist
@@ -16,7 +17,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from wheelbisect import phrases
-from wheelbisect.model import FAILURES, shown
+from wheelbisect.model import FAILURES, CaseStatus, shown
 from wheelbisect.render import tables
 from wheelbisect.render.lines import Line, is_matrix, lines_of, varied_axes
 from wheelbisect.render.overview import arrange
@@ -155,11 +156,14 @@ def _draw_passes(axes: Axes, cells: dict[int, CellReport], cases: Sequence[str])
             if status == "ok":
                 axes.plot(at, row, "o", color=SAME, markersize=5, label="passes")
             elif status in FAILURES:
-                word = "wrong result" if status == "wrong-result" else "fails"
-                marker = "s" if status == "wrong-result" else "x"
-                axes.plot(at, row, marker, color=WORSE, markersize=6, label=word)
+                _draw_failure(axes, at, row, status)
     axes.set_yticks(range(len(cases)), [phrases.clip(_label(case), 30) for case in cases])
     axes.set_ylim(len(cases) - 0.5, -0.5)
+
+
+def _draw_failure(axes: Axes, x: int, y: float, status: CaseStatus, **style: Any) -> None:
+    marker, word = ("s", "wrong result") if status == "wrong-result" else ("x", "fails")
+    axes.plot(x, y, marker, color=WORSE, markersize=6, label=word, **style)
 
 
 def _draw_points(axes: Axes, result: Result, cells: dict[int, CellReport], key: FigureKey) -> None:
@@ -179,8 +183,7 @@ def _draw_points(axes: Axes, result: Result, cells: dict[int, CellReport], key: 
                 axes.plot([at] * 2, found.interval, color=colour, linewidth=size / 4)
             axes.plot(at, points[-1], "o", color=colour, mfc=face, markersize=size, label=word)
         elif report and report.status in FAILURES:
-            edge = axes.get_xaxis_transform()
-            axes.plot(at, 0.05, "x", color=WORSE, markersize=6, transform=edge, label="fails")
+            _draw_failure(axes, at, 0.05, report.status, transform=axes.get_xaxis_transform())
     title = _label(tables.figure_title(result, key))
     axes.set_title(f"{title}, against the baseline (above 1 is worse)", loc="left")
     if ends:

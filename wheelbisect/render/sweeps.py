@@ -9,6 +9,7 @@ from wheelbisect import phrases
 from wheelbisect.calls import Attention, RecordedJob
 from wheelbisect.model import FAILURES, order, shown
 from wheelbisect.render import tables
+from wheelbisect.render.lines import varied_axes
 from wheelbisect.render.tables import Strong, Table
 from wheelbisect.result import (
     CallGroup,
@@ -64,7 +65,7 @@ def releases_table(result: Result, most_rows: int | None = None) -> Table:
         row += [str(counts[kind] or "") for kind in kinds]
         rows.append([*row, _worst(cells[0], changes)])
         ranks.append(0 if culprits & cells[0].versions.items() else 1)
-    axes = ", ".join(map(tables.short, result.axes))
+    axes = ", ".join(map(tables.short, varied_axes(result)))
     count = phrases.counted(sum(len(sweep.lines) for sweep in result.sweeps.values()), "call")
     title = f"{count}. A row counts those that changed at its first release."
     table = Table(title, [axes, "total", *map(_COLUMNS.__getitem__, kinds), "worst"], rows)
@@ -72,7 +73,8 @@ def releases_table(result: Result, most_rows: int | None = None) -> Table:
 
 
 def _name(result: Result, cell: CellReport) -> str:
-    return phrases.cell_name(result, cell.versions)
+    varied = {axis: cell.versions[axis] for axis in varied_axes(result)}
+    return phrases.cell_name(result, varied if len(varied) == 1 else cell.versions)
 
 
 def _continues(result: Result, last: CellReport, cell: CellReport) -> bool:
