@@ -24,7 +24,7 @@ def test_one_declaration_gives_the_flag_the_keyword_the_value_and_the_row():
     assert "--warm-up" in [param.opts[0] for param in get_command(app).params]
     assert (Longer().warm_up, Longer(warm_up="2m").warm_up) == (1, 120)
     assert Longer.of({"warm-up": ["3"]}).warm_up == 3
-    assert "`--warm-up DURATION` | Before timing. | 1s" in option_row(Longer.warm_up)
+    assert "`--warm-up DURATION` | Before timing. (1s)" in option_row(Longer.warm_up)
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ def test_python_that_has_the_wheels_is_looked_for(make_plan, house, monkeypatch)
     plan = make_plan(pkg="slug=1..2")
     assert asked == [f"3.{other}"]
     assert plan.axes == {"slug": ["2"]}
-    assert any("left out" in reason for reason in plan.toolchain.reasons)
+    assert any("Left out" in reason for reason in plan.toolchain.reasons)
 
 
 def test_torch_axis_that_the_card_cannot_run(make_plan):
