@@ -17,6 +17,7 @@ from benchmarks.simulation import (
     simulate,
 )
 from wheelbisect.model import IMPORT, CaseResult, OutOfTimeError
+from wheelbisect.policy import Policy
 from wheelbisect.progress import Silent
 from wheelbisect.search.requests import check
 from wheelbisect.search.search import Outcome, take
@@ -392,3 +393,13 @@ def test_stark_start_up_change_is_not_crowded_out_by_a_close_call_at_the_same_re
     for seed in range(5):
         outcome = simulate(world, random.Random(seed), times_import=True)
         assert ("slower", "first", 2, 3) in named(outcome), seed
+
+
+@pytest.mark.parametrize("seed", [37, 86, 119, 278])
+def test_good_side_that_seems_fast_by_chance_makes_no_level_release_worse(seed):
+    def effect(versions, case):
+        return 2.2 if position(versions["a"]) == 3 else 1
+
+    world = World({"a": releases(7)}, effect, "cpu-whole", 1, scatter=0.2, build_seconds=1)
+    cells = simulate(world, random.Random(seed), policy=Policy(threshold=0.6)).result.cells
+    assert [position(cell.versions["a"]) for cell in cells if cell.judgement == "worse"] == [3]

@@ -253,7 +253,9 @@ class Assessment:
         assert step.metric
         table, column = self.evidence.table(), self.evidence.columns.index[step.case, step.metric]
         found, inside = table.comparison, step.line.between(step.before, step.after)
-        level = found.mean[table.row(step.good), column]
+        good = table.row(step.good), column
+        # A good side that only seems better than the baseline would make level releases look worse.
+        level = max(found.mean[good], min(found.mean[good] + found.margin[good], 0))
         if self.question.is_chosen(step.line.package) and not self.question.lines:
             level = 0
         for cell in self.past(step):
