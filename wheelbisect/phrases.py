@@ -175,7 +175,7 @@ def name_of(result: Result, case: str, metric: Metric) -> str:
     if metric == "first":
         return "the server's start-up" if case in result.served else f"the first call of {case}"
     if metric == "cold":
-        return f"{case}'s start with empty caches"
+        return f"the start of {case} with empty caches"
     return case
 
 

@@ -85,6 +85,15 @@ def test_a_jobs_first_calls_add_up_though_none_is_slow_by_itself(tool):
     assert (result["verdict"], result["pins"]) == ("regression", ["slug>=1.0,<1.1"])
 
 
+def test_a_far_slower_start_of_a_job_takes_the_fewest_rounds(tool):
+    firsts = [dict.fromkeys(range(20), f"outcome = {{'first': {n}}}") for n in (0.025, 0.2)]
+    prepare(tool, firsts, count=10)
+    (finding,) = measure(tool, "grid").json["findings"]
+    assert (finding["metric"], finding["ratio"]) == ("cold", 8)
+    slots = [each["slot"] for each in tool.samples()]
+    assert len({slot["block"] for slot in slots if slot["purpose"] == "start"}) == 3
+
+
 def test_two_files_in_one_process_and_a_death_is_not_given_older_last_words(tool):
     prepare(tool, [{2: "print('a warning', flush=True)", 3: "os.abort()"}], count=3)
     other = write_calls(tool.folder / "other.jsonl", [attention(4)])

@@ -39,7 +39,7 @@ def test_span_names_no_single_release(result):
 def test_older_release_that_is_worse_than_a_newer_baseline_is_named(result):
     result.baseline, result.cells[0].judgement = result.cells[1].versions, "worse"
     head = " ".join(render_terminal(result).split())
-    assert "Older and worse: nvidia-cudnn-cu13 9.14.0.64 (with 9.19.0.56, attention's start" in head
+    assert "Older and worse: nvidia-cudnn-cu13 9.14.0.64 (with 9.19.0.56, the start of" in head
 
 
 def test_ordinary_text_is_left_readable():

@@ -35,3 +35,16 @@ def test_nothing_of_the_jobs_is_shown_even_from_an_old_result(changes, kept):
     report = render_upstream(result, replace(result.findings[0], **private, **changes))
     assert "zebul" not in report.lower()
     assert kept in report
+
+
+@pytest.mark.parametrize(
+    ("changes", "opening"),
+    [
+        ({"metric": "cold"}, "- In the job: a start with empty caches, "),
+        ({"kind": "fails", "ratio": None, "operations": [FAILED]}, "- Cause: pkg0.f(): it fails"),
+    ],
+)
+def test_it_opens_in_plain_words(changes, opening):
+    result = make_result([2], "gb")
+    report = render_upstream(result, replace(result.findings[0], **changes))
+    assert report.splitlines()[2].startswith(opening)

@@ -23,6 +23,7 @@ _PLANS = (
     " run it with CUDNN_LOGLEVEL_DBG=3 and CUDNN_LOGDEST_DBG=stdout."
 )
 _SYMPTOMS = {"wrong-result": "gives another result", "fails": "fails", "fixed": "is fixed"}
+_FIGURES = {"first": "the first call, ", "cold": "a start with empty caches, "}
 
 
 def render_upstream(result: Result, finding: Finding) -> str:
@@ -39,7 +40,7 @@ def render_upstream(result: Result, finding: Finding) -> str:
 def _sections(result: Result, finding: Finding) -> Iterator[str]:
     package, before, after = finding.package, shown(finding.before), shown(finding.after)
     yield f"# {markup.escape(_title(result, finding))}"
-    said = [f"In the job: {_size(result, finding)}."]
+    said = [f"In the job: {_size(result, finding)}."] if finding.ratio else []
     why = causes.cause(finding)
     if why:
         said.append(f"Cause: {why}.")
@@ -118,11 +119,10 @@ def _title(result: Result, finding: Finding) -> str:
 
 
 def _size(result: Result, finding: Finding) -> str:
-    if not finding.ratio:
-        return finding.kind
-    figure = "import" if finding.case == IMPORT else phrases.metric(result, finding.metric)
+    assert finding.ratio
+    figure = "the import, " if finding.case == IMPORT else _FIGURES.get(finding.metric, "")
     ratio = phrases.ratio_text(finding.ratio, finding.interval)
-    return f"{figure}: {phrases.change(result, finding)}, a ratio of {ratio}"
+    return f"{figure}{phrases.change(result, finding)}, a ratio of {ratio}"
 
 
 def _versions(result: Result, finding: Finding) -> Table:

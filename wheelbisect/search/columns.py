@@ -29,9 +29,11 @@ class Columns:
         self._thresholds = np.log1p(shares)
         self._least = np.where(self.steady, policy.least_call_seconds, policy.least_start_seconds)
         self._least[self.memory] = policy.least_bytes
-        self._least[self.cold & self.of_cases(question.job_calls)] = policy.least_plan_seconds
         self._least[self.imports] = policy.least_import_seconds
         self._least[self.steady & self.of_cases(question.commands)] = 0  # it may be in any unit
+        # Some figures move by far less than what counts as a change.
+        self._jitter = np.where(self.memory, policy.memory_noise, self._least)
+        self._least[self.cold & self.of_cases(question.job_calls)] = policy.least_plan_seconds
 
     def none(self) -> Mask:
         return np.zeros(len(self.names), dtype=bool)
@@ -60,9 +62,8 @@ class Columns:
         return found
 
     def usual_noise(self, levels: Floats) -> Floats:
-        """A first guess, in logs. Memory moves by far less than what counts as a change."""
-        shift = math.log(self._policy.least_bytes / self._policy.memory_noise)
-        guess = self.thresholds(levels + self.memory * shift)
+        """A first guess, in logs."""
+        guess = np.fmax(self._thresholds, np.log1p(self._jitter * np.exp(-levels)))
         return np.where(self.steady, self._policy.first_guess, guess)
 
     def write(self, row: Floats, case: str, result: CaseResult) -> None:
