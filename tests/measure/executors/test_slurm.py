@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +32,13 @@ def bench_work():
 @pytest.fixture(autouse=True)
 def cluster(monkeypatch):
     monkeypatch.setenv("SLURM_CONF", os.environ["WHEELBISECT_TEST_SLURM"])
+    wait_until(is_up)  # CI installs it beside the first tests
+
+
+def is_up():
+    if not Path(os.environ["SLURM_CONF"]).exists():
+        return False
+    return subprocess.run(["sinfo"], capture_output=True).returncode == 0
 
 
 def stall(tool, process):
