@@ -211,6 +211,13 @@ def test_a_recorded_file_is_answered_in_the_jobs_terms(tool):
     assert "adds 20 ms from 1.2: 0.5% of the job's 4 s, and 4% of its GPU time." in text
 
 
+def test_no_share_of_the_job_is_claimed_when_a_call_never_ran(tool):
+    write_card(tool.wheelhouse, [{3: "outcome = {'status': 'unsupported'}"}])
+    calls, job = [attention(2), attention(3)], {"seconds": 4, "covered": 0.62}
+    tool.workload = write_calls(tool.folder / "calls.jsonl", calls, job=job)
+    assert measure(tool, "grid").json["sweeps"]["calls"]["job"] == {"seconds": 4}
+
+
 # The heuristic of 1.1 picks a slow engine, unless that is blocked or torch times them itself.
 def convolution_on(heuristic):
     return f"""

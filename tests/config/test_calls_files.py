@@ -158,11 +158,13 @@ def test_the_jit_build_runs_the_sweep_unless_told_otherwise():
 
 
 def test_the_jit_build_leaves_out_what_it_may_serve_differently(tmp_path):
-    file = write_calls(tmp_path / "mine.JSONL", [MATMUL, attention(), CONVOLUTION])
+    job = {"seconds": 4, "covered": 0.55}
+    file = write_calls(tmp_path / "mine.JSONL", [MATMUL, attention(), CONVOLUTION], job=job)
     words = {"cudnn": ["9"], "cudnn-build": ["jit"], "workload": [str(file), "gemm:square_bf16"]}
     found = read_config(words)
     assert [(case.name, list(case.calls)) for case in found.cases] == [("mine", [3])]
     assert found.left_out.endswith(": 2 calls of mine, square_bf16.")
+    assert found.cases[0].workload.recorded.covered is None
 
 
 @pytest.mark.parametrize(

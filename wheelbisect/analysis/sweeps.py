@@ -80,7 +80,10 @@ class SweepAnalysis:
             columns = [at for at, key in enumerate(self._log.keys) if key[0] == case]
             cells = [self._swept_cell(cell, columns) for cell in self._levels]
             never_right = list(self._never_right(set(columns)))
-            sweeps[case] = Sweep(list(calls), cells, never_right, recorded.get(case))
+            job = recorded.get(case)
+            if job and any(group.status != "wrong-result" for group in never_right):
+                job = job.without_share()
+            sweeps[case] = Sweep(list(calls), cells, never_right, job)
         return sweeps
 
     def _cells(self) -> list[Cell]:

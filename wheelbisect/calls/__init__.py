@@ -36,6 +36,10 @@ class RecordedJob(Struct, frozen=True, omit_defaults=True):
     gpu_seconds: Annotated[float, Meta(gt=0)] | None = None  # of all their kernels
     covered: Annotated[float, Meta(ge=0, le=1)] | None = None  # the calls' share of that
 
+    def without_share(self) -> "RecordedJob":
+        """For a run of only some of the calls, whose share is not known."""
+        return RecordedJob(self.seconds, self.processes, self.gpu_seconds)
+
 
 class Header(Struct, omit_defaults=True):
     wheelbisect_calls: int

@@ -103,12 +103,15 @@ def for_jit_build(cases: Sequence[Case]) -> tuple[tuple[Case, ...], str]:
     kept, left_out = [], []
     for case in cases:
         calls = {line: call for line, call in case.calls.items() if isinstance(call, Attention)}
-        if calls:
-            kept.append(replace(case, calls=dict(calls)))
         if not calls:
             left_out.append(case.name)
         elif len(calls) < len(case.calls):
             left_out.append(f"{counted(len(case.calls) - len(calls), 'call')} of {case.name}")
+            job = case.workload.recorded
+            workload = replace(case.workload, recorded=job and job.without_share())
+            kept.append(replace(case, calls=dict(calls), workload=workload))
+        else:
+            kept.append(case)
     if not kept:
         raise BadInputError(
             "the JIT build serves only attention as the full one does, so nothing of this job"
