@@ -25,8 +25,9 @@ import time
 import slug
 
 with open("started", "a") as started:
-    started.write(".")
-if os.path.exists("stall") and os.path.getsize("started") == 4:
+    print(end=".", file=started, flush=True)
+    place = started.tell()
+if os.path.exists("stall") and place == 4:
     os.rename("stall", "stalled")
     time.sleep(1000)
 """
@@ -98,6 +99,19 @@ def interface(checkout):
     }
 
 
+def calls_file(checkout):
+    """A recording's header, and the sweep's first call with each operator and key."""
+    kinds = {}
+    for file in sorted(checkout.glob("workloads/sweep/*.jsonl")):
+        header, *calls = map(json.loads, file.read_text().splitlines())
+        for call in calls:
+            for key in call:
+                kinds.setdefault((call["op"], key), call)
+    job = {"seconds": 4, "processes": 2, "gpu_seconds": 0.5, "covered": 0.6}
+    lines = map(json.dumps, [header | {"job": job}, *kinds.values()])
+    return "\n".join(dict.fromkeys(lines)) + "\n"
+
+
 def key_paths(value, path=""):
     """Such as `.cells[].versions`."""
     if isinstance(value, list):
@@ -118,6 +132,7 @@ def record(checkout, dest, tool):
     dest.mkdir()
     for name, text in INPUTS.items():
         (dest / name).write_text(text)
+    (dest / "calls.jsonl").write_text(calls_file(checkout))
     lay_out(tool, dest)
     finish(start("grid", *COMMON, "--json", "result.json"))
     shutil.copy(tool.folder / "result.json", dest)

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import jsonschema
+import msgspec
 import pytest
 from packaging.version import Version
 from unearth import Link
@@ -15,14 +16,17 @@ from unearth import Link
 from tests.promises.record import COMMON, DOCUMENTS, KILLED, interface, key_paths, lay_out
 from tests.support.results import holds
 from tests.support.tool import CHECKOUT
+from wheelbisect.config.calls_files import read_calls
+from wheelbisect.config.calls_files import read_header as read_calls_header
 from wheelbisect.envs.cache import EnvironmentCache
 from wheelbisect.envs.installers import UvInstaller
-from wheelbisect.measure.journal import read_header
+from wheelbisect.measure.journal import METHOD, read_header
 from wheelbisect.packages.index.wheels import Wheel
 from wheelbisect.packages.uv import Python
 from wheelbisect.progress import Silent
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/interface.json"))
+CALLS_FILES = sorted(Path(__file__).parent.glob("*/calls.jsonl"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
@@ -65,7 +69,7 @@ def test_result_file_and_finished_run_open_whole(release, tool):
 
 
 @pytest.mark.parametrize("name", KILLED)
-def test_killed_run_resumes_keeps_its_samples_and_claims_none(release, tool, name):
+def test_killed_run_resumes_and_keeps_its_samples(release, tool, name):
     command, *options = KILLED[name]
     # An environment's key and the project's hold this machine's paths, so a run here lends its own.
     tool.run(command, *options)
@@ -83,11 +87,22 @@ def test_killed_run_resumes_keeps_its_samples_and_claims_none(release, tool, nam
     kept = tool.samples()
 
     outcome = tool.run(command, "--resume", *options)
-    assert f"An earlier release took the samples in {journal.parent}" in outcome.stderr
-    assert "Resuming with" not in outcome.stderr
     assert outcome.boundaries == {("slug", "slower", "1.0", "1.1")}
     assert tool.samples()[: len(kept)] == kept != []
-    assert sum(cell["samples"] for cell in outcome.json["cells"]) <= len(tool.samples()) - len(kept)
+    is_outdated = kept[0]["slot"].get("method", 1) < METHOD
+    notice = f"An earlier release took the samples in {journal.parent}"
+    assert (notice in outcome.stderr) == is_outdated
+    assert ("Resuming with" in outcome.stderr) != is_outdated
+    if is_outdated:
+        claimed = sum(cell["samples"] for cell in outcome.json["cells"])
+        assert claimed <= len(tool.samples()) - len(kept)
+
+
+@pytest.mark.parametrize("file", CALLS_FILES, ids=lambda file: file.parent.name)
+def test_calls_file_opens_whole(file):
+    found = [read_calls_header(file), *read_calls(file).values()]
+    stored = list(map(json.loads, file.read_text().splitlines()))
+    assert json.loads(msgspec.json.encode(found)) == stored
 
 
 def test_an_environment_keeps_the_key_under_which_journals_know_it(tmp_path):

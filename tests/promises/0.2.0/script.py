@@ -1,0 +1,12 @@
+import os
+import time
+
+import slug
+
+with open("started", "a") as started:
+    print(end=".", file=started, flush=True)
+    place = started.tell()
+if os.path.exists("stall") and place == 4:
+    os.rename("stall", "stalled")
+    time.sleep(1000)
+print("rate", 100 - 90 * slug.MINOR)
