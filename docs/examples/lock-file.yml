@@ -15,7 +15,7 @@ jobs:
         with:
           fetch-depth: 2 # HEAD is the merge, and HEAD^1 the branch that it goes into
           persist-credentials: false
-      - uses: OWNER/wheelbisect@main
+      - uses: OWNER/wheelbisect@v0.2.0
         id: wheelbisect
         with:
           command: bisect

@@ -14,7 +14,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - uses: OWNER/wheelbisect@main
+      - uses: OWNER/wheelbisect@v0.2.0
         id: wheelbisect
         with:
           args: --matrix wheelbisect.toml

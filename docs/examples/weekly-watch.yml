@@ -19,7 +19,7 @@ jobs:
         with:
           path: releases.txt
           key: cudnn-${{ env.KNOWN_GOOD }}-${{ hashFiles('releases.txt') }}
-      - uses: OWNER/wheelbisect@main
+      - uses: OWNER/wheelbisect@v0.2.0
         id: wheelbisect
         if: steps.swept.outputs.cache-hit != 'true'
         with:
