@@ -61,10 +61,11 @@ def without_login(url):
 
 def lock_text(kind, packages):
     """`packages` has each one's version, and its index or None for the default one."""
-    pylock = ['lock-version = "1.0"', 'created-by = "test"']
-    lines = {"uv": ["version = 1", 'requires-python = ">=3.9"'], "pylock": pylock, "poetry": []}[
-        kind
-    ]
+    lines = {
+        "uv": ["version = 1", 'requires-python = ">=3.9"'],
+        "pylock": ['lock-version = "1.0"', 'created-by = "test"'],
+        "poetry": [],
+    }[kind]
     for name, (version, index) in packages.items():
         lines.append("[[packages]]" if kind == "pylock" else "[[package]]")
         lines += [f'name = "{name}"', f'version = "{version}"']

@@ -48,6 +48,7 @@ def first_differences(
     """The first calls that differ, inner before outer, and how many had equal inputs."""
     if not bad:
         return [], 0
+    tolerance = replace(tolerance, advises=False)
     found: dict[tuple[str, str], Operation] = {}
     compared = 0
     with ExitStack() as stack:
@@ -62,10 +63,7 @@ def first_differences(
             if any(tolerance.mismatch(inputs, each) for each, _ in pairs):
                 continue
             compared += 1
-            problems = [
-                replace(tolerance, advises=False).mismatch(outputs, output, subject)
-                for _, output in pairs
-            ]
+            problems = [tolerance.mismatch(outputs, output, subject) for _, output in pairs]
             if all(problems):
                 operation = Operation(anonymise(name), anonymise(arguments), 1, None, None)
                 operation.detail = f"its {anonymise(redact_job_text(problems[0]))}"

@@ -158,12 +158,14 @@ def _changed(result: Result) -> Iterator[tuple[str, str]]:
 
 def _matched_lines(result: Result) -> Iterator[tuple[str, str]]:
     """What --metric read on each side of the first finding, or else at the ends of the range."""
-    cases = {finding.case for finding in result.findings[:1]} or result.cases.keys()
+    if not result.metric_pattern:
+        return
+    cases = [result.findings[0].case] if result.findings else list(result.cases)
 
     def matched(cell: CellReport) -> str:
         return "; ".join(r.matched for case, r in cell.cases.items() if r.matched and case in cases)
 
-    cells = [cell for cell in result.cells if matched(cell) and result.metric_pattern]
+    cells = [cell for cell in result.cells if matched(cell)]
     if result.findings:
         finding = result.findings[0]
         sides = []

@@ -62,10 +62,8 @@ def _through(result: Result, versions: dict[str, str], package: str) -> Line:
     others = {name: version for name, version in versions.items() if name != package}
     cells = []
     for cell in result.cells:
-        if package in cell.versions and cell.versions == {
-            **others,
-            package: cell.versions[package],
-        }:
+        rest = {name: version for name, version in cell.versions.items() if name != package}
+        if package in cell.versions and rest == others:
             cells.append(cell)
     context = {tables.short(n): v for n, v in others.items() if result.baseline.get(n) != v}
     return Line(package, context, cells, [])

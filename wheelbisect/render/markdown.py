@@ -99,13 +99,14 @@ class _Report:
 
     def sections(self, limits: _Limits) -> Iterator[str]:
         result = self._result
-        opening = [self._summary(limits), self._pin(limits), self._caveats(limits)]
-        taken = sum(part.count("\n") + 2 for part in opening if part)
+        summary, pin, caveats = self._summary(limits), self._pin(limits), self._caveats(limits)
+        taken = sum(part.count("\n") + 2 for part in (summary, pin, caveats) if part)
         table = overview(result, max(MOST_LINES - taken - _AROUND_THE_ROWS, _FEWEST_ROWS))
-        yield from opening[:2]
+        yield summary
+        yield pin
         yield limits.table(table, len(table.rows))
         yield paragraph(limits.clip(table.title))
-        yield opening[2]
+        yield caveats
         yield folded("What changed", *self._what_changed(limits))
         yield folded("Every release and case", *self._everything(limits))
         yield folded("What the pin rests on", *self._pins(limits))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import chain, groupby, product
 
 from wheelbisect import phrases
-from wheelbisect.model import FAILURES, shown
+from wheelbisect.model import FAILURES
 from wheelbisect.render import sweeps, tables
 from wheelbisect.render.lines import Line, is_matrix, lines_of, varied_axes
 from wheelbisect.render.tables import FigureKey, Table
@@ -22,7 +22,7 @@ Grid = dict[tuple[str, str], list[CellReport]]
 
 def overview(result: Result, most_rows: int) -> Table:
     """Its title, if it has one, is a sentence to go with it."""
-    if sweeps.decide_the_table(result):
+    if sweeps.calls_fill_the_overview(result):
         return sweeps.releases_table(result, most_rows)
     if is_matrix(result):
         return _matrix(result, most_rows)
@@ -108,9 +108,9 @@ def _failures(result: Result, cells: Sequence[CellReport]) -> str:
         if cell.status != "ok" and cell.status not in FAILURES:
             return phrases.clip(cell.detail.partition("\n")[0], _LONGEST_REASON)
         for case, report in cell.cases.items():
-            usual = home.cases.get(case) if home and cell is not home else None
-            is_new = not usual or usual.status not in FAILURES or result.find == "fix"
-            if report.status in FAILURES and is_new and not (cell is home and result.find != "fix"):
+            usual = home.cases.get(case) if home else None
+            fails_in_baseline = usual and usual.status in FAILURES
+            if report.status in FAILURES and (result.find == "fix" or not fails_in_baseline):
                 failing.setdefault(case, report)
     if not failing:
         return ""
@@ -172,8 +172,8 @@ def _matrix(result: Result, most_rows: int) -> Table:
         title += f" Each entry covers every version of {phrases.listing(others)}."
     return Table(
         title if key else "",
-        [f"{tables.short(down)} (rows) by {tables.short(across)}", *map(_span, strips)],
-        [[_span(band), *(entry(band, strip) for strip in strips)] for band in bands],
+        [f"{tables.short(down)} (rows) by {tables.short(across)}", *map(tables.span, strips)],
+        [[tables.span(band), *(entry(band, strip) for strip in strips)] for band in bands],
     )
 
 
@@ -183,10 +183,6 @@ def _merge(versions: Sequence[str], looks: Sequence[object], most: int) -> list[
     runs = [[version for version, _ in run] for _, run in alike]
     size = math.ceil(len(runs) / most) or 1
     return [list(chain(*runs[at : at + size])) for at in range(0, len(runs), size)]
-
-
-def _span(versions: Sequence[str]) -> str:
-    return " .. ".join(dict.fromkeys([shown(versions[0]), shown(versions[-1])]))
 
 
 def _entry(result: Result, cells: Sequence[CellReport], key: FigureKey | None) -> str:

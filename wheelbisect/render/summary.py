@@ -44,10 +44,12 @@ def _asides(result: Result) -> Iterator[tuple[str, str]]:
         yield name, f"{name} {text}"
 
 
-def _place(finding: Finding, found: Sequence[Finding]) -> tuple[bool, bool]:
+def _place(finding: Finding, found: Sequence[Finding]) -> int:
     """Each package's first, which sets its pin, and then failures before figures."""
     first = next(each for each in found if each.package == finding.package)
-    return finding is not first, finding is not first and bool(finding.ratio)
+    if finding is first:
+        return 0
+    return 2 if finding.ratio else 1
 
 
 def _sentence(result: Result, found: Sequence[Finding]) -> str:

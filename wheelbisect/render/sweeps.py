@@ -37,12 +37,13 @@ def is_all_calls(result: Result) -> bool:
     return bool(result.sweeps) and result.sweeps.keys() == result.cases.keys()
 
 
-def decide_the_table(result: Result) -> bool:
+def calls_fill_the_overview(result: Result) -> bool:
     """Whether the calls say the most: one of them is a finding, or nothing else is."""
-    of_calls = [bool(each.calls) for each in result.findings]
-    if len(result.sweeps) == len(result.cases):
-        return bool(result.sweeps) and all(f.metric != "cold" for f in result.findings)
-    return bool(result.sweeps) and (any(of_calls) or not of_calls)
+    if not result.sweeps:
+        return False
+    if is_all_calls(result):  # the table of calls has no place for their first calls
+        return all(finding.metric != "cold" for finding in result.findings)
+    return not result.findings or any(finding.calls for finding in result.findings)
 
 
 def releases_table(result: Result, most_rows: int | None = None) -> Table:
@@ -61,7 +62,7 @@ def releases_table(result: Result, most_rows: int | None = None) -> Table:
         changes = _changes_at(result, cells[0])
         counts = Counter(each.kind for each in changes)
         names = [_name(result, cell) for cell in (cells[0], cells[-1])]
-        row = [" .. ".join(dict.fromkeys(names)), _total(result, cells)]
+        row = [tables.span(names), _total(result, cells)]
         row += [str(counts[kind] or "") for kind in kinds]
         rows.append([*row, _worst(cells[0], changes)])
         ranks.append(0 if culprits & cells[0].versions.items() else 1)

@@ -64,6 +64,11 @@ def shortened(table: Table, ranks: Sequence[int], most_rows: int) -> Table:
     return Table(table.title, table.headers, [*(table.rows[at] for at in kept), rest])
 
 
+def span(names: Sequence[str]) -> str:
+    """Such as `9.1 .. 9.3`, for a row of several releases."""
+    return " .. ".join(dict.fromkeys([shown(names[0]), shown(names[-1])]))
+
+
 def findings_table(result: Result) -> Table:
     rows = [
         [

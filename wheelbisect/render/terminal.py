@@ -133,7 +133,7 @@ def _cache_option(result: Result) -> str:
 def _vital_remarks(result: Result) -> list[str]:
     """Beside a regression, the headline has said what matters, but not what a star means."""
     is_told = result.verdict in ("regression", "fixed") and not result.stopped
-    if is_told and sweeps.decide_the_table(result):
+    if is_told and sweeps.calls_fill_the_overview(result):
         return []
     return list(tables.footnotes(result) if is_told else tables.remarks(result))
 

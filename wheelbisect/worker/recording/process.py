@@ -69,7 +69,7 @@ class _Process:
 
     def _watch_profiler(self, profiler: Any) -> None:
         """CUPTI has one listener, so the job's own profiler takes the kernels from us."""
-        on_start = getattr(profiler, "_run_on_profiler_start", bool)
+        on_start = getattr(profiler, "_run_on_profiler_start", lambda: None)
 
         def noted() -> None:
             self._tally.add(f"{PROFILER} torch")
