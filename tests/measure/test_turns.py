@@ -2,6 +2,9 @@
 
 import itertools
 import json
+import os
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
@@ -176,6 +179,28 @@ def test_a_sleep_in_a_sliced_process_counts_in_full(tool):
     sleeps = len((tool.folder / "sleeps").read_text())
     seconds = sorted(each["sample"]["cases"]["job"]["longest"] for each in tool.samples())
     assert median(seconds[-sleeps:]) >= 1
+
+
+@pytest.fixture
+def busy_cores():
+    command = [sys.executable, "-c", "while True: pass"]
+    spinners = []
+    for core in os.sched_getaffinity(0):
+        spinners.append(subprocess.Popen(command, start_new_session=True))
+        os.sched_setaffinity(spinners[-1].pid, {core})
+    yield
+    for spinner in spinners:
+        spinner.kill()
+        spinner.wait()
+
+
+def test_a_sliced_process_on_a_busy_machine_takes_no_less_than_it_computes(tool, busy_cores):
+    write_slugs(tool.wheelhouse, [0, 0])
+    tool.workload.write_text("import time, slug\nwhile time.thread_time() < 0.1: pass")
+    found(tool, "--threshold=900%")
+    jobs = [each["sample"]["cases"]["job"] for each in tool.samples()]
+    assert any("steady" in job.get("figures", {}) for job in jobs)
+    assert min(job["longest"] for job in jobs) >= 0.1
 
 
 def test_a_job_that_prints_its_figure_is_never_stopped(tool):

@@ -18,6 +18,7 @@ from wheelbisect.worker.orphans import read_proc
 
 _TURN_SECONDS = 0.003
 _SLICE_SECONDS = 0.01
+_STOPPING_SECONDS = 0.0001  # between looks at whether a process has stopped
 FEWEST_TURNS = 8
 # Each process's time for one case: to make its ratio precise, and to watch its calls.
 _TIMING_SECONDS, _WATCHING_SECONDS = 0.3, 1.0
@@ -182,6 +183,10 @@ def _run_slice(process: WorkerProcess, deadline: float) -> Event | None:
         if any(map(_is_runnable, process.others())):
             break
     process.signal(signal.SIGSTOP)
+    # It needs a core to stop. That wait is taken off its time, so the slice must hold it too.
+    while any(map(_is_runnable, process.others())) and time.monotonic() < deadline:
+        process.check()
+        time.sleep(_STOPPING_SECONDS)
     return answer
 
 

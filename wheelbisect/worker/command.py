@@ -80,6 +80,7 @@ def run_command(command: Sequence[str], is_watched: bool) -> dict[str, float]:
     running, delay = scheduled_seconds(process.pid)
     if is_watched:  # it stood still while the guardian worked
         delay += sum(scheduled_seconds(os.getppid())) - watching
+        delay = min(delay, end - start - running)  # some of their waits are at the same time
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     cpu = usage.ru_utime + usage.ru_stime
