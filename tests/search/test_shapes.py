@@ -395,11 +395,24 @@ def test_stark_start_up_change_is_not_crowded_out_by_a_close_call_at_the_same_re
         assert ("slower", "first", 2, 3) in named(outcome), seed
 
 
-@pytest.mark.parametrize("seed", [37, 86, 119, 278])
-def test_good_side_that_seems_fast_by_chance_makes_no_level_release_worse(seed):
+@pytest.mark.parametrize(
+    ("scatter", "seed"),
+    [
+        *((0.2, seed) for seed in (37, 86, 119, 278)),  # the good side seems fast
+        *((0.3, seed) for seed in (57, 261, 275)),  # the last release seems slow at first
+        *((0.3, seed) for seed in (68, 692, 924)),  # one after the fix does
+    ],
+)
+def test_chance_makes_no_level_release_worse(scatter, seed):
     def effect(versions, case):
         return 2.2 if position(versions["a"]) == 3 else 1
 
-    world = World({"a": releases(7)}, effect, "cpu-whole", 1, scatter=0.2, build_seconds=1)
+    world = World({"a": releases(7)}, effect, "cpu-whole", 1, scatter=scatter, build_seconds=1)
     cells = simulate(world, random.Random(seed), policy=Policy(threshold=0.6)).result.cells
     assert [position(cell.versions["a"]) for cell in cells if cell.judgement == "worse"] == [3]
+
+
+@both_modes
+def test_releases_after_half_a_fix_are_still_worse(bisect):
+    cells = run([1, 9, 2, 2], bisect).result.cells
+    assert [cell.judgement for cell in cells] == ["baseline", "worse", "worse", "worse"]

@@ -277,6 +277,7 @@ class Assessment:
         for cell in self._later_on_its_axis(step):
             at = table.row(cell), column
             is_large = found.mean[at] > max(abs(step.change) / 2, found.threshold[at])
+            is_large &= cell not in step.line.position  # there, the step may have been undone
             is_sure = found.mean[at] - found.margin[at] > found.threshold[at]
             if judged[at] == Judgement.SUSPECT and (is_large or is_sure):
                 judged[at] = Judgement.WORSE

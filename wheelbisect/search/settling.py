@@ -66,10 +66,8 @@ def _unsure_of_a_harm(known: Assessment) -> Iterator[tuple[Cell, int]]:
                 s for s in known.steps if s.line is line and (s.case, s.metric) == (case, metric)
             ]
             cells = [c for c in line.cells if counts[table.row(c)] or c == known.baseline]
-            # One disturbed process at the end of a line could hide a fix.
             last = cells[-1] if cells else known.baseline
-            is_thin = counts[table.row(last)] == 1 and not evidence[last].cut_off[column]
-            if is_thin and metric == "steady":
+            if metric == "steady" and _could_hide_a_fix(known, last, column):
                 yield last, column
             half = max((abs(step.change) for step in steps), default=math.inf) / 2
             for pair in pairwise(cells):
@@ -81,6 +79,18 @@ def _unsure_of_a_harm(known: Assessment) -> Iterator[tuple[Cell, int]]:
                 if is_gap and not any(step.overlaps(*ends) for step in steps):
                     most = 2 * known.policy.span_rounds
                     yield from ((c, column) for c in pair if 0 < counts[table.row(c)] < most)
+
+
+def _could_hide_a_fix(known: Assessment, last: Cell, column: int) -> bool:
+    """Whether the end of a line rests on one process, or is called worse on what noise can do."""
+    found, policy = known.evidence.against_reference(last), known.policy
+    if known.evidence[last].cut_off[column]:
+        return False
+    if found.count[column] == 1:
+        return True
+    is_worse = known.figure(last, column) == Judgement.WORSE
+    is_within_noise = found.mean[column] < policy.suspicion * found.error[column]
+    return bool(is_worse and is_within_noise and found.count[column] < policy.span_rounds)
 
 
 def may_be_better(known: Assessment) -> Mask:
