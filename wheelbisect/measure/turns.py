@@ -28,6 +28,8 @@ _FAR = 3  # times slower or faster, and turns that it takes to show that
 _LEAK_BYTES = 256 * 2**20
 _HELPERS_SHARE = 0.1
 
+_Slice = tuple[float, float]  # when it started and ended
+
 
 def take_turns(runners: Sequence[SampleRunner], case: Case, rng: random.Random) -> None:
     """Warms up processes that have made their first call, and times them in turns.
@@ -155,6 +157,7 @@ def take_slices(runners: Sequence[SampleRunner], case: Case, rng: random.Random)
     one_core = all(runner.spec.pace(case).one_core for runner in runners)
     core = rng.choice(sorted(os.sched_getaffinity(0))) if one_core else None
     elapsed = dict.fromkeys(runners, 0.0)  # of those that have not ended
+    slices: dict[SampleRunner, list[_Slice]] = {runner: [] for runner in runners}
     for runner in runners:
         assert runner.process
         runner.process.send(runner.whole_step(case, core))
@@ -165,9 +168,11 @@ def take_slices(runners: Sequence[SampleRunner], case: Case, rng: random.Random)
             limit = min(runner.spec.pace(case).cut_off, runner.time_left(case))
             started = time.monotonic()
             answer = _run_slice(process, deadline=started + limit - elapsed[runner])
-            elapsed[runner] += time.monotonic() - started
+            ended = time.monotonic()
+            slices[runner].append((started, ended))
+            elapsed[runner] += ended - started
             if answer or process.has_ended or elapsed[runner] > limit:
-                _end_sliced(runner, case, answer, elapsed.pop(runner))
+                _end_sliced(runner, case, answer, elapsed.pop(runner), slices[runner])
 
 
 def _run_slice(process: WorkerProcess, deadline: float) -> Event | None:
@@ -190,8 +195,13 @@ def _run_slice(process: WorkerProcess, deadline: float) -> Event | None:
     return answer
 
 
-def _end_sliced(runner: SampleRunner, case: Case, answer: Event | None, seconds: float) -> None:
+def _end_sliced(
+    runner: SampleRunner, case: Case, answer: Event | None, seconds: float, slices: Sequence[_Slice]
+) -> None:
     values = runner.note(case, answer, seconds, cuts=True)
+    if values:  # without the worker's own work, before and after the job
+        start, end = values["start"], values["end"]
+        seconds = sum(max(min(ended, end) - max(started, start), 0) for started, ended in slices)
     if values or runner.logs[case.name].result.cut_off:
         values = {"delay": 0, "helpers": 0, **(values or {}), "seconds": seconds, "sliced": 1}
     runner.end_whole(case, values)
