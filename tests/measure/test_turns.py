@@ -183,6 +183,7 @@ def test_a_sleep_in_a_sliced_process_counts_in_full(tool):
 
 @pytest.fixture
 def busy_cores():
+    """Loops that may leave a core, or that share our session, seldom keep a job from stopping."""
     command = [sys.executable, "-c", "while True: pass"]
     spinners = []
     for core in os.sched_getaffinity(0):

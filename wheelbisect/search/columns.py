@@ -58,13 +58,17 @@ class Columns:
 
     def thresholds(self, levels: Floats) -> Floats:
         """In logs, for figures whose own logs are `levels`."""
-        found: Floats = np.fmax(self._thresholds, np.log1p(self._least * np.exp(-levels)))
-        return found
+        return self._at_least(self._least, levels)
 
     def usual_noise(self, levels: Floats) -> Floats:
         """A first guess, in logs."""
-        guess = np.fmax(self._thresholds, np.log1p(self._jitter * np.exp(-levels)))
+        guess = self._at_least(self._jitter, levels)
         return np.where(self.steady, self._policy.first_guess, guess)
+
+    def _at_least(self, amounts: Floats, levels: Floats) -> Floats:
+        """Each column's threshold, or the log ratio that its amount would add, if that is more."""
+        found: Floats = np.fmax(self._thresholds, np.log1p(amounts * np.exp(-levels)))
+        return found
 
     def write(self, row: Floats, case: str, result: CaseResult) -> None:
         """Puts the logs of a case's figures into a row."""

@@ -277,9 +277,10 @@ class Assessment:
         for cell in self._later_on_its_axis(step):
             at = table.row(cell), column
             is_large = found.mean[at] > max(abs(step.change) / 2, found.threshold[at])
-            is_large &= cell not in step.line.position  # there, the step may have been undone
             is_sure = found.mean[at] - found.margin[at] > found.threshold[at]
-            if judged[at] == Judgement.SUSPECT and (is_large or is_sure):
+            # On its own line, a cell that is not yet marked may come after a fix.
+            is_on_another_line = cell not in step.line.position
+            if judged[at] == Judgement.SUSPECT and (is_sure or (is_large and is_on_another_line)):
                 judged[at] = Judgement.WORSE
 
     def figure(self, cell: Cell, column: int) -> Judgement:
