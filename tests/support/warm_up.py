@@ -16,9 +16,8 @@ for name in ("cli.commands", "render.markdown"):
 for name in ("scipy.special", "pytest"):
     import_module(name)
 
-# A command's 30 passes, and the rounds that confirm a failure, would be much of all samples.
-# The simulations, and the tests that start the tool afresh, keep them all.
-measuring.Policy = partial(measuring.Policy, passes_for_clean=4, false_failure_rate=0.1)
+# A command's 30 passes would be a quarter of all samples. The simulations keep them all.
+measuring.Policy = partial(measuring.Policy, passes_for_clean=4)
 
 # These load much when first used, and typer builds each command anew.
 mimetypes.init()
